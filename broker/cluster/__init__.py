@@ -1,0 +1,1 @@
+"""Reaching a queue wherever it lives, and keeping its replicas in place."""

@@ -1,0 +1,1 @@
+"""The replicated state machines of queues and streams. No I/O."""

@@ -1,0 +1,1 @@
+"""Exchanges and bindings: a message in, queue names out."""

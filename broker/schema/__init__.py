@@ -1,0 +1,1 @@
+"""Generated from proto/broker/schema by `make proto`."""

@@ -1,0 +1,18 @@
+"""What a log holds."""
+
+from typing import Final, NamedTuple
+
+COMMAND: Final = 0  # For the state machine.
+TERM_START: Final = 1  # A new leader's first entry, which commits all earlier ones.
+MEMBERSHIP: Final = 2
+
+
+class Entry(NamedTuple):
+    term: int
+    time_ms: int  # The leader's wall clock, so that every replica applies the entry at the same "now".
+    kind: int
+    data: bytes
+
+
+class DamageError(Exception):
+    """Stored data failed its checksum or is missing."""

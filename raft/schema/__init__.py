@@ -1,0 +1,1 @@
+"""Generated from proto/raft/schema by `make proto`."""

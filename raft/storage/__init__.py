@@ -1,0 +1,1 @@
+"""The logs of all groups: a journal in front of LMDB."""
