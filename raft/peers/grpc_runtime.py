@@ -1,0 +1,46 @@
+"""The gRPC library, set up for peer links. Import it from here: its core reads the environment only once."""
+
+import os
+from typing import Final
+
+from raft.peers.transport import PIECE_BYTES_MAX
+
+# The core would print every failed handshake. The transport reports what matters, once.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+# Without these two, the thread that waits for completions also reads the sockets, which saves a hop for each piece.
+os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener")
+# No child process uses gRPC, so starting one need not pause its threads.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+import grpc
+
+__all__ = ["CHANNEL_OPTIONS", "MESSAGE_BYTES_MAX", "SERVER_OPTIONS", "grpc"]
+
+MESSAGE_BYTES_MAX: Final = 4 << 20  # A piece may overshoot its limit by its headers.
+# Beats cannot tell that only the connection for pieces is dead. Pings can.
+KEEPALIVE_INTERVAL_MS: Final = 2_000
+KEEPALIVE_TIMEOUT_MS: Final = 5_000  # A ping may queue behind megabytes of pieces.
+
+assert PIECE_BYTES_MAX < MESSAGE_BYTES_MAX
+
+_OPTIONS: Final = (
+    ("grpc.max_receive_message_length", MESSAGE_BYTES_MAX),
+    ("grpc.keepalive_time_ms", KEEPALIVE_INTERVAL_MS),
+    ("grpc.keepalive_timeout_ms", KEEPALIVE_TIMEOUT_MS),
+    ("grpc.http2.ping_timeout_ms", KEEPALIVE_TIMEOUT_MS),
+    ("grpc.http2.max_pings_without_data", 0),  # No limit.
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.enable_channelz", 0),
+)
+SERVER_OPTIONS: Final = (
+    *_OPTIONS,
+    ("grpc.so_reuseport", 0),  # Or a second node could bind the same port with no error.
+    ("grpc.http2.max_ping_strikes", 0),  # Pings never count as abuse.
+)
+CHANNEL_OPTIONS: Final = (
+    *_OPTIONS,
+    ("grpc.use_local_subchannel_pool", 1),  # Each channel gets its own connection, and inherits no backoff.
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.service_config_disable_resolution", 1),
+)

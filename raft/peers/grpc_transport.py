@@ -1,0 +1,360 @@
+"""Keeps a link open with every peer, over gRPC with mutual TLS. `link.proto` describes the handshake."""
+
+import asyncio
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Final, TypeAlias
+
+from google.protobuf.message import DecodeError
+
+from raft.peers import tls
+from raft.peers.grpc_complaints import Complaints
+from raft.peers.grpc_link import GrpcLink, Stream, StreamError, receive, reporting_bugs, send
+from raft.peers.grpc_port import TransportError, open_port
+from raft.peers.grpc_runtime import CHANNEL_OPTIONS, grpc
+from raft.peers.transport import LinkListener
+from raft.schema.link_pb2 import Hello
+
+__all__ = ["GrpcTransport", "TransportError"]
+
+SERVICE: Final = "raft.link.Peer"
+# Attempts overlap, so one whose packets were lost does not delay the next, and a slow one still has time to succeed.
+RETRY_INTERVAL_S: Final = 0.2
+ATTEMPT_TIMEOUT_S: Final = 3.0
+KNOCK_LASTS_S: Final = 2 * ATTEMPT_TIMEOUT_S  # A node that still wants a link has knocked again by then.
+LEAVE_TIMEOUT_S: Final = 0.25  # Ample for a healthy peer to read the last pieces; a frozen one must not delay a stop.
+
+_Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
+
+@dataclass
+class _Peer:
+    """A node to dial or to knock at."""
+
+    name: str
+    address: str
+    known_until: float | None = None  # None if configured, otherwise it was learnt from a knock.
+    handshake: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held by the first attempt to get an answer.
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+
+
+@dataclass
+class _WaitingBeats:
+    """The first half of an incoming link."""
+
+    peer: str
+    stream: Stream
+    link: asyncio.Future[GrpcLink]
+
+
+class GrpcTransport:
+    """Implements `Transport`. Call `bind`, then `start`, and at the end `stop`, all on one event loop."""
+
+    _loop: asyncio.AbstractEventLoop
+    _credentials: grpc.ChannelCredentials
+    _listener: LinkListener
+
+    def __init__(self, name: str, listen: str, advertised: str, secret: str) -> None:
+        self._name = name
+        self._listen = listen
+        self._advertised = advertised
+        self._secret = secret
+        self._server: grpc.aio.Server | None = None
+        self._running = False
+        self._peers: dict[str, _Peer] = {}
+        self._links: dict[str, GrpcLink] = {}
+        self._waiting: dict[bytes, _WaitingBeats] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._complaints = Complaints()
+
+    async def bind(self) -> None:
+        """Opens the peer port, or raises `TransportError`. Callers are turned away until `start`."""
+        if len(self._secret) < tls.SECRET_CHARACTERS_MIN:
+            raise TransportError(
+                f"The cluster secret must have at least {tls.SECRET_CHARACTERS_MIN} characters. "
+                "Make one with `openssl rand -hex 16`, and give it to every node"
+            )
+        self._loop = asyncio.get_running_loop()
+        identity = await asyncio.to_thread(tls.issue_identity, self._name, self._secret)
+        self._credentials = grpc.ssl_channel_credentials(identity.authority, identity.private_key, identity.certificate)
+        methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
+            "Knock": grpc.unary_unary_rpc_method_handler(self._answer_knock),
+            "Beats": grpc.stream_stream_rpc_method_handler(self._answer_beats),
+            "Pieces": grpc.stream_stream_rpc_method_handler(self._answer_pieces),
+        }
+        self._server = await open_port(self._listen, identity, grpc.method_handlers_generic_handler(SERVICE, methods))
+
+    def start(self, listener: LinkListener) -> None:
+        assert self._server is not None, "started before it was bound"
+        self._listener = listener
+        self._running = True
+        for peer in self._peers.values():
+            self._spawn(self._keep_linked, peer)
+
+    def add_peer(self, name: str, address: str) -> None:
+        if name != self._name:
+            self._learn(name, address, known_until=None)
+
+    def remove_peer(self, name: str) -> None:
+        """Its link ends too. The handler hears of that in a later turn of the loop."""
+        self._forget(name)
+        if link := self._links.get(name):
+            self._loop.call_soon(link.break_off)
+
+    async def stop(self) -> None:
+        """Gives the handlers' last pieces a moment to leave. They get no callback but `take_piece` from now on."""
+        self._running = False
+        links = list(self._links.values())
+        for link in links:
+            link.leave()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LEAVE_TIMEOUT_S):
+                for link in links:
+                    await link.ended.wait()
+        for link in links:
+            link.close()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        if server := self._server:
+            self._server = None
+            await server.stop(grace=None)
+
+    # Knowing peers
+
+    def _learn(self, name: str, address: str, known_until: float | None) -> None:
+        if peer := self._peers.get(name):
+            if known_until is None or peer.known_until is not None:
+                peer.address, peer.known_until = address, known_until
+            return
+        self._peers[name] = _Peer(name, address, known_until)
+        if self._running:
+            self._spawn(self._keep_linked, self._peers[name])
+
+    def _forget(self, name: str) -> None:
+        self._complaints.forget(name)
+        if peer := self._peers.pop(name, None):
+            for task in peer.tasks:
+                task.cancel()
+
+    def _spawn(self, work: Callable[[_Peer], Awaitable[None]], peer: _Peer) -> None:
+        async def run() -> None:
+            with reporting_bugs():
+                await work(peer)
+
+        task = self._loop.create_task(run())
+        for tasks in (self._tasks, peer.tasks):
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+
+    async def _keep_linked(self, peer: _Peer) -> None:
+        while self._running:
+            if link := self._current_link(peer.name):
+                await link.ended.wait()
+            elif peer.known_until is not None and peer.known_until < self._loop.time():
+                self._forget(peer.name)
+                return
+            else:
+                self._spawn(self._attempt, peer)
+                await asyncio.sleep(RETRY_INTERVAL_S)
+
+    # Calling
+
+    async def _attempt(self, peer: _Peer) -> None:
+        """Dials or knocks once. If that opens a link, holds its connections for as long as it lasts."""
+        if not self._needs_link(peer) or peer.handshake.locked():
+            return
+        address = peer.address
+        call = self._dial if self._name < peer.name else self._knock
+        async with AsyncExitStack() as connections:
+            try:
+                async with asyncio.timeout(ATTEMPT_TIMEOUT_S):
+                    link = await call(peer, address, connections)
+            except (StreamError, TimeoutError) as error:
+                if self._needs_link(peer):
+                    report = self._complaints.wrong_secret if _is_distrust(error) else self._complaints.unreachable
+                    report(peer.name, address, self._loop.time())
+            else:
+                if link is not None:
+                    await link.ended.wait()
+
+    async def _knock(self, peer: _Peer, address: str, connections: AsyncExitStack) -> None:
+        knock: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
+        knock = self._new_channel(address, connections).unary_unary(f"/{SERVICE}/Knock")
+        hello = Hello(name=self._name, callee=peer.name, address=self._advertised, greeting=self._listener.greeting())
+        try:
+            answer = await knock(hello.SerializeToString())
+        except grpc.RpcError as error:
+            raise StreamError from error
+        if self._needs_link(peer):
+            self._is_welcome(peer.name, address, _parse(answer))
+
+    async def _dial(self, peer: _Peer, address: str, connections: AsyncExitStack) -> GrpcLink | None:
+        beats = await self._new_stream("Beats", address, connections)
+        offer = await _exchange(beats, Hello(name=self._name, callee=peer.name))
+        if not self._needs_link(peer) or peer.handshake.locked() or not self._is_welcome(peer.name, address, offer):
+            return None
+        async with peer.handshake:
+            pieces = await self._new_stream("Pieces", address, connections)
+            if not self._running:
+                return None
+            objection = self._judge(peer.name, offer.greeting)
+            greeting = self._listener.greeting()
+            hello = Hello(
+                name=self._name, callee=peer.name, greeting=greeting, objection=objection, ticket=offer.ticket
+            )
+            answer = await _exchange(pieces, hello)
+        if objection is not None or not self._running or not self._is_welcome(peer.name, address, answer):
+            return None
+        # No link opens on a greeting that went out of date on its way. The next attempt exchanges the new ones.
+        if self._listener.greeting() != greeting or self._judge(peer.name, answer.greeting) is not None:
+            return None
+        link = GrpcLink(pieces, beats)
+        connections.callback(self._release, peer.name, link)
+        self._open(peer.name, answer.greeting, link)
+        return link
+
+    def _new_channel(self, address: str, connections: AsyncExitStack) -> grpc.aio.Channel:
+        """A channel serves one call only, so each attempt looks the host name up afresh."""
+        options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", tls.HOST_NAME))
+        channel = grpc.aio.secure_channel(f"dns:///{address}", self._credentials, options)
+        connections.push_async_exit(channel)
+        return channel
+
+    async def _new_stream(self, method: str, address: str, connections: AsyncExitStack) -> Stream:
+        begin: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
+        begin = self._new_channel(address, connections).stream_stream(f"/{SERVICE}/{method}")
+        call = begin()
+        try:
+            await call.wait_for_connection()
+        except grpc.RpcError as error:
+            raise StreamError from error
+        return call
+
+    def _needs_link(self, peer: _Peer) -> bool:
+        return self._running and self._current_link(peer.name) is None
+
+    def _is_welcome(self, peer: str, address: str, answer: Hello) -> bool:
+        self._complaints.answered(peer)
+        if answer.name != peer:
+            self._complaints.wrong_node(peer, address, answer.name, self._loop.time())
+            return False
+        return not self._is_refusal(answer)
+
+    # Answering
+
+    async def _answer_knock(self, request: bytes, context: _Context) -> bytes:
+        with reporting_bugs():
+            hello = self._admit(request, context)
+            answer = Hello(name=self._name)
+            if hello.callee != self._name:
+                return answer.SerializeToString()
+            if (objection := self._judge(hello.name, hello.greeting)) is not None:
+                answer.objection = objection
+            else:
+                if peer := self._peers.get(hello.name):
+                    self._spawn(self._attempt, peer)
+                self._learn(hello.name, hello.address, known_until=self._loop.time() + KNOCK_LASTS_S)
+            return answer.SerializeToString()
+        return b""  # Names no node, so the caller takes it for no answer.
+
+    async def _answer_beats(self, _: object, context: _Context) -> None:
+        ticket = secrets.token_bytes()
+        with reporting_bugs():
+            hello = self._admit(await receive(context), context)
+            if hello.callee != self._name:
+                await send(context, Hello(name=self._name).SerializeToString())
+                return
+            offer = Hello(name=self._name, greeting=self._listener.greeting(), ticket=ticket)
+            waiting = self._waiting[ticket] = _WaitingBeats(hello.name, context, self._loop.create_future())
+            try:
+                await send(context, offer.SerializeToString())
+                # The dialler ends the call, which cancels this wait, if it gives up. Pings do so if it vanishes.
+                link = await waiting.link
+            finally:
+                self._waiting.pop(ticket, None)
+            await link.ended.wait()
+
+    async def _answer_pieces(self, _: object, context: _Context) -> None:
+        with reporting_bugs():
+            hello = self._admit(await receive(context), context)
+            waiting = self._waiting.pop(hello.ticket, None)
+            if waiting is None or waiting.peer != hello.name or waiting.link.done():
+                return
+            answer = Hello(name=self._name)
+            if not self._is_refusal(hello):
+                answer = Hello(name=self._name, objection=self._judge(hello.name, hello.greeting))
+            if hello.HasField("objection") or answer.HasField("objection"):
+                await send(context, answer.SerializeToString())
+                return
+            if old_link := self._links.get(hello.name):
+                old_link.break_off()
+            answer.greeting = self._listener.greeting()
+            link = GrpcLink(context, waiting.stream, answer.SerializeToString())
+            waiting.link.set_result(link)
+            try:
+                self._open(hello.name, hello.greeting, link)
+                await link.ended.wait()
+            finally:
+                self._release(hello.name, link)
+
+    def _admit(self, request: bytes, context: _Context) -> Hello:
+        """Reads a caller's hello. Ends the call if its certificate names another node, or this one is not running."""
+        hello = _parse(request)
+        certified = context.auth_context().get("x509_common_name", ())
+        if not self._running or tls.common_name(hello.name).encode() not in certified:
+            raise StreamError
+        return hello
+
+    # Both ends
+
+    def _judge(self, peer: str, greeting: bytes) -> str | None:
+        objection = self._listener.objection(peer, greeting)
+        if objection is not None:
+            self._complaints.refusing(peer, objection, self._loop.time())
+        return objection
+
+    def _is_refusal(self, hello: Hello) -> bool:
+        if hello.HasField("objection"):
+            self._complaints.refused(hello.name, hello.objection, self._loop.time())
+        return hello.HasField("objection")
+
+    def _current_link(self, peer: str) -> GrpcLink | None:
+        link = self._links.get(peer)
+        return None if link is None or link.ended.is_set() else link
+
+    def _open(self, peer: str, greeting: bytes, link: GrpcLink) -> None:
+        self._links[peer] = link
+        self._complaints.forget(peer)
+        link.open(self._listener, peer, greeting)
+
+    def _release(self, peer: str, link: GrpcLink) -> None:
+        if self._links.get(peer) is link:
+            del self._links[peer]
+        link.break_off()
+
+
+def _parse(message: bytes) -> Hello:
+    try:
+        hello = Hello.FromString(message)
+    except DecodeError as error:
+        raise StreamError from error
+    if not hello.name:
+        raise StreamError
+    return hello
+
+
+async def _exchange(stream: Stream, hello: Hello) -> Hello:
+    # If the call has failed, only the read says why.
+    with suppress(StreamError):
+        await send(stream, hello.SerializeToString())
+    return _parse(await receive(stream))
+
+
+def _is_distrust(error: Exception) -> bool:
+    """Whether the callee's certificate comes from another authority. gRPC tells that only in words."""
+    cause = error.__cause__
+    details = str(cause.details()) if isinstance(cause, grpc.aio.AioRpcError) else ""
+    return "certificate signature failure" in details or "CERTIFICATE_VERIFY_FAILED" in details
