@@ -1,0 +1,56 @@
+"""What the store needs from the machine: two journal files and an ordered table."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+Done = Callable[[], None]
+Record = tuple[bytes, bytes | bytearray]  # Key and value.
+
+
+class JournalWrite(NamedTuple):
+    file: int  # 0 or 1.
+    offset: int
+    parts: list[bytes]
+
+
+class Reader(Protocol):
+    """One committed state of the table. Both methods may raise DamageError."""
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def next_key(self, start: bytes) -> bytes | None:
+        """The lowest key at or after `start`."""
+
+
+class Disk(Protocol):
+    """Completions arrive later, on the loop's thread. After an I/O error none arrives again."""
+
+    def random_bytes(self, count: int) -> bytes: ...
+
+    def has_journal(self) -> bool:
+        """Whether either journal file exists."""
+
+    def prepare_journal(self) -> None:
+        """Replaces each journal file that is missing or cut short with an empty one. Blocks."""
+
+    def read_journal(self, file: int) -> bytes:
+        """The whole file. Raises DamageError if it is missing or cut short. Blocks."""
+
+    def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
+        """Writes and flushes, in the order of the calls. `seal` follows unless another write comes soon."""
+
+    def trim_journal(self, file: int) -> None:
+        """Cuts a file that has grown back to its first size, in order with the writes."""
+
+    def reader(self) -> AbstractContextManager[Reader]:
+        """A commit that is under way may or may not be visible."""
+
+    def commit(self, deletes: list[bytes], puts: list[Record], done: Done) -> None:
+        """Deletes, then puts, atomically and durably."""
+
+    def warm(self, start: bytes, end: bytes, done: Done) -> None:
+        """Makes the first few megabytes of the records between two keys quick to read."""
+
+    def wait(self) -> None:
+        """Blocks until all writes and commits are durable; their callbacks still come later. May raise OSError."""

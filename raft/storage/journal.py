@@ -1,0 +1,209 @@
+"""The journal: one numbered sequence of operations, flushed in batches to two alternating files.
+
+A batch is a header, its operations, and the bodies that they refer to. Its header says how many operations had been
+flushed before it, which seals them: they can no longer be mistaken for a torn tail. When no batch follows, a bare
+header does the same from the first page of the other file, where it outlives the loss of this one.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from struct import Struct
+from typing import Final, NamedTuple
+
+from xxhash import xxh3_64_intdigest as checksum
+
+from raft.entry import DamageError, Entry
+from raft.storage.disk import Disk, Done, JournalWrite
+from raft.storage.limits import ENTRY_OVERHEAD_BYTES
+from raft.storage.records import CHECKSUM
+
+FILES: Final = (0, 1)
+SALT_BYTES: Final = 8
+# Salt, operations flushed before, operations within, then the sizes and the checksums of the two sections.
+BATCH: Final = Struct(f"<{SALT_BYTES}sQQQQQQ")
+HEADER_BYTES: Final = BATCH.size + CHECKSUM.size
+OPERATION: Final = Struct("<BQQIQ")  # Kind, slot, number, bytes of detail, bytes of body.
+ROW: Final = Struct("<QqBI")  # The detail of one entry: term, time, kind, bytes of data.
+
+
+class Kind(IntEnum):
+    CREATE = 1  # The number is the group.
+    ERASE = 2
+    SET_ASIDE = 3  # The number is the group.
+    VOTE = 4  # The detail is the vote.
+    APPEND = 5  # The number is the first index.
+    STAGE = 6  # The number is the first index.
+    SNAPSHOT = 7  # The number is its index, the detail the kept ranges.
+    PUT = 8  # The detail is a key and its value, the number the length of the key.
+
+
+class Operation(NamedTuple):
+    kind: int
+    slot: int
+    number: int
+    detail: bytes
+    body: bytes | None  # None if it has rotted, which costs one log and not the whole store.
+
+    def entries(self) -> list[Entry]:
+        assert self.body is not None
+        entries = []
+        start = 0
+        for term, time_ms, kind, size in ROW.iter_unpack(self.detail):
+            entries.append(Entry(term, time_ms, kind, self.body[start : start + size]))
+            start += size
+        return entries
+
+
+def _header_checksum(fields: bytes, file: int, offset: int) -> bytes:
+    # Tied to its place, so that a copy of the journal inside a message is not taken for batches.
+    return CHECKSUM.pack(checksum(fields, offset * len(FILES) + file))
+
+
+class Journal:
+    """The writing side. Operations are *open* until `end_turn`, then *ready*, then in flight, then durable."""
+
+    def __init__(self, disk: Disk, salt: bytes, page_bytes: int, on_written: Done) -> None:
+        assert page_bytes >= HEADER_BYTES
+        self._disk = disk
+        self._salt = salt
+        self._page_bytes = page_bytes
+        self._on_written = on_written
+        self.flushes = 0
+        self.waiters: deque[tuple[int, Done]] = deque()
+        self.restart(0)
+
+    def restart(self, sequence: int) -> None:
+        """Begins afresh, with everything up to `sequence` in the table."""
+        self.sequence = self.ready = self._sent = self.durable = self.checkpointed = sequence
+        self._operations: list[bytes] = []
+        self._bodies: list[bytes] = []
+        self._ready_operations = self._ready_bodies = 0
+        self._file = 0
+        self._offset = self._page_bytes
+        self._last_in_file = [sequence, sequence]
+        self._switch_wanted = False
+
+    def add(self, kind: Kind, slot: int, number: int = 0, detail: bytes = b"", body: bytes = b"") -> None:
+        self._operations += OPERATION.pack(kind, slot, number, len(detail), len(body)), detail
+        if body:
+            self._bodies.append(body)
+        self.sequence += 1
+
+    def add_entries(self, kind: Kind, slot: int, first_index: int, entries: Sequence[Entry]) -> int:
+        """Returns the memory that the entries take."""
+        rows = []
+        size = 0
+        for term, time_ms, entry_kind, data in entries:
+            rows.append(ROW.pack(term, time_ms, entry_kind, len(data)))
+            self._bodies.append(data)
+            size += len(data)
+        self._operations.append(OPERATION.pack(kind, slot, first_index, len(rows) * ROW.size, size))
+        self._operations += rows
+        self.sequence += 1
+        return size + len(rows) * ENTRY_OVERHEAD_BYTES
+
+    def end_turn(self) -> None:
+        self.ready = self.sequence
+        self._ready_operations = len(self._operations)
+        self._ready_bodies = len(self._bodies)
+
+    def write(self) -> int:
+        """Starts writing what is ready, unless a write is under way. Returns the bytes of padding that it took."""
+        if self._sent != self.durable or self.ready == self._sent:
+            return 0
+        if self._switch_wanted and self._last_in_file[1 - self._file] <= self.checkpointed:
+            self._file, self._offset, self._switch_wanted = 1 - self._file, self._page_bytes, False
+        operations = b"".join(self._operations[: self._ready_operations])
+        bodies = b"".join(self._bodies[: self._ready_bodies])
+        del self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
+        self._ready_operations = self._ready_bodies = 0
+
+        count = self.ready - self.durable
+        sizes = len(operations), len(bodies)
+        fields = BATCH.pack(self._salt, self.durable, count, *sizes, checksum(operations), checksum(bodies))
+        size = HEADER_BYTES + len(operations) + len(bodies)
+        padding = -size % self._page_bytes
+        parts = [fields, _header_checksum(fields, self._file, self._offset), operations, bodies, bytes(padding)]
+        write = JournalWrite(self._file, self._offset, parts)
+        self._offset += size + padding
+        self._sent = self._last_in_file[self._file] = self.ready
+        self._disk.write_journal(write, self.seal(self.ready), self._written)
+        return padding
+
+    def seal(self, sequence: int) -> JournalWrite:
+        fields = BATCH.pack(self._salt, sequence, 0, 0, 0, 0, 0)
+        return JournalWrite(1 - self._file, 0, [fields, _header_checksum(fields, 1 - self._file, 0)])
+
+    def switch_files(self) -> None:
+        """Moves to the other file as soon as the table holds all that is in it."""
+        self._switch_wanted = self._offset > self._page_bytes
+
+    def trim(self) -> None:
+        for file in FILES:
+            if self._last_in_file[file] <= self.checkpointed:
+                self._disk.trim_journal(file)
+
+    def notify(self) -> None:
+        waiters = self.waiters
+        for _ in range(len(waiters)):  # Not those that these callbacks add.
+            if not waiters or waiters[0][0] > self.durable:
+                return
+            waiters.popleft()[1]()
+
+    def _written(self) -> None:
+        self.durable = self._sent
+        self.flushes += 1
+        self._on_written()
+
+
+class _Batch(NamedTuple):
+    after: int
+    last: int
+    operations: memoryview
+    bodies: memoryview
+    operations_checksum: int
+    bodies_checksum: int
+
+
+def _find_batches(content: bytes, file: int, salt: bytes) -> Iterator[_Batch]:
+    view = memoryview(content)
+    offset = -1
+    while (offset := content.find(salt, offset + 1)) >= 0:
+        fields = content[offset : offset + BATCH.size]
+        start = offset + HEADER_BYTES
+        if content[offset + BATCH.size : start] == _header_checksum(fields, file, offset):
+            _, after, count, operations_bytes, bodies_bytes, *checksums = BATCH.unpack(fields)
+            middle = start + operations_bytes
+            yield _Batch(after, after + count, view[start:middle], view[middle : middle + bodies_bytes], *checksums)
+
+
+def _decode(batch: _Batch, bodies_sound: bool) -> Iterator[Operation]:
+    offset = body_offset = 0
+    while offset < len(batch.operations):
+        kind, slot, number, detail_bytes, body_bytes = OPERATION.unpack_from(batch.operations, offset)
+        offset += OPERATION.size + detail_bytes
+        body_offset += body_bytes
+        body = bytes(batch.bodies[body_offset - body_bytes : body_offset]) if bodies_sound or not body_bytes else None
+        yield Operation(kind, slot, number, bytes(batch.operations[offset - detail_bytes : offset]), body)
+
+
+def read_journal(contents: list[bytes], salt: bytes, sequence: int) -> tuple[list[Operation], int]:
+    """The operations after `sequence`, and a number beyond every one that the files mention."""
+    batches = [batch for file in FILES for batch in _find_batches(contents[file], file, salt)]
+    batches.sort(key=lambda batch: (batch.after, batch.last))
+    sealed = batches[-1].after if batches else 0
+    operations: list[Operation] = []
+    for batch in batches:
+        if batch.last <= sequence:
+            continue
+        if batch.after > sequence or checksum(batch.operations) != batch.operations_checksum:
+            break
+        bodies_sound = checksum(batch.bodies) == batch.bodies_checksum
+        if not bodies_sound and batch.last > sealed:
+            break  # Torn.
+        operations += list(_decode(batch, bodies_sound))[sequence - batch.after :]
+        sequence = batch.last
+    if sequence < sealed:
+        raise DamageError(f"operations {sequence + 1} to {sealed} were flushed, but the journal no longer yields them")
+    return operations, max([sequence, *(batch.last for batch in batches)]) + 1

@@ -1,0 +1,16 @@
+"""The store's thresholds. Tests shrink them to reach every path with little data."""
+
+from dataclasses import dataclass
+from typing import Final
+
+ENTRY_OVERHEAD_BYTES: Final = 160  # What Python spends on holding an entry, so that tiny ones are bounded too.
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    checkpoint_bytes: int = 16 << 20  # Enough to dwarf a commit's two flushes, and quick to replay.
+    congested_bytes: int = 64 << 20  # Room for one commit under way and a burst behind it.
+    block_bytes: int = (256 << 10) - 64  # LMDB needs a run of free pages per value; this fills 256 KiB with headers.
+    cache_bytes: int = 16 << 20  # A current block for each of some dozens of backlogs being read.
+    garbage_keys: int = 1024  # Looked at per commit, beyond one per record written: a few milliseconds.
+    page_bytes: int = 4096  # Journal writes never share a page, so a torn one cannot spoil its predecessor.
