@@ -1,0 +1,23 @@
+"""The envelope around everything after the protocol header: type, channel, payload size, payload, end byte."""
+
+import struct
+from typing import Final
+
+METHOD: Final = 1
+CONTENT_HEADER: Final = 2
+CONTENT_BODY: Final = 3
+HEARTBEAT: Final = 8
+END: Final = 0xCE
+END_BYTE: Final = END.to_bytes()
+
+HEAD: Final = struct.Struct(">BHI")
+HEAD_BYTES: Final = HEAD.size
+FRAMING_BYTES: Final = HEAD_BYTES + len(END_BYTE)
+
+# A content header starts with its class, an unused weight and the body's size. The properties follow.
+CONTENT_HEAD: Final = struct.Struct(">HxxQ")
+BASIC_CLASS: Final = 60
+
+
+def frame(kind: int, channel: int, payload: bytes) -> bytes:
+    return HEAD.pack(kind, channel, len(payload)) + payload + END_BYTE
