@@ -7,7 +7,7 @@ from raft.peers.transport import PIECE_BYTES_MAX
 
 # The core would print every failed handshake. The transport reports what matters, once.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-# Without these two, the thread that waits for completions also reads the sockets, which saves a hop for each piece.
+# With these two off, the thread that waits for completions also reads the sockets, which costs less CPU per byte.
 os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener")
 # No child process uses gRPC, so starting one need not pause its threads.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
