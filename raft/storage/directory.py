@@ -1,0 +1,110 @@
+"""The folder that a node keeps its data in."""
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
+from pathlib import Path
+from typing import Final
+
+from raft.storage.file_disk import FileDisk
+from raft.storage.files import PRIVATE_FILE, draft_of, make_folder, sync_folder, write_atomically
+
+FORMAT_VERSION: Final = 1
+FORMAT_FILE: Final = "format"
+LOCK_FILE: Final = "lock"
+STORE_FOLDER: Final = "store"
+QUARANTINE_FOLDER: Final = "damaged"
+# What a fresh volume holds, or a first start that was interrupted.
+NOT_FOREIGN: Final = {"lost+found", LOCK_FILE, draft_of(Path(FORMAT_FILE)).name}
+
+
+class DirectoryError(Exception):
+    """The directory cannot be used. The message is one line, and says what to do."""
+
+
+class DataDirectory:
+    def __init__(self, path: Path, lock: int) -> None:
+        self.path = path
+        self._lock: int | None = lock
+        self._disk: FileDisk | None = None
+
+    @classmethod
+    def open(cls, path: Path) -> "DataDirectory":
+        """Creates the directory if need be, and locks it until `close` or the end of the process."""
+        try:
+            make_folder(path)
+            _refuse_foreign(path)
+            directory = cls(path, os.open(path / LOCK_FILE, os.O_RDWR | os.O_CREAT, PRIVATE_FILE))
+            try:
+                directory._claim()
+            except BaseException:
+                directory.close()
+                raise
+        except OSError as error:
+            raise DirectoryError(
+                f"cannot write to the data directory {path} ({error.strerror}): "
+                f"make it a folder that user {os.geteuid()} may write to, or choose another"
+            ) from error
+        return directory
+
+    def disk(self, loop: AbstractEventLoop, on_failure: Callable[[BaseException], None]) -> FileDisk:
+        """Raises DamageError for unreadable files. After an I/O error it calls `on_failure`, and completes nothing."""
+        self._close_disk()
+        self._disk = FileDisk(self.path / STORE_FOLDER, loop, on_failure)
+        return self._disk
+
+    def quarantine(self) -> Path:
+        """Moves the store's files aside, in place of any moved earlier, so that the next store starts empty."""
+        self._close_disk()
+        store, quarantine = self.path / STORE_FOLDER, self.path / QUARANTINE_FOLDER
+        if store.exists():
+            if quarantine.exists():
+                shutil.rmtree(quarantine)
+            store.rename(quarantine)
+            sync_folder(self.path)
+        return quarantine
+
+    def close(self) -> None:
+        self._close_disk()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _claim(self) -> None:
+        assert self._lock is not None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DirectoryError(
+                f"another process is using the data directory {self.path}: stop it, or give each node its own"
+            ) from None
+        if not os.access(self.path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        marker = self.path / FORMAT_FILE
+        if not marker.exists():
+            write_atomically(marker, b"leveret %d\n" % FORMAT_VERSION)
+        version = re.fullmatch(rb"leveret ([1-9]\d{0,8})\s*", marker.read_bytes())
+        if version is None:
+            raise DirectoryError(f"{marker} does not name a format: restore that file, or choose an empty directory")
+        if int(version[1]) > FORMAT_VERSION:
+            raise DirectoryError(
+                f"the data directory {self.path} has format {int(version[1])}, and this release reads up to "
+                f"{FORMAT_VERSION}: run the newer release that wrote it"
+            )
+
+    def _close_disk(self) -> None:
+        if self._disk:
+            self._disk.close()
+            self._disk = None
+
+
+def _refuse_foreign(path: Path) -> None:
+    names = set(os.listdir(path)) - NOT_FOREIGN
+    if names and FORMAT_FILE not in names:
+        raise DirectoryError(
+            f"{path} is not a data directory and is not empty (it holds {min(names)!r}): choose a new or empty one"
+        )

@@ -1,0 +1,178 @@
+"""The real disk: one thread flushes the journal, one commits to LMDB, and one reads ahead."""
+
+import os
+import time
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Event
+from typing import Final
+
+from raft.storage.database import Database
+from raft.storage.disk import Done, JournalWrite, Reader, Record
+from raft.storage.files import make_folder
+from raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
+from raft.storage.worker import Worker
+
+SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
+IDLE_SECONDS: Final = 1.0  # How often an idle database that has space to give back looks at the time.
+
+# The binding gives up the GIL in every call, and beside a busy loop may take milliseconds to get it back. So the loop
+# stands aside while a commit with many small records makes those calls, which then take microseconds each.
+SMALL_RECORD_BYTES: Final = 32 << 10
+CONTENDED_CALLS_MAX: Final = 32
+STAND_ASIDE_SECONDS_MAX: Final = 0.02
+
+
+@dataclass(frozen=True)
+class Compaction:
+    """When the database file is replaced by a copy without its free pages."""
+
+    file_bytes_min: int = 256 << 20  # Less is not worth the trouble.
+    live_share_max: float = 0.25
+    live_bytes_max: int = 512 << 20  # Commits wait for the copy, which must therefore take seconds at most.
+    after_seconds: float = 60  # A backlog that has just gone may be back soon.
+
+
+DEFAULT_COMPACTION: Final = Compaction()
+
+
+class FileDisk:
+    def __init__(
+        self,
+        folder: Path,
+        loop: AbstractEventLoop,
+        on_failure: Callable[[BaseException], None],
+        compaction: Compaction = DEFAULT_COMPACTION,
+    ) -> None:
+        self.flush_seconds_total = 0.0
+        self._loop = loop
+        self._on_failure = on_failure
+        self._compaction = compaction
+        self._mostly_free_since: float | None = None
+        self._failure: BaseException | None = None
+        self._closed = False
+        make_folder(folder)
+        self._journal = [JournalFile(folder / f"journal-{file}") for file in (0, 1)]
+        self._database = Database(folder, self._fail)
+        self._flusher = Worker("journal", SEAL_AFTER_SECONDS, self._fail)
+        self._committer = Worker("checkpoint", IDLE_SECONDS, self._fail)
+        self._warmer = Worker("read-ahead", IDLE_SECONDS, self._fail)
+
+    def used_bytes(self) -> int:
+        """The journal and the live part of the database."""
+        return self._database.live_bytes + sum(file.size for file in self._journal)
+
+    def reusable_bytes(self) -> int:
+        """Free space inside the database file, which the file system counts as taken."""
+        return max(0, self._database.file_bytes - self._database.live_bytes)
+
+    def random_bytes(self, count: int) -> bytes:
+        return os.urandom(count)
+
+    def has_journal(self) -> bool:
+        return any(file.path.exists() for file in self._journal)
+
+    def prepare_journal(self) -> None:
+        for file in self._journal:
+            file.prepare()
+
+    def read_journal(self, file: int) -> bytes:
+        return self._journal[file].read()
+
+    def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
+        self._flusher.submit(partial(self._flush, write, seal, done))
+
+    def trim_journal(self, file: int) -> None:
+        if self._journal[file].size > FIRST_SIZE_BYTES:
+            self._flusher.submit(self._journal[file].trim)
+
+    def reader(self) -> AbstractContextManager[Reader]:
+        return self._database.reader()
+
+    def commit(self, deletes: list[bytes], puts: list[Record], done: Done) -> None:
+        small = [record for record in puts if len(record[1]) <= SMALL_RECORD_BYTES]
+        large = [record for record in puts if len(record[1]) > SMALL_RECORD_BYTES]
+        small_done = Event()
+
+        def job() -> None:
+            self._database.commit(deletes, small, large, small_done.set)
+            self._complete(done)
+
+        self._committer.submit(job)
+        self._committer.submit(self._consider_compaction)
+        if len(deletes) + len(small) > CONTENDED_CALLS_MAX:
+            small_done.wait(STAND_ASIDE_SECONDS_MAX)
+
+    def warm(self, start: bytes, end: bytes, done: Done) -> None:
+        def job() -> None:
+            self._database.warm(start, end)
+            self._complete(done)
+
+        self._warmer.submit(job)
+
+    def wait(self) -> None:
+        assert not self._closed, "the disk was closed before its store"
+        self._flusher.wait()
+        self._committer.wait()
+        if self._failure:
+            raise self._failure
+
+    def close(self) -> None:
+        """Lets the operations under way finish, but calls back no more."""
+        if not self._closed:
+            self._closed = True
+            for worker in (self._flusher, self._committer, self._warmer):
+                worker.stop()
+            for file in self._journal:
+                file.close()
+            self._database.close()
+
+    def _flush(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
+        started = time.perf_counter()
+        self._write(write)
+        self.flush_seconds_total += time.perf_counter() - started
+        self._flusher.when_idle = partial(self._write, seal) if seal else None
+        self._complete(done)
+
+    def _write(self, write: JournalWrite) -> None:
+        self._journal[write.file].write(write.offset, write.parts)
+
+    def _consider_compaction(self) -> None:
+        database, rule = self._database, self._compaction
+        live_bytes_max = min(rule.live_bytes_max, database.file_bytes * rule.live_share_max)
+        if self._closed or database.file_bytes < rule.file_bytes_min or database.live_bytes > live_bytes_max:
+            self._mostly_free_since = None
+            return
+        if self._mostly_free_since is None:
+            self._mostly_free_since = time.monotonic()
+        if time.monotonic() - self._mostly_free_since >= rule.after_seconds:
+            self._mostly_free_since = None
+            database.compact()
+        self._committer.when_idle = self._consider_compaction
+
+    def _complete(self, done: Done) -> None:
+        self._call_on_loop(self._deliver, done)
+
+    def _deliver(self, done: Done) -> None:
+        if not self._closed and self._failure is None:
+            done()
+
+    def _fail(self, error: BaseException) -> None:
+        if self._failure is None:
+            self._failure = error
+            self._call_on_loop(self._report, error)
+
+    def _report(self, error: BaseException) -> None:
+        if not self._closed:
+            self._on_failure(error)
+
+    def _call_on_loop(self, callback: Callable[..., None], argument: object) -> None:
+        try:
+            self._loop.call_soon_threadsafe(callback, argument)
+        except RuntimeError:
+            if not self._loop.is_closed():  # A store may be closed after its loop.
+                raise

@@ -1,0 +1,35 @@
+"""Making changes to files and folders survive a power cut."""
+
+import os
+from pathlib import Path
+from typing import Final
+
+PRIVATE_FOLDER: Final = 0o700  # Messages and password hashes are nobody else's to read.
+PRIVATE_FILE: Final = 0o600
+
+
+def sync_folder(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        path.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        sync_folder(path.parent)
+
+
+def draft_of(path: Path) -> Path:
+    return path.with_name(path.name + ".new")
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with draft_of(path).open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft_of(path).replace(path)
+    sync_folder(path.parent)

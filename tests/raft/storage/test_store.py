@@ -1,0 +1,241 @@
+"""The store's promises, one by one, on a simulated disk."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from raft.entry import DamageError, Entry
+from raft.storage.records import DATA_PREFIX, HEADER_PREFIX
+from raft.storage.store import Store
+from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
+
+
+def entry(index, size=50):
+    return Entry(1, index, 0, (b"<entry %d>" % index).ljust(size, b"."))
+
+
+class Node:
+    def __init__(self):
+        self.completions = []
+        self.disk = SimulatedDisk(random.Random(1), self.completions.append)
+        self.store = Store(self.disk, SMALL_LIMITS)
+        self.sync()
+
+    def sync(self):
+        self.store.flush()
+        while self.completions:
+            self.completions.pop(0)()
+
+    def checkpoint(self):
+        self.store.checkpoint()
+        self.sync()
+
+    def restart(self, limits=SMALL_LIMITS):
+        self.disk = self.disk.crash(self.completions.append)
+        self.store = Store(self.disk, limits)
+        self.sync()
+        return self.store
+
+    def keys(self, prefix):
+        return sorted(key for key in self.disk.table if key.startswith(prefix))
+
+
+@pytest.fixture
+def node():
+    return Node()
+
+
+def flipped(content, offset):
+    return content[:offset] + bytes([content[offset] ^ 1]) + content[offset + 1 :]
+
+
+def test_with_nothing_outstanding_the_next_flush_calls_back_without_writing(node):
+    calls = []
+    node.store.when_durable(lambda: calls.append(1))
+    assert calls == []
+    node.store.flush()
+    assert (calls, node.disk.journal_writes) == ([1], 0)
+
+
+def test_turns_that_end_during_a_write_share_the_next_which_starts_by_itself(node):
+    calls = []
+    for turn in range(3):
+        node.store.put("key", b"%d" % turn)
+        node.store.when_durable(lambda turn=turn: calls.append(turn))
+        node.store.flush()
+    node.completions.pop()()
+    assert (calls, node.store.flushes, node.store.writing) == ([0], 1, True)
+    node.completions.pop()()
+    assert (calls, node.store.flushes, node.store.writing) == ([0, 1, 2], 2, False)
+
+
+def test_a_short_lived_volatile_log_and_an_idle_checkpoint_cost_no_io(node):
+    commits = node.disk.commits
+    node.store.create(1, volatile=True).append(1, [entry(1)])
+    node.sync()
+    node.store.erase(1)
+    node.checkpoint()
+    assert (node.disk.commits, node.disk.journal_writes) == (commits, 0)
+
+
+def test_a_snapshot_saved_just_before_a_checkpoint_spares_its_entries_the_table(node):
+    log = node.store.create(1)
+    node.store.before_checkpoint = lambda: log.save_snapshot(b"state", 100, [(7, 7)], journaled=False)
+    log.append(1, [entry(index) for index in range(1, 101)])
+    node.sync()
+    assert b"".join(node.disk.table.values()).count(b"<entry") == 1
+    assert log.entry(7) == entry(7)
+
+
+def test_the_journal_waits_while_the_table_is_far_behind(node):
+    log = node.store.create(1)
+    log.append(1, [entry(1, SMALL_LIMITS.checkpoint_bytes)])
+    node.store.flush()
+    journal_write, commit = node.completions
+    node.completions.clear()
+    journal_write()
+    log.append(2, [entry(2, SMALL_LIMITS.congested_bytes)])
+    node.store.flush()
+    assert (node.store.congested, node.store.writing, node.disk.journal_writes) == (True, True, 1)
+    commit()
+    node.sync()
+    assert (node.store.congested, node.store.writing, node.disk.journal_writes) == (False, False, 2)
+
+
+def test_the_journal_stays_bounded_under_steady_load(node):
+    log = node.store.create(1)
+    for index in range(1, 2000):
+        log.append(index, [entry(index, 200)])
+        node.sync()
+    assert max(map(len, node.disk.journals)) < 2 * SMALL_LIMITS.checkpoint_bytes
+
+
+def test_garbage_goes_in_portions_and_across_restarts_although_snapshots_keep_coming(node):
+    log = node.store.create(1)
+    log.append(1, [entry(index, 200) for index in range(1, 101)])
+    node.sync()
+    keep = [(index, index) for index in range(1, 60, 2)]
+    log.save_snapshot(b"state", 100, keep, journaled=False)
+    node.checkpoint()
+    assert 90 < b"".join(node.disk.table.values()).count(b"<entry") < 100
+    log = node.restart().logs[1]
+    for _ in range(30):
+        log.save_snapshot(b"state", 100, keep, journaled=False)
+        node.checkpoint()
+    assert b"".join(node.disk.table.values()).count(b"<entry") == len(keep)
+    assert all(log.entry(index) == entry(index, 200) for index, _ in keep)
+
+
+def test_entries_stop_at_the_byte_limit_but_give_at_least_one(node):
+    log = node.store.create(1)
+    log.append(1, [entry(index) for index in range(1, 6)])
+    assert [len(log.entries(1, 4, limit)) for limit in (0, 99, 100, 1000)] == [1, 1, 2, 4]
+
+
+def test_an_append_drops_staged_entries_even_from_the_table(node):
+    log = node.store.create(1)
+    log.stage(5, [entry(5)])
+    node.checkpoint()
+    node.restart().logs[1].append(1, [])
+    for step in (node.sync, node.checkpoint, node.restart):
+        step()
+        with pytest.raises(DamageError):
+            node.store.logs[1].entry(5)
+
+
+def test_warm_calls_back_at_once_only_for_an_entry_in_memory(node):
+    log, calls = node.store.create(1), []
+    log.append(1, [entry(1)])
+    log.warm(1, lambda: calls.append("memory"))
+    node.checkpoint()
+    log.warm(1, lambda: calls.append("disk"))
+    assert calls == ["memory"]
+    node.sync()
+    assert calls == ["memory", "disk"]
+
+
+def test_a_copy_of_the_journal_inside_a_message_is_only_a_message(node):
+    future = Node()  # The same seed gives it the same salt.
+    for _ in range(8):
+        future.store.put("key", b"forged")
+        future.sync()
+    forgery = Entry(1, 1, 0, bytes(future.disk.journals[0]))
+    node.store.create(1).append(1, [forgery])
+    node.sync()
+    assert node.restart().get("key") is None
+    assert node.store.logs[1].entry(1) == forgery
+
+
+def test_no_flipped_byte_of_a_sealed_journal_goes_unnoticed(node):
+    log = node.store.create(1)
+    for index in (1, 2):
+        log.append(index, [entry(index)])
+        log.save_vote(b"%d" % index)
+        node.sync()
+    node.disk.write_seal()
+    outcomes = set()
+    for offset in range(len(node.disk.journals[0])):
+        disk = node.disk.crash(lambda completion: None)
+        disk.journals[0] = flipped(disk.journals[0], offset)
+        try:
+            store = Store(disk, SMALL_LIMITS)
+        except DamageError:
+            outcomes.add("refused")
+            continue
+        if store.set_aside_groups == {1}:
+            outcomes.add("set aside")
+        else:
+            assert (store.logs[1].vote, store.logs[1].entries(1, 2, 1000)) == (b"2", [entry(1), entry(2)])
+    assert outcomes == {"refused", "set aside"}
+
+
+def test_a_journal_file_wiped_clean_is_exposed_by_the_seal_in_the_other(node):
+    node.store.put("key", b"value")
+    node.sync()
+    node.disk.write_seal()
+    node.disk.journals[0] = bytearray(len(node.disk.journals[0]))
+    with pytest.raises(DamageError):
+        node.restart()
+
+
+@pytest.mark.parametrize("harm", ["flip", "lose", "revert"])
+def test_no_harm_to_a_record_goes_unnoticed(node, harm):
+    log = node.store.create(1)
+    tables = []
+    for index in (1, 2):
+        log.append(index, [entry(index, 600)])
+        log.save_vote(b"%d" % index)
+        log.save_snapshot(b"%d" % index * 400, index, [(1, index)], journaled=False)
+        node.store.put("key", b"%d" % index)
+        node.checkpoint()
+        tables.append(node.disk.table.copy())
+    old, new = tables
+    for key, value in new.items():
+        disk = node.disk.crash(lambda completion: None)
+        if harm == "lose":
+            disk.lose(key)
+        else:
+            disk.table[key] = flipped(value, 0) if harm == "flip" else old.get(key, value)
+        if disk.table != new:
+            with pytest.raises(DamageError):
+                store = Store(disk, SMALL_LIMITS)
+                if store.set_aside_groups == {1}:
+                    raise DamageError
+                store.logs[1].entries(1, 2, 2000)
+                store.logs[1].load_snapshot()
+
+
+def test_a_log_with_a_rotten_header_stays_set_aside_until_it_is_discarded(node):
+    for group in (1, 2):
+        node.store.create(group).append(1, [entry(group)])
+    node.checkpoint()
+    key = node.keys(HEADER_PREFIX)[0]
+    node.disk.table[key] = flipped(node.disk.table[key], 3)
+    for _ in range(2):
+        store = node.restart(replace(SMALL_LIMITS, garbage_keys=100))
+        assert (set(store.logs), store.set_aside_groups, len(node.keys(DATA_PREFIX))) == ({2}, {1}, 2)
+    store.discard_set_aside(1)
+    node.checkpoint()
+    assert (node.restart().set_aside_groups, len(node.keys(DATA_PREFIX))) == (set(), 1)
+    assert node.store.logs[2].entry(1) == entry(2)
