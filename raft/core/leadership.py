@@ -1,0 +1,343 @@
+"""A leader's work for one term: replicating, committing and changing the membership."""
+
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from typing import Final
+
+from raft.core.history import READ_BYTES_MAX, History
+from raft.core.members import Member, Members
+from raft.core.messages import split_entries
+from raft.core.progress import Phase, Progress, Transfer
+from raft.core.surroundings import Driver, Surroundings
+from raft.entry import MEMBERSHIP, TERM_START, Entry
+from raft.ranges import IndexRange
+from raft.schema import raft_pb2 as pb
+
+Message = pb.Message
+
+# How long news of a commit waits for an append to carry it, and how soon an absent follower is asked again.
+TIMER_SECONDS: Final = 0.1
+MESSAGE_OVERHEAD_BYTES: Final = 256  # Counted against the window, so that tiny appends fill it too.
+
+
+class Leadership:
+    def __init__(self, group: int, term: int, history: History, node: Surroundings, driver: Driver) -> None:
+        self.term = term
+        self.durable_index = 0
+        self.first_index = history.last_index + 1  # Of this term.
+        self.followers: dict[str, Progress] = {}
+        self.commits_unflushed = False
+        self.announces_commits = False
+        self._group = group
+        self._history = history
+        self._node = node
+        self._driver = driver
+        self._replica = history.members.by_node[node.name].replica
+        self._flushing_index = history.commit
+        self._timer_set = False
+        self._ended = False
+        self._by_speed: list[Progress] = []  # The followers that last completed a majority come first.
+        self._follow_members()
+
+    @property
+    def established(self) -> bool:
+        """Whether everything from earlier terms is committed."""
+        return self._history.commit >= self.first_index
+
+    @property
+    def has_majority(self) -> bool:
+        members, linked = self._history.members, self._node.linked
+        return 1 + sum(voter in linked for voter in members.voters) >= members.majority
+
+    def begin(self) -> None:
+        self.append(TERM_START, b"")
+
+    def begin_as_founder(self) -> None:
+        """All founders start from the same committed snapshot, so there is nothing to say until a proposal."""
+        self.durable_index = self.first_index = self._history.commit
+        for follower in self.followers.values():
+            if follower.node in self._node.linked:
+                follower.phase = Phase.STREAMING
+                follower.told_commit = follower.match = self.first_index
+
+    def append(self, kind: int, data: bytes) -> None:
+        self._history.append((Entry(self.term, self._node.wall_time_ms(), kind, data),))
+        self._driver.touch()
+
+    def end(self, successor: str | None) -> None:
+        self._ended = True
+        for follower in self.followers.values():
+            follower.enter(Phase.UNKNOWN)
+            self._send(follower, Message.STEP_DOWN, flag=follower.node == successor, hint=successor is not None)
+
+    # Replicating
+
+    def advance(self, everyone: bool) -> None:
+        """Sends at once only to as many followers as a majority needs: the others get fewer, larger appends."""
+        history = self._history
+        if self._flushing_index < history.last_index:
+            self._flushing_index = history.last_index
+            if not history.log.volatile:
+                self._node.when_durable(partial(self._flushed, history.last_index))
+            if self.commits_unflushed and not self.followers:
+                history.commit = history.last_index
+        needed = len(self.followers) if everyone or self.announces_commits else history.members.majority - 1
+        for follower in self._by_speed:
+            if follower.phase is Phase.STREAMING:
+                if follower.next <= history.last_index:
+                    if needed > 0:
+                        self._stream_to(follower)
+                    else:
+                        self._driver.touch_soon()
+                elif follower.told_commit < history.commit:
+                    if self.announces_commits:
+                        self._send_append(follower, ())
+                    else:
+                        self._set_timer()
+                needed -= 1
+            elif follower.phase is Phase.INSTALLING:
+                self._transfer_to(follower)
+            elif follower.phase is Phase.UNKNOWN and follower.node in self._node.linked:
+                self._probe(follower)
+
+    def timeout(self) -> None:
+        self._timer_set = False
+        for follower in self.followers.values():
+            if follower.phase is Phase.ABSENT:
+                self._probe(follower)
+            elif follower.phase is Phase.STREAMING and follower.told_commit < self._history.commit:
+                self._send_append(follower, ())
+
+    def link_changed(self, node: str) -> None:
+        if follower := self.followers.get(node):
+            follower.enter(Phase.UNKNOWN)
+            follower.next = self._history.last_index + 1
+            follower.commit = 0  # A restart takes it back to the follower's snapshot.
+
+    def _set_timer(self) -> None:
+        if not self._timer_set:
+            self._timer_set = True
+            self._driver.set_timer(TIMER_SECONDS)
+
+    def _send(self, follower: Progress, kind: Message.Kind, parts: Sequence[bytes] = (), **fields: object) -> None:
+        message = Message(
+            kind=kind,
+            group=self._group,
+            term=self.term,
+            from_replica=self._replica,
+            to_replica=follower.replica,
+            **fields,  # type: ignore[arg-type]
+        )
+        self._node.send(follower.node, message, parts)
+
+    def _probe(self, follower: Progress) -> None:
+        follower.enter(Phase.PROBED)
+        follower.next = max(follower.next, self._history.base_index + 1)
+        self._send_append(follower, (), probe=True)
+
+    def _stream_to(self, follower: Progress) -> None:
+        history = self._history
+        while follower.next <= history.last_index and follower.has_room(self._driver.touch):
+            if follower.next <= history.base_index:
+                self._begin_transfer(follower)
+                return
+            self._send_append(follower, history.log.entries(follower.next, history.last_index, READ_BYTES_MAX))
+
+    def _send_append(self, follower: Progress, entries: Sequence[Entry], probe: bool = False) -> None:
+        history, previous = self._history, follower.next - 1
+        if previous < history.base_index:
+            return
+        fields, parts = split_entries(entries)
+        log_term = self.term if previous >= self.first_index else history.term_at(previous)
+        self._send(
+            follower,
+            Message.APPEND,
+            parts,
+            index=previous,
+            log_term=log_term,
+            commit=history.commit,
+            entries=fields,
+            flag=probe,
+        )
+        follower.told_commit = history.commit
+        if entries:
+            follower.next += len(entries)
+            follower.sent(follower.next - 1, sum(map(len, parts)) + MESSAGE_OVERHEAD_BYTES)
+            self._set_timer()
+
+    # Snapshots
+
+    def _begin_transfer(self, follower: Progress) -> None:
+        snapshot, pinned = self._driver.capture()
+        lacking = [(max(first, follower.commit + 1), last) for first, last in pinned if last > follower.commit]
+        follower.enter(Phase.INSTALLING)
+        follower.transfer = Transfer(snapshot, deque(lacking))
+        self._transfer_to(follower)
+
+    def _transfer_to(self, follower: Progress) -> None:
+        transfer = follower.transfer
+        assert transfer is not None
+        while transfer.unsent and follower.has_room(self._driver.touch):
+            first, last = transfer.unsent.popleft()
+            fields, parts = split_entries(self._history.log.entries(first, last, READ_BYTES_MAX))
+            self._send(follower, Message.SNAPSHOT_ENTRIES, parts, index=first, entries=fields, flag=not transfer.begun)
+            transfer.begun = True
+            follower.sent(first + len(parts) - 1, sum(map(len, parts)) + MESSAGE_OVERHEAD_BYTES)
+            if first + len(parts) <= last:
+                transfer.unsent.appendleft((first + len(parts), last))
+        if not transfer.unsent and not transfer.ended:
+            transfer.ended = True
+            self._send(follower, Message.SNAPSHOT, [transfer.snapshot.SerializeToString()])
+
+    def still_needed(self) -> tuple[int, list[IndexRange]]:
+        """The index after which linked followers need the whole log, and what transfers have yet to send."""
+        after, pinned = self._history.last_index, list[IndexRange]()
+        for follower in self.followers.values():
+            if follower.transfer:
+                after = min(after, follower.transfer.snapshot.index)
+                pinned += follower.transfer.unsent
+            elif follower.phase in (Phase.STREAMING, Phase.PROBED):
+                after = min(after, follower.next - 1)
+        return after, pinned
+
+    # Replies
+
+    def receive(self, node: str, message: Message) -> None:
+        follower, kind = self.followers.get(node), message.kind
+        if follower is None:
+            if kind in (Message.HELLO, Message.PRE_VOTE) and self.may_change_members:
+                self._send(Progress(node, message.from_replica, 0, self._node.window(node)), Message.REMOVED)
+            return
+        if kind == Message.ABSENT:
+            follower.enter(Phase.ABSENT)
+            self._set_timer()
+        elif message.from_replica != follower.replica:
+            follower.enter(Phase.PROBED)
+            follower.successor_replica = message.from_replica
+        elif kind == Message.APPENDED:
+            self._appended(follower, message)
+        elif kind == Message.REFUSED:
+            self._refused(follower, message)
+        elif kind == Message.SNAPSHOT_STAGED and follower.phase is Phase.INSTALLING:
+            follower.acknowledged(message.index)
+        elif kind in (Message.HELLO, Message.PRE_VOTE) and follower.phase in (Phase.STREAMING, Phase.ABSENT):
+            self._probe(follower)
+        self._tend(follower)
+        self._driver.touch()
+
+    def _appended(self, follower: Progress, message: Message) -> None:
+        index = message.index
+        follower.commit = message.commit
+        if follower.phase is Phase.STREAMING:
+            follower.acknowledged(index)
+        elif follower.transfer is None or index >= follower.transfer.snapshot.index:
+            follower.enter(Phase.STREAMING)
+            follower.next = index + 1
+            follower.told_commit = message.commit
+            follower.caught_up_at = self._history.commit
+        if index > follower.match:
+            follower.match = index
+            if self._commit() and self._by_speed[0] is not follower:
+                self._by_speed.remove(follower)
+                self._by_speed.insert(0, follower)
+
+    def _refused(self, follower: Progress, message: Message) -> None:
+        superseded = follower.phase is not Phase.STREAMING and message.index != follower.next - 1
+        if superseded or follower.phase is Phase.INSTALLING:
+            return
+        follower.commit = message.commit
+        follower.next = message.hint + 1
+        if follower.next <= self._history.base_index:
+            self._begin_transfer(follower)
+        else:
+            self._probe(follower)
+
+    # Committing
+
+    def _flushed(self, index: int) -> None:
+        self.durable_index = index
+        if not self._ended and (self._commit() or not self.followers):
+            self._driver.touch()
+
+    def _commit(self) -> bool:
+        history = self._history
+        members, followers = history.members, self.followers
+        matches = [followers[node].match if node in followers else self.durable_index for node in members.voters]
+        matches.sort()
+        index = matches[-members.majority]
+        if index <= history.commit or not self._may_commit_by_counting(index):
+            return False
+        was_settled = self.may_change_members
+        history.commit = index
+        if not was_settled:
+            for follower in list(followers.values()):
+                self._tend(follower)
+        return True
+
+    def _may_commit_by_counting(self, index: int) -> bool:
+        # A majority may hold an earlier term's entry and still see it overruled (Raft paper, figure 8).
+        return index >= self.first_index
+
+    # Membership
+
+    @property
+    def may_change_members(self) -> bool:
+        return self.established and self._history.members_committed
+
+    def add_member(self, node: str) -> bool:
+        """Starts the node as a learner, which becomes a voter once it has caught up. False if it is too soon."""
+        # No copy may be made of a commit that a power cut here could still undo.
+        self.commits_unflushed = False
+        if not self.may_change_members or (not self.followers and self.durable_index < self._history.commit):
+            return False
+        if node not in self._history.members.by_node:
+            self._change_members(self._history.members.including(Member(node, replica=0, voter=False)))
+        return True
+
+    def remove_member(self, node: str) -> bool:
+        """Removes a follower; a leader hands over first. False if it is too soon."""
+        follower = self.followers.get(node)
+        if follower is None or not self.may_change_members:
+            return False
+        self._change_members(self._history.members.excluding(node))
+        self._send(follower, Message.STEP_DOWN)  # It will ask around, and learn of its removal once that holds.
+        return True
+
+    def _tend(self, follower: Progress) -> None:
+        """Each of these changes adds or drops at most one voter, so old and new majorities overlap."""
+        members = self._history.members
+        if follower.successor_replica is not None:
+            changed = Member(follower.node, follower.successor_replica, voter=False)
+        elif not members.by_node[follower.node].voter and self.is_caught_up(follower):
+            changed = Member(follower.node, follower.replica, voter=True)
+        else:
+            return
+        if self.may_change_members:
+            self._change_members(members.including(changed))
+
+    @staticmethod
+    def is_caught_up(follower: Progress) -> bool:
+        return follower.phase is Phase.STREAMING and follower.match >= follower.caught_up_at
+
+    def _change_members(self, members: Members) -> None:
+        self.append(MEMBERSHIP, members.encode().SerializeToString())
+        self._follow_members()
+
+    def _follow_members(self) -> None:
+        members = self._history.members.by_node
+        for node, follower in list(self.followers.items()):
+            if node not in members or members[node].replica != follower.replica:
+                self.followers.pop(node).enter(Phase.UNKNOWN)
+        for node, replica, _ in members.values():
+            if node != self._node.name and node not in self.followers:
+                self.followers[node] = Progress(node, replica, self._history.last_index + 1, self._node.window(node))
+        self._by_speed = sorted(self.followers.values(), key=lambda follower: not members[follower.node].voter)
+
+    def ready_successor(self, node: str) -> bool:
+        """Sends the node the rest of the log, and says whether it will then have all of it."""
+        follower = self.followers.get(node)
+        if follower is None or not self.is_caught_up(follower) or not self.may_change_members:
+            return False
+        self.advance(everyone=True)
+        return self._history.members.by_node[node].voter and follower.next > self._history.last_index

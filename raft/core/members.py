@@ -1,0 +1,41 @@
+"""Who belongs to a group."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from raft.schema import raft_pb2 as pb
+
+
+class Member(NamedTuple):
+    """A replica that lost its data comes back under a new id, so its old promises are never counted again."""
+
+    node: str
+    replica: int
+    voter: bool = True
+
+
+class Members:
+    """At most one member a node. Never changed in place."""
+
+    __slots__ = ("by_node", "majority", "voters")
+
+    def __init__(self, members: Iterable[Member] = ()) -> None:
+        self.by_node = {member.node: member for member in members}
+        self.voters = [member.node for member in self.by_node.values() if member.voter]
+        self.majority = len(self.voters) // 2 + 1
+
+    def is_voter(self, node: str, replica: int) -> bool:
+        return self.by_node.get(node) == (node, replica, True)
+
+    def including(self, member: Member) -> "Members":
+        return Members((self.by_node | {member.node: member}).values())
+
+    def excluding(self, node: str) -> "Members":
+        return Members(member for member in self.by_node.values() if member.node != node)
+
+    def encode(self) -> pb.Membership:
+        return pb.Membership(members=[pb.Member(**member._asdict()) for member in self.by_node.values()])
+
+    @classmethod
+    def decode(cls, membership: pb.Membership) -> Self:
+        return cls(Member(member.node, member.replica, member.voter) for member in membership.members)

@@ -1,0 +1,105 @@
+"""What a leader knows about one follower."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Final
+
+from raft.ranges import IndexRange
+from raft.schema import raft_pb2 as pb
+
+# Unacknowledged bytes. They bound the sender's outbox and what a slow follower holds in memory.
+GROUP_WINDOW_BYTES: Final = 4 << 20
+PEER_WINDOW_BYTES: Final = 32 << 20
+
+
+class Window:
+    """The bytes that all groups have in flight to one peer."""
+
+    __slots__ = ("used", "waiting")
+
+    def __init__(self) -> None:
+        self.used = 0
+        self.waiting: dict[Callable[[], None], None] = {}
+
+    def release(self, size: int) -> None:
+        self.used -= size
+        if self.waiting and self.used < PEER_WINDOW_BYTES:
+            waiting, self.waiting = self.waiting, {}
+            for wake in waiting:
+                wake()
+
+
+class Phase(Enum):
+    UNKNOWN = auto()  # A probe is due as soon as there is a link.
+    PROBED = auto()
+    ABSENT = auto()  # The node does not know the group yet; it is probed again on the timer.
+    STREAMING = auto()
+    INSTALLING = auto()
+
+
+@dataclass(slots=True)
+class Transfer:
+    snapshot: pb.Snapshot
+    unsent: deque[IndexRange]  # Pinned by the sender until they have gone.
+    begun: bool = False
+    ended: bool = False
+
+
+class Progress:
+    __slots__ = (
+        "_in_flight",
+        "_in_flight_bytes",
+        "_window",
+        "caught_up_at",
+        "commit",
+        "match",
+        "next",
+        "node",
+        "phase",
+        "replica",
+        "successor_replica",
+        "told_commit",
+        "transfer",
+    )
+
+    def __init__(self, node: str, replica: int, next_index: int, window: Window) -> None:
+        self.node = node
+        self.replica = replica
+        self.successor_replica: int | None = None  # The replica that answers on that node, if it is another.
+        self.phase = Phase.UNKNOWN
+        self.match = 0
+        self.next = next_index
+        self.commit = 0  # As the follower last reported it.
+        self.told_commit = 0
+        self.caught_up_at = 0  # A learner that matches this far becomes a voter.
+        self.transfer: Transfer | None = None
+        self._window = window
+        self._in_flight: list[tuple[int, int]] = []
+        self._in_flight_bytes = 0
+
+    def enter(self, phase: Phase) -> None:
+        self.phase = phase
+        self.transfer = None
+        self._in_flight.clear()
+        self._window.release(self._in_flight_bytes)
+        self._in_flight_bytes = 0
+
+    def has_room(self, wake: Callable[[], None]) -> bool:
+        if self._window.used >= PEER_WINDOW_BYTES:
+            self._window.waiting[wake] = None
+            return False
+        return self._in_flight_bytes < GROUP_WINDOW_BYTES
+
+    def sent(self, last_index: int, size: int) -> None:
+        self._in_flight.append((last_index, size))
+        self._in_flight_bytes += size
+        self._window.used += size
+
+    def acknowledged(self, index: int) -> None:
+        in_flight, size = self._in_flight, 0
+        while in_flight and in_flight[0][0] <= index:
+            size += in_flight.pop(0)[1]
+        self._in_flight_bytes -= size
+        self._window.release(size)

@@ -1,0 +1,338 @@
+"""One member of a group: its elections, and its life as a follower.
+
+No group sends heartbeats. A follower that has heard from its leader on a link trusts it until that link ends or the
+leader steps down, since nothing sent within a link is lost. Only a replica without a leader runs an election timer.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from functools import partial
+from typing import Final
+
+from raft.core.history import History
+from raft.core.leadership import Leadership
+from raft.core.messages import entries_in
+from raft.core.surroundings import Driver, Surroundings
+from raft.schema import raft_pb2 as pb
+
+Message = pb.Message
+
+# Voters take turns to stand, this far apart, so that the first usually wins before the second starts.
+TURN_SECONDS: Final = 0.05
+RETRY_SECONDS: Final = 0.1  # Doubled after each failed attempt.
+RETRY_SECONDS_MAX: Final = 1.5
+BALLOT_SECONDS: Final = 0.3  # The least time given to votes, which wait for two disks in a row.
+RELUCTANT_ATTEMPTS: Final = 3  # How often a node that would rather not lead lets others try first.
+
+_FROM_LEADER: Final = frozenset({Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT, Message.STEP_DOWN})
+
+
+class Campaign(Enum):
+    NONE = auto()
+    PRE_VOTE = auto()
+    VOTE = auto()
+
+
+class Replica:
+    def __init__(self, group: int, history: History, node: Surroundings, driver: Driver) -> None:
+        vote = pb.Vote.FromString(history.log.vote)
+        self.id = vote.replica
+        self.term = vote.term
+        self.voted_for = vote.voted_for
+        self.history = history
+        self.leader: str | None = None
+        self.leadership: Leadership | None = None
+        self._group = group
+        self._node = node
+        self._driver = driver
+        self._campaign = Campaign.NONE
+        self._ballots: set[str] = set()
+        self._attempts = 0
+        self._owed_reply: tuple[str, int, int] | None = None  # The leader, its replica, and the index matched.
+
+    @property
+    def is_voter(self) -> bool:
+        return self.history.members.is_voter(self._node.name, self.id)
+
+    def start(self, patience: float) -> None:
+        """Gives a leader that long to make itself known."""
+        alone = self.history.members.voters == [self._node.name]
+        self._driver.set_timer(0 if alone else patience + self._turn_seconds())
+
+    def start_as_founder(self) -> None:
+        """Every founder starts having voted for the first, which spares a new group its election."""
+        if self.voted_for != self._node.name:
+            self._follow(self.voted_for)
+        elif self.history.log.volatile:
+            self._lead_as_founder()
+        else:  # Until then a crash could let it found the group, and lead the same term, a second time.
+            self._node.when_durable(self._lead_as_founder)
+
+    def _lead_as_founder(self) -> None:
+        if self.term == 1:
+            self._lead(founding=True)
+
+    # Driving
+
+    def advance(self, everyone: bool = False) -> None:
+        if self.leadership:
+            self.leadership.advance(everyone)
+        elif self._owed_reply:
+            (leader, replica, matched), self._owed_reply = self._owed_reply, None
+            commit = self.history.commit
+            self._promise(leader, Message.APPENDED, to_replica=replica, index=max(matched, commit), commit=commit)
+
+    def timeout(self) -> None:
+        if self.leadership:
+            self.leadership.timeout()
+            return
+        self._attempts += 1
+        self._retry_later()
+        members = self.history.members
+        if self.is_voter and (self._node.willing_to_lead or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
+            self._canvass(Campaign.PRE_VOTE)
+        if not self.is_voter or self._attempts > 1:  # It may have been removed, or the group may have moved.
+            for node in self._node.peer_names():
+                if not self.is_voter or node not in members.voters:
+                    self._send(node, Message.HELLO)
+
+    def link_changed(self, node: str) -> None:
+        if self.leadership:
+            self.leadership.link_changed(node)
+            self._driver.touch()
+            if not self.leadership.has_majority:
+                self.step_down()
+        elif self.leader == node:
+            self._owed_reply = None
+            self._lose_leader(self._turn_seconds(without=node))
+        elif self.leader is None and node in self._node.linked and self._attempts:
+            self._attempts = 0
+            self._driver.set_timer(RETRY_SECONDS + self._turn_seconds())
+
+    def hand_over(self, node: str) -> bool:
+        """Makes a follower the leader, if it is close enough behind."""
+        if self.leadership is None or not self.leadership.ready_successor(node):
+            return False
+        self.step_down(successor=node)
+        return True
+
+    def step_down(self, successor: str | None = None) -> None:
+        if self.leadership:
+            self.leadership.end(successor)
+            self.leadership = None
+            self._lose_leader(BALLOT_SECONDS + self._turn_seconds())
+
+    # Receiving
+
+    def receive(self, node: str, message: Message, parts: Sequence[bytes]) -> None:
+        kind, term = message.kind, message.term
+        if kind == Message.HELLO or kind == Message.ABSENT or kind == Message.PRE_VOTE:
+            self._leaderless_peer(node, message)
+        elif message.to_replica != self.id:
+            if kind == Message.APPEND:
+                self._send(node, Message.HELLO)
+        elif kind == Message.PRE_VOTE_GRANTED:
+            if self._campaign is Campaign.PRE_VOTE and term == self.term + 1:
+                self._count(node, message.from_replica)
+        elif term < self.term:
+            if kind == Message.APPEND or kind == Message.VOTE:
+                self._send(node, Message.OUTDATED, to_replica=message.from_replica)
+        else:
+            if term > self.term:
+                self._enter_term(term)
+            if kind in _FROM_LEADER:
+                self._heed(node, message, parts)
+            elif kind == Message.VOTE:
+                self._vote(node, message)
+            elif kind == Message.VOTE_GRANTED:
+                if self._campaign is Campaign.VOTE:
+                    self._count(node, message.from_replica)
+            elif kind == Message.REMOVED:
+                self._driver.removed()
+            elif self.leadership:
+                self.leadership.receive(node, message)
+
+    def _send(self, node: str, kind: Message.Kind, **fields: int) -> None:
+        self._node.send(node, self._message(kind, **fields))
+
+    def _promise(self, node: str, kind: Message.Kind, **fields: int) -> None:
+        """Sends what must outlive a power cut, once it will."""
+        self._node.send_when_durable(node, self._message(kind, **fields))
+
+    def _message(self, kind: Message.Kind, **fields: int) -> Message:
+        fields.setdefault("term", self.term)
+        return Message(kind=kind, group=self._group, from_replica=self.id, **fields)  # type: ignore[arg-type]
+
+    def _enter_term(self, term: int) -> None:
+        self.step_down()
+        self._owed_reply = None
+        self._campaign = Campaign.NONE
+        self._save_vote(term, "")
+        if self.leader:
+            self._lose_leader(BALLOT_SECONDS + self._turn_seconds())
+
+    def _save_vote(self, term: int, voted_for: str) -> None:
+        self.term, self.voted_for = term, voted_for
+        self.history.log.save_vote(pb.Vote(replica=self.id, term=term, voted_for=voted_for).SerializeToString())
+
+    # Following
+
+    def _follow(self, leader: str) -> None:
+        self.leader = leader
+        self._campaign = Campaign.NONE
+        self._attempts = 0
+        self._driver.set_timer(None)
+        self._driver.leader_changed()
+
+    def _lose_leader(self, seconds: float) -> None:
+        self.leader = None
+        self._driver.set_timer(seconds)
+        self._driver.leader_changed()
+
+    def _heed(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
+        assert self.leadership is None, "two leaders in one term"
+        kind = message.kind
+        if kind == Message.STEP_DOWN:
+            self._lose_leader(BALLOT_SECONDS * message.hint + self._turn_seconds(without=leader))
+            if message.flag and self.is_voter and self._node.willing_to_lead:
+                self._canvass(Campaign.VOTE)
+            return
+        if self.leader != leader:
+            self._follow(leader)
+        if kind == Message.APPEND:
+            self._append(leader, message, parts)
+        elif kind == Message.SNAPSHOT_ENTRIES:
+            self._stage(leader, message, parts)
+        else:
+            self._install(leader, message, pb.Snapshot.FromString(parts[0]))
+
+    def _append(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
+        history, previous = self.history, message.index
+        if not history.holds(previous, message.log_term):
+            hint = history.last_index if previous > history.last_index else history.commit
+            self._promise(
+                leader,
+                Message.REFUSED,
+                to_replica=message.from_replica,
+                index=previous,
+                hint=hint,
+                commit=history.commit,
+            )
+            return
+        if parts:
+            entries = entries_in(message, parts)
+            known = 0 if previous == history.last_index else history.reconcile(previous + 1, entries)
+            if known < len(entries):
+                history.append(entries[known:])
+        matched = previous + len(parts)
+        history.commit = max(history.commit, min(message.commit, matched))
+        if parts or message.flag:
+            self._owed_reply = leader, message.from_replica, matched
+        self._driver.touch()
+
+    def _stage(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
+        """Keeps a snapshot's entries beside the log, which stays as it is until the whole snapshot is here."""
+        history, entries = self.history, entries_in(message, parts)
+        if message.flag:
+            history.append([])  # Drops what an earlier transfer left.
+        known = history.reconcile(message.index, entries)
+        if known < len(entries):
+            history.log.stage(message.index + known, entries[known:])
+        last = message.index + len(entries) - 1
+        self._promise(leader, Message.SNAPSHOT_STAGED, to_replica=message.from_replica, index=last)
+
+    def _install(self, leader: str, message: Message, snapshot: pb.Snapshot) -> None:
+        if self.history.holds(snapshot.index, snapshot.term):
+            self.history.commit = max(self.history.commit, snapshot.index)
+        else:
+            self._driver.install(snapshot)
+        self._owed_reply = leader, message.from_replica, snapshot.index
+        self._driver.touch()
+
+    # Electing
+
+    def _others(self) -> list[str]:
+        return [voter for voter in self.history.members.voters if voter != self._node.name]
+
+    def _turn_seconds(self, without: str | None = None) -> float:
+        """The order differs by group, so that a dead node's leaderships spread over the others."""
+        voters = [voter for voter in self.history.members.voters if voter != without]
+        place = (voters.index(self._node.name) + self._group) % len(voters) if self._node.name in voters else 0
+        return TURN_SECONDS * (place + self._node.random.uniform(0.1, 0.3))
+
+    def _retry_later(self, at_least: float = 0) -> None:
+        seconds = max(at_least, min(RETRY_SECONDS * 2 ** min(self._attempts - 1, 8), RETRY_SECONDS_MAX))
+        self._driver.set_timer(seconds * self._node.random.uniform(1, 2))
+
+    def _is_behind(self, candidate: Message) -> bool:
+        return (candidate.log_term, candidate.index) < (self.history.last_term, self.history.last_index)
+
+    def _leaderless_peer(self, node: str, message: Message) -> None:
+        if self.leadership:
+            self.leadership.receive(node, message)
+            if message.kind == Message.PRE_VOTE and message.term > self.term + 1:
+                self._enter_term(message.term - 1)
+            return
+        if self.leader == node:
+            self._lose_leader(self._turn_seconds())
+        if message.kind != Message.PRE_VOTE or message.to_replica != self.id or self.leader:
+            return  # While a leader lives, no one is helped to unseat it.
+        if message.term <= self.term:
+            self._send(node, Message.OUTDATED, to_replica=message.from_replica)
+        elif not self._is_behind(message):
+            self._send(node, Message.PRE_VOTE_GRANTED, to_replica=message.from_replica, term=message.term)
+            self._retry_later(BALLOT_SECONDS)
+
+    def _vote(self, node: str, message: Message) -> None:
+        if self.voted_for in ("", node) and not self._is_behind(message):
+            self._save_vote(self.term, node)
+            self._promise(node, Message.VOTE_GRANTED, to_replica=message.from_replica)
+            self._retry_later(BALLOT_SECONDS)
+
+    def _canvass(self, campaign: Campaign) -> None:
+        """A pre-vote asks whether the node could win, so that one that cannot does not disturb the others."""
+        history = self.history
+        self._campaign, self._ballots = campaign, set()
+        if campaign is Campaign.VOTE:
+            self._save_vote(self.term + 1, self._node.name)
+            self._retry_later(BALLOT_SECONDS)
+            send, kind, term = self._promise, Message.VOTE, self.term
+            self._node.when_durable(partial(self._count_own_vote, term))
+        else:
+            send, kind, term = self._send, Message.PRE_VOTE, self.term + 1
+        for node in self._others():
+            replica = history.members.by_node[node].replica
+            send(node, kind, term=term, to_replica=replica, index=history.last_index, log_term=history.last_term)
+        if campaign is Campaign.PRE_VOTE:
+            self._count(self._node.name, self.id)
+
+    def _count_own_vote(self, term: int) -> None:
+        if self._campaign is Campaign.VOTE and self.term == term:
+            self._count(self._node.name, self.id)
+
+    def _count(self, node: str, replica: int) -> None:
+        members = self.history.members
+        if members.is_voter(node, replica):
+            self._ballots.add(node)
+        if len(self._ballots) >= members.majority:
+            if self._campaign is Campaign.PRE_VOTE:
+                self._canvass(Campaign.VOTE)
+            else:
+                self._lead(founding=False)
+
+    def _lead(self, founding: bool) -> None:
+        leadership = Leadership(self._group, self.term, self.history, self._node, self._driver)
+        if founding:
+            leadership.begin_as_founder()
+        else:
+            leadership.begin()
+        self.leadership = leadership
+        self._follow(self._node.name)
+        if not leadership.has_majority:
+            self.step_down()
+
+    def retire(self) -> None:
+        """Ends the replica's part in the group: callbacks still on their way find nothing to do."""
+        self.step_down()
+        self._campaign = Campaign.NONE
+        self.term += 1

@@ -1,0 +1,184 @@
+"""A replica joined to its state machine: applying, compacting and installing."""
+
+from collections.abc import Callable
+from typing import Final, Protocol
+
+from raft.core.history import READ_BYTES_MAX, History
+from raft.core.leadership import Leadership
+from raft.core.members import Members
+from raft.core.replica import Replica
+from raft.core.surroundings import Surroundings
+from raft.entry import COMMAND, DamageError
+from raft.machine import Machine
+from raft.ranges import IndexRange, merged
+from raft.schema import raft_pb2 as pb
+from raft.storage.store import Log
+from raft.turn import Turn
+
+ENTRY_WEIGHT_BYTES: Final = 512  # What replaying an entry costs, whatever its size.
+COMPACTION_BYTES_MIN: Final = 4096
+COMPACTION_GAIN: Final = 4  # A snapshot is taken when it spares this many times its own size.
+FOLLOWER_LAG_BYTES_MAX: Final = 64 << 20  # Further behind than this, a follower gets a snapshot.
+APPLY_ENTRIES_MAX: Final = 1024  # In one turn, so that a long replay does not stall the node.
+
+
+class Service(Protocol):
+    """The application's side of one replica."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    def leader_changed(self) -> None: ...
+
+    def advanced(self) -> None:
+        """Called at the end of each turn in which the group was touched. The place to act, and to read the log."""
+
+    def closed(self) -> None: ...
+
+
+class GroupHost(Surroundings, Protocol):
+    turn: Turn
+
+    def set_timer(self, group: "Group", seconds: float | None) -> None: ...
+
+    def advance_soon(self, group: "Group") -> None: ...
+
+    def note_growth(self, group: "Group") -> None: ...
+
+    def erase(self, group_id: int) -> None: ...
+
+    def repair(self, group_id: int, damage: DamageError) -> None: ...
+
+
+class Group:
+    def __init__(self, group_id: int, log: Log, host: GroupHost, serve: Callable[["Group"], Service]) -> None:
+        stored = log.load_snapshot()
+        snapshot = pb.Snapshot.FromString(stored)
+        self.id = group_id
+        self.log = log
+        self.history = History(log, snapshot)
+        self.replica = Replica(group_id, self.history, host, self)
+        self.applied = self.snapshot_index = snapshot.index
+        self.deadline: float | None = None
+        self.is_open = True
+        self._host = host
+        self._log_bytes = 0  # From the base of the log to the applied entry.
+        self._snapshot_bytes = len(stored)
+        self.service = serve(self)
+        self._machine = self.service.machine
+        if snapshot.state:
+            self._machine.restore(snapshot.state)
+        self._pinned_bytes = self._machine.pinned_bytes
+
+    # For the application
+
+    @property
+    def leader(self) -> str | None:
+        return self.replica.leader
+
+    @property
+    def leadership(self) -> Leadership | None:
+        return self.replica.leadership
+
+    @property
+    def members(self) -> Members:
+        return self.history.members
+
+    @property
+    def is_authoritative(self) -> bool:
+        """Whether this replica leads, and has applied all that earlier leaders committed."""
+        leadership = self.replica.leadership
+        return leadership is not None and self.applied >= leadership.first_index
+
+    def propose(self, data: bytes) -> bool:
+        """Appends a command if this replica leads. It may yet be lost with the leadership."""
+        leadership = self.replica.leadership
+        if leadership:
+            leadership.append(COMMAND, data)
+        return leadership is not None
+
+    def hand_over(self) -> bool:
+        """Passes the leadership to whichever follower can take it now."""
+        followers = list(self.leadership.followers) if self.leadership else []
+        return any(self.replica.hand_over(followers[(self.id + n) % len(followers)]) for n in range(len(followers)))
+
+    # Driving
+
+    def touch(self) -> None:
+        self._host.turn.decide.add(self.advance)
+
+    def touch_soon(self) -> None:
+        self._host.advance_soon(self)
+
+    def set_timer(self, seconds: float | None) -> None:
+        self._host.set_timer(self, seconds)
+
+    def leader_changed(self) -> None:
+        if self.is_open:
+            self.service.leader_changed()
+            self.touch()
+
+    def removed(self) -> None:
+        self._host.erase(self.id)
+
+    def advance(self, everyone: bool = False) -> None:
+        if not self.is_open:
+            return
+        try:
+            self.replica.advance(everyone)
+            if self.applied < self.history.commit:
+                self._apply()
+            self.service.advanced()
+        except DamageError as damage:
+            self._host.repair(self.id, damage)
+
+    def close(self) -> None:
+        self.is_open = False
+        self.replica.retire()
+        self.deadline = None
+        self.service.closed()
+
+    def _apply(self) -> None:
+        commit, apply = self.history.commit, self._machine.apply
+        for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), READ_BYTES_MAX):
+            self.applied += 1
+            self._log_bytes += len(entry.data) + ENTRY_WEIGHT_BYTES
+            apply(self.applied, entry)
+        self._host.note_growth(self)
+        if self.applied < commit:
+            self.touch()
+
+    # Snapshots
+
+    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
+        snapshot = self.history.describe(self.applied, self._machine.snapshot(), self.applied)
+        return snapshot, merged(self._machine.pinned())
+
+    def install(self, snapshot: pb.Snapshot) -> None:
+        self.applied = snapshot.index
+        self._machine.restore(snapshot.state)
+        self.history.install(snapshot, merged(self._machine.pinned()))
+        self._snapshot_taken(snapshot, log_bytes=0)
+
+    def compact(self) -> bool:
+        """Takes a snapshot if that is worth it. True if log was kept for a follower, and can go later."""
+        history, applied = self.history, self.applied
+        freed = self._log_bytes + max(0, self._pinned_bytes - self._machine.pinned_bytes)
+        if freed < max(COMPACTION_BYTES_MIN, COMPACTION_GAIN * self._snapshot_bytes):
+            return False
+        needed_after, sending = self.leadership.still_needed() if self.leadership else (applied, [])
+        base = min(max(needed_after, history.base_index), applied)
+        kept_bytes = self._log_bytes * (applied - base) // max(1, applied - history.base_index)
+        if kept_bytes > FOLLOWER_LAG_BYTES_MAX:
+            base, kept_bytes = applied, 0
+        if applied > self.snapshot_index or base > history.base_index:
+            snapshot = history.describe(applied, self._machine.snapshot(), base)
+            history.compact(snapshot, merged([*self._machine.pinned(), *sending, (base + 1, applied)]))
+            self._snapshot_taken(snapshot, kept_bytes)
+        return base < applied
+
+    def _snapshot_taken(self, snapshot: pb.Snapshot, log_bytes: int) -> None:
+        self.snapshot_index = snapshot.index
+        self._snapshot_bytes = len(snapshot.state)
+        self._pinned_bytes = self._machine.pinned_bytes
+        self._log_bytes = log_bytes

@@ -1,0 +1,305 @@
+"""Runs all of a node's groups on one store and one link a peer."""
+
+import logging
+from asyncio import AbstractEventLoop
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from random import Random
+from typing import Final, Protocol
+
+from raft.core.members import Members
+from raft.core.progress import Window
+from raft.entry import DamageError
+from raft.formation import Formation, new_replica_id
+from raft.group import Group, Service
+from raft.peers.peer import TICK_SECONDS, Peer
+from raft.peers.transport import Link, Transport
+from raft.schema import raft_pb2 as pb
+from raft.storage.store import Log, Store
+from raft.timers import GroupTimers
+from raft.turn import Turn
+
+Message = pb.Message
+logger = logging.getLogger(__name__)
+
+SPARE_FOLLOWER_SECONDS: Final = 0.004  # How long entries gather for a follower that no majority is waiting for.
+CHECKPOINT_TICKS: Final = 3
+STALLED_TICKS: Final = 15  # Of waiting for one flush, after which healthy peers had better lead.
+START_PATIENCE_SECONDS: Final = 0.2
+
+
+class Application(Protocol):
+    def formed(self, founders: Members) -> None:
+        """The node has become part of a cluster. Called once in the life of a data directory."""
+
+    def serve(self, group: Group) -> Service: ...
+
+    def expects(self, group_id: int) -> bool:
+        """Whether the group exists, and any founding of it by this node is in the past."""
+
+    def peer_changed(self, node: str) -> None: ...
+
+    def message_received(self, node: str, group_id: int, parts: list[bytes]) -> None: ...
+
+    def beat_mark(self) -> int: ...
+
+    def beat_echoed(self, node: str, sent_at: float, mark: int) -> None:
+        """The peer gave this mark after it had received the heartbeat that was sent to it then."""
+
+
+class Host:
+    def __init__(
+        self,
+        name: str,
+        listed_nodes: Iterable[str],
+        store: Store,
+        transport: Transport | None,
+        loop: AbstractEventLoop,
+        wall_time: Callable[[], float],
+        random: Random,
+    ) -> None:
+        self.name = name
+        self.store = store
+        self.transport = transport
+        self.loop = loop
+        self.random = random
+        self.turn = Turn(loop)
+        self.formation = Formation(name, listed_nodes, store, random)
+        self.groups: dict[int, Group] = {}
+        self.linked: dict[str, Peer] = {}
+        self.retiring = False  # Set by the application to shed leaderships and seek no new ones.
+        self.now = loop.time
+        self._wall_time = wall_time
+        self._timers = GroupTimers(loop, self.groups, lambda group: self._guarded(group, group.replica.timeout))
+        self._windows: defaultdict[str, Window] = defaultdict(Window)
+        self._due_soon: dict[Group, None] = {}
+        self._grown: dict[Group, None] = {}
+        self._ticks = self._stalled_ticks = self._flushes_seen = 0
+
+    def start(self, application: Application) -> None:
+        self._application = application
+        self.beat_mark, self.beat_echoed = application.beat_mark, application.beat_echoed
+        self.store.before_checkpoint = self._compact
+        for group_id in sorted(self.store.logs):
+            if (log := self.store.logs.get(group_id)) and (group := self._open(group_id, log)):
+                group.replica.start(START_PATIENCE_SECONDS)
+        for group_id in sorted(self.store.set_aside_groups - self.groups.keys()):
+            self._replace_damaged(group_id, "it failed a check at start")
+        self.when_durable(self._meet_peers)  # No peer may learn a directory id that a power cut could take back.
+        self.loop.call_later(TICK_SECONDS, self._tick)
+
+    def _meet_peers(self) -> None:
+        self._try_forming()
+        if self.transport:
+            self.transport.start(self)
+
+    # Groups
+
+    def found(self, group_id: int, founders: Members, state: bytes, *, volatile: bool, promptly: bool) -> None:
+        """Creates this node's replica of a new group. Each founder may do so once, all from the same state.
+
+        `promptly` says that the group is new to everyone, so that the first founder can lead without an election.
+        """
+        first = founders.by_node[founders.voters[0]]
+        log = self.store.create(group_id, volatile=volatile)
+        log.save_vote(pb.Vote(replica=self.formation.directory_id, term=1, voted_for=first.node).SerializeToString())
+        snapshot = pb.Snapshot(index=1, term=1, base_index=1, base_term=1, membership=founders.encode(), state=state)
+        log.save_snapshot(snapshot.SerializeToString(), 1, [], journaled=True)
+        if group := self._open(group_id, log):
+            peer = self.linked.get(first.node)
+            if promptly and (first.node == self.name or (peer and peer.directory_id == first.replica)):
+                group.replica.start_as_founder()
+            else:
+                group.replica.start(0)
+
+    def join(self, group_id: int) -> None:
+        """Creates an empty replica, which a leader will fill, or tell that it is not wanted."""
+        log = self.store.create(group_id)
+        log.save_vote(pb.Vote(replica=new_replica_id(self.random)).SerializeToString())
+        if group := self._open(group_id, log):
+            group.replica.start(0)
+
+    def erase(self, group_id: int) -> None:
+        if group := self.groups.pop(group_id, None):
+            group.close()
+        self.store.erase(group_id)
+        self.store.discard_set_aside(group_id)
+        self._flush_soon()
+
+    def repair(self, group_id: int, damage: DamageError) -> None:
+        if group := self.groups.pop(group_id, None):
+            group.close()
+        self.store.set_aside(group_id)
+        self._replace_damaged(group_id, str(damage))
+
+    def _replace_damaged(self, group_id: int, reason: str) -> None:
+        logger.error(
+            "Set aside the damaged replica of group %d (%s). Peers that hold it will refill it", group_id, reason
+        )
+        self.join(group_id)
+
+    def _open(self, group_id: int, log: Log) -> Group | None:
+        self._flush_soon()
+        try:
+            group = self.groups[group_id] = Group(group_id, log, self, self._application.serve)
+        except DamageError as damage:
+            self.repair(group_id, damage)
+            return None
+        return group
+
+    def _guarded(self, group: Group, action: Callable[[], object]) -> None:
+        try:
+            if group.is_open:
+                action()
+        except DamageError as damage:
+            self.repair(group.id, damage)
+        self._flush_soon()
+
+    # What groups need
+
+    @property
+    def willing_to_lead(self) -> bool:
+        return not self.retiring and self._stalled_ticks < STALLED_TICKS
+
+    def wall_time_ms(self) -> int:
+        return int(self._wall_time() * 1000)
+
+    def peer_names(self) -> Iterable[str]:
+        return self.linked
+
+    def window(self, node: str) -> Window:
+        return self._windows[node]
+
+    def send(self, node: str, message: Message, parts: Sequence[bytes] = ()) -> None:
+        if peer := self.linked.get(node):
+            peer.send(message, parts)
+
+    def send_when_durable(self, node: str, message: Message) -> None:
+        if peer := self.linked.get(node):
+            self.when_durable(partial(peer.send, message))
+
+    def when_durable(self, callback: Callable[[], None]) -> None:
+        self.store.when_durable(callback)
+        self._flush_soon()
+
+    def set_timer(self, group: Group, seconds: float | None) -> None:
+        self._timers.set(group, seconds)
+
+    def advance_soon(self, group: Group) -> None:
+        if not self._due_soon:
+            self.loop.call_later(SPARE_FOLLOWER_SECONDS, self._advance_due)
+        self._due_soon[group] = None
+
+    def note_growth(self, group: Group) -> None:
+        self._grown[group] = None
+        self._flush_soon()
+
+    def _advance_due(self) -> None:
+        due, self._due_soon = self._due_soon, {}
+        for group in due:
+            group.advance(everyone=True)
+
+    def _flush_soon(self) -> None:
+        self.turn.output.add(self.store.flush)
+
+    def _compact(self) -> None:
+        grown, self._grown = self._grown, {}
+        for group in grown:
+            self._guarded(group, partial(self._compact_group, group))
+
+    def _compact_group(self, group: Group) -> None:
+        if group.compact():
+            self._grown[group] = None
+        if group.id in self.store.set_aside_groups and group.replica.is_voter:
+            self.store.discard_set_aside(group.id)
+
+    def _tick(self) -> None:
+        self.loop.call_later(TICK_SECONDS, self._tick)
+        self._ticks += 1
+        for peer in list(self.linked.values()):
+            peer.tick()
+        if self._ticks % CHECKPOINT_TICKS == 0:
+            self.store.checkpoint()
+        stalled = self.store.writing and self.store.flushes == self._flushes_seen
+        self._stalled_ticks, self._flushes_seen = self._stalled_ticks + 1 if stalled else 0, self.store.flushes
+        if self._stalled_ticks == STALLED_TICKS:
+            logger.warning("The disk has not finished a flush in %.0f s", STALLED_TICKS * TICK_SECONDS)
+        if not self.willing_to_lead:
+            self.shed_leaderships()
+
+    def shed_leaderships(self) -> int:
+        """Hands over what can be now, and says how many groups that others could lead are still led here."""
+        led = [group for group in self.groups.values() if group.leadership and group.leadership.followers]
+        for group in led:
+            self._guarded(group, group.hand_over)
+        return sum(group.leadership is not None for group in led)
+
+    # Peers
+
+    def send_to_application(self, node: str, group_id: int, parts: Sequence[bytes]) -> None:
+        self.send(node, Message(kind=Message.APPLICATION, group=group_id), parts)
+
+    def greeting(self) -> bytes:
+        return self.formation.greeting().SerializeToString()
+
+    def objection(self, peer: str, greeting: bytes) -> str | None:
+        return self.formation.objection(peer, pb.Greeting.FromString(greeting))
+
+    def link_opened(self, peer: str, greeting: bytes, link: Link) -> Peer:
+        greeted = pb.Greeting.FromString(greeting)
+        opened = self.linked[peer] = Peer(peer, greeted.directory_id, link, self)
+        logger.info("Linked with %s", peer)
+        if greeted.HasField("founding"):
+            self._adopt(greeted.founding)
+        elif self.formation.founding:  # The greeting that it got may be older than the cluster.
+            self._announce_founding()
+        self._try_forming()
+        opened.beat(wants_reply=True)
+        self._link_changed(peer)
+        return opened
+
+    def link_ended(self, node: str, reason: str) -> None:
+        del self.linked[node]
+        logger.log(logging.INFO if self.retiring else logging.WARNING, "Lost %s: %s", node, reason)
+        self._link_changed(node)
+
+    def _link_changed(self, node: str) -> None:
+        for group in list(self.groups.values()):
+            group.replica.link_changed(node)
+        self._application.peer_changed(node)
+
+    def message_received(self, node: str, message: Message, parts: list[bytes]) -> None:
+        kind, group_id = message.kind, message.group
+        if kind == Message.APPLICATION:
+            self._application.message_received(node, group_id, parts)
+        elif group := self.groups.get(group_id):
+            try:
+                group.replica.receive(node, message, parts)
+            except DamageError as damage:
+                self.repair(group_id, damage)
+        elif kind == Message.FORMED:
+            self._adopt(pb.Membership.FromString(parts[0]))
+        elif kind == Message.APPEND and self._application.expects(group_id):
+            self.join(group_id)
+            self.message_received(node, message, parts)
+        elif kind in (Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT):
+            self.send(node, Message(kind=Message.ABSENT, group=group_id))
+
+    # Forming
+
+    def _try_forming(self) -> None:
+        if founding := self.formation.proposal({name: peer.directory_id for name, peer in self.linked.items()}):
+            self._adopt(founding)
+
+    def _adopt(self, founding: pb.Membership) -> None:
+        if self.formation.founding is None:
+            self.formation.adopt(founding)
+            logger.info("Part of cluster %s", self.formation.cluster_id)
+            self._announce_founding()
+            self._application.formed(Members.decode(founding))
+
+    def _announce_founding(self) -> None:
+        assert self.formation.founding is not None
+        for peer in self.linked.values():
+            peer.send(Message(kind=Message.FORMED), [self.formation.founding.SerializeToString()])
