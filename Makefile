@@ -4,7 +4,7 @@ READY := .venv/.ready
 PROTOS := $(shell find proto -name '*.proto')
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 
-.PHONY: run test lint format proto proto-check
+.PHONY: run test fuzz lint format proto proto-check
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -16,6 +16,9 @@ run: $(READY)  ## Start three local nodes
 
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest -q -n 2
+
+fuzz: $(READY)  ## Feed the frame reader mutated traffic for ten minutes
+	$(BIN)/python -m tests.broker.protocol.fuzz --seconds 600
 
 lint: $(READY) proto-check  ## Check style, types and imports
 	$(BIN)/ruff check .

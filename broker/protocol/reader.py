@@ -113,8 +113,11 @@ class FrameReader:
         try:
             try:
                 self._read(data, self._finish_partial_frame(data) if self._partial_frame else 0)
-            finally:
-                self._hand_over_bursts()
+            except AmqpError:
+                # If the messages before the fault make the handler stop, the fault is among what it ignores.
+                if not self._bursts or self._hand_over_bursts():
+                    raise
+            self._hand_over_bursts()
         except BaseException:
             self.stop()  # The place in the stream is lost.
             raise
@@ -128,7 +131,7 @@ class FrameReader:
             return len(data)
         kind, channel, size = HEAD.unpack_from(frame)
         self._check_head(kind, size)
-        end = taken + size + FRAMING_BYTES - len(frame)
+        end: int = taken + size + FRAMING_BYTES - len(frame)
         frame += view[taken:end]
         if end > len(data):
             return len(data)
