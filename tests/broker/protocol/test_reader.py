@@ -79,6 +79,8 @@ def test_the_content_of_channels_may_interleave():
         (ack_frame(1, 1, False)[:-1] + b"\0", 501, "type 1, invalid frame end"),
         (frame(1, 1, publish_frame()[7:-2]), 501, "cannot decode basic.publish"),
         (publish_frame() + frame(2, 1, b"\0\x3c"), 501, "type 2, a content header of only"),
+        # One byte short, so that its end byte could pass for the last byte of the body's size.
+        (publish_frame() + frame(2, 1, b"\0\x3c" + bytes(9)) + body_frame(1, bytes(0xCE)), 501, "type 2, a content"),
         (publish_frame() + header_frame(1, 1) + body_frame(1, b"ab"), 501, "content body frame exceeds"),
         (publish(properties=b"\x20\0\0\0\0\x03\x01aU"), 502, "malformed field table"),
         (publish(properties=NO_PROPERTIES + b"\0"), 502, "malformed properties"),
