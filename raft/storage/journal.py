@@ -112,7 +112,8 @@ class Journal:
         """Starts writing what is ready, unless a write is under way. Returns the bytes of padding that it took."""
         if self._sent != self.durable or self.ready == self._sent:
             return 0
-        if self._switch_wanted and self._last_in_file[1 - self._file] <= self.checkpointed:
+        if self._switch_wanted:
+            assert self._last_in_file[1 - self._file] <= self.checkpointed, "reused a file that recovery needs"
             self._file, self._offset, self._switch_wanted = 1 - self._file, self._page_bytes, False
         operations = b"".join(self._operations[: self._ready_operations])
         bodies = b"".join(self._bodies[: self._ready_bodies])
@@ -136,7 +137,7 @@ class Journal:
         return JournalWrite(1 - self._file, 0, [fields, _header_checksum(fields, 1 - self._file, 0)])
 
     def switch_files(self) -> None:
-        """Moves to the other file as soon as the table holds all that is in it."""
+        """Called as a checkpoint begins. The one before it has taken all that is in the other file."""
         self._switch_wanted = self._offset > self._page_bytes
 
     def trim(self) -> None:

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import deque
 from contextlib import nullcontext
+from copy import copy
 
 from raft.entry import DamageError
 from raft.storage.limits import Limits
@@ -28,7 +29,7 @@ class SimulatedDisk:
         self._keys = []
         self._writes = deque()  # Not yet durable; each is a write and its seal.
         self._commit = None
-        self._seal = None
+        self.seal = None  # Not yet written.
         self._powered = True
 
     def crash(self, schedule):
@@ -36,15 +37,22 @@ class SimulatedDisk:
         self._powered = False
         if self._writes:
             self._tear(self._writes[0][0])
-        elif self._seal:
-            self._tear(self._seal)
+        elif self.seal:
+            self._tear(self.seal)
         if self._commit and self.rng.random() < 0.5:
             self._apply_commit()
         survivor = SimulatedDisk(self.rng, schedule)
-        survivor.journals = [None if content is None else content.copy() for content in self.journals]
+        survivor.journals = [copy(content) for content in self.journals]
         survivor.table = self.table.copy()
         survivor._keys = self._keys.copy()
         return survivor
+
+    def twin(self):
+        """A copy with the same operations under way, for seeing what a power cut would leave without causing one."""
+        twin = copy(self)
+        twin.journals = [copy(content) for content in self.journals]
+        twin.table, twin._keys = self.table.copy(), self._keys.copy()
+        return twin
 
     def stored_bytes(self):
         return sum(map(len, self.table.values()))
@@ -55,9 +63,9 @@ class SimulatedDisk:
 
     def write_seal(self):
         """What a real disk does when the journal has been idle for a moment."""
-        if self._seal:
-            self._store(self._seal)
-            self._seal = None
+        if self.seal:
+            self._store(self.seal)
+            self.seal = None
 
     def random_bytes(self, count):
         return self.rng.randbytes(count)
@@ -76,7 +84,7 @@ class SimulatedDisk:
     def write_journal(self, write, seal, done):
         if self.rng.random() < 0.2:
             self.write_seal()
-        self._seal = None
+        self.seal = None
         self._writes.append((write, seal))
         self.journal_writes += 1
         self._later(self._apply_writes, done)
@@ -120,7 +128,7 @@ class SimulatedDisk:
 
     def _apply_writes(self):
         while self._writes:
-            write, self._seal = self._writes.popleft()
+            write, self.seal = self._writes.popleft()
             self._store(write)
 
     def _apply_commit(self):

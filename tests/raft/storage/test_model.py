@@ -75,11 +75,6 @@ class World:
     def before_checkpoint(self):
         if self.model.logs and self.rng.random() < 0.3:
             self.snapshot(self.rng.choice(list(self.model.logs)), journaled=False)
-            self.end_of_turn_may_be_here()
-
-    def end_of_turn_may_be_here(self):
-        # A snapshot that is not journaled belongs to no turn: it may show up along with the one before.
-        self.turns.append(self.model.copy(volatile=False))
 
     def new_entries(self, least):
         sizes = [self.rng.choice((0, 5, 40, 40, 227, 228, 900)) for _ in range(self.rng.randint(least, 5))]
@@ -98,6 +93,7 @@ class World:
         log.entries = log.entries | dict(enumerate(entries, first))
 
     def snapshot(self, group, *, journaled):
+        between_turns = self.model.copy(volatile=False) == self.turns[-1]
         log = self.model.logs[group]
         highest = max([log.last_index, *log.entries]) + 2 if journaled else log.last_index
         index = self.rng.randint(log.snapshot_index, highest)
@@ -110,6 +106,8 @@ class World:
         earlier = [] if journaled else [(old, at, needed | freed) for old, at, needed in log.snapshots]
         log.snapshots = [*earlier, (data, index, {})]
         log.snapshot_index, log.last_index = index, max(index, log.last_index)
+        if between_turns and not journaled:  # It belongs to no turn, so a checkpoint may take it alone.
+            self.turns.append(self.model.copy(volatile=False))
 
     def write(self):
         rng, group = self.rng, self.rng.choice(GROUPS)
@@ -169,11 +167,7 @@ class World:
             self.completions.pop(self.rng.randrange(len(self.completions)))()
 
     def check_power_cut(self):
-        """Cuts the power of a copy of the disk."""
-        twin = copy.copy(self.disk)
-        twin.journals = [content.copy() for content in twin.journals]
-        twin.table, twin._keys = twin.table.copy(), twin._keys.copy()
-        return self.recover(twin.crash(lambda completion: None))
+        self.recover(self.disk.twin().crash(lambda completion: None))
 
     def recover(self, disk):
         store = Store(disk, SMALL_LIMITS)

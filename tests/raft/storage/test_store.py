@@ -120,7 +120,7 @@ def test_garbage_goes_in_portions_and_across_restarts_although_snapshots_keep_co
     node.checkpoint()
     assert 90 < b"".join(node.disk.table.values()).count(b"<entry") < 100
     log = node.restart().logs[1]
-    for _ in range(30):
+    for _ in range(40):
         log.save_snapshot(b"state", 100, keep, journaled=False)
         node.checkpoint()
     assert b"".join(node.disk.table.values()).count(b"<entry") == len(keep)
@@ -165,6 +165,22 @@ def test_a_copy_of_the_journal_inside_a_message_is_only_a_message(node):
     node.sync()
     assert node.restart().get("key") is None
     assert node.store.logs[1].entry(1) == forgery
+
+
+def test_a_batch_torn_before_one_restart_does_not_hide_newer_ones_from_the_next(node):
+    node.store.put("key", b"first")
+    node.sync()
+    node.checkpoint()  # The next batch goes to the file that a restart does not begin with.
+    node.store.put("key", b"torn")
+    node.store.flush()
+    node.disk.wait()
+    node.disk.seal = None
+    node.disk.journals[1] = node.disk.journals[1].replace(b"torn", b"\0\0\0\0")
+    assert node.restart().get("key") == b"first"
+    node.store.put("key", b"second")
+    node.store.put("key", b"third")
+    node.sync()
+    assert node.restart().get("key") == b"third"
 
 
 def test_no_flipped_byte_of_a_sealed_journal_goes_unnoticed(node):
