@@ -1,0 +1,109 @@
+"""The state machine of the catalog's Raft group."""
+
+import logging
+from collections.abc import Iterable
+from typing import Protocol
+
+from google.protobuf.message import DecodeError
+
+from broker.catalog import membership, planning, snapshot
+from broker.catalog.model import Queue
+from broker.catalog.state import News, State
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.schema import catalog_pb2 as pb
+from raft.entry import COMMAND, Entry
+from raft.ranges import IndexRange
+
+log = logging.getLogger(__name__)
+
+
+class CatalogObserver(Protocol):
+    """Hears of an entry once all of it is applied, in the order of these methods."""
+
+    def nodes_changed(self) -> None: ...
+
+    def queue_deleted(self, queue: Queue) -> None: ...
+
+    def queue_created(self, queue: Queue) -> None: ...
+
+    def queue_changed(self, queue: Queue) -> None:
+        """Its settings have changed."""
+
+    def access_changed(self) -> None:
+        """Users, permissions, vhosts or limits have changed."""
+
+    def answered(self, index: int, node: str, token: int, sequence: int, outcome: AmqpError | bool) -> None:
+        """A proposal was refused, or else did or did not change anything. A resent one is not answered again."""
+
+
+class Catalog(State):
+    def __init__(self, observer: CatalogObserver) -> None:
+        super().__init__()
+        self._observer = observer
+
+    def check(self, change: pb.Change) -> bool:
+        """Whether the change would alter anything now. Raises the AmqpError that applying it now would give."""
+        return planning.plan(self, change) is not None
+
+    def apply(self, index: int, entry: Entry) -> None:
+        if entry.kind != COMMAND:
+            return
+        try:
+            proposal = pb.Proposal.FromString(entry.data)
+        except DecodeError:
+            log.error("ignored entry %d of the catalog, which is not a proposal", index)
+            return
+        if not proposal.change.HasField("register"):
+            node = self.nodes.get(proposal.node)
+            if node is None or proposal.token != node.token or proposal.sequence != node.sequence + 1:
+                return
+            node.sequence += 1
+        self.index = index
+        outcome = self._attempt(proposal)
+        self._tell_news()
+        self._observer.answered(index, proposal.node, proposal.token, proposal.sequence, outcome)
+
+    def _attempt(self, proposal: pb.Proposal) -> AmqpError | bool:
+        try:
+            if proposal.change.HasField("register"):
+                commit = membership.register(self, proposal)
+            else:
+                commit = planning.plan(self, proposal.change)
+        except AmqpError as error:
+            return error
+        except Exception:
+            # Planning has changed nothing, and raising would stop every node at this entry, at every start.
+            log.exception("could not validate entry %d of the catalog", self.index)
+            return AmqpError(ReplyCode.INTERNAL_ERROR, "the change could not be validated")
+        if commit is None:
+            return False
+        commit()
+        self.apply_changed_policies()
+        return True
+
+    def _tell_news(self) -> None:
+        news, self.news = self.news, News()
+        if news.nodes:
+            self._observer.nodes_changed()
+        for queue in news.deleted:
+            self._observer.queue_deleted(queue)
+        for queue in news.created:
+            self._observer.queue_created(queue)
+        for queue in news.changed:
+            self._observer.queue_changed(queue)
+        if news.access:
+            self._observer.access_changed()
+
+    def snapshot(self) -> bytes:
+        return snapshot.dump(self)
+
+    def restore(self, state: bytes) -> None:
+        snapshot.load(self, state)
+        self._tell_news()
+
+    @property
+    def pinned_bytes(self) -> int:
+        return 0
+
+    def pinned(self) -> Iterable[IndexRange]:
+        return ()

@@ -1,0 +1,316 @@
+"""Builds changes to the catalog. A builder raises AmqpError for what a change cannot carry.
+
+Where a builder takes them, `node` is the declaring client's node, `down` the nodes that the proposer cannot reach, and
+`connection` the asking connection, which owns an exclusive queue. An option left at None keeps its present value.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import ParamSpec
+
+from broker.catalog.documents import encode_document
+from broker.catalog.model import Owner
+from broker.catalog.passwords import SCRYPT
+from broker.catalog.refusals import invalid
+from broker.protocol.tables import Table, encode_table, to_bytes
+from broker.schema import catalog_pb2 as pb
+from broker.schema.catalog_pb2 import Change
+
+P = ParamSpec("P")
+
+
+def proposal(node: str, token: int, sequence: int, change: Change) -> bytes:
+    """The data of a log entry."""
+    return pb.Proposal(node=node, token=token, sequence=sequence, change=change).SerializeToString()
+
+
+def _builder(build: Callable[P, Change]) -> Callable[P, Change]:
+    @wraps(build)
+    def checked(*args: P.args, **kwargs: P.kwargs) -> Change:
+        try:
+            return build(*args, **kwargs)
+        except UnicodeEncodeError as error:
+            raise invalid(f"names must be valid UTF-8, and {error.object!a} is not") from None
+        except ValueError as error:
+            raise invalid(str(error)) from None
+
+    return checked
+
+
+def _one_line(name: str) -> str:
+    """As RabbitMQ does with the names of queues and exchanges."""
+    return name.replace("\n", "").replace("\r", "")
+
+
+def _owner(connection: Owner | None) -> pb.Owner | None:
+    if connection is None:
+        return None
+    return pb.Owner(node=connection.node, boot=connection.boot, connection=connection.connection)
+
+
+def _table(arguments: Table | None) -> bytes:
+    return encode_table(arguments) if arguments else b""
+
+
+def _tags(tags: Iterable[str] | None) -> pb.Tags | None:
+    return None if tags is None else pb.Tags(tags=tags)
+
+
+@_builder
+def register(address: str, directory_id: int) -> Change:
+    return Change(register=pb.Register(address=address, directory_id=directory_id))
+
+
+@_builder
+def remove_node(name: str) -> Change:
+    return Change(remove_node=pb.Name(name=name))
+
+
+@_builder
+def set_draining(node: str, draining: bool) -> Change:
+    return Change(set_draining=pb.SetDraining(node=node, draining=draining))
+
+
+@_builder
+def drop_exclusive(node: str, boot: int) -> Change:
+    return Change(drop_exclusive=pb.DropExclusive(node=node, boot=boot))
+
+
+@_builder
+def seed(user: str, password_hash: str, algorithm: str = SCRYPT) -> Change:
+    return Change(seed=pb.User(name=user, password_hash=password_hash, algorithm=algorithm))
+
+
+@_builder
+def import_all(changes: Iterable[Change], *, down: Iterable[str] = ()) -> Change:
+    """Takes puts, limits, declares and binds, in any order."""
+    return Change(import_all=pb.Import(changes=changes), down=down)
+
+
+@_builder
+def declare_queue(
+    vhost: str,
+    name: str,
+    *,
+    durable: bool = True,
+    exclusive: bool = False,
+    auto_delete: bool = False,
+    arguments: Table | None = None,
+    server_named: bool = False,
+    connection: Owner | None = None,
+    node: str = "",
+    down: Iterable[str] = (),
+) -> Change:
+    """For a `server_named` queue the caller has made up a name that starts with `amq.gen-`."""
+    request = pb.DeclareQueue(
+        vhost=vhost,
+        name=_one_line(name),
+        durable=durable,
+        exclusive=exclusive,
+        auto_delete=auto_delete,
+        arguments=_table(arguments),
+        server_named=server_named,
+    )
+    return Change(declare_queue=request, connection=_owner(connection), node=node, down=down)
+
+
+@_builder
+def amend_queue(
+    queue_id: int, *, type: str | None = None, replicas: int | None = None, arguments: Table | None = None
+) -> Change:
+    """`arguments` replaces them all. Zero `replicas` leaves the count to arguments and policies again."""
+    encoded = None if arguments is None else _table(arguments)
+    return Change(amend_queue=pb.AmendQueue(id=queue_id, type=type, replicas=replicas, arguments=encoded))
+
+
+@_builder
+def delete_queue(queue_id: int) -> Change:
+    return Change(delete_queue=queue_id)
+
+
+@_builder
+def declare_exchange(
+    vhost: str,
+    name: str,
+    type: str,
+    *,
+    durable: bool = True,
+    auto_delete: bool = False,
+    internal: bool = False,
+    arguments: Table | None = None,
+    down: Iterable[str] = (),
+) -> Change:
+    request = pb.Exchange(
+        vhost=vhost,
+        name=_one_line(name),
+        type=type,
+        durable=durable,
+        auto_delete=auto_delete,
+        internal=internal,
+        arguments=_table(arguments),
+    )
+    return Change(declare_exchange=request, down=down)
+
+
+@_builder
+def delete_exchange(vhost: str, name: str, *, if_unused: bool = False) -> Change:
+    return Change(delete_exchange=pb.DeleteExchange(vhost=vhost, name=_one_line(name), if_unused=if_unused))
+
+
+def _binding(vhost: str, source: str, destination: str, key: str, arguments: Table | None, onward: bool) -> pb.Binding:
+    return pb.Binding(
+        vhost=vhost,
+        source=_one_line(source),
+        destination=_one_line(destination),
+        to_exchange=onward,
+        key=to_bytes(key),
+        arguments=_table(arguments),
+    )
+
+
+@_builder
+def bind(
+    vhost: str,
+    source: str,
+    destination: str,
+    key: str = "",
+    arguments: Table | None = None,
+    *,
+    to_exchange: bool = False,
+    connection: Owner | None = None,
+) -> Change:
+    return Change(bind=_binding(vhost, source, destination, key, arguments, to_exchange), connection=_owner(connection))
+
+
+@_builder
+def unbind(
+    vhost: str,
+    source: str,
+    destination: str,
+    key: str = "",
+    arguments: Table | None = None,
+    *,
+    to_exchange: bool = False,
+    connection: Owner | None = None,
+) -> Change:
+    binding = _binding(vhost, source, destination, key, arguments, to_exchange)
+    return Change(unbind=binding, connection=_owner(connection))
+
+
+@_builder
+def put_vhost(
+    name: str,
+    *,
+    description: str | None = None,
+    tags: Iterable[str] | None = None,
+    default_queue_type: str | None = None,
+    protected: bool | None = None,
+) -> Change:
+    record = pb.VHost(
+        name=name, description=description, tags=_tags(tags), default_queue_type=default_queue_type, protected=protected
+    )
+    return Change(put_vhost=record)
+
+
+@_builder
+def delete_vhost(name: str) -> Change:
+    return Change(delete_vhost=pb.Name(name=name))
+
+
+@_builder
+def set_vhost_limits(vhost: str, limits: Mapping[str, int]) -> Change:
+    """A negative value lifts a limit. Limits that are not named stay."""
+    return Change(set_vhost_limits=pb.Limits(name=vhost, limits=limits))
+
+
+@_builder
+def put_user(
+    name: str, *, password_hash: str | None = None, algorithm: str = SCRYPT, tags: Iterable[str] | None = None
+) -> Change:
+    return Change(put_user=pb.User(name=name, password_hash=password_hash, algorithm=algorithm, tags=_tags(tags)))
+
+
+@_builder
+def delete_user(name: str) -> Change:
+    return Change(delete_user=pb.Name(name=name))
+
+
+@_builder
+def set_user_limits(user: str, limits: Mapping[str, int]) -> Change:
+    """A negative value lifts a limit. Limits that are not named stay."""
+    return Change(set_user_limits=pb.Limits(name=user, limits=limits))
+
+
+@_builder
+def put_permission(vhost: str, user: str, configure: str, write: str, read: str) -> Change:
+    return Change(put_permission=pb.Permission(vhost=vhost, user=user, configure=configure, write=write, read=read))
+
+
+@_builder
+def delete_permission(vhost: str, user: str) -> Change:
+    return Change(delete_permission=pb.Permission(vhost=vhost, user=user))
+
+
+@_builder
+def put_topic_permission(vhost: str, user: str, exchange: str, write: str, read: str) -> Change:
+    record = pb.TopicPermission(vhost=vhost, user=user, exchange=exchange, write=write, read=read)
+    return Change(put_topic_permission=record)
+
+
+@_builder
+def delete_topic_permission(vhost: str, user: str, exchange: str | None = None) -> Change:
+    """With no exchange, all of the user's in the vhost."""
+    return Change(delete_topic_permission=pb.TopicPermission(vhost=vhost, user=user, exchange=exchange))
+
+
+@_builder
+def put_policy(
+    vhost: str,
+    name: str,
+    pattern: str,
+    definition: object,
+    *,
+    priority: int = 0,
+    apply_to: str = "all",
+    operator: bool = False,
+) -> Change:
+    record = pb.Policy(
+        vhost=vhost,
+        name=name,
+        operator=operator,
+        pattern=pattern,
+        apply_to=apply_to,
+        priority=priority,
+        definition_json=encode_document(definition),
+    )
+    return Change(put_policy=record)
+
+
+@_builder
+def delete_policy(vhost: str, name: str, *, operator: bool = False) -> Change:
+    return Change(delete_policy=pb.Policy(vhost=vhost, name=name, operator=operator))
+
+
+@_builder
+def put_parameter(vhost: str, component: str, name: str, value: object) -> Change:
+    record = pb.Parameter(vhost=vhost, component=component, name=name, value_json=encode_document(value))
+    return Change(put_parameter=record)
+
+
+@_builder
+def delete_parameter(vhost: str, component: str, name: str) -> Change:
+    return Change(delete_parameter=pb.Parameter(vhost=vhost, component=component, name=name))
+
+
+@_builder
+def put_global_parameter(name: str, value: object) -> Change:
+    return Change(put_global_parameter=pb.GlobalParameter(name=name, value_json=encode_document(value)))
+
+
+@_builder
+def delete_global_parameter(name: str) -> Change:
+    return Change(delete_global_parameter=pb.Name(name=name))
+
+
+def set_cluster_name(name: str) -> Change:
+    return put_global_parameter("cluster_name", name)

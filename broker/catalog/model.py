@@ -1,0 +1,147 @@
+"""The things that the catalog holds. Only the catalog changes them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from broker.catalog.patterns import Pattern
+from broker.catalog.policies import EXCHANGE, Policy, choose
+from broker.catalog.refusals import check_not_default, missing, resource
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.tables import Table
+from broker.routing.exchange import Exchange
+from broker.routing.router import Router
+from broker.schema.settings_pb2 import Settings
+
+Source = Literal["argument", "policy", "operator_policy"]
+
+
+@dataclass(slots=True)
+class Node:
+    name: str
+    address: str
+    directory_id: int
+    boot: int  # The index of the entry in which its present process registered.
+    token: int
+    sequence: int = 0
+    draining: bool = False
+    former_tokens: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    name: str
+    password_hash: str = field(default="", repr=False)  # Empty if no password will do.
+    algorithm: str = ""
+    tags: tuple[str, ...] = ()
+    limits: dict[str, int] = field(default_factory=dict)
+
+
+class Permission(NamedTuple):
+    """The expressions as they were given, and compiled, each under `configure`, `write` or `read`."""
+
+    expressions: dict[str, str]
+    patterns: dict[str, Pattern]
+
+
+class Owner(NamedTuple):
+    """A client's connection."""
+
+    node: str
+    boot: int
+    connection: int
+
+
+class Founder(NamedTuple):
+    node: str
+    directory_id: int
+
+
+class Form(NamedTuple):
+    """A way of declaring a queue."""
+
+    type: str
+    arguments: Table
+
+
+@dataclass(eq=False, slots=True)
+class Queue:
+    id: int  # Also the id of its Raft group.
+    vhost: str
+    name: str
+    type: str
+    durable: bool
+    auto_delete: bool = False
+    owner: Owner | None = None
+    arguments: Table = field(default_factory=dict)
+    replicated: bool = False  # By its declaration, whatever policies add.
+    chosen_replicas: int = 0  # An operator's choice, which beats arguments and policies.
+    former: tuple[Form, ...] = ()  # How it was declared before it was amended, the original first.
+    delays_for: str | None = None  # The delayed-message exchange whose messages it holds.
+    founders: tuple[Founder, ...] = ()
+    founding_settings: Settings = field(default_factory=Settings)
+    settings_version: int = 0  # The index of the entry that last changed `settings`.
+
+    # These follow from the above and the vhost's policies. A message or a dict is replaced, never altered.
+    settings: Settings = field(default_factory=Settings)
+    policy: Policy | None = None
+    operator_policy: Policy | None = None
+    effective_definition: dict[str, Any] = field(default_factory=dict)  # The two policies, merged.
+    values: dict[str, Any] = field(default_factory=dict)  # By policy key, what arguments and policies come to.
+    sources: dict[str, Source] = field(default_factory=dict)  # Where each of those came from.
+
+    @property
+    def hidden(self) -> bool:
+        return self.delays_for is not None
+
+    @property
+    def subject(self) -> str:
+        """How errors name it."""
+        return resource("queue", self.name, self.vhost)
+
+    def locked(self) -> AmqpError:
+        return AmqpError(
+            ReplyCode.RESOURCE_LOCKED,
+            f"cannot obtain exclusive access to locked {self.subject}. It could be originally declared on another "
+            "connection or the exclusive property value does not match that of the original declaration.",
+        )
+
+
+@dataclass(eq=False, slots=True)
+class VHost:
+    name: str
+    id: int  # The index of the entry that created it, which tells it from an earlier one of the same name.
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    default_queue_type: str = ""  # Empty if it has none.
+    protected: bool = False  # From deletion.
+    limits: dict[str, int] = field(default_factory=dict)
+    router: Router = field(default_factory=Router)
+    queues: dict[str, Queue] = field(default_factory=dict)  # Hidden ones too.
+    permissions: dict[str, Permission] = field(default_factory=dict)  # By user.
+    topic_permissions: dict[tuple[str, str], Permission] = field(default_factory=dict)  # By user and exchange.
+    policies: dict[str, Policy] = field(default_factory=dict)
+    operator_policies: dict[str, Policy] = field(default_factory=dict)
+    parameters: dict[tuple[str, str], str] = field(default_factory=dict)  # JSON, by component and name.
+
+    def queue(self, name: str, connection: Owner | None = None) -> Queue:
+        """The queue, if this connection may use it. Otherwise raises 404 or 405."""
+        queue = self.queues.get(name)
+        if queue is None or queue.hidden:
+            raise missing(resource("queue", name, self.name))
+        if queue.owner is not None and queue.owner != connection:
+            raise queue.locked()
+        return queue
+
+    def exchange(self, name: str) -> Exchange:
+        """An exchange to declare passively or to bind. Raises 404, or 403 for the default exchange."""
+        check_not_default(name)
+        exchange = self.router.exchanges.get(name)
+        if exchange is None:
+            raise missing(resource("exchange", name, self.name))
+        return exchange
+
+    def policy_of(self, exchange: Exchange) -> Policy | None:
+        return choose(self.policies.values(), exchange.name, EXCHANGE) if exchange.name else None
+
+    def policies_of_kind(self, operator: bool) -> dict[str, Policy]:
+        return self.operator_policies if operator else self.policies

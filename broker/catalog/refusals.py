@@ -1,0 +1,79 @@
+"""The wording that refusals share, which is RabbitMQ's, and the checks on names."""
+
+from decimal import Decimal
+from typing import Final
+
+from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError, ReplyCode
+from broker.protocol.tables import FieldValue, Table, Timestamp, to_bytes
+
+_TYPE_NAMES: Final = {
+    bool: "bool",
+    int: "long",
+    float: "double",
+    str: "longstr",
+    bytes: "binary",
+    list: "array",
+    dict: "table",
+    Decimal: "decimal",
+    Timestamp: "timestamp",
+    type(None): "void",
+}
+
+
+def resource(kind: str, name: str, vhost: str) -> str:
+    return f"{kind} '{name}' in vhost '{vhost}'"
+
+
+def invalid(detail: str) -> AmqpError:
+    return AmqpError(ReplyCode.PRECONDITION_FAILED, detail)
+
+
+def refused(detail: str) -> AmqpError:
+    return AmqpError(ReplyCode.ACCESS_REFUSED, detail)
+
+
+def missing(what: str) -> AmqpError:
+    return AmqpError(ReplyCode.NOT_FOUND, f"no {what}")
+
+
+def type_name(value: FieldValue) -> str:
+    return _TYPE_NAMES[type(value)]
+
+
+def _shown(value: FieldValue) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def inequivalent(name: str, subject: str, received: str, current: str) -> AmqpError:
+    return invalid(f"inequivalent arg '{name}' for {subject}: received {received} but current is {current}")
+
+
+def check_same(name: str, subject: str, received: FieldValue, current: FieldValue) -> None:
+    if received != current:
+        raise inequivalent(name, subject, f"'{_shown(received)}'", f"'{_shown(current)}'")
+
+
+def check_same_argument(name: str, subject: str, received: Table, current: Table) -> None:
+    if name in received and name in current:
+        check_same(name, subject, received[name], current[name])
+    elif name in received or name in current:
+        raise inequivalent(name, subject, _shown_argument(name, received), _shown_argument(name, current))
+
+
+def _shown_argument(name: str, table: Table) -> str:
+    return f"the value '{_shown(table[name])}' of type '{type_name(table[name])}'" if name in table else "none"
+
+
+def check_name(kind: str, name: str) -> None:
+    if not 0 < len(to_bytes(name)) <= SHORT_STRING_BYTES_MAX:
+        raise invalid(f"{kind} names must have 1 to {SHORT_STRING_BYTES_MAX} bytes")
+
+
+def check_unreserved(kind: str, name: str) -> None:
+    if name.startswith("amq."):
+        raise refused(f"{kind} name '{name}' contains reserved prefix 'amq.*'")
+
+
+def check_not_default(exchange: str) -> None:
+    if not exchange:
+        raise refused("operation not permitted on the default exchange")

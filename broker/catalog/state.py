@@ -1,0 +1,177 @@
+"""The catalog's contents, and the steps that keep their parts consistent with each other. Nothing here validates."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Final, TypeAlias
+
+from broker.catalog.documents import decode_document
+from broker.catalog.keys import CLASSIC
+from broker.catalog.model import Node, Queue, User, VHost
+from broker.catalog.placement import Placement
+from broker.catalog.refusals import missing
+from broker.catalog.settings import policies_for, resolve
+from broker.routing.exchange import Binding, Exchange
+from broker.routing.router import Router
+
+FIRST_QUEUE_ID: Final = 2  # The catalog's own group comes before.
+DEFAULT_CLUSTER_NAME: Final = "leveret"
+STANDARD_EXCHANGES: Final = {
+    "": "direct",
+    "amq.direct": "direct",
+    "amq.fanout": "fanout",
+    "amq.headers": "headers",
+    "amq.match": "headers",
+    "amq.rabbitmq.trace": "topic",
+    "amq.topic": "topic",
+}
+
+# What validating a change yields: the step that makes it and cannot fail, or None if it would change nothing.
+Plan: TypeAlias = Callable[[], object] | None
+
+
+@dataclass(slots=True)
+class News:
+    """What the present entry has done, for the observer to hear once all of it is in place."""
+
+    created: list[Queue] = field(default_factory=list)
+    deleted: list[Queue] = field(default_factory=list)
+    changed: list[Queue] = field(default_factory=list)
+    nodes: bool = False
+    access: bool = False
+
+
+class State:
+    def __init__(self) -> None:
+        self.nodes: dict[str, Node] = {}
+        self.removed_directories: list[int] = []
+        self.users: dict[str, User] = {}
+        self.vhosts: dict[str, VHost] = {}
+        self.queues_by_id: dict[int, Queue] = {}  # In the order of their ids.
+        self.global_parameters: dict[str, str] = {}  # JSON, by name.
+        self.next_queue_id = FIRST_QUEUE_ID
+        self.seeded = False
+
+        self.index = 0  # Of the entry that is being applied.
+        self.news = News()
+        self.placement = Placement()
+        self.transient_queues: dict[str, dict[int, Queue]] = {}  # By node. Exclusive queues are among them.
+        self.policies_changed_in: dict[str, VHost] = {}
+
+    @property
+    def cluster_name(self) -> str:
+        name = self.global_parameters.get("cluster_name")
+        return DEFAULT_CLUSTER_NAME if name is None else str(decode_document(name))
+
+    def vhost(self, name: str) -> VHost:
+        if name not in self.vhosts:
+            raise missing(f"vhost '{name}'")
+        return self.vhosts[name]
+
+    def user(self, name: str) -> User:
+        if name not in self.users:
+            raise missing(f"user '{name}'")
+        return self.users[name]
+
+    def add_vhost(self, name: str) -> VHost:
+        vhost = self.vhosts[name] = VHost(name, self.index)
+        for exchange, kind in STANDARD_EXCHANGES.items():
+            vhost.router.add_exchange(Exchange(exchange, kind, internal=exchange == "amq.rabbitmq.trace"))
+        return vhost
+
+    def create_queue(self, queue: Queue, origin: str, down: Collection[str]) -> None:
+        assert queue.id == self.next_queue_id, "planned a queue before another was created"
+        self.next_queue_id += 1
+        resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
+        queue.founders = self.placement.founders(queue, self.nodes, origin, down)
+        queue.founding_settings, queue.settings_version = queue.settings, self.index
+        self.enter_queue(queue)
+        self.news.created.append(queue)
+
+    def enter_queue(self, queue: Queue) -> None:
+        self.queues_by_id[queue.id] = self.vhosts[queue.vhost].queues[queue.name] = queue
+        self.placement.count(queue, +1)
+        if not queue.durable and queue.founders:
+            self.transient_queues.setdefault(queue.founders[0].node, {})[queue.id] = queue
+
+    def delete_queues(self, queues: Iterable[Queue]) -> None:
+        for queue in list(queues):
+            vhost = self.vhosts[queue.vhost]
+            self.forget_queue(queue)
+            self.delete_unused_sources(vhost, vhost.router.unbind_destination(queue.name))
+
+    def forget_queue(self, queue: Queue) -> None:
+        del self.queues_by_id[queue.id], self.vhosts[queue.vhost].queues[queue.name]
+        self.placement.count(queue, -1)
+        if not queue.durable and queue.founders:
+            del self.transient_queues[queue.founders[0].node][queue.id]
+        self.news.deleted.append(queue)
+
+    def transient_queues_on(self, node: str) -> Collection[Queue]:
+        return self.transient_queues.get(node, {}).values()
+
+    def update_settings(self, queue: Queue) -> None:
+        before = queue.settings
+        resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
+        if queue.settings != before:
+            queue.settings_version = self.index
+            self.news.changed.append(queue)
+
+    def create_exchange(self, vhost: VHost, exchange: Exchange, down: Collection[str]) -> None:
+        vhost.router.add_exchange(exchange)
+        update_alternate(vhost, exchange)
+        if exchange.holding_queue is not None:
+            name = exchange.holding_queue
+            queue = Queue(
+                self.next_queue_id, vhost.name, name, CLASSIC, True, replicated=True, delays_for=exchange.name
+            )
+            self.create_queue(queue, "", down)
+
+    def delete_exchange(self, vhost: VHost, exchange: Exchange) -> list[Binding]:
+        """Returns the bindings that led to it."""
+        if exchange.holding_queue is not None:
+            self.forget_queue(vhost.queues[exchange.holding_queue])
+        return vhost.router.remove_exchange(exchange.name)
+
+    def delete_unused_sources(self, vhost: VHost, removed: list[Binding]) -> None:
+        """An auto-delete exchange goes with its last binding, which may take the last binding of another."""
+        while removed:
+            source = vhost.router.exchanges.get(removed.pop().source)
+            if source is not None and source.auto_delete and not source.bindings:
+                removed += self.delete_exchange(vhost, source)
+
+    def apply_changed_policies(self) -> None:
+        """Runs once for an entry, however many policies it has changed."""
+        for vhost in self.policies_changed_in.values():
+            for exchange in vhost.router.exchanges.values():
+                update_alternate(vhost, exchange)
+            for queue in vhost.queues.values():
+                if policies_for(queue, vhost) != (queue.policy, queue.operator_policy):
+                    self.update_settings(queue)
+        self.policies_changed_in.clear()
+
+    def rehearsal(self) -> "State":
+        """A copy to try an import on. It shares the queues and has no bindings: an import alters neither kind."""
+        copy = State()
+        copy.nodes, copy.next_queue_id = self.nodes, self.next_queue_id
+        copy.users, copy.global_parameters = dict(self.users), dict(self.global_parameters)
+        for name, vhost in self.vhosts.items():
+            copy.vhosts[name] = replace(
+                vhost,
+                router=Router(),
+                queues=dict(vhost.queues),
+                permissions=dict(vhost.permissions),
+                topic_permissions=dict(vhost.topic_permissions),
+                policies=dict(vhost.policies),
+                operator_policies=dict(vhost.operator_policies),
+                parameters=dict(vhost.parameters),
+            )
+            for exchange in vhost.router.exchanges.values():
+                copy.vhosts[name].router.add_exchange(exchange.blank_copy())
+        return copy
+
+
+def update_alternate(vhost: VHost, exchange: Exchange) -> None:
+    alternate = exchange.arguments.get("alternate-exchange")
+    if alternate is None and (policy := vhost.policy_of(exchange)):
+        alternate = policy.values.get("alternate-exchange")
+    vhost.router.set_alternate(exchange.name, alternate if isinstance(alternate, str) else None)

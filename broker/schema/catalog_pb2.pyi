@@ -1,0 +1,449 @@
+from broker.schema import settings_pb2 as _settings_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Proposal(_message.Message):
+    __slots__ = ("node", "token", "sequence", "change")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    CHANGE_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    token: int
+    sequence: int
+    change: Change
+    def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_exclusive", "seed", "import_all", "declare_queue", "amend_queue", "delete_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    DOWN_FIELD_NUMBER: _ClassVar[int]
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    REGISTER_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_NODE_FIELD_NUMBER: _ClassVar[int]
+    SET_DRAINING_FIELD_NUMBER: _ClassVar[int]
+    DROP_EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    IMPORT_ALL_FIELD_NUMBER: _ClassVar[int]
+    DECLARE_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    AMEND_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    DELETE_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    DECLARE_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    DELETE_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    BIND_FIELD_NUMBER: _ClassVar[int]
+    UNBIND_FIELD_NUMBER: _ClassVar[int]
+    PUT_VHOST_FIELD_NUMBER: _ClassVar[int]
+    DELETE_VHOST_FIELD_NUMBER: _ClassVar[int]
+    SET_VHOST_LIMITS_FIELD_NUMBER: _ClassVar[int]
+    PUT_USER_FIELD_NUMBER: _ClassVar[int]
+    DELETE_USER_FIELD_NUMBER: _ClassVar[int]
+    SET_USER_LIMITS_FIELD_NUMBER: _ClassVar[int]
+    PUT_PERMISSION_FIELD_NUMBER: _ClassVar[int]
+    DELETE_PERMISSION_FIELD_NUMBER: _ClassVar[int]
+    PUT_TOPIC_PERMISSION_FIELD_NUMBER: _ClassVar[int]
+    DELETE_TOPIC_PERMISSION_FIELD_NUMBER: _ClassVar[int]
+    PUT_POLICY_FIELD_NUMBER: _ClassVar[int]
+    DELETE_POLICY_FIELD_NUMBER: _ClassVar[int]
+    PUT_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    DELETE_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    PUT_GLOBAL_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    DELETE_GLOBAL_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    down: _containers.RepeatedScalarFieldContainer[str]
+    connection: Owner
+    register: Register
+    remove_node: Name
+    set_draining: SetDraining
+    drop_exclusive: DropExclusive
+    seed: User
+    import_all: Import
+    declare_queue: DeclareQueue
+    amend_queue: AmendQueue
+    delete_queue: int
+    declare_exchange: Exchange
+    delete_exchange: DeleteExchange
+    bind: Binding
+    unbind: Binding
+    put_vhost: VHost
+    delete_vhost: Name
+    set_vhost_limits: Limits
+    put_user: User
+    delete_user: Name
+    set_user_limits: Limits
+    put_permission: Permission
+    delete_permission: Permission
+    put_topic_permission: TopicPermission
+    delete_topic_permission: TopicPermission
+    put_policy: Policy
+    delete_policy: Policy
+    put_parameter: Parameter
+    delete_parameter: Parameter
+    put_global_parameter: GlobalParameter
+    delete_global_parameter: Name
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[Name, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_exclusive: _Optional[_Union[DropExclusive, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
+
+class Name(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Tags(_message.Message):
+    __slots__ = ("tags",)
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    tags: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, tags: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Owner(_message.Message):
+    __slots__ = ("node", "boot", "connection")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    BOOT_FIELD_NUMBER: _ClassVar[int]
+    CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    boot: int
+    connection: int
+    def __init__(self, node: _Optional[str] = ..., boot: _Optional[int] = ..., connection: _Optional[int] = ...) -> None: ...
+
+class Register(_message.Message):
+    __slots__ = ("address", "directory_id")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    directory_id: int
+    def __init__(self, address: _Optional[str] = ..., directory_id: _Optional[int] = ...) -> None: ...
+
+class SetDraining(_message.Message):
+    __slots__ = ("node", "draining")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    draining: bool
+    def __init__(self, node: _Optional[str] = ..., draining: _Optional[bool] = ...) -> None: ...
+
+class DropExclusive(_message.Message):
+    __slots__ = ("node", "boot")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    BOOT_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    boot: int
+    def __init__(self, node: _Optional[str] = ..., boot: _Optional[int] = ...) -> None: ...
+
+class Import(_message.Message):
+    __slots__ = ("changes",)
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ...) -> None: ...
+
+class DeclareQueue(_message.Message):
+    __slots__ = ("vhost", "name", "durable", "exclusive", "auto_delete", "arguments", "server_named")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    AUTO_DELETE_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    SERVER_NAMED_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    name: str
+    durable: bool
+    exclusive: bool
+    auto_delete: bool
+    arguments: bytes
+    server_named: bool
+    def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., durable: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., arguments: _Optional[bytes] = ..., server_named: _Optional[bool] = ...) -> None: ...
+
+class AmendQueue(_message.Message):
+    __slots__ = ("id", "type", "replicas", "arguments")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    type: str
+    replicas: int
+    arguments: bytes
+    def __init__(self, id: _Optional[int] = ..., type: _Optional[str] = ..., replicas: _Optional[int] = ..., arguments: _Optional[bytes] = ...) -> None: ...
+
+class Exchange(_message.Message):
+    __slots__ = ("vhost", "name", "type", "durable", "auto_delete", "internal", "arguments")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    AUTO_DELETE_FIELD_NUMBER: _ClassVar[int]
+    INTERNAL_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    name: str
+    type: str
+    durable: bool
+    auto_delete: bool
+    internal: bool
+    arguments: bytes
+    def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., internal: _Optional[bool] = ..., arguments: _Optional[bytes] = ...) -> None: ...
+
+class DeleteExchange(_message.Message):
+    __slots__ = ("vhost", "name", "if_unused")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IF_UNUSED_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    name: str
+    if_unused: bool
+    def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., if_unused: _Optional[bool] = ...) -> None: ...
+
+class Binding(_message.Message):
+    __slots__ = ("vhost", "source", "destination", "to_exchange", "key", "arguments")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    TO_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    source: str
+    destination: str
+    to_exchange: bool
+    key: bytes
+    arguments: bytes
+    def __init__(self, vhost: _Optional[str] = ..., source: _Optional[str] = ..., destination: _Optional[str] = ..., to_exchange: _Optional[bool] = ..., key: _Optional[bytes] = ..., arguments: _Optional[bytes] = ...) -> None: ...
+
+class VHost(_message.Message):
+    __slots__ = ("name", "description", "tags", "default_queue_type", "protected")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_QUEUE_TYPE_FIELD_NUMBER: _ClassVar[int]
+    PROTECTED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    description: str
+    tags: Tags
+    default_queue_type: str
+    protected: bool
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ..., default_queue_type: _Optional[str] = ..., protected: _Optional[bool] = ...) -> None: ...
+
+class User(_message.Message):
+    __slots__ = ("name", "password_hash", "algorithm", "tags")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PASSWORD_HASH_FIELD_NUMBER: _ClassVar[int]
+    ALGORITHM_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    password_hash: str
+    algorithm: str
+    tags: Tags
+    def __init__(self, name: _Optional[str] = ..., password_hash: _Optional[str] = ..., algorithm: _Optional[str] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("name", "limits")
+    class LimitsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    limits: _containers.ScalarMap[str, int]
+    def __init__(self, name: _Optional[str] = ..., limits: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class Permission(_message.Message):
+    __slots__ = ("vhost", "user", "configure", "write", "read")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    CONFIGURE_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    READ_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    user: str
+    configure: str
+    write: str
+    read: str
+    def __init__(self, vhost: _Optional[str] = ..., user: _Optional[str] = ..., configure: _Optional[str] = ..., write: _Optional[str] = ..., read: _Optional[str] = ...) -> None: ...
+
+class TopicPermission(_message.Message):
+    __slots__ = ("vhost", "user", "exchange", "write", "read")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    READ_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    user: str
+    exchange: str
+    write: str
+    read: str
+    def __init__(self, vhost: _Optional[str] = ..., user: _Optional[str] = ..., exchange: _Optional[str] = ..., write: _Optional[str] = ..., read: _Optional[str] = ...) -> None: ...
+
+class Policy(_message.Message):
+    __slots__ = ("vhost", "name", "operator", "pattern", "apply_to", "priority", "definition_json")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    PATTERN_FIELD_NUMBER: _ClassVar[int]
+    APPLY_TO_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    DEFINITION_JSON_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    name: str
+    operator: bool
+    pattern: str
+    apply_to: str
+    priority: int
+    definition_json: str
+    def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., operator: _Optional[bool] = ..., pattern: _Optional[str] = ..., apply_to: _Optional[str] = ..., priority: _Optional[int] = ..., definition_json: _Optional[str] = ...) -> None: ...
+
+class Parameter(_message.Message):
+    __slots__ = ("vhost", "component", "name", "value_json")
+    VHOST_FIELD_NUMBER: _ClassVar[int]
+    COMPONENT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    vhost: str
+    component: str
+    name: str
+    value_json: str
+    def __init__(self, vhost: _Optional[str] = ..., component: _Optional[str] = ..., name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
+
+class GlobalParameter(_message.Message):
+    __slots__ = ("name", "value_json")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    value_json: str
+    def __init__(self, name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
+
+class Snapshot(_message.Message):
+    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues")
+    class Node(_message.Message):
+        __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        ADDRESS_FIELD_NUMBER: _ClassVar[int]
+        DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
+        BOOT_FIELD_NUMBER: _ClassVar[int]
+        DRAINING_FIELD_NUMBER: _ClassVar[int]
+        TOKEN_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+        FORMER_TOKENS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        address: str
+        directory_id: int
+        boot: int
+        draining: bool
+        token: int
+        sequence: int
+        former_tokens: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., directory_id: _Optional[int] = ..., boot: _Optional[int] = ..., draining: _Optional[bool] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., former_tokens: _Optional[_Iterable[int]] = ...) -> None: ...
+    class Founder(_message.Message):
+        __slots__ = ("node", "directory_id")
+        NODE_FIELD_NUMBER: _ClassVar[int]
+        DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
+        node: str
+        directory_id: int
+        def __init__(self, node: _Optional[str] = ..., directory_id: _Optional[int] = ...) -> None: ...
+    class Form(_message.Message):
+        __slots__ = ("type", "arguments")
+        TYPE_FIELD_NUMBER: _ClassVar[int]
+        ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+        type: str
+        arguments: bytes
+        def __init__(self, type: _Optional[str] = ..., arguments: _Optional[bytes] = ...) -> None: ...
+    class Queue(_message.Message):
+        __slots__ = ("id", "vhost", "name", "type", "durable", "auto_delete", "owner", "arguments", "replicated", "chosen_replicas", "former", "delays_for", "founders", "founding_settings", "settings_version")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        VHOST_FIELD_NUMBER: _ClassVar[int]
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        TYPE_FIELD_NUMBER: _ClassVar[int]
+        DURABLE_FIELD_NUMBER: _ClassVar[int]
+        AUTO_DELETE_FIELD_NUMBER: _ClassVar[int]
+        OWNER_FIELD_NUMBER: _ClassVar[int]
+        ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
+        REPLICATED_FIELD_NUMBER: _ClassVar[int]
+        CHOSEN_REPLICAS_FIELD_NUMBER: _ClassVar[int]
+        FORMER_FIELD_NUMBER: _ClassVar[int]
+        DELAYS_FOR_FIELD_NUMBER: _ClassVar[int]
+        FOUNDERS_FIELD_NUMBER: _ClassVar[int]
+        FOUNDING_SETTINGS_FIELD_NUMBER: _ClassVar[int]
+        SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
+        id: int
+        vhost: str
+        name: str
+        type: str
+        durable: bool
+        auto_delete: bool
+        owner: Owner
+        arguments: bytes
+        replicated: bool
+        chosen_replicas: int
+        former: _containers.RepeatedCompositeFieldContainer[Snapshot.Form]
+        delays_for: str
+        founders: _containers.RepeatedCompositeFieldContainer[Snapshot.Founder]
+        founding_settings: _settings_pb2.Settings
+        settings_version: int
+        def __init__(self, id: _Optional[int] = ..., vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., arguments: _Optional[bytes] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ..., delays_for: _Optional[str] = ..., founders: _Optional[_Iterable[_Union[Snapshot.Founder, _Mapping]]] = ..., founding_settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ...) -> None: ...
+    class Account(_message.Message):
+        __slots__ = ("user", "limits")
+        class LimitsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        USER_FIELD_NUMBER: _ClassVar[int]
+        LIMITS_FIELD_NUMBER: _ClassVar[int]
+        user: User
+        limits: _containers.ScalarMap[str, int]
+        def __init__(self, user: _Optional[_Union[User, _Mapping]] = ..., limits: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    class Host(_message.Message):
+        __slots__ = ("vhost", "id", "limits", "permissions", "topic_permissions", "policies", "parameters", "exchanges", "bindings")
+        class LimitsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        VHOST_FIELD_NUMBER: _ClassVar[int]
+        ID_FIELD_NUMBER: _ClassVar[int]
+        LIMITS_FIELD_NUMBER: _ClassVar[int]
+        PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
+        TOPIC_PERMISSIONS_FIELD_NUMBER: _ClassVar[int]
+        POLICIES_FIELD_NUMBER: _ClassVar[int]
+        PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+        EXCHANGES_FIELD_NUMBER: _ClassVar[int]
+        BINDINGS_FIELD_NUMBER: _ClassVar[int]
+        vhost: VHost
+        id: int
+        limits: _containers.ScalarMap[str, int]
+        permissions: _containers.RepeatedCompositeFieldContainer[Permission]
+        topic_permissions: _containers.RepeatedCompositeFieldContainer[TopicPermission]
+        policies: _containers.RepeatedCompositeFieldContainer[Policy]
+        parameters: _containers.RepeatedCompositeFieldContainer[Parameter]
+        exchanges: _containers.RepeatedCompositeFieldContainer[Exchange]
+        bindings: _containers.RepeatedCompositeFieldContainer[Binding]
+        def __init__(self, vhost: _Optional[_Union[VHost, _Mapping]] = ..., id: _Optional[int] = ..., limits: _Optional[_Mapping[str, int]] = ..., permissions: _Optional[_Iterable[_Union[Permission, _Mapping]]] = ..., topic_permissions: _Optional[_Iterable[_Union[TopicPermission, _Mapping]]] = ..., policies: _Optional[_Iterable[_Union[Policy, _Mapping]]] = ..., parameters: _Optional[_Iterable[_Union[Parameter, _Mapping]]] = ..., exchanges: _Optional[_Iterable[_Union[Exchange, _Mapping]]] = ..., bindings: _Optional[_Iterable[_Union[Binding, _Mapping]]] = ...) -> None: ...
+    SEEDED_FIELD_NUMBER: _ClassVar[int]
+    NEXT_QUEUE_ID_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_DIRECTORIES_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
+    GLOBAL_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    QUEUES_FIELD_NUMBER: _ClassVar[int]
+    seeded: bool
+    next_queue_id: int
+    nodes: _containers.RepeatedCompositeFieldContainer[Snapshot.Node]
+    removed_directories: _containers.RepeatedScalarFieldContainer[int]
+    accounts: _containers.RepeatedCompositeFieldContainer[Snapshot.Account]
+    global_parameters: _containers.RepeatedCompositeFieldContainer[GlobalParameter]
+    hosts: _containers.RepeatedCompositeFieldContainer[Snapshot.Host]
+    queues: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
+    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ...) -> None: ...
