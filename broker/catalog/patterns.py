@@ -19,6 +19,7 @@ from broker.protocol.tables import to_bytes
 PATTERN_CHARS_MAX: Final = 16_384  # Room for a permission that lists several hundred names.
 AUTOMATON_BYTES_MAX: Final = 1 << 20  # For each pattern; RE2 refuses one that needs more.
 BACKTRACKING_STEPS_MAX: Final = 300_000  # A few milliseconds: two unbounded repeats in a row pass, three do not.
+BACKTRACKING_CHARS_MAX: Final = 1024  # Its compiler is slow, and takes milliseconds over one wide range.
 BACKTRACKING_GROUPS_MAX: Final = 64  # Python parses groups recursively.
 REMEMBERED_NAMES_MAX: Final = 512  # For each pattern. More only cost a search each.
 
@@ -74,8 +75,9 @@ def _compile(text: str) -> Callable[[str], bool]:
 
 def _compile_backtracking(text: str) -> re.Pattern[str]:
     try:
-        if text.count("(") > BACKTRACKING_GROUPS_MAX:
-            raise re.error(f"more than {BACKTRACKING_GROUPS_MAX} groups")
+        if len(text) > BACKTRACKING_CHARS_MAX or text.count("(") > BACKTRACKING_GROUPS_MAX:
+            limits = f"{BACKTRACKING_CHARS_MAX} characters and {BACKTRACKING_GROUPS_MAX} groups"
+            raise re.error(f"RE2 does not accept it, and with look-around the limits are {limits}")
         if _AMBIGUOUS_SET.search(text):
             raise re.error("a named or nested character class cannot be combined with look-around")
         parsed = _parser.parse(text, re.ASCII)
@@ -120,6 +122,8 @@ def _worst_case_of_item(operation: str, operand: Any) -> tuple[int, int]:
             return sum(steps for steps, _ in branches), sum(ways for _, ways in branches)
         case "MAX_REPEAT" | "MIN_REPEAT" | "POSSESSIVE_REPEAT":
             least, most, body = operand
+            if least > SHORT_STRING_BYTES_MAX:
+                raise re.error("it repeats more often than a name has characters")
             body_steps, body_ways = _worst_case(body)
             steps, ways, paths = 1, int(least == 0), 1
             # Beyond the required rounds, each round must consume a character.
