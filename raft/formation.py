@@ -21,7 +21,7 @@ class Formation:
 
     def __init__(self, name: str, listed_nodes: Iterable[str], store: Store, random: Random) -> None:
         self._name = name
-        self._listed = sorted({name, *listed_nodes})
+        self.listed = sorted({name, *listed_nodes})
         self._store = store
         stored = store.get("identity")
         identity = pb.Member.FromString(stored) if stored else pb.Member(node=name, replica=new_replica_id(random))
@@ -41,7 +41,7 @@ class Formation:
         return _cluster_id(self.founding) if self.founding else ""
 
     def greeting(self) -> pb.Greeting:
-        return pb.Greeting(directory_id=self.directory_id, listed_nodes=self._listed, founding=self.founding)
+        return pb.Greeting(directory_id=self.directory_id, listed_nodes=self.listed, founding=self.founding)
 
     def objection(self, peer: str, greeting: pb.Greeting) -> str | None:
         if self.founding and greeting.HasField("founding"):
@@ -50,16 +50,16 @@ class Formation:
                     f"{self._name} belongs to cluster {self.cluster_id} and {peer} to {_cluster_id(greeting.founding)}:"
                     " correct the peer list, or empty the data directory of the node that should join"
                 )
-        elif not self.founding and not greeting.HasField("founding") and greeting.listed_nodes != self._listed:
+        elif not self.founding and not greeting.HasField("founding") and greeting.listed_nodes != self.listed:
             return f"{self._name} and {peer} list different peers: give all nodes of a new cluster the same list"
         return None
 
     def proposal(self, linked: dict[str, int]) -> pb.Membership | None:
         """The founding record, once all are present. One node alone draws it up, so there is never a second."""
         directories = linked | {self._name: self.directory_id}
-        if self.founding or self._name != self._listed[0] or any(node not in directories for node in self._listed):
+        if self.founding or self._name != self.listed[0] or any(node not in directories for node in self.listed):
             return None
-        return Members(Member(node, directories[node]) for node in self._listed).encode()
+        return Members(Member(node, directories[node]) for node in self.listed).encode()
 
     def adopt(self, founding: pb.Membership) -> None:
         self.founding = founding

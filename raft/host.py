@@ -36,7 +36,9 @@ class Application(Protocol):
     def serve(self, group: Group) -> Service: ...
 
     def expects(self, group_id: int) -> bool:
-        """Whether the group exists, and any founding of it by this node is in the past."""
+        """Whether the group exists, and this node is past any founding or resuming of it."""
+
+    def objection(self, peer: str, directory_id: int) -> str | None: ...
 
     def peer_changed(self, node: str) -> None: ...
 
@@ -81,11 +83,6 @@ class Host:
         self._application = application
         self.beat_mark, self.beat_echoed = application.beat_mark, application.beat_echoed
         self.store.before_checkpoint = self._compact
-        for group_id in sorted(self.store.logs):
-            if (log := self.store.logs.get(group_id)) and (group := self._open(group_id, log)):
-                group.replica.start(START_PATIENCE_SECONDS)
-        for group_id in sorted(self.store.set_aside_groups - self.groups.keys()):
-            self._replace_damaged(group_id, "it failed a check at start")
         self.when_durable(self._meet_peers)  # No peer may learn a directory id that a power cut could take back.
         self.loop.call_later(TICK_SECONDS, self._tick)
 
@@ -94,7 +91,25 @@ class Host:
         if self.transport:
             self.transport.start(self)
 
+    def stop(self) -> None:
+        """Leaves little to replay. The store may be closed next, and nothing here runs again."""
+        self._compact()
+        self.linked.clear()
+        for group in list(self.groups.values()):
+            group.is_open = False
+        self.groups.clear()
+
     # Groups
+
+    def resume(self, group_id: int) -> None:
+        """Opens the stored replica of a group, if there is one. Until then the node counts as absent from it."""
+        if group_id in self.groups:
+            return
+        if log := self.store.logs.get(group_id):
+            if group := self._open(group_id, log):
+                group.replica.start(START_PATIENCE_SECONDS)
+        elif group_id in self.store.set_aside_groups:
+            self._replace_damaged(group_id, "it failed a check at start")
 
     def found(self, group_id: int, founders: Members, state: bytes, *, volatile: bool, promptly: bool) -> None:
         """Creates this node's replica of a new group. Each founder may do so once, all from the same state.
@@ -244,7 +259,8 @@ class Host:
         return self.formation.greeting().SerializeToString()
 
     def objection(self, peer: str, greeting: bytes) -> str | None:
-        return self.formation.objection(peer, pb.Greeting.FromString(greeting))
+        greeted = pb.Greeting.FromString(greeting)
+        return self.formation.objection(peer, greeted) or self._application.objection(peer, greeted.directory_id)
 
     def link_opened(self, peer: str, greeting: bytes, link: Link) -> Peer:
         greeted = pb.Greeting.FromString(greeting)
@@ -278,6 +294,7 @@ class Host:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:
                 self.repair(group_id, damage)
+            self._flush_soon()
         elif kind == Message.FORMED:
             self._adopt(pb.Membership.FromString(parts[0]))
         elif kind == Message.APPEND and self._application.expects(group_id):
@@ -298,6 +315,7 @@ class Host:
             logger.info("Part of cluster %s", self.formation.cluster_id)
             self._announce_founding()
             self._application.formed(Members.decode(founding))
+            self._flush_soon()
 
     def _announce_founding(self) -> None:
         assert self.formation.founding is not None

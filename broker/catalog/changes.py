@@ -37,7 +37,7 @@ def _builder(build: Callable[P, Change]) -> Callable[P, Change]:
     return checked
 
 
-def _one_line(name: str) -> str:
+def one_line(name: str) -> str:
     """As RabbitMQ does with the names of queues and exchanges."""
     return name.replace("\n", "").replace("\r", "")
 
@@ -104,7 +104,7 @@ def declare_queue(
     """For a `server_named` queue the caller has made up a name that starts with `amq.gen-`."""
     request = pb.DeclareQueue(
         vhost=vhost,
-        name=_one_line(name),
+        name=one_line(name),
         durable=durable,
         exclusive=exclusive,
         auto_delete=auto_delete,
@@ -142,7 +142,7 @@ def declare_exchange(
 ) -> Change:
     request = pb.Exchange(
         vhost=vhost,
-        name=_one_line(name),
+        name=one_line(name),
         type=type,
         durable=durable,
         auto_delete=auto_delete,
@@ -154,14 +154,14 @@ def declare_exchange(
 
 @_builder
 def delete_exchange(vhost: str, name: str, *, if_unused: bool = False) -> Change:
-    return Change(delete_exchange=pb.DeleteExchange(vhost=vhost, name=_one_line(name), if_unused=if_unused))
+    return Change(delete_exchange=pb.DeleteExchange(vhost=vhost, name=one_line(name), if_unused=if_unused))
 
 
 def _binding(vhost: str, source: str, destination: str, key: str, arguments: Table | None, onward: bool) -> pb.Binding:
     return pb.Binding(
         vhost=vhost,
-        source=_one_line(source),
-        destination=_one_line(destination),
+        source=one_line(source),
+        destination=one_line(destination),
         to_exchange=onward,
         key=to_bytes(key),
         arguments=_table(arguments),

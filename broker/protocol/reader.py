@@ -90,7 +90,7 @@ class FrameReader:
         self.frame_max: int = UNTUNED_FRAME_BYTES_MAX
         self.max_message_bytes = max_message_bytes
         self._handler = handler
-        self._stopped = False
+        self.is_stopped = False
         self._shapes = Shapes()
         self._partial_frame = bytearray()
         self._unfinished: dict[int, _Unfinished] = {}
@@ -102,13 +102,13 @@ class FrameReader:
 
     def stop(self) -> None:
         """Ignores everything from here on, the rest of the current `feed` included."""
-        self._stopped = True
+        self.is_stopped = True
         self._partial_frame = bytearray()
         self._unfinished.clear()
 
     def feed(self, data: bytes) -> None:
         """Raises `AmqpError` for a fault that ends the connection, once all before it is handed over, and stops."""
-        if self._stopped:
+        if self.is_stopped:
             return
         try:
             try:
@@ -141,7 +141,7 @@ class FrameReader:
 
     def _read(self, data: bytes, at: int) -> None:
         view = memoryview(data)
-        while at + HEAD_BYTES <= len(data) and not self._stopped:
+        while at + HEAD_BYTES <= len(data) and not self.is_stopped:
             kind, channel, size = HEAD.unpack_from(data, at)
             self._check_head(kind, size)
             payload_at = at + HEAD_BYTES
@@ -159,7 +159,7 @@ class FrameReader:
                 self._read_frame(kind, channel, view[payload_at:end], data[end])
                 after = end + 1
             at = after
-        if at < len(data) and not self._stopped:
+        if at < len(data) and not self.is_stopped:
             self._partial_frame += view[at:]
 
     # The general path takes one frame at a time, and is the judge of what is allowed.
@@ -282,7 +282,7 @@ class FrameReader:
         if self._bursts:
             bursts, self._bursts, self._last_target = self._bursts, [], None
             self._handler.published(self._bursts_channel, bursts)
-        return not self._stopped
+        return not self.is_stopped
 
     # The fast path takes runs of the two commands that make up nearly all traffic. It returns how far it got, and
     # leaves whatever is unusual, wrong or incomplete to the general path.

@@ -50,6 +50,11 @@ class Leadership:
         members, linked = self._history.members, self._node.linked
         return 1 + sum(voter in linked for voter in members.voters) >= members.majority
 
+    @property
+    def committed_unflushed(self) -> bool:
+        """Whether a power cut could take back a commit, as only under `commits_unflushed`."""
+        return not self.followers and self.durable_index < self._history.commit
+
     def begin(self) -> None:
         self.append(TERM_START, b"")
 
@@ -69,7 +74,7 @@ class Leadership:
         self._ended = True
         for follower in self.followers.values():
             follower.enter(Phase.UNKNOWN)
-            self._send(follower, Message.STEP_DOWN, flag=follower.node == successor, hint=successor is not None)
+            self._send(follower, Message.STEP_DOWN, flag=follower.node == successor, hint=int(successor is not None))
 
     # Replicating
 
@@ -289,7 +294,7 @@ class Leadership:
         """Starts the node as a learner, which becomes a voter once it has caught up. False if it is too soon."""
         # No copy may be made of a commit that a power cut here could still undo.
         self.commits_unflushed = False
-        if not self.may_change_members or (not self.followers and self.durable_index < self._history.commit):
+        if not self.may_change_members or self.committed_unflushed:
             return False
         if node not in self._history.members.by_node:
             self._change_members(self._history.members.including(Member(node, replica=0, voter=False)))

@@ -42,6 +42,7 @@ class Replica:
         self.history = history
         self.leader: str | None = None
         self.leadership: Leadership | None = None
+        self.awaits_successor = False
         self._group = group
         self._node = node
         self._driver = driver
@@ -87,6 +88,7 @@ class Replica:
             self.leadership.timeout()
             return
         self._attempts += 1
+        self.awaits_successor = False
         self._retry_later()
         members = self.history.members
         if self.is_voter and (self._node.willing_to_lead or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
@@ -114,6 +116,7 @@ class Replica:
         if self.leadership is None or not self.leadership.ready_successor(node):
             return False
         self.step_down(successor=node)
+        self.awaits_successor = True
         return True
 
     def step_down(self, successor: str | None = None) -> None:
@@ -180,7 +183,7 @@ class Replica:
     def _follow(self, leader: str) -> None:
         self.leader = leader
         self._campaign = Campaign.NONE
-        self._attempts = 0
+        self._attempts, self.awaits_successor = 0, False
         self._driver.set_timer(None)
         self._driver.leader_changed()
 

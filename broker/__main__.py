@@ -1,0 +1,5 @@
+"""Runs the `leveret` command as `python -m broker`."""
+
+from broker.cli.main import main
+
+main(prog_name="leveret")

@@ -1,0 +1,249 @@
+"""One channel: its methods take effect one after another, though some have to wait for the cluster."""
+
+from asyncio import Task, wait
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any, Final, Protocol
+
+from broker.amqp.client import Client, Line
+from broker.amqp.consuming import Consumers
+from broker.amqp.declaring import Declarer
+from broker.amqp.publishing import Publisher
+from broker.amqp.replies import Replies
+from broker.catalog.model import Queue
+from broker.catalog.refusals import invalid
+from broker.cluster import operations
+from broker.protocol import methods as m
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.reader import Burst
+from broker.schema import queue_pb2 as pb
+
+WAITING_METHOD_BYTES: Final = 4096  # What a method is taken to cost while it waits its turn.
+
+Cause = type[m.Method] | None
+Step = Callable[[], Coroutine[Any, Any, None] | None]
+
+
+class Parent(Protocol):
+    def fail(self, error: AmqpError, cause: Cause = None) -> None: ...
+
+    def channel_failed_for(self, number: int, error: AmqpError) -> None: ...
+
+    def channel_closed(self, channel: "Channel") -> None: ...
+
+    def crashed(self) -> None: ...
+
+
+class Channel:
+    def __init__(self, client: Client, number: int, replies: Replies, parent: Parent) -> None:
+        self.line = Line(client, number, self.fail)
+        self.publisher = Publisher(self.line, replies)
+        self.consumers = Consumers(self.line, self.publisher, replies)
+        self._declarer = Declarer(self.line, replies)
+        self._node = client.node
+        self._outlet = client.outlet
+        self._parent = parent
+        self._task: Task[None] | None = None
+        self._waiting: deque[tuple[Cause, Step, int]] = deque()
+        self._consumed: list[Queue] = []
+
+    # Taking turns
+
+    def published(self, bursts: list[Burst]) -> None:
+        size = sum(burst.size for burst in bursts) if self._task else 0
+        self._submit(m.BasicPublish, partial(self.publisher.publish, bursts), size)
+
+    def acked(self, first_tag: int, last_tag: int) -> None:
+        self._submit(m.BasicAck, partial(self.consumers.acked, first_tag, last_tag))
+
+    def method_received(self, method: m.Method) -> None:
+        if self.line.is_open:
+            self._submit(type(method), partial(self._handle, method))
+        elif isinstance(method, m.ChannelClose):
+            self._outlet.send(m.method_frame(self.line.number, m.ChannelCloseOk()))
+        elif isinstance(method, m.ChannelCloseOk):
+            self._parent.channel_closed(self)
+
+    def refuse(self, error: AmqpError) -> None:
+        """Fails the channel once all that came before has taken effect."""
+        self._submit(m.BasicPublish, partial(self.fail, error, m.BasicPublish))
+
+    def _submit(self, cause: Cause, step: Step, size: int = 0) -> None:
+        if not self.line.is_open:
+            return
+        if self._task:
+            self._waiting.append((cause, step, size + WAITING_METHOD_BYTES))
+            self._outlet.hold(size + WAITING_METHOD_BYTES)
+            return
+        try:
+            if rest := step():
+                self._task = self._node.background.start(self._continue(cause, rest))
+        except AmqpError as error:
+            self.fail(error, cause)
+
+    async def _continue(self, cause: Cause, rest: Coroutine[Any, Any, None] | None) -> None:
+        try:
+            while True:
+                if rest:
+                    await rest
+                if not self._waiting:
+                    return
+                cause, step, size = self._waiting.popleft()
+                self._outlet.hold(-size)
+                rest = step()
+        except AmqpError as error:
+            self._task = None
+            self.fail(error, cause)
+        except Exception:
+            self._task = None
+            self._parent.crashed()
+        finally:
+            self._task = None
+
+    # Methods
+
+    def _handle(self, method: m.Method) -> Coroutine[Any, Any, None] | None:
+        consumers, declarer = self.consumers, self._declarer
+        match method:
+            case m.BasicAck():
+                consumers.settle(pb.ACK, method.delivery_tag, method.multiple)
+            case m.BasicNack():
+                consumers.settle(pb.NACKED if method.requeue else pb.REJECT, method.delivery_tag, method.multiple)
+            case m.BasicReject():
+                consumers.settle(pb.FAILED if method.requeue else pb.REJECT, method.delivery_tag, False)
+            case m.BasicGet():
+                return consumers.get(declarer.queue_name(method.queue), method.no_ack)
+            case m.BasicQos():
+                consumers.qos(method)
+            case m.BasicConsume():
+                return consumers.consume(method, declarer.queue_name(method.queue))
+            case m.BasicCancel():
+                return consumers.cancel(method)
+            case m.BasicCancelOk() | m.ChannelFlowOk() | m.ChannelCloseOk():
+                pass
+            case m.BasicRecover():
+                return consumers.recover(method.requeue, m.BasicRecoverOk())
+            case m.BasicRecoverAsync():
+                return consumers.recover(method.requeue, None)
+            case m.TxSelect() | m.TxCommit() | m.TxRollback() | m.ConfirmSelect():
+                return self._handle_mode(method)
+            case m.ChannelClose():
+                return self._close()
+            case m.ChannelFlow(active=True):
+                self.line.send(m.ChannelFlowOk(True))
+            case m.ChannelFlow():
+                raise AmqpError(ReplyCode.NOT_IMPLEMENTED, "active=false")
+            case m.ChannelOpen():
+                raise AmqpError(ReplyCode.CHANNEL_ERROR, "second 'channel.open' seen")
+            case m.AccessRequest():
+                self.line.send(m.AccessRequestOk())
+            case _:
+                return self._reply(method)
+        return None
+
+    async def _reply(self, method: m.Method) -> None:
+        reply = await self._declare(method)
+        if not getattr(method, "no_wait", False):
+            self.line.send(reply)
+
+    def _declare(self, method: m.Method) -> Awaitable[m.Method]:
+        match method:
+            case m.QueueDeclare():
+                return self._declarer.declare_queue(method)
+            case m.QueueBind() | m.QueueUnbind():
+                return self._declarer.bind_queue(method)
+            case m.QueuePurge():
+                return self._declarer.purge_queue(method)
+            case m.QueueDelete():
+                return self._declarer.delete_queue(method)
+            case m.ExchangeDeclare():
+                return self._declarer.declare_exchange(method)
+            case m.ExchangeDelete():
+                return self._declarer.delete_exchange(method)
+            case m.ExchangeBind() | m.ExchangeUnbind():
+                return self._declarer.bind_exchange(method)
+        raise AmqpError(ReplyCode.COMMAND_INVALID, "unimplemented method")
+
+    def _handle_mode(self, method: m.Method) -> Coroutine[Any, Any, None] | None:
+        publisher, deliveries = self.publisher, self.consumers.deliveries
+        if isinstance(method, m.ConfirmSelect):
+            if publisher.transaction is not None:
+                raise invalid("cannot switch from tx to confirm mode")
+            publisher.confirms.is_selected = True
+            if not method.no_wait:
+                self.line.send(m.ConfirmSelectOk())
+        elif isinstance(method, m.TxSelect):
+            if publisher.confirms.is_selected:
+                raise invalid("cannot switch from confirm to tx mode")
+            if publisher.transaction is None:
+                publisher.transaction, deliveries.transaction = [], []
+            self.line.send(m.TxSelectOk())
+        elif publisher.transaction is None:
+            raise invalid("channel is not transactional")
+        elif isinstance(method, m.TxRollback):
+            publisher.roll_back()
+            deliveries.roll_back()
+            self.line.send(m.TxRollbackOk())
+        else:
+            return self._commit()
+        return None
+
+    async def _commit(self) -> None:
+        # Acks wait for the publishes: if those fail, the messages that they were made from must come again.
+        await self.publisher.commit()
+        self.consumers.deliveries.commit()
+        self.consumers.dispatcher.resume()
+        await self.consumers.deliveries.handed_over()
+        self.line.send(m.TxCommitOk())
+
+    # Closing
+
+    def fail(self, error: AmqpError, cause: Cause = None) -> None:
+        if error.closes_connection:
+            self._parent.fail(error, cause)
+        elif self.line.is_open:
+            self._parent.channel_failed_for(self.line.number, error)
+            self.publisher.confirms.tell()
+            ids = (cause.class_id, cause.method_id) if cause else (0, 0)
+            self.line.send(m.ChannelClose(error.code, error.reply_text, *ids))
+            self.abort(pb.FAILED)
+
+    def abort(self, settlement: int) -> None:
+        """Drops what is waiting, and gives back all that the channel holds."""
+        self.line.is_open = False
+        if task := self._task:
+            self._node.loop.call_soon(task.cancel)  # Not at once: a task that never began would leave work unawaited.
+        self._drop_waiting()
+        self._release(settlement)
+
+    def _drop_waiting(self) -> None:
+        while self._waiting:
+            self._outlet.hold(-self._waiting.pop()[2])
+
+    async def _close(self) -> None:
+        await self._hand_over()
+        self.line.send(m.ChannelCloseOk())
+        self.line.is_open = False
+        self._parent.channel_closed(self)
+        self._drop_waiting()
+
+    def _release(self, settlement: int = pb.FAILED) -> None:
+        self._consumed += self.consumers.release(settlement)
+
+    async def _hand_over(self) -> None:
+        self._release()
+        await self.publisher.confirms.idle()
+        await self.consumers.deliveries.handed_over()
+        while self._consumed:
+            await operations.reap_if_unused(self._node, self._consumed.pop())
+
+    def wind_down(self) -> None:
+        """Its connection is ending: lets what the client sent take effect, then gives back the rest."""
+        self._submit(None, self._release)
+
+    async def finish(self) -> None:
+        while self._task:
+            await wait([self._task])
+        await self._hand_over()
+        self.line.is_open = False

@@ -1,0 +1,258 @@
+"""A channel's consumers: starting, limiting and ending them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Final
+
+from broker.amqp.client import Line, generated_name
+from broker.amqp.deliveries import Consumer, Deliveries
+from broker.amqp.dispatch import Dispatcher
+from broker.amqp.publishing import Publisher
+from broker.amqp.replies import Replies
+from broker.catalog.consuming import ConsumeOptions, consume_options
+from broker.catalog.model import Queue
+from broker.catalog.refusals import invalid
+from broker.cluster import operations
+from broker.cluster.subscription import QueueSubscription, StreamSubscription
+from broker.protocol import methods as m
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.properties import decode_route
+from broker.protocol.tables import to_bytes
+from broker.protocol.traits import DIRECT_REPLY_TO
+from broker.protocol.writer import content_frames, deliver_frames
+from broker.schema import queue_pb2 as pb
+
+UNREAD_DIRECT_REPLY_BYTES_MAX: Final = 32 << 20  # Beyond this they are dropped: no queue stands behind them.
+
+
+class Consumers:
+    def __init__(self, line: Line, publisher: Publisher, replies: Replies) -> None:
+        self.by_tag: dict[str, Consumer] = {}
+        self.prefetch = 0  # For each consumer started from now on.
+        self.deliveries = Deliveries(line)
+        self.dispatcher = Dispatcher(line, self.deliveries, self._lost)
+        self._line = line
+        self._client = line.client
+        self._node = line.client.node
+        self._publisher = publisher
+        self._replies = replies
+        self._reply_tag: str | None = None
+        self._has_timeouts = False
+
+    def qos(self, method: m.BasicQos) -> None:
+        if method.prefetch_size:
+            raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"prefetch_size!=0 ({method.prefetch_size})")
+        # Celery takes any broker but RabbitMQ to follow the specification, where this limit is the channel's.
+        if method.global_ or self._client.properties.get("product") == "py-amqp":
+            self.dispatcher.shared_limit = method.prefetch_count
+        else:
+            self.prefetch, self.dispatcher.shared_limit = method.prefetch_count, 0
+        for consumer in self.by_tag.values():
+            if isinstance(consumer.subscription, QueueSubscription) and not consumer.no_ack:
+                consumer.subscription.set_prefetch(self._effective(consumer.prefetch))
+        self.dispatcher.resume()
+        self._line.send(m.BasicQosOk())
+
+    def _effective(self, prefetch: int) -> int:
+        return min(filter(None, (prefetch, self.dispatcher.shared_limit)), default=0)
+
+    # Starting
+
+    async def consume(self, method: m.BasicConsume, queue_name: str) -> None:
+        tag = method.consumer_tag or generated_name("amq.ctag-")
+        if tag in self.by_tag or tag == self._reply_tag:
+            raise AmqpError(ReplyCode.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
+        consumer = None
+        if queue_name == DIRECT_REPLY_TO:
+            self._consume_replies(tag, method.no_ack)
+        else:
+            consumer = await self._subscribe(tag, method, await self._readable(queue_name))
+        if not method.no_wait:
+            self._line.send(m.BasicConsumeOk(tag))
+        if consumer:
+            consumer.subscription.on_delivery = partial(self.dispatcher.wake, consumer)
+            self.dispatcher.wake(consumer)
+
+    async def _readable(self, name: str) -> Queue:
+        client = self._client
+        self._node.access.check_resource(client.user.name, client.vhost.name, "read", "queue", name)
+        return await operations.find_queue(self._node, client.vhost.name, name, client.owner)
+
+    async def _subscribe(self, tag: str, method: m.BasicConsume, queue: Queue) -> Consumer:
+        options = consume_options(queue, method.arguments)
+        sender, consumer_id = self._node.directory.sender(queue), next(self._node.consumer_ids)
+        own_limit = 0 if method.no_ack else self.prefetch
+        prefetch = 0 if method.no_ack else self._effective(own_limit)
+        if queue.type != "stream":
+            subscription = QueueSubscription(sender, consumer_id, prefetch)
+            consumer = self.by_tag[tag] = Consumer(
+                tag, subscription, method.no_ack, own_limit, self._timeout_ms(queue, options.timeout_ms)
+            )
+            await subscription.start(options.priority, method.exclusive)
+        elif method.no_ack:
+            detail = f"automatic acknowledgement not supported by stream {queue.subject}"
+            raise AmqpError(ReplyCode.NOT_IMPLEMENTED, detail)
+        elif not prefetch:
+            raise invalid(f"consumer prefetch count is not set for stream {queue.subject}")
+        else:
+            reader = StreamSubscription(
+                sender, consumer_id, [*map(to_bytes, options.filters)], options.match_unfiltered
+            )
+            consumer = self.by_tag[tag] = Consumer(tag, reader, False, prefetch)
+            await reader.start(_seek(options))
+        consumer.exclusive, consumer.arguments = method.exclusive, method.arguments
+        return consumer
+
+    def _timeout_ms(self, queue: Queue, asked: int | None) -> int | None:
+        if asked is None:
+            settings = queue.settings
+            has_own = settings.HasField("consumer_timeout_ms")
+            asked = settings.consumer_timeout_ms if has_own else self._client.consumer_timeout_ms
+        self._has_timeouts |= asked is not None
+        return asked
+
+    def _consume_replies(self, tag: str, no_ack: bool) -> None:
+        if not no_ack:
+            raise invalid("reply consumer cannot acknowledge")
+        if self._reply_tag is not None:
+            raise invalid("reply consumer already set")
+        self._reply_tag = tag
+        self._publisher.reply_address = self._replies.register(self._client.vhost.name, self._deliver_replies)
+
+    def _deliver_replies(self, parts: Sequence[bytes]) -> None:
+        outlet, unacked, count = self._client.outlet, self.deliveries.unacked, len(parts) // 3
+        if outlet.transport.get_write_buffer_size() < UNREAD_DIRECT_REPLY_BYTES_MAX:
+            tag = to_bytes(self._reply_tag or "")
+            outlet.send(deliver_frames(self._line.number, self._client.frame_max, tag, unacked.next, False, parts))
+            unacked.next += count
+            self._line.traffic.deliver_no_ack += count
+
+    async def get(self, queue_name: str, no_ack: bool) -> None:
+        line, queue = self._line, await self._readable(queue_name)
+        counters = line.traffic, self._node.directory.sender(queue).traffic
+        got = await operations.get_message(self._node, queue)
+        for traffic in counters:
+            traffic.get_empty += got is None
+            traffic.get += got is not None and not no_ack
+            traffic.get_no_ack += got is not None and no_ack
+        if got is None:
+            line.send(m.BasicGetEmpty())
+            return
+        subscription, delivery, left = got
+        route, properties, body = operations.with_delivery_counts(delivery, queue)
+        consumer = Consumer(None, subscription, no_ack, timeout_ms=self._timeout_ms(queue, None))
+        tag = self.deliveries.record(consumer, delivery.first, 1)
+        content = content_frames(line.number, self._client.frame_max, properties, body)
+        line.send(m.BasicGetOk(tag, delivery.acquired > 0, *decode_route(route), min(left, 2**32 - 1)), content)
+
+    # Settling
+
+    def settle(self, settlement: int, tag: int, multiple: bool) -> None:
+        self.deliveries.settle(settlement, tag, multiple)
+        self.dispatcher.resume()
+
+    def acked(self, first_tag: int, last_tag: int) -> None:
+        self.deliveries.settle_each(pb.ACK, first_tag, last_tag)
+        self.dispatcher.resume()
+
+    async def recover(self, requeue: bool, reply: m.Method | None) -> None:
+        pieces = self.deliveries.take_all()
+        again: dict[QueueSubscription, None] = {}
+        for piece in pieces:
+            subscription = piece[3][0].subscription
+            if not requeue and isinstance(subscription, QueueSubscription) and subscription.is_live:
+                again[subscription] = None
+                self.deliveries.limited_count -= piece[1] - piece[0] + 1
+            else:
+                self.deliveries.send(pb.NACKED, [piece])
+        if reply:
+            self._line.send(reply)
+        for subscription in again:
+            await subscription.rewind()
+        self.dispatcher.resume()
+
+    # Ending
+
+    async def cancel(self, method: m.BasicCancel) -> None:
+        if method.consumer_tag == self._reply_tag:
+            self._stop_replies()
+        elif consumer := self.by_tag.pop(method.consumer_tag, None):
+            consumer.subscription.cancel()
+            await consumer.subscription.sender.handed_over()
+            await operations.reap_if_unused(self._node, consumer.subscription.sender.queue)
+        if not method.no_wait:
+            self._line.send(m.BasicCancelOk(method.consumer_tag))
+
+    def _stop_replies(self) -> None:
+        if address := self._publisher.reply_address:
+            self._replies.unregister(self._client.vhost.name, address)
+        self._reply_tag = self._publisher.reply_address = None
+
+    def _lost(self, consumer: Consumer) -> None:
+        error = consumer.subscription.loss
+        if error and error.closes_connection:
+            self._line.fail(error)
+        else:
+            self._dismiss(consumer)
+
+    def _dismiss(self, consumer: Consumer) -> None:
+        consumer.subscription.cancel()
+        if consumer.tag is not None and self.by_tag.get(consumer.tag) is consumer:
+            del self.by_tag[consumer.tag]
+            if self._client.has_capability("consumer_cancel_notify"):
+                self._line.send(m.BasicCancel(consumer.tag, no_wait=True))
+
+    def recheck_access(self) -> None:
+        client = self._client
+        for consumer in list(self.by_tag.values()):
+            name = consumer.subscription.sender.queue.name
+            if not self._node.access.permits(client.user.name, client.vhost.name, "read", "queue", name):
+                self._dismiss(consumer)
+
+    def tick(self) -> None:
+        if self.dispatcher.shared_limit:
+            self.dispatcher.tick()
+        if self._has_timeouts:
+            now = self._node.loop.time()
+            for *_, (consumer, _, delivered_at) in list(self.deliveries.unacked.pieces):
+                is_watched = consumer.timeout_ms is not None and not consumer.timed_out and self._line.is_open
+                if is_watched and (now - delivered_at) * 1000 > (consumer.timeout_ms or 0):
+                    self._time_out(consumer)
+
+    def _time_out(self, consumer: Consumer) -> None:
+        pieces = [piece for piece in self.deliveries.unacked.pieces if piece[3][0] is consumer]
+        self.deliveries.send(pb.RETURNED, pieces)
+        consumer.timed_out = True
+        if consumer.tag is None or not self._client.has_capability("consumer_cancel_notify"):
+            detail = f"delivery acknowledgement on channel {self._line.number} timed out. Timeout value used: "
+            self._line.fail(invalid(f"{detail}{consumer.timeout_ms} ms"))
+        else:
+            self._dismiss(consumer)
+            self.dispatcher.resume()
+
+    def release(self, settlement: int) -> list[Queue]:
+        """Ends all consumers and requeues what is unacked. Returns the queues that they consumed."""
+        consumers, self.by_tag = list(self.by_tag.values()), {}
+        self._stop_replies()
+        self.deliveries.roll_back()
+        self.deliveries.send(settlement, self.deliveries.take_all())
+        for consumer in consumers:
+            consumer.subscription.cancel()
+            self.deliveries.touch(consumer.subscription.sender)
+        return [consumer.subscription.sender.queue for consumer in consumers]
+
+
+def _seek(options: ConsumeOptions) -> pb.Seek:
+    seek = pb.Seek(name=to_bytes(options.reader_name or ""))
+    match options.start:
+        case "first", _:
+            seek.first = True
+        case "last", _:
+            seek.last = True
+        case "offset", offset:
+            seek.offset = offset
+        case "time", time_ms:
+            seek.time_ms = time_ms
+        case "age", age_ms:
+            seek.age_ms = age_ms
+    return seek

@@ -1,0 +1,112 @@
+"""What a channel has delivered and the client has yet to settle."""
+
+from dataclasses import dataclass
+from typing import Final
+
+from broker.amqp.client import Line
+from broker.catalog.refusals import invalid
+from broker.cluster.sender import Sender
+from broker.cluster.subscription import Subscription
+from broker.protocol.tables import Table
+from broker.queues.ledger import Ledger
+from broker.schema.queue_pb2 import ACK
+
+TOUCHED_SENDERS_MAX: Final = 64  # Before those with nothing on its way are forgotten.
+
+
+@dataclass(slots=True, eq=False)
+class Consumer:
+    tag: str | None  # None for basic.get, which no prefetch limit counts.
+    subscription: Subscription
+    no_ack: bool
+    prefetch: int = 0
+    timeout_ms: int | None = None
+    exclusive: bool = False
+    arguments: Table | None = None
+    timed_out: bool = False  # Its deliveries have gone back to the queue, so settling them does nothing.
+
+
+# The first and last tag, the tag that was given first, and to that: the consumer, the delivery's number, and the time.
+Piece = tuple[int, int, int, tuple[Consumer, int, float]]
+
+
+class Deliveries:
+    def __init__(self, line: Line) -> None:
+        self.unacked = Ledger[tuple[Consumer, int, float]](next_number=1)
+        self.limited_count = 0  # Of those that a channel-wide prefetch counts.
+        self.transaction: list[tuple[int, list[Piece]]] | None = None
+        self._line = line
+        self._now = line.client.node.loop.time
+        self._touched: dict[Sender, None] = {}
+
+    def record(self, consumer: Consumer, first_number: int, count: int) -> int:
+        """Returns the first tag."""
+        first_tag = self.unacked.next
+        if consumer.no_ack:
+            self.unacked.next += count
+            consumer.subscription.settle(ACK, first_number, first_number + count - 1)
+            self.touch(consumer.subscription.sender)
+        else:
+            self.unacked.add((consumer, first_number, self._now()), count)
+            self.limited_count += count * (consumer.tag is not None)
+        return first_tag
+
+    def settle_each(self, settlement: int, first_tag: int, last_tag: int) -> None:
+        before = self.unacked.count
+        pieces = self.unacked.take(first_tag, last_tag)
+        if before - self.unacked.count <= last_tag - first_tag:
+            self.unacked.put_back(pieces)
+            unknown = next(tag for tag in range(first_tag, last_tag + 1) if not self.unacked.holds(tag))
+            self._settle(settlement, self.unacked.take(first_tag, unknown - 1))
+            raise invalid(f"unknown delivery tag {unknown}")
+        self._settle(settlement, pieces)
+
+    def settle(self, settlement: int, tag: int, multiple: bool) -> None:
+        if not multiple:
+            self.settle_each(settlement, tag, tag)
+        elif tag and not self.unacked.holds(tag):
+            raise invalid(f"unknown delivery tag {tag}")
+        else:
+            self._settle(settlement, self.unacked.take(0, tag or self.unacked.next))
+
+    def _settle(self, settlement: int, pieces: list[Piece]) -> None:
+        if self.transaction is None:
+            self.send(settlement, pieces)
+        else:
+            self.transaction.append((settlement, pieces))
+
+    def take_all(self) -> list[Piece]:
+        return self.unacked.take(0, self.unacked.next)
+
+    def send(self, settlement: int, pieces: list[Piece]) -> None:
+        for first, last, base, (consumer, number, _) in pieces:
+            if consumer.timed_out:
+                continue
+            subscription, count = consumer.subscription, last - first + 1
+            subscription.settle(settlement, number + first - base, number + last - base)
+            self.limited_count -= count * (consumer.tag is not None)
+            if settlement == ACK:
+                self._line.traffic.ack += count
+                subscription.sender.traffic.ack += count
+            if subscription.sender not in self._touched:
+                self.touch(subscription.sender)
+
+    def commit(self) -> None:
+        pending, self.transaction = self.transaction or [], []
+        for settlement, pieces in pending:
+            self.send(settlement, pieces)
+
+    def roll_back(self) -> None:
+        if self.transaction:
+            self.unacked.put_back([piece for _, pieces in self.transaction for piece in pieces])
+            self.transaction = []
+
+    def touch(self, sender: Sender) -> None:
+        if len(self._touched) % TOUCHED_SENDERS_MAX == TOUCHED_SENDERS_MAX - 1 and sender not in self._touched:
+            self._touched = {each: None for each in self._touched if each.is_busy}
+        self._touched[sender] = None
+
+    async def handed_over(self) -> None:
+        touched, self._touched = self._touched, {}
+        for sender in touched:
+            await sender.handed_over()

@@ -1,0 +1,131 @@
+"""A channel's publishes: checked, routed, and sent on or returned."""
+
+from collections.abc import Coroutine, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, Final, NamedTuple
+
+from broker.amqp.client import Line
+from broker.amqp.confirms import MESSAGE_OVERHEAD_BYTES, Confirms
+from broker.amqp.replies import REPLY_PREFIX, Replies
+from broker.catalog.refusals import invalid
+from broker.cluster.directory import publish
+from broker.cluster.draft import Marks
+from broker.cluster.outgoing import check_exchange, check_user_id, marks_of, with_copies
+from broker.cluster.sender import Sender
+from broker.protocol.errors import ReplyCode
+from broker.protocol.methods import BasicReturn
+from broker.protocol.properties import with_reply_to
+from broker.protocol.reader import Burst
+from broker.protocol.writer import content_frames
+
+TRANSACTION_BYTES_MAX: Final = 256 << 20  # Held in memory until the commit.
+
+
+class Routed(NamedTuple):
+    burst: Burst
+    marks: Marks
+    targets: Sequence[Sender]
+    reply_addresses: Sequence[str]
+
+
+class Publisher:
+    def __init__(self, line: Line, replies: Replies) -> None:
+        self.confirms = Confirms(line)
+        self.reply_address: str | None = None
+        self.transaction: list[Routed] | None = None
+        self._transaction_bytes = 0
+        self._line = line
+        self._client = line.client
+        self._replies = replies
+
+    def publish(self, bursts: list[Burst]) -> Coroutine[Any, Any, None] | None:
+        """Returns the rest of the work if it has to wait for the catalog."""
+        client = self._client
+        is_current, queues, router = client.node.replica.is_current, client.vhost.queues, client.vhost.router
+        checked_exchange, one_by_one = None, False
+        for place, burst in enumerate(bursts):
+            if not is_current and (burst.exchange or burst.routing_key not in queues or burst.traits.has_copies):
+                return self._publish_when_current(bursts[place:])
+            if burst.exchange != checked_exchange:
+                check_exchange(client.node.access, client.user, client.vhost, burst.exchange)
+                checked_exchange, one_by_one = burst.exchange, router.reads_properties(burst.exchange)
+            if (one_by_one or burst.traits.has_copies) and len(burst.parts) > 3:
+                for at in range(0, len(burst.parts), 3):
+                    parts = burst.parts[at : at + 3]
+                    self._route(replace(burst, parts=parts, size=sum(map(len, parts))))
+            else:
+                self._route(burst)
+        return None
+
+    async def _publish_when_current(self, bursts: list[Burst]) -> None:
+        size = sum(burst.size for burst in bursts)
+        self._client.outlet.hold(size)
+        try:
+            await self._client.node.replica.current()
+        finally:
+            self._client.outlet.hold(-size)
+        if rest := self.publish(bursts):
+            await rest
+
+    def _route(self, burst: Burst) -> None:
+        client, traits, parts = self._client, burst.traits, burst.parts
+        if traits.wants_direct_reply:
+            if self.reply_address is None:
+                raise invalid("fast reply consumer does not exist")
+            parts[1::3] = [with_reply_to(properties, self.reply_address) for properties in parts[1::3]]
+        marks = marks_of(traits, burst.immediate)
+        keys: Sequence[str] = (burst.routing_key,)
+        if traits.has_copies:
+            keys, parts[1], marks = with_copies(burst.routing_key, parts[1], marks)
+        if client.vhost.topic_permissions:
+            client.node.access.check_topic(client.user.name, client.vhost.name, "write", burst.exchange, keys)
+        if traits.user_id is not None:
+            check_user_id(client.user, traits.user_id)
+        targets = client.node.directory.route(client.vhost, burst.exchange, keys, parts[1])
+        addresses: Sequence[str] = ()
+        if not burst.exchange and len(targets) < len(keys):
+            addresses = [key for key in dict.fromkeys(keys) if key.startswith(REPLY_PREFIX)]
+        if self.transaction is None:
+            self._send(burst, marks, targets, addresses)
+            return
+        self._transaction_bytes += burst.size + MESSAGE_OVERHEAD_BYTES * len(parts)
+        if self._transaction_bytes > TRANSACTION_BYTES_MAX:
+            raise invalid(f"the transaction is larger than {TRANSACTION_BYTES_MAX} bytes")
+        self.transaction.append(Routed(burst, marks, targets, addresses))
+
+    def _send(self, burst: Burst, marks: Marks, targets: Sequence[Sender], reply_addresses: Sequence[str]) -> None:
+        count, traffic = len(burst.parts) // 3, self._line.traffic
+        traffic.publish += count
+        publication = self.confirms.begin(count, burst.size, len(targets))
+        for address in reply_addresses:
+            self._replies.send(self._client.vhost.name, address, burst.parts)
+        if targets:
+            if burst.immediate:
+                publication.on_unwanted = partial(self._return, burst, ReplyCode.NO_CONSUMERS)
+            publish(targets, burst.parts, burst.size, marks, publication)
+            return
+        if not reply_addresses and (burst.mandatory or burst.immediate):
+            for place in range(count):
+                self._return(burst, ReplyCode.NO_ROUTE if burst.mandatory else ReplyCode.NO_CONSUMERS, place)
+        elif not reply_addresses:
+            traffic.drop_unroutable += count
+        publication.answered(())
+
+    def _return(self, burst: Burst, code: ReplyCode, place: int) -> None:
+        _, properties, body = burst.parts[3 * place : 3 * place + 3]
+        content = content_frames(self._line.number, self._client.frame_max, properties, body)
+        self._line.traffic.return_unroutable += 1
+        self._line.send(BasicReturn(code, code.name, burst.exchange, burst.routing_key), content)
+
+    async def commit(self) -> None:
+        routed, self.confirms.refused = self.transaction or [], 0
+        self.roll_back()
+        for each in routed:
+            self._send(*each)
+        await self.confirms.idle()
+        if self.confirms.refused:
+            raise invalid("partial tx completion")
+
+    def roll_back(self) -> None:
+        self.transaction, self._transaction_bytes = [], 0

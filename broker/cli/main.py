@@ -1,0 +1,15 @@
+"""The `leveret` command."""
+
+import click
+
+from broker.cli.serve import cluster, serve
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="leveret")
+def main() -> None:
+    """Leveret, a clustered AMQP 0-9-1 message broker."""
+
+
+main.add_command(serve)
+main.add_command(cluster)

@@ -1,0 +1,227 @@
+"""This node's copy of the catalog: changing it, and knowing whether it is current."""
+
+from asyncio import Future, TimerHandle
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final, TypeVar
+
+from broker.catalog import changes
+from broker.catalog.catalog import Catalog, CatalogObserver
+from broker.cluster.futures import resolve
+from broker.cluster.post import Post
+from broker.cluster.sender import LEADER_PATIENCE_SECONDS
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.schema.catalog_pb2 import Change
+from broker.schema.cluster_pb2 import Note
+from raft.group import Group
+
+T = TypeVar("T")
+
+CATALOG_GROUP: Final = 1
+# A node trusts its copy for this long after the leader vouched for it. So this long after a change, every node either
+# has the change or knows that it may lack one.
+LEASE_SECONDS: Final = 1.5
+RESEND_SECONDS: Final = 0.5
+
+
+@dataclass(slots=True)
+class _Pending:
+    sequence: int
+    change: Change
+    outcome: Future[AmqpError | bool]
+    index: int = 0
+    applied_at: float = 0
+    result: bool = False
+
+
+class CatalogReplica:
+    def __init__(self, post: Post, observer: CatalogObserver, on_advance: Callable[[], None]) -> None:
+        self.machine = Catalog(observer)
+        self.group: Group | None = None
+        self.token = post.host.random.getrandbits(64)
+        self._post = post
+        self._on_advance = on_advance
+        self._sequence = 0
+        self._unapplied: deque[_Pending] = deque()
+        self._spreading: deque[_Pending] = deque()  # Applied here, and perhaps not yet everywhere.
+        self._applied_by: dict[str, int] = {}
+        self._to_tell: dict[str, int] = {}
+        self._resend_timer: TimerHandle | None = None
+        self._spread_timer: TimerHandle | None = None
+        self._lease_until = 0.0
+        self._lease_offers: deque[tuple[int, float]] = deque(maxlen=16)  # The index to reach, and until when.
+        self._echoes: dict[str, float] = {}
+        self._lease_waiters: list[Future[None]] = []
+        self._in_office = False
+
+    # Changing
+
+    async def change(self, change: Change) -> bool:
+        """Returns once every node has the change or distrusts its copy. Says whether it altered anything."""
+        try:
+            if not self.machine.check(change) and (self.is_current or _is_declaration(change)):
+                return False
+        except AmqpError:
+            if self.is_current:
+                raise
+        outcome = await self._patiently(self.submit(change))
+        if isinstance(outcome, AmqpError):
+            raise outcome
+        return outcome
+
+    def submit(self, change: Change) -> Future[AmqpError | bool]:
+        """Keeps proposing the change until it is applied, whether or not anybody waits."""
+        self._sequence += not change.HasField("register")
+        pending = _Pending(self._sequence, change, self._post.loop.create_future())
+        self._unapplied.append(pending)
+        self._propose(pending)
+        return pending.outcome
+
+    async def _patiently(self, future: Future[T]) -> T:
+        def give_up() -> None:
+            if not future.done():
+                detail = f"this node has not reached a majority of the cluster for {LEADER_PATIENCE_SECONDS:.0f} s"
+                future.set_exception(AmqpError(ReplyCode.CONNECTION_FORCED, detail))
+
+        timer = self._post.loop.call_later(LEADER_PATIENCE_SECONDS, give_up)
+        try:
+            return await future
+        finally:
+            timer.cancel()
+
+    def _propose(self, pending: _Pending) -> None:
+        data = changes.proposal(self._post.name, self.token, pending.sequence, pending.change)
+        if self.group and self.group.leader:
+            self._post.send(self.group.leader, CATALOG_GROUP, Note(kind=Note.PROPOSE), (data,))
+        elif pending.change.HasField("register"):  # A node that is not a member yet knows no leader.
+            self._post.broadcast(CATALOG_GROUP, Note(kind=Note.PROPOSE), (data,))
+        self._resend_timer = self._resend_timer or self._post.loop.call_later(
+            RESEND_SECONDS, self._resend_if_stuck, pending
+        )
+
+    def _resend_if_stuck(self, watched: _Pending) -> None:
+        self._resend_timer = None
+        if self._unapplied and self._unapplied[0].sequence <= watched.sequence:
+            self.resend()
+        elif self._unapplied:
+            self._resend_timer = self._post.loop.call_later(RESEND_SECONDS, self._resend_if_stuck, self._unapplied[0])
+
+    def resend(self) -> None:
+        for pending in list(self._unapplied):
+            self._propose(pending)
+
+    def answered(self, index: int, node: str, token: int, sequence: int, outcome: AmqpError | bool) -> None:
+        if node != self._post.name:
+            self._to_tell[node] = index
+        elif token == self.token:
+            self._settle_skipped(sequence - 1)
+            if self._unapplied and self._unapplied[0].sequence == sequence:
+                self._applied(self._unapplied.popleft(), index, outcome)
+
+    def _applied(self, pending: _Pending, index: int, outcome: AmqpError | bool) -> None:
+        if isinstance(outcome, AmqpError) or pending.change.HasField("register"):
+            resolve(pending.outcome, outcome)
+        else:
+            pending.index, pending.applied_at, pending.result = index, self._post.host.now(), outcome
+            self._spreading.append(pending)
+
+    def _settle_skipped(self, sequence: int) -> None:
+        """A snapshot has taken this node past its own changes, so their outcomes are read from the state."""
+        while self.group and self._unapplied and self._unapplied[0].sequence <= sequence:
+            pending, outcome = self._unapplied.popleft(), True
+            try:
+                if not pending.change.HasField("register"):
+                    self.machine.check(pending.change)
+            except AmqpError as error:
+                resolve(pending.outcome, error)
+            else:
+                self._applied(pending, self.group.applied, outcome)
+
+    def _check_spread(self) -> None:
+        post = self._post
+        if self._spread_timer:
+            self._spread_timer.cancel()
+        while self._spreading:
+            pending = self._spreading[0]
+            waited = post.host.now() - pending.applied_at
+            lacking = [n for n in self.machine.nodes if n != post.name and self._applied_by.get(n, 0) < pending.index]
+            left = max((LEASE_SECONDS - max(waited, post.seconds_down(node)) for node in lacking), default=0)
+            if left > 0:
+                self._spread_timer = post.loop.call_later(left + 0.001, self._check_spread)
+                return
+            resolve(self._spreading.popleft().outcome, pending.result)
+
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
+        if note.kind == Note.APPLIED:
+            self._applied_by[node] = note.index
+            self._check_spread()
+        elif self.group:
+            self.group.propose(parts[0])
+
+    # The lease
+
+    @property
+    def is_current(self) -> bool:
+        return self._post.host.now() < self._lease_until
+
+    async def current(self) -> None:
+        if not self.is_current:
+            self._lease_waiters = [waiter for waiter in self._lease_waiters if not waiter.done()]
+            self._lease_waiters.append(self._post.loop.create_future())
+            await self._patiently(self._lease_waiters[-1])
+
+    def beat_mark(self) -> int:
+        return self.group.history.commit if self.group and self._in_office else 0
+
+    def beat_echoed(self, node: str, sent_at: float, mark: int) -> None:
+        self._echoes[node] = sent_at
+        if mark:
+            self._lease_offers.append((mark, sent_at + LEASE_SECONDS))
+        self._renew_lease()
+
+    def _renew_lease(self) -> None:
+        group, offers = self.group, self._lease_offers
+        if group is None:
+            return
+        if self._in_office:
+            never = float("inf")
+            heard = sorted(never if n == self._post.name else self._echoes.get(n, -never) for n in group.members.voters)
+            self._lease_until = heard[-group.members.majority] + LEASE_SECONDS
+        while offers and offers[0][0] <= group.applied:
+            self._lease_until = max(self._lease_until, offers.popleft()[1])
+        if self._lease_waiters and self.is_current:
+            while self._lease_waiters:
+                resolve(self._lease_waiters.pop(0), None)
+
+    # Called by the group
+
+    def leader_changed(self) -> None:
+        assert self.group is not None
+        self._in_office = False
+        self._lease_until = min(self._lease_until, self._post.host.now() + LEASE_SECONDS)
+        if self.group.leadership:
+            self.group.leadership.announces_commits = True
+        self.resend()
+
+    def advanced(self) -> None:
+        assert self.group is not None
+        if not self._in_office and self.group.is_authoritative:
+            self._in_office = True
+            for peer in self._post.host.linked.values():
+                peer.beat(wants_reply=True)
+        while self._to_tell:
+            node, index = self._to_tell.popitem()
+            self._post.send(node, CATALOG_GROUP, Note(kind=Note.APPLIED, index=index))
+        if (own := self.machine.nodes.get(self._post.name)) and own.token == self.token:
+            self._settle_skipped(own.sequence)
+        self._renew_lease()
+        self._check_spread()
+        self._on_advance()
+
+    def closed(self) -> None:
+        self.group, self._in_office, self._lease_until = None, False, 0
+
+
+def _is_declaration(change: Change) -> bool:
+    return change.HasField("declare_queue") or change.HasField("declare_exchange")

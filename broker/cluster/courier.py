@@ -1,0 +1,147 @@
+"""Takes a queue's dead letters and due messages to their targets. They leave the queue only once that is done."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+from broker.catalog.model import Queue
+from broker.cluster.catalog_replica import CatalogReplica
+from broker.cluster.counters import Counters
+from broker.cluster.deaths import dead_letter, keys_in, unpack_keys
+from broker.cluster.directory import Directory, publish
+from broker.cluster.draft import Marks
+from broker.cluster.post import Post
+from broker.cluster.sender import Sender
+from broker.cluster.server import QueueServer
+from broker.protocol.errors import AmqpError
+from broker.protocol.properties import decode_properties, decode_route, with_headers
+from broker.queues.run import Run
+from broker.routing.exchange import delay_of
+from broker.schema.queue_pb2 import Command, Forwarding
+from broker.schema.queue_state_pb2 import DELIVERY_LIMIT
+from raft.ranges import IndexRange, merged
+
+logger = logging.getLogger(__name__)
+
+WINDOW_MESSAGES: Final = 4096  # Past the oldest unsettled one. Targets remember this many numbers.
+WINDOW_BYTES: Final = 8 << 20
+TURN_MESSAGES_MAX: Final = 256
+LOSS_REPORT_SECONDS: Final = 60
+
+
+@dataclass(slots=True)
+class _Parcel:
+    on_done: Callable[["_Parcel"], None]
+    number: int
+    size: int
+    must_arrive: bool
+    unanswered: int
+    outcome: str = ""  # Why it did not reach all its targets.
+
+    def answered(self, refused: Sequence[int]) -> None:
+        if refused:
+            self.outcome = "a target refused it"
+        self.unanswered -= 1
+        if self.unanswered <= 0:
+            self.on_done(self)
+
+    def failed(self, error: AmqpError) -> None:
+        self.must_arrive, self.outcome = True, error.detail
+        self.answered(())
+
+
+class Courier:
+    """Lives for one term of office. The next leader sends the unsettled again, and the targets drop repeats."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        server: QueueServer,
+        post: Post,
+        catalog: CatalogReplica,
+        directory: Directory,
+        counters: Counters,
+    ) -> None:
+        self._queue = queue
+        self._server = server
+        self._post = post
+        self._catalog = catalog
+        self._directory = directory
+        self._counters = counters
+        self._position = 0
+        self._bytes_in_flight = 0
+        self._done: list[IndexRange] = []
+        self._kept: list[IndexRange] = []
+        self._reported_at = -float("inf")
+
+    def advance(self) -> None:
+        """Without a lease it waits: stale bindings could send a message nowhere."""
+        outgoing = self._server.machine.outgoing
+        if self._position >= outgoing.next or not self._catalog.is_current:
+            return
+        budget = TURN_MESSAGES_MAX
+        for first, last, base, run in outgoing.since(self._position):
+            for number in range(first, last + 1):
+                if number >= outgoing.floor + WINDOW_MESSAGES or self._bytes_in_flight >= WINDOW_BYTES:
+                    return
+                if not budget:
+                    self._server.group.touch()
+                    return
+                budget -= 1
+                self._position = number + 1
+                self._forward(number, run, run.offsets[number - base])
+
+    def _forward(self, number: int, run: Run, offset: int) -> None:
+        machine, directory = self._server.machine, self._directory
+        settings, batch = machine.settings, machine.shelf[run.index]
+        vhost = self._catalog.machine.vhosts[self._queue.vhost]
+        route, properties, body = batch.parts_of((offset,))
+        hidden_keys = batch.header.hidden_keys[offset] if batch.header.hidden_keys else b""
+        targets: list[Sender] = []
+        marks = Marks(persistent=True, origin=(self._queue.id, machine.outgoing.floor, number))
+        must_arrive = is_cycle = False
+        if settings.HasField("delays_for_exchange"):
+            decoded = decode_properties(properties)
+            keys = [decode_route(route)[1], *keys_in((decoded.headers or {}).get("CC")), *unpack_keys(hidden_keys)]
+            properties = with_headers(properties, {"x-delay": -delay_of(properties)})
+            targets = directory.route(vhost, settings.delays_for_exchange, keys, properties, released=True)
+            ttl_ms = None if decoded.expiration is None else int(decoded.expiration)
+            marks = marks._replace(priority=decoded.priority, ttl_ms=ttl_ms, hidden_keys=hidden_keys)
+        elif settings.HasField("dead_letter_exchange"):
+            now_ms = self._post.host.wall_time_ms()
+            letter = dead_letter(route, properties, hidden_keys, self._queue.name, settings, run.reason, now_ms)
+            route, properties = letter.route, letter.properties
+            routed = directory.route(vhost, settings.dead_letter_exchange, letter.keys, properties)
+            targets = [target for target in routed if target.queue.name not in letter.cycle]
+            marks = marks._replace(priority=letter.priority, hidden_keys=letter.hidden_keys)
+            is_cycle = bool(routed) and not targets
+            by_default = run.reason == DELIVERY_LIMIT and settings.delivery_limit_is_default
+            must_arrive = (settings.dead_letter_at_least_once or by_default) and not is_cycle
+        size = len(route) + len(properties) + len(body)
+        parcel = _Parcel(self._finished, number, size, must_arrive, len(targets))
+        self._bytes_in_flight += size
+        if targets:
+            publish(targets, (route, properties, body), size, marks, parcel)
+        else:
+            parcel.outcome = "it would go round a cycle" if is_cycle else "no queue is bound for it"
+            parcel.answered(())
+
+    def _finished(self, parcel: _Parcel) -> None:
+        self._bytes_in_flight -= parcel.size
+        keep = parcel.must_arrive and bool(parcel.outcome)
+        (self._kept if keep else self._done).append((parcel.number, parcel.number))
+        self._post.turn.gather.add(self._settle)
+        if not parcel.outcome:
+            self._counters.dead_lettered += 1
+            return
+        self._counters.dead_letters_dropped += not keep
+        if self._post.host.now() - self._reported_at > LOSS_REPORT_SECONDS:
+            self._reported_at = self._post.host.now()
+            verb = "Keeping" if keep else "Dropped"
+            logger.warning("%s a message that is leaving %a: %a", verb, self._queue.subject, parcel.outcome)
+
+    def _settle(self) -> None:
+        done, kept = ([end for ends in merged(ranges) for end in ends] for ranges in (self._done, self._kept))
+        self._done, self._kept = [], []
+        self._server.propose(Command(forwarding=Forwarding(done=done, kept=kept)))

@@ -1,0 +1,96 @@
+"""What dead-lettering writes into a message, and reads from it."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from broker.protocol.properties import decode_properties, decode_route, encode_route, with_headers, without_expiration
+from broker.protocol.tables import FieldValue, Table, Timestamp, short_string, to_text
+from broker.schema.queue_state_pb2 import Reason
+from broker.schema.settings_pb2 import Settings
+
+HISTORY_MAX: Final = 256  # Entries of x-death, so that a message cannot outgrow its content header frame.
+
+
+class DeadLetter(NamedTuple):
+    route: bytes
+    properties: bytes
+    keys: list[str]
+    hidden_keys: bytes
+    priority: int | None
+    cycle: set[str]  # The queues that it would loop through with no client involved.
+
+
+def pack_keys(keys: Sequence[str]) -> bytes:
+    return b"".join(map(short_string, keys))
+
+
+def unpack_keys(packed: bytes) -> list[str]:
+    keys, at = [], 0
+    while at < len(packed):
+        keys.append(to_text(packed[at + 1 : at + 1 + packed[at]]))
+        at += 1 + packed[at]
+    return keys
+
+
+def keys_in(header: FieldValue) -> list[str]:
+    """The routing keys in a CC or BCC header."""
+    return [key for key in header if isinstance(key, str)] if isinstance(header, list) else []
+
+
+def dead_letter(
+    route: bytes, properties: bytes, hidden_keys: bytes, queue: str, settings: Settings, why: Reason, now_ms: int
+) -> DeadLetter:
+    reason = Reason.Name(why).lower()
+    exchange, routing_key = decode_route(route)
+    decoded = decode_properties(properties)
+    headers = decoded.headers or {}
+    keys = [routing_key, *keys_in(headers.get("CC"))]
+    death: Table = {
+        "count": 1,
+        "reason": reason,
+        "queue": queue,
+        "time": Timestamp(now_ms // 1000),
+        "exchange": exchange,
+        "routing-keys": list(keys),
+    }
+    if decoded.expiration is not None:
+        death["original-expiration"] = decoded.expiration
+        properties = without_expiration(properties)
+    history = _with_death(headers.get("x-death"), death)
+    added: Table = {"x-death": list(history)}
+    for name, value in (("reason", reason), ("queue", queue), ("exchange", exchange)):
+        if f"x-first-death-{name}" not in headers:
+            added[f"x-first-death-{name}"] = value
+        added[f"x-last-death-{name}"] = value
+    rekeyed = settings.HasField("dead_letter_routing_key")
+    if rekeyed:
+        keys, hidden_keys = [to_text(settings.dead_letter_routing_key)], b""
+    return DeadLetter(
+        encode_route(settings.dead_letter_exchange, keys[0]),
+        with_headers(properties, added, remove=("CC",) if rekeyed else ()),
+        keys + unpack_keys(hidden_keys),
+        hidden_keys,
+        decoded.priority,
+        _cycle(history),
+    )
+
+
+def _with_death(header: FieldValue, death: Table) -> list[Table]:
+    """The header may be anything: publishers can set it."""
+    history = [entry for entry in header if isinstance(entry, dict)] if isinstance(header, list) else []
+    for place, entry in enumerate(history):
+        if entry.get("queue") == death["queue"] and entry.get("reason") == death["reason"]:
+            count = entry.get("count")
+            death = history.pop(place) | {"count": count + 1 if isinstance(count, int) and count < 1 << 62 else 1}
+            break
+    return [death, *history[: HISTORY_MAX - 1]]
+
+
+def _cycle(history: list[Table]) -> set[str]:
+    queues = set()
+    for entry in history:
+        if entry.get("reason") == "rejected":
+            break
+        if isinstance(queue := entry.get("queue"), str):
+            queues.add(queue)
+    return queues

@@ -1,0 +1,214 @@
+"""One broker node: its catalog, its replicas and its senders, joined to a Raft host."""
+
+from asyncio import Future
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Final
+
+from broker.catalog import changes
+from broker.catalog.access import Access
+from broker.catalog.model import Owner, Queue
+from broker.cluster.calls import CALL_LANE, Calls
+from broker.cluster.catalog_replica import CATALOG_GROUP, CatalogReplica
+from broker.cluster.counters import Counters
+from broker.cluster.directory import Directory
+from broker.cluster.feeds import StreamReading
+from broker.cluster.futures import Background, resolve
+from broker.cluster.post import Post
+from broker.cluster.server import QueueServer, StreamServer
+from broker.cluster.steward import Steward
+from broker.protocol.errors import AmqpError
+from broker.queues.machine import founding_state
+from broker.schema.catalog_pb2 import Change
+from broker.schema.cluster_pb2 import Note
+from raft.core.members import Member, Members
+from raft.group import Group, Service
+from raft.host import Host
+
+TICK_SECONDS: Final = 0.5
+FOUNDED_KEY: Final = "founded"  # The id of the last queue that this directory founded a replica of.
+
+
+class RemovedError(Exception):
+    """The cluster no longer has this node."""
+
+
+class Node:
+    def __init__(self, host: Host, address: str, disconnect_seconds: float = 10) -> None:
+        self.host = host
+        self.name = host.name
+        self.loop = host.loop
+        self.turn = host.turn
+        self.background = Background(host.loop)
+        self.counters = Counters()
+        self.post = Post(host, self._receive)
+        self.calls = Calls(self.post, self.background)
+        self.replica = CatalogReplica(self.post, self, self._catalog_advanced)
+        self.catalog = self.replica.machine
+        self.access = Access(self.catalog)
+        self.directory = Directory(self.post)
+        self.steward = Steward(self.post, self.replica, self.directory, self.counters, disconnect_seconds)
+        self.stream_reading = StreamReading()
+        self.consumer_ids = count(1)
+        self.exclusive_queues: dict[int, dict[int, Queue]] = {}  # By the number of each open connection.
+        self.access_watchers: list[Callable[[], None]] = []
+        self.removed: Future[None] = host.loop.create_future()
+        self.beat_mark, self.beat_echoed = self.replica.beat_mark, self.replica.beat_echoed
+        self.answered = self.replica.answered
+        self._address = address
+        self._directory_id = host.formation.directory_id
+        self._founded = int(host.store.get(FOUNDED_KEY) or 0)
+        self._connection_numbers = count(1)
+        self._catalog_waiter: Future[None] | None = None
+        self._known_peers: dict[str, str] = {}
+
+    async def start(self, seed: Callable[[], Change]) -> None:
+        """Returns once the node can serve. `seed` gives the first user of a new cluster."""
+        self.host.start(self)
+        self.host.resume(CATALOG_GROUP)
+        self.loop.call_later(TICK_SECONDS, self._tick)
+        outcome = await self.replica.submit(changes.register(self._address, self._directory_id))
+        if isinstance(outcome, AmqpError):
+            raise RemovedError(outcome.detail)
+        self.directory.boot = self.catalog.nodes[self.name].boot
+        for group_id in sorted(self.host.store.logs.keys() | self.host.store.set_aside_groups):
+            if group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
+                self.host.erase(group_id)
+        self.steward.review_all()
+        # The first queues get all their replicas only if their nodes are in the catalog.
+        while not self.catalog.seeded and any(peer not in self.catalog.nodes for peer in self.host.linked):
+            self._catalog_waiter = self.loop.create_future()
+            await self._catalog_waiter
+        if not self.catalog.seeded:
+            await self.replica.submit(seed())
+
+    def _tick(self) -> None:
+        self.loop.call_later(TICK_SECONDS, self._tick)
+        now = self.host.now()
+        for sender in list(self.directory.senders.values()):
+            sender.check_patience(now)
+        self.steward.tick()
+
+    @property
+    def down(self) -> list[str]:
+        return [node for node in self.catalog.nodes if not self.post.reaches(node)]
+
+    # Connections
+
+    def open_connection(self) -> Owner:
+        owner = Owner(self.name, self.directory.boot, next(self._connection_numbers))
+        self.exclusive_queues[owner.connection] = {}
+        return owner
+
+    def close_connection(self, owner: Owner) -> list[Future[AmqpError | bool]]:
+        """Deletes its exclusive queues."""
+        owned = self.exclusive_queues.pop(owner.connection, {})
+        return [self.replica.submit(changes.delete_queue(queue_id)) for queue_id in owned]
+
+    # Called by the Raft host
+
+    def formed(self, founders: Members) -> None:
+        if founders.is_voter(self.name, self.host.formation.directory_id):
+            self.host.found(CATALOG_GROUP, founders, b"", volatile=False, promptly=False)
+        self.replica.resend()
+
+    def serve(self, group: Group) -> Service:
+        if group.id == CATALOG_GROUP:
+            self.replica.group = group
+            return self.replica
+        queue = self.catalog.queues_by_id[group.id]
+        if queue.type == "stream":
+            self.steward.servers[group.id] = StreamServer(
+                group, self.post, self.steward, self.stream_reading, queue.subject
+            )
+        else:
+            self.steward.servers[group.id] = QueueServer(group, self.post, self.steward)
+        return self.steward.servers[group.id]
+
+    def expects(self, group_id: int) -> bool:
+        if group_id == CATALOG_GROUP:
+            return self.host.formation.founding is not None
+        return group_id in self.catalog.queues_by_id
+
+    def objection(self, peer: str, directory_id: int) -> str | None:
+        if directory_id in self.catalog.removed_directories:
+            return f"{peer} was removed from the cluster: stop it, or empty its data directory to let it join again"
+        return None
+
+    def peer_changed(self, node: str) -> None:
+        self.post.link_changed(node)
+        self.calls.node_changed(node)
+        for server in self.steward.servers.values():
+            server.node_changed(node)
+        for sender in list(self.directory.senders.values()):
+            sender.node_changed(node)
+        self.steward.review_all()
+        self._catalog_advanced()
+        if not self.directory.boot:
+            self.replica.resend()
+
+    def message_received(self, node: str, group_id: int, parts: list[bytes]) -> None:
+        self.post.received(node, group_id, parts)
+
+    def _receive(self, node: str, group_id: int, note: Note, parts: Sequence[bytes]) -> None:
+        if group_id == CATALOG_GROUP:
+            self.replica.receive(node, note, parts)
+        elif group_id == CALL_LANE:
+            self.calls.receive(node, note, parts)
+        elif note.kind >= Note.LEADING:
+            if sender := self.directory.senders.get(group_id):
+                sender.receive(node, note, parts)
+        elif server := self.steward.servers.get(group_id):
+            server.receive(node, note, parts)
+        elif note.kind in (Note.PROPOSE, Note.FEED):
+            self.post.send(node, group_id, Note(kind=Note.NOT_LEADING))
+
+    # Called by the catalog
+
+    def _catalog_advanced(self) -> None:
+        if self._catalog_waiter:
+            resolve(self._catalog_waiter, None)
+
+    def nodes_changed(self) -> None:
+        if self._directory_id in self.catalog.removed_directories:
+            resolve(self.removed, None)
+        peers = {name: node.address for name, node in self.catalog.nodes.items() if name != self.name}
+        if transport := self.host.transport:
+            for name in peers:
+                if name not in self.host.formation.listed and peers[name] != self._known_peers.get(name):
+                    transport.add_peer(name, peers[name])
+        self._known_peers = peers
+        self.steward.review_all()
+        self.turn.gather.add(self.steward.review_catalog)
+
+    def queue_created(self, queue: Queue) -> None:
+        self.counters.queues_created += 1
+        if queue.id > self._founded and (self.name, self._directory_id) in queue.founders:
+            self._founded = queue.id
+            self.host.store.put(FOUNDED_KEY, b"%d" % queue.id)
+            founders = Members(Member(*founder) for founder in queue.founders)
+            state = founding_state(queue.founding_settings)
+            is_news = bool(self.directory.boot) and self.replica.is_current
+            self.host.found(queue.id, founders, state, volatile=not queue.durable, promptly=is_news)
+        else:
+            self.host.resume(queue.id)
+        if queue.owner and queue.owner[:2] == (self.name, self.directory.boot):
+            if (owned := self.exclusive_queues.get(queue.owner.connection)) is not None:
+                owned[queue.id] = queue
+            else:
+                self.replica.submit(changes.delete_queue(queue.id))
+
+    def queue_deleted(self, queue: Queue) -> None:
+        self.counters.queues_deleted += 1
+        if queue.owner and queue.owner[:2] == (self.name, self.directory.boot):
+            self.exclusive_queues.get(queue.owner.connection, {}).pop(queue.id, None)
+        if sender := self.directory.senders.pop(queue.id, None):
+            sender.queue_deleted()
+        self.host.erase(queue.id)
+
+    def queue_changed(self, queue: Queue) -> None:
+        self.steward.review(queue.id)
+
+    def access_changed(self) -> None:
+        for watcher in self.access_watchers:
+            self.turn.gather.add(watcher)

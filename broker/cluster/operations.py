@@ -1,0 +1,122 @@
+"""What clients do to queues, whether they speak AMQP or HTTP. Permissions are the caller's to check."""
+
+import asyncio
+from contextlib import suppress
+from typing import Final
+
+from broker.catalog import changes
+from broker.catalog.model import Owner, Queue
+from broker.cluster.node import Node
+from broker.cluster.subscription import Delivery, QueueSubscription, refusal_error
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.properties import with_headers
+from broker.protocol.tables import Table
+from broker.schema.catalog_pb2 import Change
+from broker.schema.queue_pb2 import Command, Doom, Reply
+
+DELETE_PATIENCE_SECONDS: Final = 5  # For a count. A queue that has lost its replicas must still be deletable.
+
+
+async def find_queue(node: Node, vhost: str, name: str, connection: Owner | None) -> Queue:
+    """Raises 404 or 405, but only from a catalog that is known to be current."""
+    with suppress(AmqpError):
+        return node.catalog.vhost(vhost).queue(name, connection)
+    await node.replica.current()
+    return node.catalog.vhost(vhost).queue(name, connection)
+
+
+async def declare_queue(node: Node, change: Change, counted: bool = True) -> tuple[bool, Reply]:
+    """Says whether it created the queue, and gives its counts."""
+    request = change.declare_queue
+    node.counters.queues_declared += 1
+    while True:
+        existing = node.catalog.vhost(request.vhost).queues.get(request.name)
+        if existing and not existing.durable and not node.post.reaches(existing.founders[0].node):
+            # Most likely its client, come back on another node.
+            await node.replica.change(changes.delete_queue(existing.id))
+        created = await node.replica.change(change)
+        queue = node.catalog.vhost(request.vhost).queues.get(request.name)
+        if created or not counted:
+            return created, Reply()
+        if queue is not None:
+            reply = await _inspect(node, queue)
+            if not reply.refusal:
+                return False, reply
+
+
+async def inspect_queue(node: Node, queue: Queue) -> Reply:
+    reply = await _inspect(node, queue)
+    if reply.refusal:
+        raise AmqpError(ReplyCode.NOT_FOUND, f"no {queue.subject}")
+    return reply
+
+
+async def reap_if_unused(node: Node, queue: Queue) -> None:
+    """After a consumer has left, waits for the deletion that this may have caused."""
+    if queue.auto_delete and queue.id in node.catalog.queues_by_id:
+        with suppress(AmqpError):
+            await _inspect(node, queue)
+
+
+async def _inspect(node: Node, queue: Queue) -> Reply:
+    try:
+        reply = await node.directory.sender(queue).ask(Command(inspect=True))
+    except AmqpError:
+        if queue.id in node.catalog.queues_by_id:
+            raise
+        return Reply(refusal=Reply.GONE)
+    if reply.refusal:
+        await node.replica.change(changes.delete_queue(queue.id))
+    return reply
+
+
+async def purge_queue(node: Node, queue: Queue) -> int:
+    if queue.type == "stream":
+        raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"queue.purge not supported by stream queues {queue.subject}")
+    sender = node.directory.sender(queue)
+    reply = await sender.ask(Command(purge=True))
+    if reply.refusal:
+        raise refusal_error(reply, sender)
+    return reply.messages
+
+
+async def delete_queue(node: Node, queue: Queue, if_unused: bool = False, if_empty: bool = False) -> int:
+    """Returns the number of messages that were ready."""
+    sender, is_conditional = node.directory.sender(queue), if_unused or if_empty
+    reply = Reply()
+    try:
+        async with asyncio.timeout(None if is_conditional else DELETE_PATIENCE_SECONDS):
+            reply = await sender.ask(Command(doom=Doom(if_unused=if_unused, if_empty=if_empty)))
+    except (AmqpError, TimeoutError):
+        if is_conditional and queue.id in node.catalog.queues_by_id:
+            raise
+    if reply.refusal not in (Reply.NONE, Reply.GONE):
+        raise refusal_error(reply, sender)
+    await node.replica.change(changes.delete_queue(queue.id))
+    return reply.messages
+
+
+async def get_message(node: Node, queue: Queue) -> tuple[QueueSubscription, Delivery, int] | None:
+    """Checks out one message, for the caller to settle through the subscription. Also gives the number left."""
+    if queue.type == "stream":
+        raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"basic.get not supported by stream queues {queue.subject}")
+    if queue.settings.single_active_consumer and queue.settings.quorum:
+        detail = f"cannot obtain access to locked {queue.subject}. basic.get operations are not supported by quorum "
+        raise AmqpError(ReplyCode.RESOURCE_LOCKED, detail + "queues with single active consumer")
+    subscription = QueueSubscription(node.directory.sender(queue), next(node.consumer_ids), prefetch=1)
+    try:
+        got = await subscription.get()
+        return None if got is None else (subscription, *got)
+    finally:
+        subscription.cancel()
+
+
+def with_delivery_counts(delivery: Delivery, queue: Queue) -> list[bytes]:
+    """The parts of redelivered messages, as a quorum queue or one with a delivery limit shows them."""
+    parts = list(delivery.parts)
+    if delivery.acquired and (queue.settings.quorum or queue.settings.HasField("delivery_limit")):
+        counts: Table = {"x-acquired-count": delivery.acquired}
+        if delivery.failed:
+            counts["x-delivery-count"] = delivery.failed
+        parts[1::3] = [with_headers(properties, counts) for properties in parts[1::3]]
+    return parts

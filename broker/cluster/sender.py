@@ -1,0 +1,280 @@
+"""A node's line to one queue, wherever its leader is."""
+
+from asyncio import Future, TimerHandle
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from typing import Final, Protocol
+
+from broker.catalog.model import Queue
+from broker.cluster.counters import Traffic
+from broker.cluster.draft import Draft, Marks, OnReply, Receipt
+from broker.cluster.futures import resolve
+from broker.cluster.post import Post
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.schema.cluster_pb2 import Note
+from broker.schema.queue_pb2 import Command, Outcome, Reply
+
+BATCH_BYTES: Final = 256 << 10  # A batch is sent once it is this large, so that one message pins little else.
+SETTLE_PATIENCE_SECONDS: Final = 0.01  # How long acks that nobody waits for may wait to share a publish's flush.
+LOCATE_SECONDS_MIN: Final = 0.01
+LOCATE_SECONDS_MAX: Final = 0.32
+HOME_PATIENCE_SECONDS: Final = 2.0  # An unreplicated queue's node may be silent this long before it counts as down.
+LEADER_PATIENCE_SECONDS: Final = 30.0
+SESSION_BITS: Final = 24  # A session id is the node's boot number, followed by a counter this wide.
+
+
+class Subscriber(Protocol):
+    def reattach(self) -> None:
+        """Where deliveries come from may have changed."""
+
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None: ...
+
+    def lost(self, error: AmqpError) -> None: ...
+
+
+class Sender:
+    """Numbers its batches, and sends the unanswered ones again to each new leader, which drops repeats."""
+
+    def __init__(self, queue: Queue, post: Post, session: int) -> None:
+        self.queue = queue
+        self.post = post
+        self.traffic = Traffic()
+        self.leader: str | None = None
+        self.attachment = 0  # Counts the times that a leader was found.
+        self.subscribers: dict[int, Subscriber] = {}
+        self.sequence = 0  # Of the last batch sealed.
+        self._term = 0
+        self._session = session
+        self._draft: Draft | None = None
+        self._unanswered: deque[Draft] = deque()
+        self._unflushed: deque[tuple[Draft, Outcome | None]] = deque()
+        self._answered = 0
+        self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
+        self._owes_greeting = False  # The queue still holds consumers of an earlier session.
+        self._gone: AmqpError | None = None
+        self._waiting_since: float | None = None
+        self._locating: TimerHandle | None = None
+        self._patience: TimerHandle | None = None
+        self._home = queue.founders[0].node  # Where it was last led.
+        self._home_is_down = False
+        self.follow_local_replica()
+
+    # Sending
+
+    def publish(self, parts: Sequence[bytes], size: int, marks: Marks, receipt: Receipt) -> None:
+        draft = self._draft
+        if draft and (draft.size >= BATCH_BYTES or (draft.count and draft.immediate != marks.immediate)):
+            self._seal()
+            draft = None
+        if draft is None or not draft.count:
+            draft = self._open_draft()
+        self.traffic.publish += len(parts) // 3
+        draft.add_messages(parts, size, marks, receipt, self.queue.settings.deduplicate)
+
+    def settle(self, consumer: int, settlement: int, first: int, last: int, urgent: bool) -> None:
+        draft = self._open_draft() if urgent else self._draft
+        if draft is None:
+            draft = self._draft = Draft()
+            self._patience = self._patience or self.post.loop.call_later(SETTLE_PATIENCE_SECONDS, self._stop_waiting)
+        draft.add_settle(consumer, settlement, first, last)
+
+    def command(self, command: Command, on_reply: OnReply | None = None) -> None:
+        self._open_draft().add_command(command, on_reply)
+
+    async def ask(self, command: Command) -> Reply:
+        future: Future[Reply | AmqpError] = self.post.loop.create_future()
+        self.command(command, partial(resolve, future))
+        reply = await future
+        if isinstance(reply, AmqpError):
+            raise reply
+        return reply
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._draft or self._unanswered)
+
+    async def handed_over(self) -> None:
+        """Waits until the queue has applied all that was sent so far, or cannot."""
+        draft = self._open_draft() if self._draft else self._unanswered[-1] if self._unanswered else None
+        if draft:
+            future: Future[None] = self.post.loop.create_future()
+            draft.on_applied.append(partial(resolve, future, None))
+            await future
+
+    def _open_draft(self) -> Draft:
+        self.post.turn.gather.add(self._seal)
+        draft = self._draft = self._draft or Draft()
+        return draft
+
+    def _stop_waiting(self) -> None:
+        self._patience = None
+        if self._draft:
+            self._open_draft()
+
+    def _seal(self) -> None:
+        draft, self._draft = self._draft, None
+        if draft is None:
+            return
+        if self._gone:
+            draft.fail(self._gone, messages_too=False)
+        elif self._home_is_down:
+            draft.fail(self._home_down_error(), messages_too=self.queue.durable)
+            self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
+        else:
+            self.sequence += 1
+            draft.seal(self.post.name, self._session, self.sequence, self._answered)
+            self._unanswered.append(draft)
+            if self.leader:
+                self.post.send(self.leader, self.queue.id, _PROPOSE, (draft.data,))
+            else:
+                self._locate_soon()
+
+    # Receiving
+
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
+        kind = note.kind
+        if kind == Note.ANSWER:
+            if note.session == self._session:
+                self._answer(note)
+        elif kind in (Note.DELIVER, Note.CANCELLED):
+            if subscriber := self.subscribers.get(note.consumer):
+                subscriber.receive(node, note, parts)
+        elif kind == Note.FLUSHED:
+            if note.session == self._session:
+                self._confirm_flushed(note.sequence)
+        elif kind == Note.LEADING:
+            if self.leader is None or note.term > self._term:
+                self._attach(node, note.term)
+        elif kind == Note.NOT_LEADING:
+            self.node_changed(node)
+
+    def _answer(self, note: Note) -> None:
+        unanswered, sequence = self._unanswered, note.sequence
+        outcomes = {outcome.sequence: outcome for outcome in note.outcomes} if note.outcomes else {}
+        self._may_rewind, self._waiting_since = note.unflushed, None
+        if self._unflushed and not note.unflushed:
+            self._confirm_flushed(sequence)
+        while unanswered and unanswered[0].sequence <= sequence:
+            draft = unanswered.popleft()
+            self._answered = draft.sequence
+            outcome = outcomes.get(draft.sequence)
+            if note.unflushed and draft.wants_flush and self.queue.durable:
+                self._unflushed.append((draft, outcome))
+            else:
+                draft.confirm(outcome)
+            draft.applied(outcome)
+
+    def _confirm_flushed(self, sequence: int) -> None:
+        while self._unflushed and self._unflushed[0][0].sequence <= sequence:
+            draft, outcome = self._unflushed.popleft()
+            draft.confirm(outcome)
+
+    # Finding the leader
+
+    def follow_local_replica(self) -> None:
+        group = self.post.host.groups.get(self.queue.id)
+        if group and group.leader and (group.leader, group.replica.term) != (self.leader, self._term):
+            self._attach(group.leader, group.replica.term)
+        else:
+            self._reattach_subscribers()
+
+    def node_changed(self, node: str) -> None:
+        """Whatever was on its way to or from that node may be lost."""
+        if node == self.leader:
+            self.leader = None
+            self._reattach_subscribers()
+            self._locate_soon(at_once=False)
+        elif self._home_is_down and self.post.reaches(node):
+            self._home_is_down = False
+            self._waiting_since = None
+
+    def _attach(self, leader: str, term: int) -> None:
+        if self._may_rewind and term != self._term:
+            self._start_over(self._home_down_error())
+        self.leader, self._home, self._term = leader, leader, term
+        self.attachment += 1
+        self._home_is_down, self._waiting_since = False, None
+        if self._unflushed:
+            self._open_draft().wants_flush = True  # Word of the flush may have been lost with the link.
+        if self._owes_greeting:
+            self._owes_greeting = False
+            self._open_draft()
+        for draft in list(self._unanswered):
+            self.post.send(leader, self.queue.id, _PROPOSE, (draft.data,))
+        self._reattach_subscribers()
+
+    def _reattach_subscribers(self) -> None:
+        for subscriber in list(self.subscribers.values()):
+            subscriber.reattach()
+
+    def _locate_soon(self, at_once: bool = True) -> None:
+        if self._locating is None and not self._gone:
+            self._locating = self.post.loop.call_later(
+                0 if at_once else LOCATE_SECONDS_MIN, self._locate, LOCATE_SECONDS_MIN
+            )
+
+    def _locate(self, pause: float) -> None:
+        self._locating = None
+        if self.leader is None:
+            self.follow_local_replica()
+        if self.leader is None and self._is_waiting:
+            self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
+            self._locating = self._locating or self.post.loop.call_later(
+                pause, self._locate, min(2 * pause, LOCATE_SECONDS_MAX)
+            )
+
+    # Giving up
+
+    @property
+    def _is_waiting(self) -> bool:
+        return bool(self._unanswered or self._unflushed or self.subscribers or self._owes_greeting)
+
+    def check_patience(self, now: float) -> None:
+        """Called a few times a second."""
+        if not (self._unanswered or self._unflushed or (self.leader is None and self.subscribers)):
+            self._waiting_since = None
+        elif self._waiting_since is None:
+            self._waiting_since = now
+        elif self.leader is None and self.queue.settings.unreplicated:
+            if now - self._waiting_since > HOME_PATIENCE_SECONDS:
+                self._home_is_down = not self.post.reaches(self._home)
+                if self._home_is_down or now - self._waiting_since > 2 * HOME_PATIENCE_SECONDS:
+                    self._start_over(self._home_down_error())
+        elif now - self._waiting_since > LEADER_PATIENCE_SECONDS and self._unanswered:
+            detail = f"{self.queue.subject} has had no reachable leader for {LEADER_PATIENCE_SECONDS:.0f} s"
+            self._start_over(AmqpError(ReplyCode.CONNECTION_FORCED, detail))
+            self.node_changed(self._home)
+
+    def _home_down_error(self) -> AmqpError:
+        subject = f"durable {self.queue.subject}" if self.queue.durable else self.queue.subject
+        return AmqpError(ReplyCode.NOT_FOUND, f"home node '{self._home}' of {subject} is down or inaccessible")
+
+    def _start_over(self, error: AmqpError) -> None:
+        """Begins a new session. Its first batch makes the queue cancel the consumers of the old one."""
+        had_consumers = bool(self.subscribers)
+        self._session += 1
+        self.sequence = self._answered = 0
+        self._may_rewind, self._waiting_since = False, None
+        self._fail_all(error, messages_too=self.queue.durable)
+        self._owes_greeting |= had_consumers
+
+    def queue_deleted(self) -> None:
+        """What was published to it counts as taken, and deleted with it."""
+        self._gone = AmqpError(ReplyCode.NOT_FOUND, f"no {self.queue.subject}")
+        self.leader = None
+        self._fail_all(self._gone, messages_too=False)
+
+    def _fail_all(self, error: AmqpError, messages_too: bool) -> None:
+        drafts = [*(draft for draft, _ in self._unflushed), *self._unanswered, *filter(None, [self._draft])]
+        subscribers, self.subscribers = self.subscribers, {}
+        self._unflushed.clear()
+        self._unanswered.clear()
+        self._draft = None
+        for subscriber in subscribers.values():
+            subscriber.lost(error)
+        for draft in drafts:
+            draft.fail(error, messages_too)
+
+
+_PROPOSE: Final = Note(kind=Note.PROPOSE)

@@ -1,0 +1,243 @@
+"""One replica of a queue, as the nodes that use it see it."""
+
+from asyncio import TimerHandle
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Final, Protocol
+
+from broker.cluster.feeds import Feed, Portion, StreamReading, queue_portion
+from broker.cluster.post import Post
+from broker.queues.consumers import ConsumerKey
+from broker.queues.machine import BatchMachine
+from broker.queues.queue import QueueMachine
+from broker.queues.stored import NEVER
+from broker.queues.stream import StreamMachine
+from broker.schema.cluster_pb2 import Note
+from broker.schema.queue_pb2 import Batch, Command
+from raft.group import Group
+from raft.parts import pack
+
+TICK_SECONDS_MIN: Final = 0.01  # Deadlines closer together than this share an entry.
+TICK_SECONDS_MAX: Final = 10.0  # The clock is read again this often, in case it was set.
+
+
+class Duties(Protocol):
+    """What the node does for a queue that it leads."""
+
+    def took_office(self, server: "Server") -> None: ...
+
+    def advanced(self, server: "Server") -> None: ...
+
+    def replica_changed(self, group_id: int) -> None: ...
+
+
+class Server:
+    machine: BatchMachine
+
+    def __init__(self, group: Group, post: Post, duties: Duties) -> None:
+        self.group = group
+        self.in_office = False  # It leads, and its state is current.
+        self.feeds: dict[ConsumerKey, Feed] = {}
+        self._post = post
+        self._duties = duties
+        self._clients: dict[str, None] = {}  # The nodes to tell when the leadership ends.
+        self._to_feed: dict[ConsumerKey, None] = {}
+        self._timer: TimerHandle | None = None
+        self._timer_due_ms = NEVER
+        self._tick_index = 0
+
+    def propose(self, *commands: Command) -> None:
+        self.group.propose(pack([Batch(commands=commands).SerializeToString()]))
+
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
+        kind, key = note.kind, (node, note.consumer)
+        if kind == Note.PROPOSE:
+            if self.group.propose(parts[0]):
+                self._clients[node] = None
+            else:
+                self._send(node, Note(kind=Note.NOT_LEADING))
+        elif kind == Note.LOCATE:
+            if self.group.leadership:
+                self._clients[node] = None
+                self._send(node, Note(kind=Note.LEADING, term=self.group.replica.term))
+        elif kind == Note.FEED:
+            if self.group.leadership or self._feeds_as_follower(node):
+                self._clients[node] = None
+                self.feeds[key] = Feed(node, note, note.position, note.size)
+                self._feed_soon(key)
+            else:
+                self._send(node, Note(kind=Note.NOT_LEADING))
+        elif (feed := self.feeds.get(key)) and feed.request.generation == note.generation:
+            if kind == Note.CREDIT:
+                feed.credit_bytes += note.size
+                self._feed_soon(key)
+            else:
+                del self.feeds[key]
+
+    def node_changed(self, node: str) -> None:
+        self._drop_feeds(lambda feed: feed.node == node)
+
+    def _drop_feeds(self, is_dropped: Callable[[Feed], bool]) -> None:
+        self.feeds = {key: feed for key, feed in self.feeds.items() if not is_dropped(feed)}
+
+    def _send(self, node: str, note: Note, parts: Sequence[bytes] = ()) -> None:
+        self._post.send(node, self.group.id, note, parts)
+
+    # Called by the group
+
+    def leader_changed(self) -> None:
+        self.in_office = False
+        if leadership := self.group.leadership:
+            leadership.commits_unflushed = self.machine.settings.unreplicated
+            if self.machine.settings.unreplicated and leadership.term > 1 and not self._post.host.store.was_clean:
+                self.propose(Command(recovered=True))
+        else:
+            self._drop_feeds(lambda feed: not self._feeds_as_follower(feed.node))
+            clients, self._clients = self._clients, {}
+            for node in clients:
+                self._send(node, Note(kind=Note.NOT_LEADING))
+        self._duties.replica_changed(self.group.id)
+
+    def closed(self) -> None:
+        self.feeds.clear()
+        self.leader_changed()
+        if self._timer:
+            self._timer.cancel()
+
+    def advanced(self) -> None:
+        machine = self.machine
+        if self.group.leadership:
+            if machine.to_answer:
+                self._answer()
+            if not self.in_office and self.group.is_authoritative:
+                self.in_office = True
+                self._duties.took_office(self)
+            if self.in_office:
+                self._duties.advanced(self)
+                if (deadline_ms := machine.deadline_ms) < self._timer_due_ms and machine.index >= self._tick_index:
+                    self._set_timer(deadline_ms)
+        self._note_who_is_due()
+        if self._to_feed:
+            self._feed()
+        machine.to_answer.clear()
+        machine.shelf.clear()
+
+    # Answering
+
+    def _answer(self) -> None:
+        leadership, machine = self.group.leadership, self.machine
+        assert leadership is not None
+        unflushed = leadership.committed_unflushed
+        for node, wants_flush in list(machine.to_answer.items()):
+            if session := machine.sessions.get(node):
+                answer = Note(kind=Note.ANSWER, session=session.id, sequence=session.sequence, unflushed=unflushed)
+                if session.outcomes:
+                    answer.outcomes.extend(session.outcomes)
+                self._send(node, answer)
+                if unflushed and wants_flush and not self.group.log.volatile:
+                    flushed = Note(kind=Note.FLUSHED, session=session.id, sequence=session.sequence)
+                    self._post.host.when_durable(partial(self._send, node, flushed))
+
+    # Feeding
+
+    def _feed_soon(self, key: ConsumerKey) -> None:
+        self._to_feed[key] = None
+        self.group.touch()
+
+    def _feed(self) -> None:
+        due, self._to_feed = self._to_feed, {}
+        for key in due:
+            feed = self.feeds.get(key)
+            if feed is None:
+                continue
+            if self.machine.index < feed.request.index:
+                self._to_feed[key] = None  # This replica does not know of the consumer yet.
+                continue
+            request, portion = feed.request, self._portion(feed)
+            if portion is None:
+                del self.feeds[key]
+                self._send(feed.node, Note(kind=Note.CANCELLED, consumer=key[1], generation=request.generation))
+                continue
+            if portion.parts:
+                feed.credit_bytes -= portion.size
+                note = Note(kind=Note.DELIVER, consumer=key[1], generation=request.generation, runs=portion.runs)
+                self._send(feed.node, note, portion.parts)
+            if not portion.is_all and feed.credit_bytes > 0:
+                self._continue_feeding(key, feed)
+
+    def _continue_feeding(self, key: ConsumerKey, feed: Feed) -> None:
+        self._feed_soon(key)
+
+    def _feeds_as_follower(self, node: str) -> bool:
+        return False
+
+    def _note_who_is_due(self) -> None:
+        raise NotImplementedError
+
+    def _portion(self, feed: Feed) -> Portion | None:
+        raise NotImplementedError
+
+    # Keeping time
+
+    def _set_timer(self, deadline_ms: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        seconds = (deadline_ms - self._post.host.wall_time_ms() + 1) / 1000
+        self._timer_due_ms = deadline_ms
+        self._timer = self._post.loop.call_later(min(max(seconds, TICK_SECONDS_MIN), TICK_SECONDS_MAX), self._tick)
+
+    def _tick(self) -> None:
+        self._timer, self._timer_due_ms = None, NEVER
+        if self.in_office and self.machine.deadline_ms <= self._post.host.wall_time_ms():
+            self.propose()
+            self._tick_index = self.group.history.last_index
+        self.group.touch()
+
+
+class QueueServer(Server):
+    machine: QueueMachine
+
+    def __init__(self, group: Group, post: Post, duties: Duties) -> None:
+        super().__init__(group, post, duties)
+        self.machine = QueueMachine(group.log.entry)
+
+    def _note_who_is_due(self) -> None:
+        if self.machine.to_feed:
+            if self.feeds:
+                self._to_feed.update(self.machine.to_feed)
+            self.machine.to_feed.clear()
+
+    def _portion(self, feed: Feed) -> Portion | None:
+        return queue_portion(feed, self.machine)
+
+
+class StreamServer(Server):
+    machine: StreamMachine
+
+    def __init__(self, group: Group, post: Post, duties: Duties, reading: StreamReading, name: str) -> None:
+        super().__init__(group, post, duties)
+        self.machine = StreamMachine(group.log.entry)
+        self._reading = reading
+        self._name = name
+        self._fed_offset = 0
+
+    def leader_changed(self) -> None:
+        if self.group.leadership:
+            self.group.leadership.announces_commits = True  # Followers have readers of their own.
+        super().leader_changed()
+
+    def _feeds_as_follower(self, node: str) -> bool:
+        return node == self._post.name
+
+    def _note_who_is_due(self) -> None:
+        if self._fed_offset != self.machine.next_offset:
+            self._fed_offset = self.machine.next_offset
+            self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.credit_bytes > 0)
+
+    def _portion(self, feed: Feed) -> Portion:
+        return self._reading.portion(feed, self.machine, self.group.id, self._name)
+
+    def _continue_feeding(self, key: ConsumerKey, feed: Feed) -> None:
+        """A reader that is behind has its next blocks fetched on a thread, so that a cold disk stalls nobody."""
+        assert feed.cursor is not None
+        self.group.log.warm(feed.cursor.index, partial(self._feed_soon, key))

@@ -1,0 +1,141 @@
+"""What a node does, unasked, for the groups that it leads."""
+
+from collections.abc import Collection
+from typing import Final
+
+from broker.catalog import changes
+from broker.catalog.model import Queue
+from broker.cluster.catalog_replica import CatalogReplica
+from broker.cluster.counters import Counters
+from broker.cluster.courier import Courier
+from broker.cluster.directory import Directory
+from broker.cluster.placement import reconcile
+from broker.cluster.post import Post
+from broker.cluster.sender import SESSION_BITS
+from broker.cluster.server import QueueServer, Server
+from broker.queues.queue import QueueMachine
+from broker.schema.queue_pb2 import Command, Configure, Evict
+
+TRANSIENT_PATIENCE_SECONDS: Final = 3.0  # After this, an unreachable node's transient queues are deleted.
+REVIEWS_MAX: Final = 256  # In one turn.
+
+
+class Steward:
+    def __init__(
+        self, post: Post, catalog: CatalogReplica, directory: Directory, counters: Counters, disconnect_seconds: float
+    ) -> None:
+        self.servers: dict[int, Server] = {}
+        self._post = post
+        self._catalog = catalog
+        self._directory = directory
+        self._counters = counters
+        self._disconnect_seconds = disconnect_seconds
+        self._couriers: dict[int, Courier] = {}
+        self._deleting: set[int] = set()
+        self._due: dict[int, None] = {}
+        self._unsettled: dict[int, None] = {}  # Reviewed again at each tick.
+
+    # Called by servers
+
+    def took_office(self, server: Server) -> None:
+        self.review(server.group.id)
+
+    def advanced(self, server: Server) -> None:
+        machine, queue_id = server.machine, server.group.id
+        if isinstance(server, QueueServer) and server.machine.outgoing.count and self._directory.boot:
+            if queue_id not in self._couriers:
+                queue = self._catalog.machine.queues_by_id[queue_id]
+                self._couriers[queue_id] = Courier(
+                    queue, server, self._post, self._catalog, self._directory, self._counters
+                )
+            self._couriers[queue_id].advance()
+            self._unsettled[queue_id] = None
+        elif machine.doomed and queue_id not in self._deleting and self._directory.boot:
+            self._deleting.add(queue_id)
+            self._catalog.submit(changes.delete_queue(queue_id))
+
+    def replica_changed(self, group_id: int) -> None:
+        group = self.servers[group_id].group
+        self._couriers.pop(group_id, None)
+        self._counters.leader_changes += group.leadership is not None and group.replica.term > 1
+        if not group.is_open:
+            del self.servers[group_id]
+            self._deleting.discard(group_id)
+        if sender := self._directory.senders.get(group_id):
+            sender.follow_local_replica()
+
+    # Reviewing
+
+    def review(self, queue_id: int) -> None:
+        self._due[queue_id] = None
+        self._post.turn.gather.add(self._review_due)
+
+    def review_all(self) -> None:
+        for queue_id, server in self.servers.items():
+            if server.in_office:
+                self.review(queue_id)
+
+    def tick(self) -> None:
+        unsettled, self._unsettled = self._unsettled, {}
+        for queue_id in unsettled:
+            self.review(queue_id)
+        self.review_catalog()
+
+    def _review_due(self) -> None:
+        for queue_id in list(self._due)[:REVIEWS_MAX]:
+            del self._due[queue_id]
+            server, queue = self.servers.get(queue_id), self._catalog.machine.queues_by_id.get(queue_id)
+            if server and queue and server.in_office and not self._review(server, queue):
+                self._unsettled[queue_id] = None
+        if self._due:
+            self._post.turn.gather.add(self._review_due)
+
+    def _review(self, server: Server, queue: Queue) -> bool:
+        """Says whether there is nothing left to watch."""
+        machine = server.machine
+        server.group.touch()
+        if not self._directory.boot or not self._catalog.is_current:
+            return False
+        if queue.settings_version > machine.settings_version and queue.settings != machine.settings:
+            server.propose(Command(configure=Configure(settings=queue.settings, version=queue.settings_version)))
+            return False
+        departed = [node for node in server.group.members.by_node if node not in self._catalog.machine.nodes]
+        placed = reconcile(server.group, self._post.name, queue.settings.replicas, self._candidates(queue.id), departed)
+        return self._evict_the_absent(server) and placed
+
+    def _candidates(self, group_id: int) -> list[str]:
+        nodes = self._catalog.machine.nodes
+        names = [name for name, node in nodes.items() if self._post.reaches(name) and not node.draining]
+        start = group_id % len(names) if names else 0
+        return names[start:] + names[:start]
+
+    def _evict_the_absent(self, server: Server) -> bool:
+        machine, nodes, settled = server.machine, self._catalog.machine.nodes, True
+        consuming: Collection[str] = ()
+        if isinstance(machine, QueueMachine):
+            consuming = {node for node, _ in machine.consumers.by_key}
+        patience = self._disconnect_seconds
+        if machine.settings.HasField("consumer_disconnected_timeout_ms"):
+            patience = machine.settings.consumer_disconnected_timeout_ms / 1000
+        for node, session in machine.sessions.items():
+            boot, known = session.id >> SESSION_BITS, nodes.get(node)
+            left = known is None and boot <= self._catalog.machine.index
+            absent = (known is not None and known.boot > boot) or self._post.seconds_down(node) > patience
+            if left or (absent and node in consuming):
+                server.propose(Command(evict=Evict(node=node, session=session.id, for_good=left)))
+            elif node in consuming and not self._post.reaches(node):
+                settled = False
+        return settled
+
+    def review_catalog(self) -> None:
+        group, catalog = self._catalog.group, self._catalog.machine
+        if group is None or not group.is_authoritative:
+            return
+        # A founder that has not registered yet is awaited, unless the cluster has begun to lose nodes.
+        departed = [node for node in group.members.by_node if node not in catalog.nodes and catalog.removed_directories]
+        wanted = len(catalog.nodes.keys() | group.members.by_node.keys()) - len(departed)
+        reconcile(group, self._post.name, wanted, list(filter(self._post.reaches, catalog.nodes)), departed)
+        for name, node in catalog.nodes.items():
+            is_dead = self._post.seconds_down(name) > TRANSIENT_PATIENCE_SECONDS
+            if is_dead and self._directory.boot and catalog.transient_queues_on(name):
+                self._catalog.submit(changes.drop_exclusive(name, node.boot))

@@ -1,0 +1,282 @@
+"""A consumer's end of a queue or a stream: deliveries in, settlements out."""
+
+from asyncio import Future
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Final
+
+from broker.cluster.futures import resolve
+from broker.cluster.sender import Sender
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.queues.ledger import Ledger
+from broker.schema import queue_pb2 as pb
+from broker.schema.cluster_pb2 import Note
+
+FEED_WINDOW_BYTES: Final = 2 << 20  # Sent to a consumer's node and not yet written to its socket, give or take a run.
+UNWRITTEN_MAX: Final = 4000  # Messages checked out ahead of the socket, for a consumer without a prefetch limit.
+
+
+@dataclass(slots=True)
+class Delivery:
+    """Messages with consecutive numbers: a stream's offsets, or a count of a queue consumer's own."""
+
+    first: int
+    count: int
+    acquired: int
+    failed: int
+    parts: Sequence[bytes]
+
+
+class Subscription:
+    """Call `start`, then `take` whenever `on_delivery` was called and the client can be written to."""
+
+    def __init__(self, sender: Sender, consumer_id: int) -> None:
+        self.sender = sender
+        self.id = consumer_id
+        self.inbox: deque[Delivery] = deque()
+        self.on_delivery: Callable[[], None] = lambda: None
+        self.loss: AmqpError | None = None  # Why the queue ended it. `on_delivery` is called for this too.
+        self.unsettled = 0  # Taken, and not yet settled.
+        self.position = 0  # Everything before it has been taken.
+        self.is_live = True
+        self._since_index: int | None = None  # The source must have applied this far. None while not to be fed.
+        self._source: object = None
+        self._source_node: str | None = None
+        self._generation = 0
+        self._uncredited_bytes = 0
+
+    async def _start(self, command: pb.Command) -> pb.Reply:
+        self.sender.subscribers[self.id] = self
+        try:
+            reply = await self.sender.ask(command)
+            if reply.refusal:
+                raise refusal_error(reply, self.sender)
+        except AmqpError:
+            self._leave()
+            raise
+        self._resume(reply)
+        return reply
+
+    def _resume(self, reply: pb.Reply | AmqpError) -> None:
+        if isinstance(reply, pb.Reply) and self.is_live:
+            self.position, self._since_index = reply.position, reply.index
+            self.reattach()
+
+    def _choose_source(self) -> tuple[str | None, object]:
+        """The node to be fed by, and something that changes whenever the feed must be asked for again."""
+        return self.sender.leader, self.sender.attachment
+
+    def _feed_request(self) -> Note:
+        return Note(kind=Note.FEED)
+
+    def reattach(self) -> None:
+        node, source = self._choose_source()
+        if self._since_index is None or (node, source) == (self._source_node, self._source):
+            return
+        self._stop_feed()
+        self._source_node, self._source = node, source
+        if node:
+            note = self._feed_request()
+            note.position, note.index, note.size = self.position, self._since_index, FEED_WINDOW_BYTES
+            self._send(note)
+
+    def _stop_feed(self) -> None:
+        self._send(Note(kind=Note.UNFEED))
+        self._generation += 1
+        self._source_node = self._source = None
+        self._uncredited_bytes = 0
+        self.inbox.clear()
+
+    def _send(self, note: Note) -> None:
+        if self._source_node:
+            note.consumer, note.generation = self.id, self._generation
+            self.sender.post.send(self._source_node, self.sender.queue.id, note)
+
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
+        if note.generation != self._generation or node != self._source_node:
+            return
+        if note.kind == Note.CANCELLED:
+            self.lost(AmqpError(ReplyCode.NOT_FOUND, f"{self.sender.queue.subject} cancelled this node's consumers"))
+            return
+        fields, start = iter(note.runs[:]), 0
+        for first, count, acquired, failed in zip(fields, fields, fields, fields, strict=True):
+            self.inbox.append(Delivery(first, count, acquired, failed, parts[start : start + 3 * count]))
+            start += 3 * count
+        self.on_delivery()
+
+    def take(self, most: int) -> Delivery:
+        """From the inbox, which must not be empty."""
+        delivery = self.inbox[0]
+        if delivery.count <= most:
+            self.inbox.popleft()
+        else:
+            rest = delivery
+            delivery = Delivery(rest.first, most, rest.acquired, rest.failed, rest.parts[: 3 * most])
+            rest.first, rest.count, rest.parts = rest.first + most, rest.count - most, rest.parts[3 * most :]
+        self.position = delivery.first + delivery.count
+        self.unsettled += delivery.count
+        self._uncredited_bytes += sum(map(len, delivery.parts))
+        if self._uncredited_bytes >= FEED_WINDOW_BYTES // 4:
+            size, self._uncredited_bytes = self._uncredited_bytes, 0
+            self._send(Note(kind=Note.CREDIT, size=size))
+        return delivery
+
+    def settle(self, settlement: int, first: int, last: int) -> None:
+        self.unsettled -= last - first + 1
+
+    def cancel(self) -> None:
+        """What was taken can still be settled."""
+        self._leave()
+
+    def lost(self, error: AmqpError) -> None:
+        self._leave()
+        self.loss = error
+        self.on_delivery()
+
+    def _leave(self) -> None:
+        self.is_live, self._since_index = False, None
+        self._stop_feed()
+        self.sender.subscribers.pop(self.id, None)
+
+
+class QueueSubscription(Subscription):
+    def __init__(self, sender: Sender, consumer_id: int, prefetch: int) -> None:
+        super().__init__(sender, consumer_id)
+        self._is_unlimited = not prefetch
+        self._prefetch = self._granted = prefetch or UNWRITTEN_MAX
+        self._patient_settles = (0, 0)  # The batch that they are in, and how many they are.
+        self.is_paused = False
+        self.redelivered_before = 0
+
+    async def start(self, priority: int = 0, exclusive: bool = False) -> None:
+        subscribe = pb.Subscribe(consumer=self.id, prefetch=self._granted, priority=priority, exclusive=exclusive)
+        await self._start(pb.Command(subscribe=subscribe))
+
+    async def get(self) -> tuple[Delivery, int] | None:
+        """Checks out one message, if there is one, and says how many are left."""
+        reply = await self._start(pb.Command(subscribe=pb.Subscribe(consumer=self.id, once=True)))
+        while reply.consumers and not self.inbox:
+            woken: Future[None] = self.sender.post.loop.create_future()
+            self.on_delivery = partial(resolve, woken, None)
+            if self.loss:
+                raise self.loss
+            await woken
+        got = (self.take(1), reply.messages) if reply.consumers else None
+        self._leave()
+        return got
+
+    def take(self, most: int) -> Delivery:
+        if (again := self.redelivered_before - self.inbox[0].first) > 0:
+            delivery = super().take(min(most, again))
+            delivery.acquired = delivery.acquired or 1
+        else:
+            delivery = super().take(most)
+        if self._is_unlimited and self._granted - self.unsettled < UNWRITTEN_MAX // 2:
+            self._grant(self.unsettled + UNWRITTEN_MAX)
+        return delivery
+
+    def settle(self, settlement: int, first: int, last: int) -> None:
+        count = last - first + 1
+        self.unsettled -= count
+        batch, patient = self._patient_settles
+        patient = count + patient if batch == self.sender.sequence else count
+        self._patient_settles = self.sender.sequence, patient
+        # An ack can wait while the consumer has credit to spare.
+        urgent = settlement != pb.ACK or 2 * (patient + self.unsettled) >= self._granted or bool(self.inbox)
+        self.sender.settle(self.id, settlement, first, last, urgent)
+        if self._is_unlimited and self._granted - self.unsettled > 2 * UNWRITTEN_MAX:
+            self._grant(self.unsettled + UNWRITTEN_MAX)
+
+    def _grant(self, prefetch: int) -> None:
+        self._granted = prefetch
+        if self.is_live and not self.is_paused:
+            self.sender.command(pb.Command(adjust=pb.Adjust(consumer=self.id, prefetch=prefetch)))
+
+    def set_prefetch(self, prefetch: int) -> None:
+        self._is_unlimited = not prefetch
+        if prefetch != self._granted:
+            self._grant(prefetch or self.unsettled + UNWRITTEN_MAX)
+
+    def pause(self) -> None:
+        """Gives back what is in the inbox or on its way, for other consumers to have."""
+        self.is_paused, self._since_index = True, None
+        self._stop_feed()
+        adjust = pb.Adjust(consumer=self.id, prefetch=0, unwritten_from=self.position)
+        self.sender.command(pb.Command(adjust=adjust), self._resume)
+
+    async def rewind(self) -> None:
+        """Has everything that is unsettled delivered again, here."""
+        self.redelivered_before, self.unsettled, self._since_index = self.position, 0, None
+        self._stop_feed()
+        prefetch = 0 if self.is_paused else self._granted
+        reply = await self.sender.ask(pb.Command(adjust=pb.Adjust(consumer=self.id, prefetch=prefetch)))
+        self._resume(pb.Reply(index=reply.index))
+
+    def unpause(self) -> None:
+        self.is_paused = False
+        self._grant(self._granted)
+
+    def cancel(self) -> None:
+        if self.is_live:
+            self._leave()
+            adjust = pb.Adjust(consumer=self.id, unwritten_from=self.position, cancel=True)
+            self.sender.command(pb.Command(adjust=adjust))
+
+
+class StreamSubscription(Subscription):
+    """Reads from this node's replica if it has one. The stream knows nothing of it but a named position."""
+
+    def __init__(self, sender: Sender, consumer_id: int, filters: Sequence[bytes], match_unfiltered: bool) -> None:
+        super().__init__(sender, consumer_id)
+        self._filters = filters
+        self._match_unfiltered = match_unfiltered
+        self._name = b""
+        self._open = Ledger[None]()  # By offset, for a named reader.
+        self._stored = 0
+
+    async def start(self, seek: pb.Seek) -> None:
+        self._name = seek.name
+        await self._start(pb.Command(seek=seek))
+        self._stored = self._open.next = self.position
+
+    def _choose_source(self) -> tuple[str | None, object]:
+        group = self.sender.post.host.groups.get(self.sender.queue.id)
+        return (self.sender.post.name, group) if group and group.replica.is_voter else super()._choose_source()
+
+    def _feed_request(self) -> Note:
+        return Note(kind=Note.FEED, filter_values=self._filters, match_unfiltered=self._match_unfiltered)
+
+    def take(self, most: int) -> Delivery:
+        delivery = super().take(most)
+        if self._name:
+            self._open.next = delivery.first
+            self._open.add(None, delivery.count)
+        return delivery
+
+    def settle(self, settlement: int, first: int, last: int) -> None:
+        super().settle(settlement, first, last)
+        if self._name and settlement in (pb.ACK, pb.REJECT):
+            self._open.take(first, last)
+            self.sender.post.turn.gather.add(self.store_position)
+
+    def store_position(self) -> None:
+        if self._open.floor > self._stored:
+            self._stored = self._open.floor
+            self.sender.command(pb.Command(store_position=pb.Position(name=self._name, offset=self._stored)))
+
+    def cancel(self) -> None:
+        self.store_position()
+        self._leave()
+
+
+def refusal_error(reply: pb.Reply, sender: Sender) -> AmqpError:
+    code, detail = {
+        pb.Reply.GONE: (ReplyCode.NOT_FOUND, "no {}"),
+        pb.Reply.EXCLUSIVE: (ReplyCode.ACCESS_REFUSED, "{} in exclusive use"),
+        pb.Reply.IN_USE: (ReplyCode.PRECONDITION_FAILED, "{} in use"),
+        pb.Reply.NOT_EMPTY: (ReplyCode.PRECONDITION_FAILED, "{} not empty"),
+        pb.Reply.TOO_MANY_NAMES: (ReplyCode.PRECONDITION_FAILED, "{} keeps positions for too many names already"),
+    }[reply.refusal]
+    return AmqpError(code, detail.format(sender.queue.subject))

@@ -1,0 +1,238 @@
+"""The ready messages of a queue, by priority and then in the order in which they came."""
+
+import heapq
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from broker.queues.run import Run
+from broker.queues.span import Span
+from broker.queues.stored import NEVER, Shelf, StoredBatch
+from broker.schema.queue_state_pb2 import QueueState
+from broker.schema.settings_pb2 import Settings
+from raft.ranges import IndexRange
+
+# A span's length bounds the log that one stuck message pins and the cost of a scan; their number is the memory that
+# a backlog takes. It is measured in bytes, with entries and messages weighted by what scanning them costs.
+SPAN_LENGTH: Final = 4 << 20
+ENTRY_LENGTH: Final = SPAN_LENGTH // 2048
+MESSAGE_LENGTH: Final = SPAN_LENGTH // 8192
+SHORT_BACKLOG_ITEMS: Final = 4  # Up to this many, runs are kept as they are: most are about to be delivered.
+SWEEP_MESSAGES_MAX: Final = 8192  # For one entry, so that a mass expiry does not stall the node.
+
+Item = Run | Span
+
+
+class Backlog:
+    """Emptied items stay in the heaps until they come up, and must never affect what the queue does."""
+
+    __slots__ = ("_items", "_open", "_order", "_position", "_shelf", "_timers", "count", "size")
+
+    def __init__(self, shelf: Shelf) -> None:
+        self.count = 0
+        self.size = 0
+        self._shelf = shelf
+        self._order: list[tuple[int, int, int, Item]] = []  # A heap by -priority, index and offset.
+        self._timers: list[tuple[int, Item]] = []  # A heap by deadline.
+        self._items = 0
+        self._open: dict[int, Span] = {}  # By priority.
+        self._position = 0
+
+    # Adding
+
+    def pass_entry(self, index: int, batch: StoredBatch) -> None:
+        """Extends the open spans over an entry, once its messages have been added."""
+        if self._open:
+            self._position += ENTRY_LENGTH + MESSAGE_LENGTH * batch.count + sum(batch.body_sizes)
+            for span in list(self._open.values()):
+                span.last_index = index
+                if span.closes_at is not None and span.closes_at < self._position:
+                    self._close(span)
+
+    def close_spans(self) -> None:
+        for span in list(self._open.values()):
+            self._close(span)
+
+    def _close(self, span: Span) -> None:
+        span.closes_at = None
+        del self._open[span.priority]
+
+    def add(self, index: int, batch: StoredBatch, offsets: Sequence[int], settings: Settings) -> None:
+        is_whole = len(offsets) == batch.count
+        if not is_whole:  # A scan could not tell which were taken.
+            self.close_spans()
+        if not offsets:
+            return
+        ttl_ms = settings.message_ttl_ms if settings.HasField("message_ttl_ms") else None
+        highest, default = settings.max_priority, settings.default_priority
+        for priority, part in batch.by_priority(offsets, highest, default).items():
+            run = Run(index, part, batch.size_of(part), priority, ttl_ms, batch.earliest_deadline(part, ttl_ms))
+            span = self._open.get(priority)
+            if span and run.deadline_ms <= span.swept_ms:
+                self._close(span)
+                span = None
+            if span is None and (not is_whole or self._items < SHORT_BACKLOG_ITEMS):
+                self.put(run)
+                continue
+            if span is None:
+                span = Span(index, index, priority, ttl_ms, highest, default, self._position + SPAN_LENGTH)
+                self._insert(span)
+            span.grow(run, batch)
+            self.count += run.count
+            self.size += run.size
+            if run.deadline_ms < span.deadline_ms:
+                span.deadline_ms = run.deadline_ms
+                heapq.heappush(self._timers, (span.deadline_ms, span))
+
+    def put(self, item: Item) -> None:
+        """Puts a run in its place, wherever that is."""
+        self.count += item.count
+        self.size += item.size
+        self._insert(item)
+
+    def _insert(self, item: Item) -> None:
+        if len(self._order) + len(self._timers) > 4 * self._items + 64:
+            self._order = sorted(slot for slot in self._order if slot[3].count)
+            self._timers = [(slot[3].deadline_ms, slot[3]) for slot in self._order if slot[3].deadline_ms < NEVER]
+            heapq.heapify(self._timers)
+        self._items += 1
+        heapq.heappush(self._order, _slot(item))
+        if item.deadline_ms < NEVER:
+            heapq.heappush(self._timers, (item.deadline_ms, item))
+        if isinstance(item, Span) and item.closes_at is not None:
+            self._open[item.priority] = item
+
+    def _emptied_item(self, item: Item) -> None:
+        self._items -= 1
+        if isinstance(item, Run):
+            item.offsets = ()
+        elif item.closes_at is not None:
+            del self._open[item.priority]
+
+    # Taking
+
+    def head(self) -> Run:
+        """The run that holds the next message. The backlog must not be empty."""
+        order = self._order
+        while True:
+            item = order[0][3]
+            if not item.count:
+                heapq.heappop(order)
+            elif isinstance(item, Run):
+                return item
+            else:
+                run = item.peel(self._shelf)
+                heapq.heapreplace(order, _slot(item))
+                if not item.count:
+                    self._emptied_item(item)
+                self._insert(run)
+                order = self._order
+
+    def take(self, most: int) -> Run:
+        """Removes up to that many messages from the head."""
+        run, order = self.head(), self._order
+        heapq.heappop(order)
+        while order and not order[0][3].count:
+            heapq.heappop(order)
+        offsets = run.offsets
+        if order and order[0][1] == run.index and order[0][0] == -run.priority:
+            most = min(most, bisect_left(offsets, order[0][2]))  # Requeued runs of one entry may interleave.
+        if most >= len(offsets):
+            taken = run.part(offsets, run.size)
+            self._emptied_item(run)
+        else:
+            taken = run.part(offsets[:most], self._shelf[run.index].size_of(offsets[:most]))
+            run.offsets = offsets[most:]
+            run.size -= taken.size
+            heapq.heappush(order, _slot(run))
+        self.count -= taken.count
+        self.size -= taken.size
+        return taken
+
+    # Expiring
+
+    @property
+    def deadline_ms(self) -> int:
+        timers = self._timers
+        while timers:
+            deadline, item = timers[0]
+            if item.count and item.deadline_ms == deadline:
+                return deadline
+            heapq.heappop(timers)
+        return NEVER
+
+    def sweep(self, now_ms: int) -> list[Run]:
+        """Removes expired messages wherever they are, the longest overdue first, up to a bounded number."""
+        due: dict[Item, None] = {}
+        while self.deadline_ms <= now_ms:
+            due[heapq.heappop(self._timers)[1]] = None
+        expired: list[Run] = []
+        count_before = self.count
+        for item in sorted(due, key=_expiry_order):
+            if count_before - self.count < SWEEP_MESSAGES_MAX:
+                expired += self.sweep_item(item, now_ms)
+            else:
+                heapq.heappush(self._timers, (item.deadline_ms, item))
+        return sorted(expired, key=_expiry_order)
+
+    def sweep_item(self, item: Item, now_ms: int) -> list[Run]:
+        if isinstance(item, Span):
+            expired = item.sweep(now_ms, self._shelf)
+            if not item.count:
+                self._emptied_item(item)
+            elif item.deadline_ms < NEVER:
+                heapq.heappush(self._timers, (item.deadline_ms, item))
+        else:
+            expired = self._sweep_run(item, now_ms)
+        for run in expired:
+            self.count -= run.count
+            self.size -= run.size
+        return expired
+
+    def _sweep_run(self, run: Run, now_ms: int) -> list[Run]:
+        batch, groups = self._shelf[run.index], dict[int, list[int]]()
+        for offset, deadline in zip(run.offsets, batch.deadlines_of(run.offsets, run.ttl_ms), strict=True):
+            groups.setdefault(deadline if deadline <= now_ms else NEVER, []).append(offset)
+        self._emptied_item(run)
+        expired = []
+        for deadline, offsets in groups.items():
+            part = run.part(offsets, batch.size_of(offsets))
+            if deadline == NEVER:
+                part.deadline_ms = batch.earliest_deadline(offsets, run.ttl_ms)
+                self._insert(part)
+            else:
+                part.deadline_ms = deadline
+                expired.append(part)
+        return expired
+
+    # Looking
+
+    def items(self) -> list[Item]:
+        """In the order of delivery."""
+        return [slot[3] for slot in sorted(self._order) if slot[3].count]
+
+    def pinned(self) -> Iterator[IndexRange]:
+        for *_, item in self._order:
+            if item.count:
+                yield item.index, item.last_index if isinstance(item, Span) else item.index
+
+    def save(self, state: QueueState) -> None:
+        items = self.items()
+        state.ready.extend(item.encode() for item in items if isinstance(item, Run))
+        state.spans.extend(item.encode() for item in items if isinstance(item, Span))
+        state.backlog_position = self._position
+
+    def load(self, state: QueueState) -> None:
+        self._position = state.backlog_position
+        for run in state.ready:
+            self.put(Run.decode(run))
+        for span in state.spans:
+            self.put(Span.decode(span))
+
+
+def _slot(item: Item) -> tuple[int, int, int, Item]:
+    return -item.priority, item.index, item.offsets[0] if isinstance(item, Run) else -1, item
+
+
+def _expiry_order(item: Item) -> tuple[int, int, int, int]:
+    return item.deadline_ms, item.index, item.offsets[0] if isinstance(item, Run) else -1, item.priority

@@ -1,0 +1,132 @@
+"""A queue's consumers, and whose turn it is."""
+
+from collections import OrderedDict
+from dataclasses import dataclass, field
+
+from broker.queues.ledger import Ledger
+from broker.queues.run import Run, decode_ledger, encode_ledger
+from broker.schema.queue_state_pb2 import ConsumerState, QueueState
+from broker.schema.settings_pb2 import Settings
+
+ConsumerKey = tuple[str, int]  # Its node, and the id that the node gave it.
+
+
+@dataclass(slots=True, eq=False)
+class Consumer:
+    key: ConsumerKey
+    prefetch: int
+    priority: int = 0
+    exclusive: bool = False
+    cancelled: bool = False  # It gets nothing more, and stays until what it has is settled.
+    unsettled: Ledger[Run] = field(default_factory=Ledger)
+
+    @property
+    def credit(self) -> int:
+        return self.prefetch - self.unsettled.count
+
+
+class Consumers:
+    __slots__ = ("active", "by_key", "count", "lines", "settings")
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.by_key: dict[ConsumerKey, Consumer] = {}
+        self.count = 0  # Of those not cancelled.
+        self.active: Consumer | None = None  # Under single active consumer.
+        self.lines: dict[int, OrderedDict[Consumer, None]] = {}  # By priority: those that can take a message now.
+
+    @property
+    def credit(self) -> int:
+        return sum(consumer.credit for line in self.lines.values() for consumer in line)
+
+    def admits(self, exclusive: bool) -> bool:
+        if exclusive:
+            return not self.count and not self.settings.single_active_consumer
+        return self.count != 1 or not any(each.exclusive and not each.cancelled for each in self.by_key.values())
+
+    def add(self, consumer: Consumer) -> None:
+        self.by_key[consumer.key] = consumer
+        self.count += not consumer.cancelled
+        self.review(consumer)
+
+    def cancel(self, consumer: Consumer) -> None:
+        self.count -= not consumer.cancelled
+        consumer.cancelled = True
+        self.review(consumer)
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        if not settings.single_active_consumer:
+            self.active = None
+        for consumer in list(self.by_key.values()):
+            self.review(consumer)
+
+    def review(self, consumer: Consumer) -> None:
+        """Follows any change to a consumer."""
+        if consumer.cancelled and not consumer.unsettled.count:
+            self.by_key.pop(consumer.key, None)
+        if self.settings.single_active_consumer:
+            self._choose_active()
+        else:
+            self._place(consumer, not consumer.cancelled)
+
+    def _place(self, consumer: Consumer, eligible: bool) -> None:
+        line = self.lines.get(consumer.priority)
+        if eligible and consumer.prefetch > consumer.unsettled.count:
+            if line is None:
+                line = self.lines[consumer.priority] = OrderedDict()
+            line[consumer] = None
+        elif line and consumer in line:
+            del line[consumer]
+            if not line:
+                del self.lines[consumer.priority]
+
+    def _choose_active(self) -> None:
+        waiting = [consumer for consumer in self.by_key.values() if not consumer.cancelled]
+        ranked = self.settings.quorum
+        best = max(waiting, key=lambda consumer: consumer.priority * ranked, default=None)
+        active = self.active
+        outranked = bool(ranked and active and best and best.priority > active.priority)
+        if active is None or active.cancelled or (outranked and not active.unsettled.count):
+            self.active, outranked = best, False
+        self.lines.clear()
+        if self.active:
+            self._place(self.active, not outranked)
+
+    def served(self, consumer: Consumer) -> None:
+        """Sends a consumer that was given messages to the back of its line, or out of it."""
+        if consumer.prefetch > consumer.unsettled.count:
+            self.lines[consumer.priority].move_to_end(consumer)
+        else:
+            self._place(consumer, False)
+
+    def save(self, state: QueueState) -> None:
+        places = {consumer: place for line in self.lines.values() for place, consumer in enumerate(line)}
+        for consumer in self.by_key.values():
+            saved = ConsumerState(
+                node=consumer.key[0],
+                id=consumer.key[1],
+                prefetch=consumer.prefetch,
+                priority=consumer.priority,
+                exclusive=consumer.exclusive,
+                cancelled=consumer.cancelled,
+                active=consumer is self.active,
+                next_delivery=consumer.unsettled.next,
+                unsettled=encode_ledger(consumer.unsettled),
+                place_in_line=places.get(consumer),
+            )
+            state.consumers.append(saved)
+
+    def load(self, state: QueueState) -> None:
+        for saved in state.consumers:
+            unsettled = decode_ledger(saved.unsettled, saved.next_delivery)
+            key = saved.node, saved.id
+            self.by_key[key] = Consumer(
+                key, saved.prefetch, saved.priority, saved.exclusive, saved.cancelled, unsettled
+            )
+            self.count += not saved.cancelled
+            if saved.active:
+                self.active = self.by_key[key]
+        for saved in sorted(state.consumers, key=lambda saved: saved.place_in_line):
+            if saved.HasField("place_in_line"):
+                self._place(self.by_key[saved.node, saved.id], True)

@@ -1,0 +1,190 @@
+"""What queues and streams share: each sender's batches are applied once and in order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from broker.queues.repeats import Repeats
+from broker.queues.stored import Shelf, StoredBatch
+from broker.schema.queue_pb2 import Batch, Command, Outcome, Reply
+from broker.schema.queue_state_pb2 import QueueState, SessionState
+from broker.schema.settings_pb2 import Settings
+from raft.entry import TERM_START, Entry
+from raft.ranges import IndexRange
+
+
+@dataclass(slots=True)
+class Session:
+    id: int
+    sequence: int = 0
+    outcomes: list[Outcome] = field(default_factory=list)  # Kept until the sender has seen them.
+
+
+class BatchMachine(ABC):
+    settings: Settings
+    settings_version: int
+    sessions: dict[str, Session]
+    index: int  # Of the last entry applied,
+    now_ms: int  # and its time.
+    doomed: bool  # The queue has been deleted, though the catalog may not know yet.
+    enqueued: int
+
+    def __init__(self, read: Callable[[int], Entry]) -> None:
+        self.shelf = Shelf(read)
+        # For the leader to act on and clear; not state. The nodes to answer, and whether they wait for a flush.
+        self.to_answer: dict[str, bool] = {}
+        self._load(QueueState())
+
+    def apply(self, index: int, entry: Entry) -> None:
+        batch = self.shelf.put(index, entry)
+        header = batch.header
+        self.index = index
+        self.now_ms = entry.time_ms
+        node, session = header.node, None
+        if node:
+            session = self._admit(node, header)
+            if session is None:
+                self._take(batch, ())
+                self._end(batch)
+                return
+            if header.settles:
+                self._settle(node, header.settles[:])
+        elif entry.kind == TERM_START:
+            self._term_began()
+        refused = self._enqueue(batch) if batch.count else ()
+        replies = [self._perform(node, command) for command in header.commands] if header.commands else ()
+        if session and (refused or replies):
+            session.outcomes.append(Outcome(sequence=session.sequence, refused=refused, replies=replies))
+        self._end(batch)
+
+    def _admit(self, node: str, header: Batch) -> Session | None:
+        """The sender's session, unless the batch is a repeat or follows a gap."""
+        session, sequence = self.sessions.get(node), header.sequence
+        if session is None or header.session != session.id:
+            if sequence != 1 or (session and header.session < session.id):
+                return None
+            self._evict(node)
+            session = self.sessions[node] = Session(header.session)
+        if sequence > session.sequence + 1:
+            return None
+        self.to_answer[node] = header.wants_flush or self.to_answer.get(node, False)
+        if sequence <= session.sequence:
+            return None
+        session.sequence = sequence
+        if session.outcomes:
+            session.outcomes = [outcome for outcome in session.outcomes if outcome.sequence > header.answered]
+        return session
+
+    def _enqueue(self, batch: StoredBatch) -> Sequence[int]:
+        """Returns the offsets that are refused. A repeat shares the fate of its first copy, and is not stored."""
+        header = batch.header
+        offered: Sequence[int] = range(batch.count)
+        if self.doomed:
+            self._take(batch, ())
+            return ()
+        if not header.forwarded and not header.deduplication_keys:
+            return self._offer(batch, offered)[1]
+        firsts = self._repeats.first_copies(header, batch.count, self.settings, self.now_ms)
+        if firsts != list(offered):
+            offered = [offset for offset in offered if firsts[offset] == offset]
+        taken, refused = self._offer(batch, offered)
+        self._repeats.remember(header, taken, self.settings, self.now_ms)
+        refused_firsts = set(refused)
+        return [offset for offset, first in enumerate(firsts) if first in refused_firsts] if refused else ()
+
+    def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+        """Returns those taken and those refused."""
+        self._take(batch, offsets)
+        return offsets, ()
+
+    def _perform(self, node: str, command: Command) -> Reply:
+        kind = command.WhichOneof("kind") or ""
+        if kind == "configure":
+            if command.configure.version > self.settings_version:
+                self.settings_version = command.configure.version
+                self._configure(Settings.FromString(command.configure.settings.SerializeToString()))
+        elif kind == "evict":
+            session = self.sessions.get(command.evict.node)
+            if session and session.id == command.evict.session:
+                self._evict(command.evict.node)
+                if command.evict.for_good:
+                    del self.sessions[command.evict.node]
+        elif self.doomed:
+            return Reply(refusal=Reply.GONE)
+        else:
+            return self._perform_own(node, kind, command)
+        return Reply()
+
+    def _configure(self, settings: Settings) -> None:
+        self.settings = settings
+
+    def snapshot(self) -> bytes:
+        state = QueueState(
+            settings=self.settings,
+            settings_version=self.settings_version,
+            now_ms=self.now_ms,
+            index=self.index,
+            doomed=self.doomed,
+            enqueued=self.enqueued,
+            sessions=[
+                SessionState(node=node, id=session.id, sequence=session.sequence, outcomes=session.outcomes)
+                for node, session in self.sessions.items()
+            ],
+        )
+        self._repeats.save(state)
+        self._save(state)
+        return state.SerializeToString()
+
+    def restore(self, state: bytes) -> None:
+        self._load(QueueState.FromString(state))
+
+    def _load(self, state: QueueState) -> None:
+        # Copied, since any part of a parsed message keeps the whole of it in memory.
+        self.settings = Settings.FromString(state.settings.SerializeToString())
+        self.settings_version = state.settings_version
+        self.now_ms = state.now_ms
+        self.index = state.index
+        self.doomed = state.doomed
+        self.enqueued = state.enqueued
+        self.sessions = {saved.node: Session(saved.id, saved.sequence, saved.outcomes[:]) for saved in state.sessions}
+        self._repeats = Repeats()
+        self._repeats.load(state)
+
+    def _term_began(self) -> None:  # noqa: B027
+        """A new leader has taken over."""
+
+    def _settle(self, node: str, settles: list[int]) -> None:  # noqa: B027
+        """Takes a node's acks and rejections."""
+
+    def _evict(self, node: str) -> None:  # noqa: B027
+        """Cancels a node's consumers."""
+
+    @abstractmethod
+    def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
+        """Stores these messages of the entry, and none of its others."""
+
+    @abstractmethod
+    def _perform_own(self, node: str, kind: str, command: Command) -> Reply: ...
+
+    @abstractmethod
+    def _end(self, batch: StoredBatch) -> None:
+        """Runs last for every entry."""
+
+    @abstractmethod
+    def _save(self, state: QueueState) -> None: ...
+
+    @property
+    @abstractmethod
+    def deadline_ms(self) -> int:
+        """When an entry is due, even an empty one, for the sake of the time that it carries."""
+
+    @property
+    @abstractmethod
+    def pinned_bytes(self) -> int: ...
+
+    @abstractmethod
+    def pinned(self) -> Iterable[IndexRange]: ...
+
+
+def founding_state(settings: Settings) -> bytes:
+    return QueueState(settings=settings).SerializeToString()

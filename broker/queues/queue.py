@@ -1,0 +1,373 @@
+"""The state machine of classic and quorum queues."""
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, islice, takewhile
+from typing import Final
+
+from broker.queues.backlog import Backlog
+from broker.queues.consumers import Consumer, ConsumerKey, Consumers
+from broker.queues.ledger import Ledger
+from broker.queues.machine import BatchMachine
+from broker.queues.run import Run, decode_ledger, encode_ledger, runs_in
+from broker.queues.stored import NEVER, StoredBatch
+from broker.schema import queue_pb2 as pb
+from broker.schema.queue_pb2 import Reply
+from broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED, QueueState, Reason
+from broker.schema.settings_pb2 import Settings
+from raft.entry import Entry
+from raft.ranges import IndexRange
+
+FORWARD_RETRY_MS: Final = 1000
+# While this many runs wait to be dead-lettered, expired messages stay where they take no memory.
+OUTGOING_RUNS_MAX: Final = 20_000
+DROP_RUNS_MAX: Final = 4096  # For one entry, as when a policy puts a low limit on a long queue.
+MESSAGE_WEIGHT_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
+
+
+class QueueMachine(BatchMachine):
+    backlog: Backlog
+    consumers: Consumers
+    waiting: list[tuple[int, int, int, Run]]  # A heap by when each is due: retries, and dead letters that were kept.
+    outgoing: Ledger[Run]  # Dead letters, for the leader to forward.
+    dropped: int
+    _waiting_count: int
+    _kept_runs: int
+    _last_used_ms: int
+
+    def __init__(self, read: Callable[[int], Entry]) -> None:
+        super().__init__(read)
+        self.to_feed: dict[ConsumerKey, None] = {}  # Those that got messages or were evicted; not state.
+
+    # Enqueueing
+
+    def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
+        self.enqueued += len(offsets)
+        self.backlog.add(self.index, batch, offsets, self.settings)
+
+    def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+        if not batch.header.immediate and not (self._limited and self.settings.overflow != Settings.DROP_HEAD):
+            self._take(batch, offsets)
+            return offsets, ()
+        self._catch_up()
+        direct = 0 if self.backlog.count else self.consumers.credit  # These never count as ready.
+        taken, refused = list(offsets[:direct]), []
+        count = self.backlog.count + self.held_count
+        size = self.backlog.size
+        for offset in offsets[direct:]:
+            if batch.header.immediate or count >= self._max_count or size + batch.body_sizes[offset] > self._max_size:
+                refused.append(offset)
+            else:
+                taken.append(offset)
+                count += 1
+                size += batch.body_sizes[offset]
+        self._take(batch, taken if refused else offsets)
+        if refused and not batch.header.immediate and self.settings.overflow == Settings.REJECT_PUBLISH_DLX:
+            self._discard(Run(self.index, refused, batch.size_of(refused)), MAXLEN)
+        return taken, refused
+
+    # Delivering
+
+    def _end(self, batch: StoredBatch) -> None:
+        self.backlog.pass_entry(self.index, batch)
+        self._catch_up()
+        self._last_used_ms = self._last_used_ms or self.now_ms
+        if self._unused_until_ms <= self.now_ms:
+            self.doomed = True
+
+    def _catch_up(self) -> None:
+        backlog, waiting, now_ms = self.backlog, self.waiting, self.now_ms
+        while waiting and waiting[0][0] <= now_ms:
+            run = heapq.heappop(waiting)[3]
+            self._waiting_count -= run.count
+            if run.reason == ALIVE:
+                backlog.put(run)
+            else:
+                self._kept_runs -= 1
+                self.outgoing.add(run, run.count)
+        while backlog.count and self.consumers.lines:
+            self._deal()
+        if self._expiry_ms <= now_ms:
+            for run in backlog.sweep(now_ms):
+                self._discard(run, EXPIRED)
+        if self._limited:
+            self._drop_excess()
+
+    def _live_head(self) -> Run | None:
+        """A message may be delivered in the millisecond of its deadline, which gives a TTL of 0 its meaning."""
+        while self.backlog.count:
+            head = self.backlog.head()
+            if head.deadline_ms >= self.now_ms:
+                return head
+            for run in self.backlog.sweep_item(head, self.now_ms - 1):
+                self._discard(run, EXPIRED)
+        return None
+
+    def _deal(self) -> None:
+        """Deals the first run round the consumers of the highest priority, one message each in turn."""
+        if (head := self._live_head()) is None:
+            return
+        lines = self.consumers.lines
+        takers = list(islice(lines[max(lines)], head.count))
+        hands = len(takers)
+        run = self.backlog.take(hands * min([taker.credit for taker in takers]))
+        if hands == 1:
+            self._give(takers[0], run)
+        else:
+            del takers[run.count :]
+            for place, taker in enumerate(takers):
+                self._give(taker, run.part(run.offsets[place::hands], run.size // hands))
+            ahead = run.count % len(takers)
+            takers = takers[ahead:] + takers[:ahead]
+        for taker in takers:
+            self.consumers.served(taker)
+
+    def _give(self, consumer: Consumer, run: Run) -> None:
+        if run.index < self._redelivered_before:
+            run.acquired = run.acquired or 1
+        consumer.unsettled.add(run, len(run.offsets))
+        self.to_feed[consumer.key] = None
+
+    # Settling
+
+    def _settle(self, node: str, settles: list[int]) -> None:
+        fields = iter(settles)
+        for consumer_id, settlement, first, last in zip(fields, fields, fields, fields, strict=True):
+            if consumer := self.consumers.by_key.get((node, consumer_id)):
+                self._release(consumer, settlement, first, last)
+                self.consumers.review(consumer)
+
+    def _release(self, consumer: Consumer, settlement: int, first: int = 0, last: int = NEVER) -> None:
+        pieces = consumer.unsettled.take(first, last)
+        if settlement != pb.ACK:
+            for _, run in runs_in(pieces):
+                if settlement == pb.REJECT:
+                    self._discard(run, REJECTED)
+                else:
+                    self._requeue(run, settlement)
+
+    def _requeue(self, run: Run, settlement: int) -> None:
+        settings = self.settings
+        run.size = self.shelf[run.index].size_of(run.offsets)
+        if settlement == pb.UNSEEN:
+            self.backlog.put(run)
+            return
+        has_limit = settings.HasField("delivery_limit")
+        counts = settlement == pb.FAILED or (
+            settlement == pb.NACKED and has_limit and not settings.delivery_limit_is_default
+        )
+        run.acquired += 1
+        run.failed += counts
+        if counts and has_limit and run.failed > settings.delivery_limit:
+            self._discard(run, DELIVERY_LIMIT)
+        elif settings.retry in (Settings.ALL, Settings.FAILED if settlement == pb.FAILED else Settings.RETURNED):
+            self._hold(run, _retry_delay_ms(run, settings))
+        else:
+            self.backlog.put(run)
+
+    def _hold(self, run: Run, delay_ms: int) -> None:
+        self._waiting_count += run.count
+        self._kept_runs += run.reason != ALIVE
+        heapq.heappush(self.waiting, (self.now_ms + delay_ms, run.index, run.offsets[0], run))
+
+    def _evict(self, node: str) -> None:
+        for consumer in [consumer for consumer in self.consumers.by_key.values() if consumer.key[0] == node]:
+            self._release(consumer, pb.RETURNED)
+            self._cancel(consumer)
+            self.to_feed[consumer.key] = None
+
+    def _cancel(self, consumer: Consumer) -> None:
+        was_live = not consumer.cancelled
+        self.consumers.cancel(consumer)
+        if was_live and not self.consumers.count:
+            self._last_used_ms = self.now_ms
+            self.doomed |= self.settings.auto_delete
+
+    def _term_began(self) -> None:
+        self._last_used_ms = self.now_ms  # Time without a leader is not disuse.
+        if self.settings.unreplicated:  # Its node restarted, and may have forgotten what it delivered.
+            for node in self.sessions:
+                self._evict(node)
+
+    # Discarding
+
+    def _discard(self, run: Run, reason: Reason) -> None:
+        if self.settings.HasField("dead_letter_exchange") or self.settings.HasField("delays_for_exchange"):
+            run.reason = reason
+            self.outgoing.add(run, run.count)
+        else:
+            self.dropped += run.count
+
+    @property
+    def _has_excess(self) -> bool:
+        backlog = self.backlog
+        over = backlog.count > self._max_count or backlog.size > self._max_size
+        return over and self.settings.overflow == Settings.DROP_HEAD
+
+    def _drop_excess(self) -> None:
+        backlog = self.backlog
+        for _ in range(DROP_RUNS_MAX):
+            if not self._has_excess:
+                return
+            head, excess_size = backlog.head(), backlog.size - self._max_size
+            count = backlog.count - self._max_count
+            if excess_size > 0:
+                sizes = map(self.shelf[head.index].body_sizes.__getitem__, head.offsets)
+                count = max(count, 1 + sum(1 for _ in takewhile(excess_size.__gt__, accumulate(sizes))))
+            self._discard(backlog.take(count), MAXLEN)
+
+    # Commands
+
+    def _perform_own(self, node: str, kind: str, command: pb.Command) -> Reply:
+        if kind == "subscribe":
+            return self._subscribe(node, command.subscribe)
+        if kind == "adjust":
+            return self._adjust(node, command.adjust)
+        if kind == "forwarding":
+            self._forwarded(command.forwarding)
+        elif kind == "recovered":
+            self._redelivered_before = self.index
+        elif kind == "purge":
+            return self._purge()
+        elif kind == "inspect":
+            self._last_used_ms = self.now_ms
+        self._catch_up()
+        reply = Reply(messages=self.backlog.count, consumers=self.consumers.count)
+        if kind == "doom":
+            if command.doom.if_unused and reply.consumers:
+                reply.refusal = Reply.IN_USE
+            elif command.doom.if_empty and (reply.messages or self._waiting_count):
+                reply.refusal = Reply.NOT_EMPTY
+            self.doomed = not reply.refusal
+        return reply
+
+    def _subscribe(self, node: str, subscribe: pb.Subscribe) -> Reply:
+        consumer = Consumer((node, subscribe.consumer), subscribe.prefetch, subscribe.priority, subscribe.exclusive)
+        self._last_used_ms = self.now_ms
+        if subscribe.once:
+            self._catch_up()
+            consumer.cancelled = True
+            if self._live_head():
+                self._give(consumer, self.backlog.take(1))
+        elif not self.consumers.admits(subscribe.exclusive):
+            return Reply(refusal=Reply.EXCLUSIVE)
+        self.consumers.add(consumer)
+        return Reply(messages=self.backlog.count, consumers=consumer.unsettled.count, index=self.index)
+
+    def _adjust(self, node: str, adjust: pb.Adjust) -> Reply:
+        consumer = self.consumers.by_key.get((node, adjust.consumer))
+        if consumer is None:
+            return Reply(index=self.index)
+        consumer.prefetch = adjust.prefetch
+        if adjust.HasField("unwritten_from"):
+            self._release(consumer, pb.UNSEEN, adjust.unwritten_from)
+        if adjust.cancel:
+            self._cancel(consumer)
+        else:
+            self.consumers.review(consumer)
+        return Reply(
+            refusal=Reply.GONE if self.doomed else Reply.NONE, position=consumer.unsettled.next, index=self.index
+        )
+
+    def _forwarded(self, forwarding: pb.Forwarding) -> None:
+        for first, last in zip(forwarding.done[::2], forwarding.done[1::2], strict=True):
+            self.outgoing.take(first, last)
+        for first, last in zip(forwarding.kept[::2], forwarding.kept[1::2], strict=True):
+            for _, run in runs_in(self.outgoing.take(first, last)):
+                self._hold(run, FORWARD_RETRY_MS)
+
+    def _purge(self) -> Reply:
+        self._catch_up()
+        reply = Reply(messages=self.backlog.count + self._waiting_count)
+        self.backlog = Backlog(self.shelf)
+        self.waiting.clear()
+        self._waiting_count = self._kept_runs = 0
+        return reply
+
+    def _configure(self, settings: Settings) -> None:
+        self.backlog.close_spans()
+        self.consumers.configure(settings)
+        self._last_used_ms = self.now_ms
+        self._use_settings(settings)
+
+    def _use_settings(self, settings: Settings) -> None:
+        self.settings = settings
+        self._max_count = settings.max_length if settings.HasField("max_length") else NEVER
+        self._max_size = settings.max_length_bytes if settings.HasField("max_length_bytes") else NEVER
+        self._limited = min(self._max_count, self._max_size) < NEVER
+        self._expires_ms = settings.expires_ms if settings.HasField("expires_ms") else NEVER
+
+    # Looking
+
+    @property
+    def unacked_count(self) -> int:
+        return sum(consumer.unsettled.count for consumer in self.consumers.by_key.values())
+
+    @property
+    def held_count(self) -> int:
+        """Messages that wait for a retry, or for a dead-letter target to take them."""
+        return self._waiting_count + (self.outgoing.count if self.settings.dead_letter_at_least_once else 0)
+
+    @property
+    def _expiry_ms(self) -> int:
+        return self.backlog.deadline_ms if len(self.outgoing.pieces) + self._kept_runs < OUTGOING_RUNS_MAX else NEVER
+
+    @property
+    def _unused_until_ms(self) -> int:
+        return NEVER if self.consumers.count or self.doomed else self._last_used_ms + self._expires_ms
+
+    @property
+    def deadline_ms(self) -> int:
+        if self._limited and self._has_excess:
+            return 0
+        return min(self._expiry_ms, self._unused_until_ms, self.waiting[0][0] if self.waiting else NEVER)
+
+    def _runs_outside_backlog(self) -> Iterator[Run]:
+        for ledger in (self.outgoing, *(consumer.unsettled for consumer in self.consumers.by_key.values())):
+            yield from (piece[3] for piece in ledger.pieces)
+        yield from (slot[3] for slot in self.waiting)
+
+    @property
+    def pinned_bytes(self) -> int:
+        outside = sum(run.size + MESSAGE_WEIGHT_BYTES for run in self._runs_outside_backlog())
+        return self.backlog.size + MESSAGE_WEIGHT_BYTES * self.backlog.count + outside
+
+    def pinned(self) -> Iterator[IndexRange]:
+        yield from self.backlog.pinned()
+        yield from ((run.index, run.index) for run in self._runs_outside_backlog())
+
+    def _save(self, state: QueueState) -> None:
+        self.backlog.save(state)
+        self.consumers.save(state)
+        state.waiting.extend(run.encode(due_ms) for due_ms, _, _, run in sorted(self.waiting))
+        state.outgoing.extend(encode_ledger(self.outgoing))
+        state.next_outgoing = self.outgoing.next
+        state.last_used_ms = self._last_used_ms
+        state.redelivered_before = self._redelivered_before
+        state.dropped = self.dropped
+
+    def _load(self, state: QueueState) -> None:
+        super()._load(state)
+        self._use_settings(self.settings)
+        self.backlog = Backlog(self.shelf)
+        self.backlog.load(state)
+        self.consumers = Consumers(self.settings)
+        self.consumers.load(state)
+        self.waiting = []
+        self._waiting_count = self._kept_runs = 0
+        for saved in state.waiting:
+            self._hold(Run.decode(saved), saved.number - self.now_ms)
+        self.outgoing = decode_ledger(state.outgoing, state.next_outgoing)
+        self._last_used_ms = state.last_used_ms
+        self._redelivered_before = state.redelivered_before
+        self.dropped = state.dropped
+
+
+def _retry_delay_ms(run: Run, settings: Settings) -> int:
+    delay = float(settings.retry_min_ms)
+    if not settings.retry_multiplier:
+        delay *= max(1, run.failed)
+    else:  # By multiplication, which unlike `pow` rounds the same way on every machine.
+        for _ in range(min(run.acquired - 1, 4096)):
+            delay = min(delay * settings.retry_multiplier, settings.retry_max_ms)
+    return int(min(delay, settings.retry_max_ms))

@@ -1,0 +1,84 @@
+"""Knowing a message that the queue has taken before."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from broker.schema.queue_pb2 import Batch
+from broker.schema.queue_state_pb2 import OriginState, QueueState
+from broker.schema.settings_pb2 import Settings
+
+ORIGIN_MEMORY_MS: Final = 24 * 3600 * 1000  # A source that is silent this long has probably been deleted.
+
+
+@dataclass(slots=True)
+class Origin:
+    floor: int = 0
+    seen: set[int] = field(default_factory=set)
+    used_ms: int = 0
+
+
+class Repeats:
+    """Repeats come from publishers that resend, and from source queues that changed leader while forwarding."""
+
+    __slots__ = ("_keys", "_origins")
+
+    def __init__(self) -> None:
+        self._keys: OrderedDict[bytes, int] = OrderedDict()  # When each was taken, oldest first.
+        self._origins: dict[int, Origin] = {}
+
+    def first_copies(self, header: Batch, count: int, settings: Settings, now_ms: int) -> list[int]:
+        """For each message, the offset of its first copy in this batch, or -1 if it was taken earlier."""
+        firsts = list(range(count))
+        for forwarded in header.forwarded:
+            if origin := self._origins.get(forwarded.source):
+                for offset, number in enumerate(forwarded.numbers, forwarded.first_offset):
+                    if number < origin.floor or number in origin.seen:
+                        firsts[offset] = -1
+        if settings.deduplicate:
+            self._forget_keys(settings, now_ms)
+            here: dict[bytes, int] = {}
+            for offset, key in enumerate(header.deduplication_keys):
+                if key and firsts[offset] >= 0:
+                    firsts[offset] = -1 if key in self._keys else here.setdefault(key, offset)
+        return firsts
+
+    def remember(self, header: Batch, taken: Sequence[int], settings: Settings, now_ms: int) -> None:
+        """Only what was taken: a refused message may be sent again."""
+        offsets = set(taken)
+        for forwarded in header.forwarded:
+            if forwarded.source not in self._origins:
+                recent = now_ms - ORIGIN_MEMORY_MS
+                self._origins = {source: origin for source, origin in self._origins.items() if origin.used_ms > recent}
+            origin = self._origins.setdefault(forwarded.source, Origin())
+            origin.used_ms = now_ms
+            if forwarded.floor > origin.floor:
+                origin.floor = forwarded.floor
+                origin.seen = {number for number in origin.seen if number >= origin.floor}
+            numbers = enumerate(forwarded.numbers, forwarded.first_offset)
+            origin.seen.update(number for offset, number in numbers if offset in offsets)
+        if settings.deduplicate and header.deduplication_keys:
+            keys = header.deduplication_keys[:]
+            self._keys.update((keys[offset], now_ms) for offset in taken if keys[offset])
+            self._forget_keys(settings, now_ms)
+
+    def _forget_keys(self, settings: Settings, now_ms: int) -> None:
+        keys, most = self._keys, settings.deduplication_size
+        oldest = now_ms - settings.deduplication_ttl_ms if settings.HasField("deduplication_ttl_ms") else -1
+        while keys and (len(keys) > most or next(iter(keys.values())) <= oldest):
+            keys.popitem(last=False)
+
+    def save(self, state: QueueState) -> None:
+        state.deduplication_keys.extend(self._keys)
+        state.deduplication_times_ms.extend(self._keys.values())
+        for source, origin in self._origins.items():
+            seen = sorted(number - origin.floor for number in origin.seen)
+            state.origins.append(OriginState(source=source, floor=origin.floor, seen=seen, used_ms=origin.used_ms))
+
+    def load(self, state: QueueState) -> None:
+        self._keys = OrderedDict(zip(state.deduplication_keys, state.deduplication_times_ms, strict=True))
+        self._origins = {
+            saved.source: Origin(saved.floor, {saved.floor + above for above in saved.seen}, saved.used_ms)
+            for saved in state.origins
+        }

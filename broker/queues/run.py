@@ -1,0 +1,95 @@
+"""Messages of one entry that have shared the same fate so far."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from broker.queues.ledger import Ledger
+from broker.queues.stored import NEVER
+from broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    index: int
+    offsets: Sequence[int]  # Ascending.
+    size: int = 0  # Of the bodies. Exact while the run is ready; afterwards only a guide to compaction.
+    priority: int = 0
+    ttl_ms: int | None = None  # The queue's, when the messages came.
+    deadline_ms: int = NEVER  # No message expires sooner.
+    acquired: int = 0
+    failed: int = 0
+    reason: Reason = ALIVE
+
+    @property
+    def count(self) -> int:
+        return len(self.offsets)
+
+    def part(self, offsets: Sequence[int], size: int) -> "Run":
+        return Run(
+            self.index,
+            offsets,
+            size,
+            self.priority,
+            self.ttl_ms,
+            self.deadline_ms,
+            self.acquired,
+            self.failed,
+            self.reason,
+        )
+
+    def __lt__(self, _: object) -> bool:
+        return False  # Only an emptied item ever ties with another in a heap.
+
+    def encode(self, number: int = 0) -> RunState:
+        offsets = self.offsets
+        step = offsets[1] - offsets[0] if len(offsets) > 1 else 1
+        even = range(offsets[0], offsets[-1] + 1, step) if offsets else range(0)
+        is_even = isinstance(offsets, range) or list(offsets) == list(even)
+        return RunState(
+            index=self.index,
+            progression=(even.start, even.stop, step) if is_even else (),
+            offsets=() if is_even else offsets,
+            size=self.size,
+            priority=self.priority,
+            ttl_ms=self.ttl_ms,
+            deadline_ms=self.deadline_ms % NEVER,
+            acquired=self.acquired,
+            failed=self.failed,
+            reason=self.reason,
+            number=number,
+        )
+
+    @classmethod
+    def decode(cls, state: RunState) -> Self:
+        return cls(
+            state.index,
+            range(*state.progression) if state.progression else state.offsets[:],
+            state.size,
+            state.priority,
+            state.ttl_ms if state.HasField("ttl_ms") else None,
+            state.deadline_ms or NEVER,
+            state.acquired,
+            state.failed,
+            state.reason,
+        )
+
+
+def runs_in(pieces: Iterable[tuple[int, int, int, Run]]) -> Iterator[tuple[int, Run]]:
+    """Each piece of a ledger as its first number and a run of its own."""
+    for first, last, base, run in pieces:
+        yield first, run.part(run.offsets[first - base : last - base + 1], run.size)
+
+
+def encode_ledger(ledger: Ledger[Run]) -> list[RunState]:
+    return [run.encode(first) for first, run in runs_in(ledger.pieces)]
+
+
+def decode_ledger(states: Iterable[RunState], next_number: int) -> Ledger[Run]:
+    ledger = Ledger[Run]()
+    for state in states:
+        ledger.next = state.number
+        run = Run.decode(state)
+        ledger.add(run, run.count)
+    ledger.next = next_number
+    return ledger

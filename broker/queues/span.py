@@ -1,0 +1,140 @@
+"""A stretch of log whose messages of one priority all wait in the queue, and cost no memory of their own."""
+
+from array import array
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Final, Self
+
+from broker.queues.run import Run
+from broker.queues.stored import NEVER, Shelf, StoredBatch
+from broker.schema.queue_state_pb2 import SpanState
+
+UPCOMING_MAX: Final = 512  # Deadlines remembered from one scan of a span in which messages are expiring.
+
+
+@dataclass(slots=True, eq=False)
+class Span:
+    index: int
+    last_index: int
+    priority: int
+    ttl_ms: int | None
+    max_priority: int
+    default_priority: int
+    closes_at: int | None  # The backlog position at which it stops growing; None once it has.
+    count: int = 0
+    size: int = 0
+    deadline_ms: int = NEVER  # No message expires sooner.
+    swept_ms: int = 0  # Messages whose deadline is no later have left, so those in the middle need no list.
+    # Deadline, index, offset and size of all that expire by `_known_until_ms`, soonest last. Not part of a snapshot.
+    _upcoming: "array[int]" = field(default_factory=lambda: array("Q"), repr=False)
+    _known_until_ms: int = 0
+
+    def __lt__(self, _: object) -> bool:
+        return False  # Only an emptied item ever ties with another in a heap.
+
+    def grow(self, run: Run, batch: StoredBatch) -> None:
+        self.last_index = run.index
+        self.count += run.count
+        self.size += run.size
+        if run.deadline_ms <= self._known_until_ms:
+            upcoming = self._upcoming
+            for message in self._expiring(run, batch):
+                if message[0] <= self._known_until_ms:
+                    at = 4 * bisect_left(range(0, len(upcoming), 4), -message[0], key=lambda at: -upcoming[at])
+                    upcoming[at:at] = array("Q", message)
+
+    def _offsets_in(self, batch: StoredBatch) -> Sequence[int]:
+        if not batch.count:
+            return ()
+        groups = batch.by_priority(range(batch.count), self.max_priority, self.default_priority)
+        offsets = groups.get(self.priority, ())
+        if self.swept_ms:
+            deadlines = batch.deadlines_of(offsets, self.ttl_ms)
+            return [offset for offset, deadline in zip(offsets, deadlines, strict=True) if deadline > self.swept_ms]
+        return offsets
+
+    def runs(self, shelf: Shelf) -> Iterator[Run]:
+        for index in range(self.index, self.last_index + 1):
+            batch = shelf[index]
+            if offsets := self._offsets_in(batch):
+                deadline = batch.earliest_deadline(offsets, self.ttl_ms)
+                yield Run(index, offsets, batch.size_of(offsets), self.priority, self.ttl_ms, deadline)
+
+    def peel(self, shelf: Shelf) -> Run:
+        """Removes the messages of the first entry that has any."""
+        run = next(self.runs(shelf))
+        self.index = run.index + 1
+        self.count -= run.count
+        self.size -= run.size
+        return run
+
+    def sweep(self, now_ms: int, shelf: Shelf) -> list[Run]:
+        """Removes the messages that have expired."""
+        expired: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
+        sizes: Counter[tuple[int, int]] = Counter()
+        self.deadline_ms = NEVER
+        while self._upcoming or self._known_until_ms < NEVER:
+            if not self._upcoming:
+                self._scan(now_ms, shelf)
+                continue
+            deadline, index, offset, size = self._upcoming[-4:]
+            if index >= self.index:
+                if deadline > now_ms:
+                    self.deadline_ms = deadline
+                    break
+                self.swept_ms = deadline
+                expired[deadline, index].append(offset)
+                sizes[deadline, index] += size
+            del self._upcoming[-4:]
+        self.count -= sum(map(len, expired.values()))
+        self.size -= sizes.total()
+        return [
+            Run(key[1], offsets, sizes[key], self.priority, self.ttl_ms, key[0]) for key, offsets in expired.items()
+        ]
+
+    def _expiring(self, run: Run, batch: StoredBatch) -> Iterator[tuple[int, int, int, int]]:
+        if run.deadline_ms < NEVER:
+            for deadline, offset in zip(batch.deadlines_of(run.offsets, self.ttl_ms), run.offsets, strict=True):
+                if deadline < NEVER:
+                    yield deadline, run.index, offset, batch.body_sizes[offset]
+
+    def _scan(self, now_ms: int, shelf: Shelf) -> None:
+        found = sorted(chain.from_iterable(self._expiring(run, shelf[run.index]) for run in self.runs(shelf)))
+        # The cut falls between two deadlines, as `swept_ms` cannot tell messages of one deadline apart.
+        self._known_until_ms = max(now_ms, found[UPCOMING_MAX][0]) if len(found) > UPCOMING_MAX else NEVER
+        del found[bisect_left(found, (self._known_until_ms + 1,)) :]
+        self._upcoming = array("Q", chain.from_iterable(reversed(found)))
+
+    def encode(self) -> SpanState:
+        return SpanState(
+            index=self.index,
+            last_index=self.last_index,
+            priority=self.priority,
+            ttl_ms=self.ttl_ms,
+            max_priority=self.max_priority,
+            default_priority=self.default_priority,
+            closes_at=self.closes_at,
+            count=self.count,
+            size=self.size,
+            deadline_ms=self.deadline_ms,
+            swept_ms=self.swept_ms,
+        )
+
+    @classmethod
+    def decode(cls, state: SpanState) -> Self:
+        return cls(
+            state.index,
+            state.last_index,
+            state.priority,
+            state.ttl_ms if state.HasField("ttl_ms") else None,
+            state.max_priority,
+            state.default_priority,
+            state.closes_at if state.HasField("closes_at") else None,
+            state.count,
+            state.size,
+            state.deadline_ms,
+            state.swept_ms,
+        )

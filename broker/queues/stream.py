@@ -1,0 +1,190 @@
+"""The state machine of a stream: a log with dense offsets, which only retention trims."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+from broker.queues.machine import BatchMachine
+from broker.queues.run import Run
+from broker.queues.stored import NEVER, StoredBatch
+from broker.schema.queue_pb2 import Command, Position, Reply, Seek
+from broker.schema.queue_state_pb2 import QueueState, StreamState
+from raft.ranges import IndexRange
+
+# A segment is the unit of retention, and the most that a seek scans. It costs 32 bytes of memory.
+SEGMENT_ENTRIES_MAX: Final = 1024
+SEGMENT_BYTES_MAX: Final = 2 << 20
+SEGMENTS_PER_RETENTION: Final = 16  # Under a small limit segments are smaller, so that it is kept closely.
+NAMES_MAX: Final = 10_000  # Stored positions are part of every snapshot.
+
+
+class Cursor(NamedTuple):
+    """An entry, and the offset that its first message has, or would have."""
+
+    index: int  # type: ignore[assignment]
+    offset: int
+
+
+class StreamMachine(BatchMachine):
+    next_offset: int
+    stored_positions: dict[bytes, int]
+    _partial: dict[int, Sequence[int]]  # By index, the messages of entries that were not taken whole.
+
+    @property
+    def first_offset(self) -> int:
+        return self._offsets[0] if self._offsets else self.next_offset
+
+    @property
+    def size(self) -> int:
+        """Of the bodies that are retained."""
+        return self._next_position - self._positions[0] if self._positions else 0
+
+    # Appending
+
+    def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
+        if offsets:
+            if not self._indexes or self._segment_is_full():
+                self._indexes.append(self.index)
+                self._offsets.append(self.next_offset)
+                self._positions.append(self._next_position)
+                self._last_times_ms.append(self._last_times_ms[-1] if self._last_times_ms else 0)
+                self._segment_began_ms = self.now_ms
+            self.next_offset += len(offsets)
+            self.enqueued += len(offsets)
+            self._next_position += batch.size_of(offsets)
+            self._last_times_ms[-1] = max(self._last_times_ms[-1], self.now_ms)  # Sorted, even if a clock goes back.
+        if len(offsets) < batch.count and self._indexes:
+            self._partial[self.index] = offsets
+
+    def _segment_is_full(self) -> bool:
+        settings, most_bytes = self.settings, SEGMENT_BYTES_MAX
+        if settings.HasField("max_length_bytes"):
+            most_bytes = min(most_bytes, settings.max_length_bytes // SEGMENTS_PER_RETENTION)
+        age_ms = self.now_ms - self._segment_began_ms
+        return (
+            self.index - self._indexes[-1] >= SEGMENT_ENTRIES_MAX
+            or self._next_position - self._positions[-1] >= most_bytes
+            or self.next_offset - self._offsets[-1] >= 16 * SEGMENT_ENTRIES_MAX
+            or (settings.HasField("max_age_ms") and age_ms * SEGMENTS_PER_RETENTION > settings.max_age_ms)
+        )
+
+    def _end(self, batch: StoredBatch) -> None:
+        settings, stale = self.settings, 0
+        if settings.HasField("max_age_ms"):
+            stale = bisect_right(self._last_times_ms, self.now_ms - settings.max_age_ms)
+        if settings.HasField("max_length_bytes"):  # The newest segment stays, however large.
+            over = bisect_left(self._positions, self._next_position - settings.max_length_bytes)
+            stale = max(stale, min(over, len(self._positions) - 1))
+        if stale > 0:
+            for column in (self._indexes, self._offsets, self._positions, self._last_times_ms):
+                del column[:stale]
+            kept_from = self._indexes[0] if self._indexes else NEVER
+            self._partial = {index: offsets for index, offsets in self._partial.items() if index >= kept_from}
+
+    # Reading
+
+    def locate(self, offset: int) -> Cursor:
+        """The entry that holds the offset, or the oldest if retention has passed it."""
+        if not self._indexes or offset >= self.next_offset:
+            return Cursor(self.index + 1, self.next_offset)
+        segment = max(0, bisect_right(self._offsets, offset) - 1)
+        start = Cursor(self._indexes[segment], self._offsets[segment])
+        return next(cursor for cursor, _, taken in self.scan(start) if cursor.offset + len(taken) > offset)
+
+    def is_retained(self, cursor: Cursor) -> bool:
+        return cursor.index >= (self._indexes[0] if self._indexes else self.index + 1)
+
+    def scan(self, start: Cursor) -> Iterator[tuple[Cursor, StoredBatch, Sequence[int]]]:
+        """From there on, each entry that has messages, and which of them are in the stream."""
+        index, offset = start
+        while offset < self.next_offset:
+            batch = self.shelf[index]
+            if taken := self._partial.get(index, range(batch.count)):
+                yield Cursor(index, offset), batch, taken
+                offset += len(taken)
+            index += 1
+
+    def _offset_at(self, time_ms: int) -> int:
+        segment = bisect_left(self._last_times_ms, time_ms)
+        if segment < len(self._indexes):
+            for cursor, batch, _ in self.scan(Cursor(self._indexes[segment], self._offsets[segment])):
+                if batch.time_ms >= time_ms:
+                    return cursor.offset
+        return self.next_offset
+
+    def _seek(self, seek: Seek) -> int:
+        if seek.name in self.stored_positions:
+            return self.stored_positions[seek.name]
+        match seek.WhichOneof("start"):
+            case "first":
+                offset = 0
+            case "last":
+                offset = self.next_offset - 1
+            case "offset":
+                offset = seek.offset
+            case "time_ms":
+                offset = self._offset_at(seek.time_ms)
+            case "age_ms":
+                offset = self._offset_at(self.now_ms - seek.age_ms)
+            case _:
+                offset = self.next_offset
+        return max(self.first_offset, min(offset, self.next_offset))
+
+    def _perform_own(self, node: str, kind: str, command: Command) -> Reply:
+        reply = Reply(messages=self.next_offset - self.first_offset, index=self.index)
+        if kind == "seek":
+            name, reply.position = command.seek.name, self._seek(command.seek)
+            if name and name not in self.stored_positions and len(self.stored_positions) >= NAMES_MAX:
+                reply.refusal = Reply.TOO_MANY_NAMES
+            elif name:
+                self.stored_positions[name] = reply.position
+        elif kind == "store_position":
+            name, offset = command.store_position.name, command.store_position.offset
+            if name in self.stored_positions:
+                self.stored_positions[name] = max(offset, self.stored_positions[name])
+        elif kind == "doom":
+            self.doomed = True
+        return reply
+
+    # Snapshots
+
+    @property
+    def deadline_ms(self) -> int:
+        ages = self.settings.HasField("max_age_ms") and self._indexes
+        return self._last_times_ms[0] + self.settings.max_age_ms if ages else NEVER
+
+    @property
+    def pinned_bytes(self) -> int:
+        return self.size + 256 * (self.next_offset - self.first_offset)
+
+    def pinned(self) -> Iterator[IndexRange]:
+        if self._indexes:
+            yield self._indexes[0], self.index
+
+    def _save(self, state: QueueState) -> None:
+        stream = StreamState(
+            indexes=self._indexes,
+            offsets=self._offsets,
+            last_times_ms=self._last_times_ms,
+            positions=self._positions,
+            next_offset=self.next_offset,
+            next_position=self._next_position,
+            segment_began_ms=self._segment_began_ms,
+            partial=[Run(index, offsets).encode() for index, offsets in self._partial.items()],
+            stored_positions=[Position(name=name, offset=offset) for name, offset in self.stored_positions.items()],
+        )
+        state.stream.CopyFrom(stream)
+
+    def _load(self, state: QueueState) -> None:
+        super()._load(state)
+        stream = state.stream
+        self._indexes = array("Q", stream.indexes)
+        self._offsets = array("Q", stream.offsets)
+        self._last_times_ms = array("Q", stream.last_times_ms)
+        self._positions = array("Q", stream.positions)  # Body bytes ever taken before each segment.
+        self.next_offset = stream.next_offset
+        self._next_position = stream.next_position
+        self._segment_began_ms = stream.segment_began_ms
+        self._partial = {saved.index: Run.decode(saved).offsets for saved in stream.partial}
+        self.stored_positions = {position.name: position.offset for position in stream.stored_positions}

@@ -1,0 +1,214 @@
+from broker.schema import settings_pb2 as _settings_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Settlement(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ACK: _ClassVar[Settlement]
+    REJECT: _ClassVar[Settlement]
+    FAILED: _ClassVar[Settlement]
+    NACKED: _ClassVar[Settlement]
+    RETURNED: _ClassVar[Settlement]
+    UNSEEN: _ClassVar[Settlement]
+ACK: Settlement
+REJECT: Settlement
+FAILED: Settlement
+NACKED: Settlement
+RETURNED: Settlement
+UNSEEN: Settlement
+
+class Batch(_message.Message):
+    __slots__ = ("node", "session", "sequence", "answered", "settles", "commands", "priorities", "ttls_ms", "deduplication_keys", "hidden_keys", "forwarded", "immediate", "wants_flush")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    SETTLES_FIELD_NUMBER: _ClassVar[int]
+    COMMANDS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITIES_FIELD_NUMBER: _ClassVar[int]
+    TTLS_MS_FIELD_NUMBER: _ClassVar[int]
+    DEDUPLICATION_KEYS_FIELD_NUMBER: _ClassVar[int]
+    HIDDEN_KEYS_FIELD_NUMBER: _ClassVar[int]
+    FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    IMMEDIATE_FIELD_NUMBER: _ClassVar[int]
+    WANTS_FLUSH_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    session: int
+    sequence: int
+    answered: int
+    settles: _containers.RepeatedScalarFieldContainer[int]
+    commands: _containers.RepeatedCompositeFieldContainer[Command]
+    priorities: _containers.RepeatedScalarFieldContainer[int]
+    ttls_ms: _containers.RepeatedScalarFieldContainer[int]
+    deduplication_keys: _containers.RepeatedScalarFieldContainer[bytes]
+    hidden_keys: _containers.RepeatedScalarFieldContainer[bytes]
+    forwarded: _containers.RepeatedCompositeFieldContainer[Forwarded]
+    immediate: bool
+    wants_flush: bool
+    def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., answered: _Optional[int] = ..., settles: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., priorities: _Optional[_Iterable[int]] = ..., ttls_ms: _Optional[_Iterable[int]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., hidden_keys: _Optional[_Iterable[bytes]] = ..., forwarded: _Optional[_Iterable[_Union[Forwarded, _Mapping]]] = ..., immediate: _Optional[bool] = ..., wants_flush: _Optional[bool] = ...) -> None: ...
+
+class Forwarded(_message.Message):
+    __slots__ = ("source", "floor", "first_offset", "numbers")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    FIRST_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    source: int
+    floor: int
+    first_offset: int
+    numbers: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Command(_message.Message):
+    __slots__ = ("subscribe", "adjust", "purge", "inspect", "doom", "seek", "store_position", "configure", "evict", "recovered", "forwarding")
+    SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
+    ADJUST_FIELD_NUMBER: _ClassVar[int]
+    PURGE_FIELD_NUMBER: _ClassVar[int]
+    INSPECT_FIELD_NUMBER: _ClassVar[int]
+    DOOM_FIELD_NUMBER: _ClassVar[int]
+    SEEK_FIELD_NUMBER: _ClassVar[int]
+    STORE_POSITION_FIELD_NUMBER: _ClassVar[int]
+    CONFIGURE_FIELD_NUMBER: _ClassVar[int]
+    EVICT_FIELD_NUMBER: _ClassVar[int]
+    RECOVERED_FIELD_NUMBER: _ClassVar[int]
+    FORWARDING_FIELD_NUMBER: _ClassVar[int]
+    subscribe: Subscribe
+    adjust: Adjust
+    purge: bool
+    inspect: bool
+    doom: Doom
+    seek: Seek
+    store_position: Position
+    configure: Configure
+    evict: Evict
+    recovered: bool
+    forwarding: Forwarding
+    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., doom: _Optional[_Union[Doom, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ...) -> None: ...
+
+class Subscribe(_message.Message):
+    __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
+    CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    ONCE_FIELD_NUMBER: _ClassVar[int]
+    consumer: int
+    prefetch: int
+    priority: int
+    exclusive: bool
+    once: bool
+    def __init__(self, consumer: _Optional[int] = ..., prefetch: _Optional[int] = ..., priority: _Optional[int] = ..., exclusive: _Optional[bool] = ..., once: _Optional[bool] = ...) -> None: ...
+
+class Adjust(_message.Message):
+    __slots__ = ("consumer", "prefetch", "unwritten_from", "cancel")
+    CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_FIELD_NUMBER: _ClassVar[int]
+    UNWRITTEN_FROM_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_FIELD_NUMBER: _ClassVar[int]
+    consumer: int
+    prefetch: int
+    unwritten_from: int
+    cancel: bool
+    def __init__(self, consumer: _Optional[int] = ..., prefetch: _Optional[int] = ..., unwritten_from: _Optional[int] = ..., cancel: _Optional[bool] = ...) -> None: ...
+
+class Doom(_message.Message):
+    __slots__ = ("if_unused", "if_empty")
+    IF_UNUSED_FIELD_NUMBER: _ClassVar[int]
+    IF_EMPTY_FIELD_NUMBER: _ClassVar[int]
+    if_unused: bool
+    if_empty: bool
+    def __init__(self, if_unused: _Optional[bool] = ..., if_empty: _Optional[bool] = ...) -> None: ...
+
+class Seek(_message.Message):
+    __slots__ = ("first", "last", "offset", "time_ms", "age_ms", "name")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    AGE_MS_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    first: bool
+    last: bool
+    offset: int
+    time_ms: int
+    age_ms: int
+    name: bytes
+    def __init__(self, first: _Optional[bool] = ..., last: _Optional[bool] = ..., offset: _Optional[int] = ..., time_ms: _Optional[int] = ..., age_ms: _Optional[int] = ..., name: _Optional[bytes] = ...) -> None: ...
+
+class Position(_message.Message):
+    __slots__ = ("name", "offset")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    name: bytes
+    offset: int
+    def __init__(self, name: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class Configure(_message.Message):
+    __slots__ = ("settings", "version")
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    settings: _settings_pb2.Settings
+    version: int
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., version: _Optional[int] = ...) -> None: ...
+
+class Evict(_message.Message):
+    __slots__ = ("node", "session", "for_good")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    FOR_GOOD_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    session: int
+    for_good: bool
+    def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., for_good: _Optional[bool] = ...) -> None: ...
+
+class Forwarding(_message.Message):
+    __slots__ = ("done", "kept")
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    done: _containers.RepeatedScalarFieldContainer[int]
+    kept: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, done: _Optional[_Iterable[int]] = ..., kept: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Reply(_message.Message):
+    __slots__ = ("refusal", "messages", "consumers", "position", "index")
+    class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NONE: _ClassVar[Reply.Refusal]
+        GONE: _ClassVar[Reply.Refusal]
+        EXCLUSIVE: _ClassVar[Reply.Refusal]
+        IN_USE: _ClassVar[Reply.Refusal]
+        NOT_EMPTY: _ClassVar[Reply.Refusal]
+        TOO_MANY_NAMES: _ClassVar[Reply.Refusal]
+    NONE: Reply.Refusal
+    GONE: Reply.Refusal
+    EXCLUSIVE: Reply.Refusal
+    IN_USE: Reply.Refusal
+    NOT_EMPTY: Reply.Refusal
+    TOO_MANY_NAMES: Reply.Refusal
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    CONSUMERS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    refusal: Reply.Refusal
+    messages: int
+    consumers: int
+    position: int
+    index: int
+    def __init__(self, refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
+
+class Outcome(_message.Message):
+    __slots__ = ("sequence", "refused", "replies")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    REPLIES_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    refused: _containers.RepeatedScalarFieldContainer[int]
+    replies: _containers.RepeatedCompositeFieldContainer[Reply]
+    def __init__(self, sequence: _Optional[int] = ..., refused: _Optional[_Iterable[int]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...

@@ -1,0 +1,191 @@
+from broker.schema import queue_pb2 as _queue_pb2
+from broker.schema import settings_pb2 as _settings_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ALIVE: _ClassVar[Reason]
+    REJECTED: _ClassVar[Reason]
+    EXPIRED: _ClassVar[Reason]
+    MAXLEN: _ClassVar[Reason]
+    DELIVERY_LIMIT: _ClassVar[Reason]
+ALIVE: Reason
+REJECTED: Reason
+EXPIRED: Reason
+MAXLEN: Reason
+DELIVERY_LIMIT: Reason
+
+class QueueState(_message.Message):
+    __slots__ = ("settings", "settings_version", "now_ms", "index", "doomed", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "stream")
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
+    NOW_MS_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    DOOMED_FIELD_NUMBER: _ClassVar[int]
+    SESSIONS_FIELD_NUMBER: _ClassVar[int]
+    ORIGINS_FIELD_NUMBER: _ClassVar[int]
+    DEDUPLICATION_KEYS_FIELD_NUMBER: _ClassVar[int]
+    DEDUPLICATION_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    ENQUEUED_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    BACKLOG_POSITION_FIELD_NUMBER: _ClassVar[int]
+    CONSUMERS_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    OUTGOING_FIELD_NUMBER: _ClassVar[int]
+    NEXT_OUTGOING_FIELD_NUMBER: _ClassVar[int]
+    LAST_USED_MS_FIELD_NUMBER: _ClassVar[int]
+    REDELIVERED_BEFORE_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    settings: _settings_pb2.Settings
+    settings_version: int
+    now_ms: int
+    index: int
+    doomed: bool
+    sessions: _containers.RepeatedCompositeFieldContainer[SessionState]
+    origins: _containers.RepeatedCompositeFieldContainer[OriginState]
+    deduplication_keys: _containers.RepeatedScalarFieldContainer[bytes]
+    deduplication_times_ms: _containers.RepeatedScalarFieldContainer[int]
+    enqueued: int
+    ready: _containers.RepeatedCompositeFieldContainer[RunState]
+    spans: _containers.RepeatedCompositeFieldContainer[SpanState]
+    backlog_position: int
+    consumers: _containers.RepeatedCompositeFieldContainer[ConsumerState]
+    waiting: _containers.RepeatedCompositeFieldContainer[RunState]
+    outgoing: _containers.RepeatedCompositeFieldContainer[RunState]
+    next_outgoing: int
+    last_used_ms: int
+    redelivered_before: int
+    dropped: int
+    stream: StreamState
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., doomed: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ...) -> None: ...
+
+class SessionState(_message.Message):
+    __slots__ = ("node", "id", "sequence", "outcomes")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    OUTCOMES_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    id: int
+    sequence: int
+    outcomes: _containers.RepeatedCompositeFieldContainer[_queue_pb2.Outcome]
+    def __init__(self, node: _Optional[str] = ..., id: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ...) -> None: ...
+
+class OriginState(_message.Message):
+    __slots__ = ("source", "floor", "seen", "used_ms")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
+    USED_MS_FIELD_NUMBER: _ClassVar[int]
+    source: int
+    floor: int
+    seen: _containers.RepeatedScalarFieldContainer[int]
+    used_ms: int
+    def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., seen: _Optional[_Iterable[int]] = ..., used_ms: _Optional[int] = ...) -> None: ...
+
+class RunState(_message.Message):
+    __slots__ = ("index", "progression", "offsets", "size", "priority", "ttl_ms", "deadline_ms", "acquired", "failed", "reason", "number")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    PROGRESSION_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    TTL_MS_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
+    ACQUIRED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    progression: _containers.RepeatedScalarFieldContainer[int]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    size: int
+    priority: int
+    ttl_ms: int
+    deadline_ms: int
+    acquired: int
+    failed: int
+    reason: Reason
+    number: int
+    def __init__(self, index: _Optional[int] = ..., progression: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., acquired: _Optional[int] = ..., failed: _Optional[int] = ..., reason: _Optional[_Union[Reason, str]] = ..., number: _Optional[int] = ...) -> None: ...
+
+class SpanState(_message.Message):
+    __slots__ = ("index", "last_index", "count", "size", "priority", "ttl_ms", "max_priority", "default_priority", "deadline_ms", "swept_ms", "closes_at")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LAST_INDEX_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    TTL_MS_FIELD_NUMBER: _ClassVar[int]
+    MAX_PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    DEFAULT_PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
+    SWEPT_MS_FIELD_NUMBER: _ClassVar[int]
+    CLOSES_AT_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    last_index: int
+    count: int
+    size: int
+    priority: int
+    ttl_ms: int
+    max_priority: int
+    default_priority: int
+    deadline_ms: int
+    swept_ms: int
+    closes_at: int
+    def __init__(self, index: _Optional[int] = ..., last_index: _Optional[int] = ..., count: _Optional[int] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., swept_ms: _Optional[int] = ..., closes_at: _Optional[int] = ...) -> None: ...
+
+class ConsumerState(_message.Message):
+    __slots__ = ("node", "id", "prefetch", "priority", "exclusive", "cancelled", "active", "next_delivery", "unsettled", "place_in_line")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PREFETCH_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    ACTIVE_FIELD_NUMBER: _ClassVar[int]
+    NEXT_DELIVERY_FIELD_NUMBER: _ClassVar[int]
+    UNSETTLED_FIELD_NUMBER: _ClassVar[int]
+    PLACE_IN_LINE_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    id: int
+    prefetch: int
+    priority: int
+    exclusive: bool
+    cancelled: bool
+    active: bool
+    next_delivery: int
+    unsettled: _containers.RepeatedCompositeFieldContainer[RunState]
+    place_in_line: int
+    def __init__(self, node: _Optional[str] = ..., id: _Optional[int] = ..., prefetch: _Optional[int] = ..., priority: _Optional[int] = ..., exclusive: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., active: _Optional[bool] = ..., next_delivery: _Optional[int] = ..., unsettled: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., place_in_line: _Optional[int] = ...) -> None: ...
+
+class StreamState(_message.Message):
+    __slots__ = ("indexes", "offsets", "last_times_ms", "positions", "next_offset", "next_position", "segment_began_ms", "partial", "stored_positions")
+    INDEXES_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    LAST_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    NEXT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_BEGAN_MS_FIELD_NUMBER: _ClassVar[int]
+    PARTIAL_FIELD_NUMBER: _ClassVar[int]
+    STORED_POSITIONS_FIELD_NUMBER: _ClassVar[int]
+    indexes: _containers.RepeatedScalarFieldContainer[int]
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    last_times_ms: _containers.RepeatedScalarFieldContainer[int]
+    positions: _containers.RepeatedScalarFieldContainer[int]
+    next_offset: int
+    next_position: int
+    segment_began_ms: int
+    partial: _containers.RepeatedCompositeFieldContainer[RunState]
+    stored_positions: _containers.RepeatedCompositeFieldContainer[_queue_pb2.Position]
+    def __init__(self, indexes: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., last_times_ms: _Optional[_Iterable[int]] = ..., positions: _Optional[_Iterable[int]] = ..., next_offset: _Optional[int] = ..., next_position: _Optional[int] = ..., segment_began_ms: _Optional[int] = ..., partial: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., stored_positions: _Optional[_Iterable[_Union[_queue_pb2.Position, _Mapping]]] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""A running node: its settings, its start and its stop."""

@@ -1,0 +1,27 @@
+"""Settings of the interpreter and the allocator that suit a broker."""
+
+import ctypes
+import gc
+import resource
+import sys
+from typing import Final
+
+SWITCH_INTERVAL_SECONDS: Final = 0.0005  # The disk's threads wait this long for the GIL while the loop is busy.
+YOUNG_OBJECTS_MAX: Final = 20_000  # A batch makes thousands of short-lived containers, and hardly a cycle.
+OPEN_FILES_MAX: Final = 1 << 20
+
+# By default glibc maps each large buffer afresh, and every page of it then faults.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_MALLOC_OPTIONS: Final = {_M_TRIM_THRESHOLD: 32 << 20, _M_MMAP_THRESHOLD: 4 << 20, _M_ARENA_MAX: 2}
+
+
+def tune_process() -> None:
+    sys.setswitchinterval(SWITCH_INTERVAL_SECONDS)
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS_MAX, 20, 20)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < hard:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES_MAX)), hard))
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in _MALLOC_OPTIONS.items():
+            mallopt(option, value)

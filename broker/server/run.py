@@ -1,0 +1,169 @@
+"""Starts a node, and stops it in order."""
+
+import asyncio
+import logging
+import os
+import secrets
+import signal
+import time
+from contextlib import AsyncExitStack
+from random import Random
+from typing import Any, Final, NoReturn
+
+import uvloop
+
+from broker.amqp.frontend import Frontend
+from broker.catalog import changes
+from broker.catalog.passwords import SALT_BYTES, hash_password
+from broker.cluster.futures import resolve
+from broker.cluster.logins import Logins
+from broker.cluster.node import Node, RemovedError
+from broker.schema.catalog_pb2 import Change
+from broker.server.process import tune_process
+from broker.server.settings import Address, Settings
+from raft.entry import DamageError
+from raft.formation import IdentityError
+from raft.host import Host
+from raft.peers.grpc_transport import GrpcTransport, TransportError
+from raft.storage.directory import DataDirectory, DirectoryError
+from raft.storage.store import Store
+
+logger = logging.getLogger(__name__)
+
+LISTEN_BACKLOG: Final = 4096
+CLIENT_GRACE_SECONDS: Final = 1.0
+HAND_OVER_SECONDS: Final = 5.0
+WAITING_NOTICE_SECONDS: Final = 3.0
+
+
+class StartError(Exception):
+    """The node cannot run. The message is one line, and says what to do."""
+
+
+def serve(settings: Settings) -> None:
+    """Runs until SIGTERM or SIGINT."""
+    tune_process()
+    try:
+        uvloop.run(_serve(settings))
+    except (DirectoryError, IdentityError, TransportError, RemovedError) as error:
+        raise StartError(str(error)) from None
+
+
+async def _serve(settings: Settings) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(_loop_failed)
+    stopping: asyncio.Future[None] = loop.create_future()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, resolve, stopping, None)
+
+    async with AsyncExitStack() as stack:
+        directory = DataDirectory.open(settings.data_dir)
+        stack.callback(directory.close)
+        store = _open_store(directory, settings)
+        stack.callback(store.close)
+        transport = await _open_transport(settings, stack)
+        host = Host(settings.name, settings.peers, store, transport, loop, time.time, Random(secrets.randbits(128)))
+        node = Node(host, str(settings.peers.get(settings.name, "")), settings.disconnected_timeout)
+        timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
+        frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
+        amqp = await _bind(frontend, settings.amqp)
+        stack.callback(amqp.close)
+
+        if await _join(node, settings, stopping):
+            await amqp.start_serving()
+            logger.info("Node %s is ready: AMQP on %s, data in %s", node.name, settings.amqp, settings.data_dir)
+            await asyncio.wait([stopping, node.removed], return_when=asyncio.FIRST_COMPLETED)
+        logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
+        amqp.close()
+        host.retiring = True
+        await frontend.close_all("broker forced connection closure with reason 'shutdown'", CLIENT_GRACE_SECONDS)
+        await _hand_over(host)
+        if transport:
+            await transport.stop()
+        host.stop()
+
+
+def _open_store(directory: DataDirectory, settings: Settings) -> Store:
+    loop = asyncio.get_running_loop()
+    try:
+        return Store(directory.disk(loop, _disk_failed))
+    except DamageError as damage:
+        if len(settings.peers) < 2:
+            raise StartError(
+                f"the data in {directory.path} is damaged ({damage}), and there is no peer to refill it from: "
+                "restore a backup, or move the directory away to start empty"
+            ) from None
+        moved_to = directory.quarantine()
+        logger.error("The data here is damaged (%s). Moved it to %s; the peers will refill this node", damage, moved_to)
+        return Store(directory.disk(loop, _disk_failed))
+
+
+async def _open_transport(settings: Settings, stack: AsyncExitStack) -> GrpcTransport | None:
+    if len(settings.peers) < 2:
+        return None
+    own = settings.peers[settings.name]
+    transport = GrpcTransport(settings.name, str(settings.peer_listen or own), str(own), settings.cluster_secret or "")
+    await transport.bind()
+    stack.push_async_callback(transport.stop)
+    for name, address in settings.peers.items():
+        if name != settings.name:
+            transport.add_peer(name, str(address))
+    return transport
+
+
+async def _bind(frontend: Frontend, address: Address) -> asyncio.Server:
+    """Takes the port at once, to fail early, but does not listen yet."""
+    try:
+        return await frontend.node.loop.create_server(
+            frontend.accept, *address, backlog=LISTEN_BACKLOG, start_serving=False
+        )
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise StartError(f"cannot listen on {address} ({reason}): stop what uses it, or change --amqp") from None
+
+
+async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) -> bool:
+    def first_user() -> Change:
+        password_hash = hash_password(settings.default_password, secrets.token_bytes(SALT_BYTES))
+        return changes.seed(settings.default_user, password_hash)
+
+    def explain() -> None:
+        whom = (
+            "a majority of the cluster" if node.host.formation.founding else "all the listed nodes, to form a cluster"
+        )
+        logger.info("Waiting for %s", whom)
+
+    joining = asyncio.create_task(node.start(first_user))
+    notice = node.loop.call_later(WAITING_NOTICE_SECONDS, explain)
+    await asyncio.wait([joining, stopping], return_when=asyncio.FIRST_COMPLETED)
+    notice.cancel()
+    if joining.done():
+        joining.result()
+    joining.cancel()
+    return not stopping.done()
+
+
+async def _hand_over(host: Host) -> None:
+    deadline = host.now() + HAND_OVER_SECONDS
+    while host.shed_leaderships() and host.linked and host.now() < deadline:
+        await asyncio.sleep(0.01)
+    # The successors' elections may need this node's votes.
+    while (
+        host.linked and host.now() < deadline and any(group.replica.awaits_successor for group in host.groups.values())
+    ):
+        await asyncio.sleep(0.01)
+
+
+def _disk_failed(error: BaseException) -> NoReturn:
+    logger.critical("Stopping, as the disk failed (%s): make room or replace it, then start the node again", error)
+    os._exit(1)
+
+
+def _loop_failed(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """A fault outside one client's connection may have left replicated state half changed, so the node stops."""
+    error = context.get("exception")
+    if error is None or "transport" in context or "protocol" in context or "socket" in context:
+        logger.warning("%s: %r", context["message"], error)
+        return
+    logger.critical("Stopping after an internal error: %s", context["message"], exc_info=error)
+    os._exit(1)

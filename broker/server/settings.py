@@ -1,0 +1,100 @@
+"""What a node can be told, defined once for flags and environment variables."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Final, NamedTuple
+
+MESSAGE_BYTES_LIMIT: Final = 128 << 20
+SECRET_CHARACTERS_MIN: Final = 20
+_NODE_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
+_SIZE_UNITS: Final = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def address(text: str) -> Address:
+    host, _, port = text.strip().rpartition(":")
+    if not host or not (port.isascii() and port.isdigit()) or not 0 < int(port) < 65536:
+        raise ValueError(f"{text!r} is not HOST:PORT")
+    return Address(host.strip("[]"), int(port))
+
+
+def node_name(text: str) -> str:
+    if not _NODE_NAME.fullmatch(text.strip()):
+        raise ValueError(f"{text!r} is not a node name, which has up to 63 letters, digits, '-' and '_'")
+    return text.strip()
+
+
+def peer_list(text: str) -> dict[str, Address]:
+    peers: dict[str, Address] = {}
+    for item in filter(str.strip, text.split(",")):
+        name, equals, place = item.partition("=")
+        if not equals:
+            raise ValueError(f"{item.strip()!r} is not NAME=HOST:PORT")
+        if node_name(name) in peers:
+            raise ValueError(f"{name.strip()} is listed twice")
+        peers[node_name(name)] = address(place)
+    return peers
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"\s*(\d{1,15})\s*([a-z]*)\s*", text.lower())
+    if not match or match[2] not in _SIZE_UNITS:
+        raise ValueError(f"{text!r} is not a size such as 500MB or 16MiB")
+    return int(match[1]) * _SIZE_UNITS[match[2]]
+
+
+def message_size(text: str) -> int:
+    if not 0 < size(text) <= MESSAGE_BYTES_LIMIT:
+        raise ValueError("it must be between 1 byte and 128MiB")
+    return size(text)
+
+
+def seconds(text: str) -> float:
+    if not re.fullmatch(r"\s*\d{1,9}(\.\d+)?\s*", text) or not float(text):
+        raise ValueError(f"{text!r} is not a number of seconds above zero")
+    return float(text)
+
+
+def setting(default: str | bool | None, parse: Callable[[str], Any], metavar: str, help: str, **more: bool) -> Any:
+    """`secret=True` keeps it off the command line, where other users of the machine could read it."""
+    metadata = {"default": default, "parse": parse, "metavar": metavar, "help": help, **more}
+    return field(repr=not more.get("secret"), metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str = setting("n0", node_name, "NAME", "This node's name.")
+    peers: dict[str, Address] = setting("", peer_list, "NAME=HOST:PORT,...", "The cluster's nodes, this one included.")
+    peer_listen: Address | None = setting(None, address, "HOST:PORT", "Where to listen, if not as in --peers.")
+    data_dir: Path = setting("leveret-data", Path, "DIR", "Where this node keeps its data.")
+    amqp: Address = setting("127.0.0.1:5672", address, "HOST:PORT", "Where to listen for AMQP clients.")
+    http: Address = setting("127.0.0.1:15672", address, "HOST:PORT", "Where to listen for HTTP clients.")
+    cluster_secret: str | None = setting(None, str, "TEXT", "Shared by the nodes of a cluster.", secret=True)
+    default_user: str = setting("guest", str, "NAME", "The first user of a new cluster.")
+    default_password: str = setting("guest", str, "TEXT", "That user's password.", secret=True)
+    allow_remote_guest: bool = setting(False, bool, "", "Let `guest` log in from other machines.")
+    max_message_size: int = setting("16MiB", message_size, "SIZE", "The largest message body, up to 128MiB.")
+    consumer_timeout: float | None = setting(None, seconds, "SECONDS", "Cancel a consumer that holds a message longer.")
+    disconnected_timeout: float = setting(
+        "10", seconds, "SECONDS", "Requeue the messages of consumers whose node is unreachable for this long."
+    )
+
+    def __post_init__(self) -> None:
+        if self.peers and self.name not in self.peers:
+            raise ValueError(f"--peers does not list this node, {self.name}: add it, or correct --name")
+        if len(self.peers) > 1 and len(self.cluster_secret or "") < SECRET_CHARACTERS_MIN:
+            raise ValueError(
+                f"a node with peers needs LEVERET_CLUSTER_SECRET, the same on all nodes and at least "
+                f"{SECRET_CHARACTERS_MIN} characters long: make one with `openssl rand -hex 24`"
+            )
+        if not self.default_user or not self.default_password:
+            raise ValueError("the default user and password may not be empty")
