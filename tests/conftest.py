@@ -1,0 +1,39 @@
+import shutil
+import uuid
+from contextlib import ExitStack, contextmanager
+
+import pytest
+
+from pytest_leveret.cluster import Cluster
+from tests.support import assert_no_internal_errors
+
+
+@contextmanager
+def checked(cluster):
+    with cluster:
+        yield cluster
+    for node in cluster.nodes:
+        shutil.rmtree(node.data_dir, ignore_errors=True)
+    assert_no_internal_errors(cluster)
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    """Three nodes for tests that neither stop them nor change what other tests rely on."""
+    with checked(Cluster(tmp_path_factory.mktemp("shared"))) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def start_cluster(tmp_path_factory):
+    """Starts a cluster of the test's own; takes the arguments of `Cluster` after its root."""
+    with ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(
+            checked(Cluster(tmp_path_factory.mktemp("cluster"), *args, **kwargs))
+        )
+
+
+@pytest.fixture
+def name():
+    """A name for a queue or an exchange that no other test uses."""
+    return f"test-{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,29 @@
+"""Small things that tests with real nodes share."""
+
+import time
+
+import pika
+
+QUORUM = {"x-queue-type": "quorum"}
+CLASSIC = {"x-queue-type": "classic"}
+STREAM = {"x-queue-type": "stream"}
+PERSISTENT = pika.BasicProperties(delivery_mode=2)
+
+
+def connect(node, **parameters):
+    return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", node.amqp.number, **parameters))
+
+
+def wait_until(condition, seconds=30):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return value
+
+
+def assert_no_internal_errors(cluster):
+    for node in cluster.nodes:
+        if node.log_path.exists():
+            assert "Traceback" not in node.log, node.log[-4000:]
