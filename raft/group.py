@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, Protocol
 
-from raft.core.history import READ_BYTES_MAX, History
+from raft.core.history import History
 from raft.core.leadership import Leadership
 from raft.core.members import Members
 from raft.core.replica import Replica
@@ -20,6 +20,7 @@ COMPACTION_BYTES_MIN: Final = 4096
 COMPACTION_GAIN: Final = 4  # A snapshot is taken when it spares this many times its own size.
 FOLLOWER_LAG_BYTES_MAX: Final = 64 << 20  # Further behind than this, a follower gets a snapshot.
 APPLY_ENTRIES_MAX: Final = 1024  # In one turn, so that a long replay does not stall the node.
+APPLY_BYTES_MAX: Final = 16 << 20
 
 
 class Service(Protocol):
@@ -61,6 +62,7 @@ class Group:
         self.applied = self.snapshot_index = snapshot.index
         self.deadline: float | None = None
         self.is_open = True
+        self.applies_lazily = False  # As a follower. For a service that reads nothing from followers, it is cheaper.
         self._host = host
         self._log_bytes = 0  # From the base of the log to the applied entry.
         self._snapshot_bytes = len(stored)
@@ -126,6 +128,9 @@ class Group:
             return
         try:
             self.replica.advance(everyone)
+            if self.applies_lazily and not everyone and self.replica.leadership is None:
+                self.touch_soon()
+                return
             if self.applied < self.history.commit:
                 self._apply()
             self.service.advanced()
@@ -140,7 +145,7 @@ class Group:
 
     def _apply(self) -> None:
         commit, apply = self.history.commit, self._machine.apply
-        for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), READ_BYTES_MAX):
+        for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), APPLY_BYTES_MAX):
             self.applied += 1
             self._log_bytes += len(entry.data) + ENTRY_WEIGHT_BYTES
             apply(self.applied, entry)

@@ -23,7 +23,8 @@ from raft.turn import Turn
 Message = pb.Message
 logger = logging.getLogger(__name__)
 
-SPARE_FOLLOWER_SECONDS: Final = 0.004  # How long entries gather for a follower that no majority is waiting for.
+# How long work that no client waits for is gathered: appends that no majority needs, and a follower's applying.
+UNHURRIED_SECONDS: Final = 0.008
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS: Final = 15  # Of waiting for one flush, after which healthy peers had better lead.
 START_PATIENCE_SECONDS: Final = 0.2
@@ -203,7 +204,7 @@ class Host:
 
     def advance_soon(self, group: Group) -> None:
         if not self._due_soon:
-            self.loop.call_later(SPARE_FOLLOWER_SECONDS, self._advance_due)
+            self.loop.call_later(UNHURRIED_SECONDS, self._advance_due)
         self._due_soon[group] = None
 
     def note_growth(self, group: Group) -> None:
@@ -219,6 +220,7 @@ class Host:
         self.turn.output.add(self.store.flush)
 
     def _compact(self) -> None:
+        self._advance_due()  # What is applied and sent by now may never need to reach the table.
         grown, self._grown = self._grown, {}
         for group in grown:
             self._guarded(group, partial(self._compact_group, group))

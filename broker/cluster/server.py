@@ -200,6 +200,7 @@ class QueueServer(Server):
     def __init__(self, group: Group, post: Post, duties: Duties) -> None:
         super().__init__(group, post, duties)
         self.machine = QueueMachine(group.log.entry)
+        group.applies_lazily = True
 
     def _note_who_is_due(self) -> None:
         if self.machine.to_feed:
