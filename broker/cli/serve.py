@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from broker.server.secret import load_secret
 from broker.server.settings import Settings
 
 
@@ -45,6 +46,8 @@ def serve(**values: Any) -> None:
         if each.metadata.get("secret"):
             values[each.name] = os.environ.get(_variable(each.name), each.metadata["default"])
     try:
+        if values["cluster_secret_file"] and not values["cluster_secret"]:
+            values["cluster_secret"] = load_secret(values["cluster_secret_file"])
         settings = Settings(**values)
     except ValueError as error:
         raise click.ClickException(str(error)) from None

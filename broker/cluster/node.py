@@ -8,6 +8,7 @@ from typing import Final
 from broker.catalog import changes
 from broker.catalog.access import Access
 from broker.catalog.model import Owner, Queue
+from broker.cluster.alarms import Alarms
 from broker.cluster.calls import CALL_LANE, Calls
 from broker.cluster.catalog_replica import CATALOG_GROUP, CatalogReplica
 from broker.cluster.counters import Counters
@@ -43,6 +44,7 @@ class Node:
         self.counters = Counters()
         self.post = Post(host, self._receive)
         self.calls = Calls(self.post, self.background)
+        self.alarms = Alarms(self.post, self.calls)
         self.replica = CatalogReplica(self.post, self, self._catalog_advanced)
         self.catalog = self.replica.machine
         self.access = Access(self.catalog)
@@ -138,6 +140,7 @@ class Node:
     def peer_changed(self, node: str) -> None:
         self.post.link_changed(node)
         self.calls.node_changed(node)
+        self.alarms.node_changed(node)
         for server in self.steward.servers.values():
             server.node_changed(node)
         for sender in list(self.directory.senders.values()):

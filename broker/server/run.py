@@ -20,12 +20,14 @@ from broker.cluster.logins import Logins
 from broker.cluster.node import Node, RemovedError
 from broker.schema.catalog_pb2 import Change
 from broker.server.process import tune_process
+from broker.server.resources import ResourceWatch
 from broker.server.settings import Address, Settings
 from raft.entry import DamageError
 from raft.formation import IdentityError
 from raft.host import Host
 from raft.peers.grpc_transport import GrpcTransport, TransportError
 from raft.storage.directory import DataDirectory, DirectoryError
+from raft.storage.file_disk import FileDisk
 from raft.storage.store import Store
 
 logger = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ LISTEN_BACKLOG: Final = 4096
 CLIENT_GRACE_SECONDS: Final = 1.0
 HAND_OVER_SECONDS: Final = 5.0
 WAITING_NOTICE_SECONDS: Final = 3.0
+DISK_ADVICE: Final = "make room on the disk or replace it, then start the node again"
 
 
 class StartError(Exception):
@@ -59,13 +62,15 @@ async def _serve(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
         stack.callback(directory.close)
-        store = _open_store(directory, settings)
+        disk, store = _open_store(directory, settings)
         stack.callback(store.close)
         transport = await _open_transport(settings, stack)
         host = Host(settings.name, settings.peers, store, transport, loop, time.time, Random(secrets.randbits(128)))
         node = Node(host, str(settings.peers.get(settings.name, "")), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
+        node.alarms.watchers.append(frontend.set_alarm)
+        stack.callback(ResourceWatch(node.alarms, disk, settings, loop).close)
         amqp = await _bind(frontend, settings.amqp)
         stack.callback(amqp.close)
 
@@ -83,10 +88,16 @@ async def _serve(settings: Settings) -> None:
         host.stop()
 
 
-def _open_store(directory: DataDirectory, settings: Settings) -> Store:
-    loop = asyncio.get_running_loop()
+def _open_store(directory: DataDirectory, settings: Settings) -> tuple[FileDisk, Store]:
+    def attempt() -> tuple[FileDisk, Store]:
+        try:
+            disk = directory.disk(asyncio.get_running_loop(), _disk_failed)
+            return disk, Store(disk)
+        except OSError as error:
+            raise StartError(f"cannot use the data in {directory.path} ({error}): {DISK_ADVICE}") from None
+
     try:
-        return Store(directory.disk(loop, _disk_failed))
+        return attempt()
     except DamageError as damage:
         if len(settings.peers) < 2:
             raise StartError(
@@ -95,7 +106,7 @@ def _open_store(directory: DataDirectory, settings: Settings) -> Store:
             ) from None
         moved_to = directory.quarantine()
         logger.error("The data here is damaged (%s). Moved it to %s; the peers will refill this node", damage, moved_to)
-        return Store(directory.disk(loop, _disk_failed))
+        return attempt()
 
 
 async def _open_transport(settings: Settings, stack: AsyncExitStack) -> GrpcTransport | None:
@@ -155,7 +166,7 @@ async def _hand_over(host: Host) -> None:
 
 
 def _disk_failed(error: BaseException) -> NoReturn:
-    logger.critical("Stopping, as the disk failed (%s): make room or replace it, then start the node again", error)
+    logger.critical("Stopping, as the disk failed (%s): %s", error, DISK_ADVICE)
     os._exit(1)
 
 

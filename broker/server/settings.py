@@ -58,6 +58,15 @@ def message_size(text: str) -> int:
     return size(text)
 
 
+def share_or_size(text: str) -> float | int:
+    """A share is a float, and a size an int."""
+    if "%" not in text:
+        return size(text)
+    if not re.fullmatch(r"\s*([1-9]\d?|100)%\s*", text):
+        raise ValueError(f"{text!r} is not a share from 1% to 100%")
+    return int(text.strip()[:-1]) / 100
+
+
 def seconds(text: str) -> float:
     if not re.fullmatch(r"\s*\d{1,9}(\.\d+)?\s*", text) or not float(text):
         raise ValueError(f"{text!r} is not a number of seconds above zero")
@@ -79,10 +88,17 @@ class Settings:
     amqp: Address = setting("127.0.0.1:5672", address, "HOST:PORT", "Where to listen for AMQP clients.")
     http: Address = setting("127.0.0.1:15672", address, "HOST:PORT", "Where to listen for HTTP clients.")
     cluster_secret: str | None = setting(None, str, "TEXT", "Shared by the nodes of a cluster.", secret=True)
+    cluster_secret_file: Path | None = setting(None, Path, "FILE", "Holds the cluster secret. Made if it is missing.")
     default_user: str = setting("guest", str, "NAME", "The first user of a new cluster.")
     default_password: str = setting("guest", str, "TEXT", "That user's password.", secret=True)
     allow_remote_guest: bool = setting(False, bool, "", "Let `guest` log in from other machines.")
     max_message_size: int = setting("16MiB", message_size, "SIZE", "The largest message body, up to 128MiB.")
+    memory_limit: float | int = setting(
+        "60%", share_or_size, "SIZE|N%", "Block publishers above this much memory, of the machine's or container's."
+    )
+    disk_free_limit: int | None = setting(
+        None, size, "SIZE", "Block publishers below this much free disk.  [default: 576MiB, or half a smaller volume]"
+    )
     consumer_timeout: float | None = setting(None, seconds, "SECONDS", "Cancel a consumer that holds a message longer.")
     disconnected_timeout: float = setting(
         "10", seconds, "SECONDS", "Requeue the messages of consumers whose node is unreachable for this long."

@@ -19,6 +19,7 @@ from raft.storage.worker import Worker
 
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
 IDLE_SECONDS: Final = 1.0  # How often an idle database that has space to give back looks at the time.
+GIVE_BACK_BYTES_MIN: Final = 4 << 20  # Commits leave about this much free in any case.
 
 # The binding gives up the GIL in every call, and beside a busy loop may take milliseconds to get it back. So the loop
 # stands aside while a commit with many small records makes those calls, which then take microseconds each.
@@ -69,6 +70,17 @@ class FileDisk:
     def reusable_bytes(self) -> int:
         """Free space inside the database file, which the file system counts as taken."""
         return max(0, self._database.file_bytes - self._database.live_bytes)
+
+    def give_back_space(self, free_bytes: int) -> None:
+        """For a disk that is nearly full: compacts at once, if that halves the file and the copy fits easily."""
+
+        def job() -> None:
+            database = self._database
+            if database.live_bytes <= min(self._compaction.live_bytes_max, free_bytes // 2, database.file_bytes // 2):
+                database.compact()
+
+        if self.reusable_bytes() >= GIVE_BACK_BYTES_MIN:
+            self._committer.submit(job)
 
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)

@@ -1,0 +1,92 @@
+"""Measures disk and memory for the alarms, and gives back what it can while one is on."""
+
+import gc
+import mmap
+import os
+import shutil
+from asyncio import AbstractEventLoop
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
+from broker.server.process import trim_heap
+from broker.server.settings import Settings
+from raft.storage.file_disk import FileDisk
+
+# What still reaches the disk after the alarm: a congested store's pending writes, in the journal and again in the
+# database, what connections have under way, and the pages that LMDB needs in order to delete.
+DISK_RESERVE_BYTES: Final = 512 << 20
+DISK_RESERVE_MESSAGES: Final = 4  # Of the largest size: two under way, each stored twice for a moment.
+DISK_RESERVE_SHARE_MAX: Final = 0.5  # A small volume must still be of use.
+
+FILL_BYTES_PER_SECOND_MAX: Final = 1 << 30  # The next look comes before this rate could reach a limit.
+LOOK_SECONDS_MIN: Final = 0.02
+LOOK_SECONDS_MAX: Final = 0.5
+RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
+
+
+class ResourceWatch:
+    def __init__(self, alarms: Alarms, disk: FileDisk, settings: Settings, loop: AbstractEventLoop) -> None:
+        self._alarms = alarms
+        self._disk = disk
+        self._settings = settings
+        self._loop = loop
+        limit = settings.memory_limit
+        self._memory_limit = limit if isinstance(limit, int) else int(limit * available_memory())
+        self._statm = open("/proc/self/statm", "rb", buffering=0)  # noqa: SIM115 - Clients may use up all descriptors.
+        self._relief_at = 0.0
+        self._look()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._statm.close()
+
+    def _look(self) -> None:
+        reading = self._read()
+        self._alarms.measured(reading)
+        raised = self._alarms.local
+        if raised and self._loop.time() >= self._relief_at:
+            self._relief_at = self._loop.time() + RELIEF_SECONDS
+            self._relieve(raised, reading)
+        margin = min(reading.disk_room - reading.disk_free_limit, reading.mem_limit - reading.mem_used)
+        seconds = LOOK_SECONDS_MAX if raised else margin / FILL_BYTES_PER_SECOND_MAX
+        self._timer = self._loop.call_later(min(max(seconds, LOOK_SECONDS_MIN), LOOK_SECONDS_MAX), self._look)
+
+    def _read(self) -> Reading:
+        # Pages of files, the database's among them, do not count: the system can drop those.
+        _, resident, of_files, *_ = map(int, os.pread(self._statm.fileno(), 256, 0).split())
+        volume, settings = shutil.disk_usage(self._settings.data_dir), self._settings
+        disk_limit = settings.disk_free_limit
+        if disk_limit is None:
+            reserve = DISK_RESERVE_BYTES + DISK_RESERVE_MESSAGES * settings.max_message_size
+            disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
+        used = (resident - of_files) * mmap.PAGESIZE
+        return Reading(used, self._memory_limit, volume.free, disk_limit, self._disk.reusable_bytes())
+
+    def _relieve(self, raised: frozenset[str], reading: Reading) -> None:
+        if MEMORY in raised:
+            gc.collect()
+            trim_heap()
+        if DISK in raised:
+            self._disk.give_back_space(reading.disk_free)
+
+
+def available_memory(root: Path = Path("/")) -> int:
+    """The machine's memory, or the limit of this process's container or service if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
+    for file in _cgroup_limit_files(root):
+        with suppress(OSError, ValueError):  # The group is not visible from here, or its limit is "max".
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _cgroup_limit_files(root: Path) -> Iterator[Path]:
+    """For both versions of cgroups. The limit of any enclosing group applies too."""
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
+            for each in (group, *group.parents):
+                yield root / "sys/fs/cgroup" / controllers / each / name

@@ -1,0 +1,32 @@
+"""The cluster secret, kept in a file."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Final
+
+SECRET_BYTES: Final = 24
+
+
+def load_secret(path: Path) -> str:
+    """Makes the file if there is none. Nodes that share it all get the same secret, even if they start at once."""
+    try:
+        if not path.exists():
+            _create(path)
+        return path.read_text(errors="replace").strip()
+    except OSError as error:
+        raise ValueError(
+            f"cannot use the secret file {path} ({error.strerror}): "
+            f"let user {os.geteuid()} read it, or correct --cluster-secret-file"
+        ) from None
+
+
+def _create(path: Path) -> None:
+    with NamedTemporaryFile("w", dir=path.parent) as draft:  # Only its owner may read it.
+        draft.write(secrets.token_hex(SECRET_BYTES) + "\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):  # A link appears whole, and never replaces another node's.
+            os.link(draft.name, path)
