@@ -3,8 +3,11 @@ BIN := .venv/bin
 READY := .venv/.ready
 PROTOS := $(shell find proto -name '*.proto')
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
+# The base image's Python, and every glibc up to that of Debian 12.
+IMAGE_PYTHON ?= 3.11
+IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
 
-.PHONY: run test fuzz lint format proto proto-check
+.PHONY: run test fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -29,6 +32,11 @@ lint: $(READY) proto-check  ## Check style, types and imports
 format: $(READY)  ## Fix what ruff can fix
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+wheels: $(READY)  ## Fetch what deploy/Dockerfile installs, so that it builds with no network
+	rm -rf deploy/wheels
+	$(BIN)/pip download --quiet --disable-pip-version-check --dest deploy/wheels --only-binary :all: \
+		--python-version $(IMAGE_PYTHON) $(addprefix --platform=,$(IMAGE_PLATFORMS)) . hatchling
 
 proto: $(READY)  ## Regenerate the protobuf modules
 	$(PROTOC) --python_out=. --pyi_out=. $(PROTOS)
