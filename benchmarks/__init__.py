@@ -1,0 +1,1 @@
+"""Measures Leveret beside RabbitMQ."""
