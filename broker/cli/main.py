@@ -2,6 +2,7 @@
 
 import click
 
+from broker.cli.bench import bench
 from broker.cli.serve import cluster, serve
 
 
@@ -13,3 +14,4 @@ def main() -> None:
 
 main.add_command(serve)
 main.add_command(cluster)
+main.add_command(bench)

@@ -1,0 +1,132 @@
+"""Scenarios that repeat one request and its answer."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable, Callable
+
+from broker.bench.client import FRAME_MAX, BrokerError, Channel, Message
+from broker.bench.flow import Flow, fill
+from broker.bench.session import Session
+from broker.protocol import methods as m
+from broker.protocol.properties import Properties, decode_properties, encode_properties, header_value
+from broker.protocol.traits import DIRECT_REPLY_TO
+from broker.protocol.writer import ack_frame, content_frames
+
+
+async def _repeat(session: Session, operation: Callable[[], Awaitable[object]], most: float = float("inf")) -> None:
+    session.start_clock()
+    while session.has_time and session.tally.done < most:
+        began = time.perf_counter_ns()
+        await operation()
+        session.tally.latency.add([time.perf_counter_ns() - began])
+        session.tally.done += 1
+    session.stop_clock()
+
+
+def _inbox(channel: Channel) -> asyncio.Queue[list[Message]]:
+    inbox: asyncio.Queue[list[Message]] = asyncio.Queue()
+    channel.on_messages = inbox.put_nowait
+    return inbox
+
+
+def _publish(channel: Channel, routing_key: str, properties: Properties, body: bytes) -> None:
+    content = content_frames(channel.number, FRAME_MAX, encode_properties(properties), body)
+    channel.connection.write(m.method_frame(channel.number, m.BasicPublish("", routing_key)) + content)
+
+
+async def connection_churn(session: Session) -> None:
+    async def once() -> None:
+        connection = await session.dial()
+        await connection.channel()
+        await connection.close()
+
+    await _repeat(session, once, most=20_000)  # Each leaves a port unusable for a minute.
+
+
+async def channel_churn(session: Session) -> None:
+    connection = (await session.channel()).connection
+
+    async def once() -> None:
+        await (await connection.channel()).close()
+
+    await _repeat(session, once)
+
+
+async def queue_churn(session: Session) -> None:
+    channel = await session.channel()
+
+    async def once() -> None:
+        name = (await channel.call(m.QueueDeclare("", exclusive=True), m.QueueDeclareOk)).queue
+        await channel.request(m.QueueDelete(name))
+
+    await _repeat(session, once)
+
+
+async def binding(session: Session) -> None:
+    channel = await session.channel()
+    exchange = await session.declare_exchange(channel, "topic", {})
+    queue = await session.declare_queue(channel, "q", {"x-queue-type": "quorum"})
+    await _repeat(session, lambda: channel.request(m.QueueBind(queue, exchange, f"key.{session.tally.done}.*")))
+
+
+def getting(type: str) -> Callable[[Session], Awaitable[None]]:
+    async def run(session: Session) -> None:
+        count = int(10_000 * session.seconds)
+        queue = await fill(session, Flow(type=type, consumers=0, messages=count))
+        channel = await session.channel()
+
+        async def once() -> None:
+            got = await channel.call(m.BasicGet(queue), m.BasicGetOk)
+            channel.connection.write(ack_frame(channel.number, got.delivery_tag, False))
+
+        await _repeat(session, once, most=count)
+
+    return run
+
+
+async def direct_reply(session: Session) -> None:
+    server, client = await session.channel(), await session.channel()
+    queue = (await server.call(m.QueueDeclare("", exclusive=True), m.QueueDeclareOk)).queue
+
+    def answer(requests: list[Message]) -> None:
+        for _, _, properties, body in requests:
+            _publish(server, decode_properties(properties).reply_to or "", Properties(), body)
+
+    server.on_messages, replies = answer, _inbox(client)
+    await server.request(m.BasicConsume(queue, "", no_ack=True))
+    await client.request(m.BasicConsume(DIRECT_REPLY_TO, "", no_ack=True))
+
+    async def once() -> None:
+        question = b"%d" % session.tally.done
+        _publish(client, queue, Properties(reply_to=DIRECT_REPLY_TO), question)
+        session.tally.altered += (await replies.get())[0][3] != question
+
+    await _repeat(session, once)
+
+
+async def stream_seek(session: Session) -> None:
+    count = int(40_000 * session.seconds)
+    stream = await fill(session, Flow(type="stream", consumers=0, size=100, messages=count))
+    connection = (await session.channel()).connection
+
+    async def once() -> None:
+        channel, offset = await connection.channel(), random.randrange(count)
+        inbox = _inbox(channel)
+        await channel.request(m.BasicQos(0, 1))
+        await channel.request(m.BasicConsume(stream, "", arguments={"x-stream-offset": offset}))
+        session.tally.altered += header_value((await inbox.get())[0][2], "x-stream-offset") != offset
+        await channel.close()
+
+    await _repeat(session, once)
+
+
+async def purge(session: Session) -> None:
+    count = int(200_000 * session.seconds)
+    queue = await fill(session, Flow(consumers=0, size=100, messages=count))
+    channel = await session.channel()
+    session.start_clock()
+    session.tally.done = (await channel.call(m.QueuePurge(queue), m.QueuePurgeOk)).message_count
+    session.stop_clock()
+    if session.tally.done != count:
+        raise BrokerError(f"purged {session.tally.done} messages of {count}")

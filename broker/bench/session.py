@@ -1,0 +1,111 @@
+"""One run of a scenario: where it connects, what it has declared, and what it has counted."""
+
+import asyncio
+import secrets
+import time
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Final
+
+from broker.bench.client import BrokerError, Channel, Connection, connect
+from broker.protocol import methods as m
+from broker.protocol.tables import Table
+
+SAMPLES_MAX: Final = 2_000_000
+PERCENTILES: Final = {"p50": 0.5, "p99": 0.99, "p99.9": 0.999}
+
+
+class Latencies:
+    def __init__(self) -> None:
+        self._nanoseconds = array("q")
+
+    def add(self, samples: Sequence[int]) -> None:
+        self._nanoseconds.extend(samples)
+        if len(self._nanoseconds) > SAMPLES_MAX:
+            self._nanoseconds = self._nanoseconds[::2]
+
+    def percentiles_ms(self) -> dict[str, float]:
+        ordered = sorted(self._nanoseconds)
+        if not ordered:
+            return {}
+        return {name: round(ordered[int(share * (len(ordered) - 1))] / 1e6, 3) for name, share in PERCENTILES.items()}
+
+
+@dataclass
+class Tally:
+    done: int = 0  # What the rate counts.
+    published: int = 0
+    confirmed: int = 0
+    refused: int = 0
+    lost: int = 0
+    duplicated: int = 0
+    reordered: int = 0
+    altered: int = 0
+    began: float | None = None
+    ended: float | None = None
+    latency: Latencies = field(default_factory=Latencies)
+    confirm_latency: Latencies = field(default_factory=Latencies)
+
+    @property
+    def seconds(self) -> float:
+        return 0 if self.began is None else (self.ended or time.perf_counter()) - self.began
+
+    @property
+    def faults(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("refused", "lost", "duplicated", "reordered", "altered")}
+
+
+class Session:
+    def __init__(self, urls: Sequence[str], seconds: float, ca_file: str | None = None) -> None:
+        self.seconds = seconds
+        self.tally = Tally()
+        self.prefix = f"bench-{secrets.token_hex(4)}"  # So that it touches nothing else on the broker.
+        self.connections: list[Connection] = []
+        self._urls = urls
+        self._ca_file = ca_file
+        self._cleanup: list[m.Method] = []
+
+    async def dial(self, node: int = 0) -> Connection:
+        return await connect(self._urls[node % len(self._urls)], self._ca_file)
+
+    async def channel(self, node: int = 0) -> Channel:
+        """On a new connection, which lasts as long as the session."""
+        self.connections.append(await self.dial(node))
+        return await self.connections[-1].channel()
+
+    async def declare_queue(self, channel: Channel, suffix: str, arguments: Table) -> str:
+        name = f"{self.prefix}.{suffix}"
+        self._cleanup.append(m.QueueDelete(name))
+        await channel.request(m.QueueDeclare(name, durable=True, arguments=arguments))
+        return name
+
+    async def declare_exchange(self, channel: Channel, type: str, arguments: Table) -> str:
+        self._cleanup.append(m.ExchangeDelete(self.prefix))
+        await channel.request(m.ExchangeDeclare(self.prefix, type, durable=True, arguments=arguments))
+        return self.prefix
+
+    def start_clock(self) -> None:
+        self.tally.began = time.perf_counter()
+
+    def stop_clock(self) -> None:
+        self.tally.ended = time.perf_counter()
+
+    @property
+    def has_time(self) -> bool:
+        return self.tally.seconds < self.seconds
+
+    def check_connections(self) -> None:
+        for connection in self.connections:
+            if connection.ended.done():
+                raise BrokerError(connection.ended.result())
+
+    async def close(self) -> None:
+        with suppress(BrokerError):
+            await asyncio.gather(*(connection.close() for connection in self.connections))
+        if self._cleanup:
+            channel = await self.channel()
+            for method in reversed(self._cleanup):
+                await channel.request(method)
+            await channel.connection.close()
