@@ -1,57 +1,44 @@
 """The commands that run nodes."""
 
-import logging
 import os
-from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 import click
 
-from broker.server.secret import load_secret
-from broker.server.settings import Settings
-
-
-def _variable(name: str) -> str:
-    return f"LEVERET_{name.upper()}"
+from broker.server import sources
 
 
 def _options() -> list[click.Parameter]:
+    """They only gather text, which is then parsed as that of variables and files is."""
     return [
         click.Option(
-            [f"--{each.name.replace('_', '-')}"],
-            type=each.metadata["parse"],
-            is_flag=each.metadata["parse"] is bool or None,
-            default=each.metadata["default"],
-            metavar=each.metadata["metavar"] or None,
-            help=each.metadata["help"],
-            envvar=_variable(each.name),
-            show_default=bool(each.metadata["default"]),
+            [f"--{sources.key(name)}"],
+            is_flag=about["parse"] is bool or None,
+            default=None,
+            metavar=about["metavar"] or None,
+            help=about["help"] + (f"  [default: {about['default']}]" if about["default"] else ""),
         )
-        for each in fields(Settings)
-        if not each.metadata.get("secret")
+        for name, each in sources.FIELDS.items()
+        if not (about := each.metadata).get("secret")
     ]
 
 
 @click.command(params=_options())
-def serve(**values: Any) -> None:
+@click.option("--config", type=Path, metavar="FILE", envvar=sources.CONFIG_VARIABLE, help="A TOML file of settings.")
+def serve(config: Path | None, **flags: str | bool | None) -> None:
     """Run one node.
 
-    Each option is also a variable, such as LEVERET_DATA_DIR. LEVERET_CLUSTER_SECRET and LEVERET_DEFAULT_PASSWORD are
-    variables only.
+    Each option is also a variable, such as LEVERET_DATA_DIR, and a key of the --config file, such as data-dir. A flag
+    beats a variable, which beats the file. LEVERET_CLUSTER_SECRET and LEVERET_DEFAULT_PASSWORD have no flags.
     """
-    from broker.server import run
-
-    for each in fields(Settings):
-        if each.metadata.get("secret"):
-            values[each.name] = os.environ.get(_variable(each.name), each.metadata["default"])
     try:
-        if values["cluster_secret_file"] and not values["cluster_secret"]:
-            values["cluster_secret"] = load_secret(values["cluster_secret_file"])
-        settings = Settings(**values)
+        settings = sources.load(flags, os.environ, config)
     except ValueError as error:
         raise click.ClickException(str(error)) from None
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)-7s %(message)s", datefmt="%F %T")
+
+    from broker.server import logs, run
+
+    logs.configure_logging(settings)
     try:
         run.serve(settings)
     except run.StartError as error:

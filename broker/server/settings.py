@@ -1,4 +1,4 @@
-"""What a node can be told, defined once for flags and environment variables."""
+"""What a node can be told, defined once for flags, environment variables and the settings file."""
 
 import re
 from collections.abc import Callable
@@ -73,6 +73,15 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.strip().lower() not in choices:
+            raise ValueError(f"{text!r} is not one of {', '.join(choices)}")
+        return text.strip().lower()
+
+    return parse
+
+
 def setting(default: str | bool | None, parse: Callable[[str], Any], metavar: str, help: str, **more: bool) -> Any:
     """`secret=True` keeps it off the command line, where other users of the machine could read it."""
     metadata = {"default": default, "parse": parse, "metavar": metavar, "help": help, **more}
@@ -87,6 +96,14 @@ class Settings:
     data_dir: Path = setting("leveret-data", Path, "DIR", "Where this node keeps its data.")
     amqp: Address = setting("127.0.0.1:5672", address, "HOST:PORT", "Where to listen for AMQP clients.")
     http: Address = setting("127.0.0.1:15672", address, "HOST:PORT", "Where to listen for HTTP clients.")
+    amqps: Address | None = setting(None, address, "HOST:PORT", "Where to listen for AMQP clients over TLS.")
+    https: Address | None = setting(None, address, "HOST:PORT", "Where to listen for HTTP clients over TLS.")
+    tls_cert: Path | None = setting(None, Path, "FILE", "The node's certificate and its chain, in PEM.")
+    tls_key: Path | None = setting(None, Path, "FILE", "Its private key, unless that is in the same file.")
+    tls_client_ca: Path | None = setting(None, Path, "FILE", "The authorities that sign clients' certificates.")
+    tls_client_certs: str = setting(
+        "required", one_of("required", "optional"), "required|optional", "With --tls-client-ca, must clients show one?"
+    )
     cluster_secret: str | None = setting(None, str, "TEXT", "Shared by the nodes of a cluster.", secret=True)
     cluster_secret_file: Path | None = setting(None, Path, "FILE", "Holds the cluster secret. Made if it is missing.")
     default_user: str = setting("guest", str, "NAME", "The first user of a new cluster.")
@@ -103,6 +120,10 @@ class Settings:
     disconnected_timeout: float = setting(
         "10", seconds, "SECONDS", "Requeue the messages of consumers whose node is unreachable for this long."
     )
+    log_level: str = setting(
+        "info", one_of("debug", "info", "warning", "error"), "LEVEL", "One of debug, info, warning and error."
+    )
+    log_format: str = setting("text", one_of("text", "json"), "text|json", "With json, each line is one object.")
 
     def __post_init__(self) -> None:
         if self.peers and self.name not in self.peers:
@@ -112,5 +133,7 @@ class Settings:
                 f"a node with peers needs LEVERET_CLUSTER_SECRET, the same on all nodes and at least "
                 f"{SECRET_CHARACTERS_MIN} characters long: make one with `openssl rand -hex 24`"
             )
-        if not self.default_user or not self.default_password:
-            raise ValueError("the default user and password may not be empty")
+        if (self.amqps or self.https) and not self.tls_cert:
+            raise ValueError("--amqps and --https need --tls-cert")
+        if (self.tls_cert or self.tls_key or self.tls_client_ca) and not (self.amqps or self.https):
+            raise ValueError("the TLS settings would have no effect: add --amqps, --https or both")

@@ -1,0 +1,27 @@
+"""Where a node's log goes, and in what form."""
+
+import logging
+
+from pythonjsonlogger.json import JsonFormatter
+
+from broker.server.settings import Settings
+
+
+def configure_logging(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    if settings.log_format == "json":
+        names = {"levelname": "level", "name": "logger", "exc_info": "exception"}
+        own = {"node": settings.name}
+        handler.setFormatter(
+            JsonFormatter(
+                "%(levelname)s %(name)s %(message)s", rename_fields=names, static_fields=own, timestamp="time"
+            )
+        )
+    else:
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%F %T"))
+    # The libraries' debugging lines are not written with secrets in mind.
+    level = logging.getLevelNamesMapping()[settings.log_level.upper()]
+    logging.basicConfig(level=max(level, logging.INFO), handlers=[handler])
+    logging.captureWarnings(True)
+    for package in ("broker", "raft"):
+        logging.getLogger(package).setLevel(level)
