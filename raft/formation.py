@@ -1,7 +1,7 @@
 """How nodes become one cluster, and stay apart from every other."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from random import Random
 
 from raft.core.members import Member, Members
@@ -35,15 +35,28 @@ class Formation:
         self.directory_id = identity.replica
         founding = store.get("founding")
         self.founding = pb.Membership.FromString(founding) if founding else None
+        self.on_replaced: Callable[[str], None] = lambda survivor: None  # Hears of a peer that went on without us.
+        self._replaced = (store.get("replaced") or b"").decode().split()
 
     @property
     def cluster_id(self) -> str:
         return _cluster_id(self.founding) if self.founding else ""
 
     def greeting(self) -> pb.Greeting:
-        return pb.Greeting(directory_id=self.directory_id, listed_nodes=self.listed, founding=self.founding)
+        return pb.Greeting(
+            directory_id=self.directory_id,
+            listed_nodes=self.listed,
+            founding=self.founding,
+            replaced_clusters=self._replaced,
+        )
+
+    def has_replaced(self, greeting: pb.Greeting) -> bool:
+        return greeting.HasField("founding") and _cluster_id(greeting.founding) in self._replaced
 
     def objection(self, peer: str, greeting: pb.Greeting) -> str | None:
+        if self.cluster_id in greeting.replaced_clusters:
+            self.on_replaced(peer)
+            return f"{self._name} holds data from before {peer} was recovered: empty its data directory to let it join"
         if self.founding and greeting.HasField("founding"):
             if greeting.founding != self.founding:
                 return (
@@ -64,6 +77,17 @@ class Formation:
     def adopt(self, founding: pb.Membership) -> None:
         self.founding = founding
         self._store.put("founding", founding.SerializeToString())
+
+    def secede(self, random: Random) -> None:
+        """Founds another cluster, which no node with the old one's data can link with."""
+        self._replaced.append(self.cluster_id)
+        self._store.put("replaced", " ".join(self._replaced).encode())
+        self.adopt(Members([Member(self._name, new_replica_id(random))]).encode())
+
+
+def stored_name(store: Store) -> str:
+    """Of the node that the store belongs to. Empty if the store is new."""
+    return pb.Member.FromString(store.get("identity") or b"").node
 
 
 def new_replica_id(random: Random) -> int:

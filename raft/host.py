@@ -72,6 +72,7 @@ class Host:
         self.groups: dict[int, Group] = {}
         self.linked: dict[str, Peer] = {}
         self.retiring = False  # Set by the application to shed leaderships and seek no new ones.
+        self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
         self.now = loop.time
         self._wall_time = wall_time
         self._timers = GroupTimers(loop, self.groups, lambda group: self._guarded(group, group.replica.timeout))
@@ -150,9 +151,8 @@ class Host:
         self._replace_damaged(group_id, str(damage))
 
     def _replace_damaged(self, group_id: int, reason: str) -> None:
-        logger.error(
-            "Set aside the damaged replica of group %d (%s). Peers that hold it will refill it", group_id, reason
-        )
+        subject = self.describe(group_id)
+        logger.error("Set aside the damaged replica of %s (%s). Peers that hold it will refill it", subject, reason)
         self.join(group_id)
 
     def _open(self, group_id: int, log: Log) -> Group | None:
@@ -229,6 +229,7 @@ class Host:
         if group.compact():
             self._grown[group] = None
         if group.id in self.store.set_aside_groups and group.replica.is_voter:
+            logger.info("Peers have refilled the replica of %s", self.describe(group.id))
             self.store.discard_set_aside(group.id)
 
     def _tick(self) -> None:
@@ -262,6 +263,8 @@ class Host:
 
     def objection(self, peer: str, greeting: bytes) -> str | None:
         greeted = pb.Greeting.FromString(greeting)
+        if self.formation.has_replaced(greeted):
+            return None  # So that it gets to see this node's greeting. It then objects itself, and stops.
         return self.formation.objection(peer, greeted) or self._application.objection(peer, greeted.directory_id)
 
     def link_opened(self, peer: str, greeting: bytes, link: Link) -> Peer:

@@ -129,6 +129,11 @@ def delete_queue(queue_id: int) -> Change:
 
 
 @_builder
+def renew_queue(queue_id: int) -> Change:
+    return Change(renew_queue=queue_id)
+
+
+@_builder
 def declare_exchange(
     vhost: str,
     name: str,

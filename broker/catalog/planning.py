@@ -103,6 +103,7 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "import_all": _import_all,
     "amend_queue": topology.amend_queue,
     "delete_queue": topology.delete_queue,
+    "renew_queue": topology.renew_queue,
     "delete_exchange": topology.delete_exchange,
     "unbind": topology.unbind,
     "delete_vhost": administration.delete_vhost,

@@ -167,6 +167,19 @@ def delete_queue(state: State, change: pb.Change) -> Plan:
     return lambda: state.delete_queues([queue])
 
 
+def renew_queue(state: State, change: pb.Change) -> Plan:
+    """Bindings go by name, so they stay."""
+    queue = state.queues_by_id.get(change.renew_queue)
+    if queue is None:
+        return None
+
+    def commit() -> None:
+        state.forget_queue(queue)
+        state.create_queue(replace(queue, id=state.next_queue_id), queue.founders[0].node, change.down)
+
+    return commit
+
+
 def exchange_from(record: pb.Exchange) -> Exchange:
     return Exchange(
         record.name,

@@ -3,6 +3,7 @@
 import click
 
 from broker.cli.bench import bench
+from broker.cli.recover import recover
 from broker.cli.serve import cluster, serve
 
 
@@ -14,4 +15,5 @@ def main() -> None:
 
 main.add_command(serve)
 main.add_command(cluster)
+main.add_command(recover)
 main.add_command(bench)

@@ -53,6 +53,7 @@ class Sender:
         self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
         self._owes_greeting = False  # The queue still holds consumers of an earlier session.
         self._gone: AmqpError | None = None
+        self._has_successor = False
         self._waiting_since: float | None = None
         self._locating: TimerHandle | None = None
         self._patience: TimerHandle | None = None
@@ -117,7 +118,7 @@ class Sender:
         if draft is None:
             return
         if self._gone:
-            draft.fail(self._gone, messages_too=False)
+            draft.fail(self._gone, messages_too=self._has_successor)
         elif self._home_is_down:
             draft.fail(self._home_down_error(), messages_too=self.queue.durable)
             self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
@@ -259,11 +260,12 @@ class Sender:
         self._fail_all(error, messages_too=self.queue.durable)
         self._owes_greeting |= had_consumers
 
-    def queue_deleted(self) -> None:
-        """What was published to it counts as taken, and deleted with it."""
+    def queue_deleted(self, has_successor: bool = False) -> None:
+        """What was published to it counts as taken, and deleted with it, unless another queue has its place."""
+        self._has_successor = has_successor
         self._gone = AmqpError(ReplyCode.NOT_FOUND, f"no {self.queue.subject}")
         self.leader = None
-        self._fail_all(self._gone, messages_too=False)
+        self._fail_all(self._gone, messages_too=has_successor)
 
     def _fail_all(self, error: AmqpError, messages_too: bool) -> None:
         drafts = [*(draft for draft, _ in self._unflushed), *self._unanswered, *filter(None, [self._draft])]

@@ -7,6 +7,8 @@ import secrets
 import signal
 import time
 from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
 from random import Random
 from typing import Any, Final, NoReturn
 
@@ -20,6 +22,7 @@ from broker.cluster.logins import Logins
 from broker.cluster.node import Node, RemovedError
 from broker.schema.catalog_pb2 import Change
 from broker.server.process import tune_process
+from broker.server.recovery import mark_replaced, replacement_notice
 from broker.server.resources import ResourceWatch
 from broker.server.settings import Address, Settings
 from raft.entry import DamageError
@@ -62,10 +65,13 @@ async def _serve(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
         stack.callback(directory.close)
+        if notice := replacement_notice(directory.path):
+            raise StartError(notice)
         disk, store = _open_store(directory, settings)
         stack.callback(store.close)
         transport = await _open_transport(settings, stack)
         host = Host(settings.name, settings.peers, store, transport, loop, time.time, Random(secrets.randbits(128)))
+        host.formation.on_replaced = partial(_replaced, directory.path)
         node = Node(host, str(settings.peers.get(settings.name, "")), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
@@ -163,6 +169,12 @@ async def _hand_over(host: Host) -> None:
         host.linked and host.now() < deadline and any(group.replica.awaits_successor for group in host.groups.values())
     ):
         await asyncio.sleep(0.01)
+
+
+def _replaced(path: Path, survivor: str) -> NoReturn:
+    mark_replaced(path, survivor)
+    logger.critical("Stopping, as %s", replacement_notice(path, survivor))
+    os._exit(1)
 
 
 def _disk_failed(error: BaseException) -> NoReturn:

@@ -90,14 +90,16 @@ class Beat(_message.Message):
     def __init__(self, sent_at: _Optional[float] = ..., echo: _Optional[float] = ..., mark: _Optional[int] = ..., wants_reply: _Optional[bool] = ...) -> None: ...
 
 class Greeting(_message.Message):
-    __slots__ = ("directory_id", "listed_nodes", "founding")
+    __slots__ = ("directory_id", "listed_nodes", "founding", "replaced_clusters")
     DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
     LISTED_NODES_FIELD_NUMBER: _ClassVar[int]
     FOUNDING_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_CLUSTERS_FIELD_NUMBER: _ClassVar[int]
     directory_id: int
     listed_nodes: _containers.RepeatedScalarFieldContainer[str]
     founding: Membership
-    def __init__(self, directory_id: _Optional[int] = ..., listed_nodes: _Optional[_Iterable[str]] = ..., founding: _Optional[_Union[Membership, _Mapping]] = ...) -> None: ...
+    replaced_clusters: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, directory_id: _Optional[int] = ..., listed_nodes: _Optional[_Iterable[str]] = ..., founding: _Optional[_Union[Membership, _Mapping]] = ..., replaced_clusters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Member(_message.Message):
     __slots__ = ("node", "replica", "voter")

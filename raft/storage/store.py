@@ -136,8 +136,11 @@ class Store:
         self._checkpoint_wanted = True
         self._start_checkpoint(ending_turn=False)
 
-    def close(self) -> None:
-        """Blocks until everything is in the table. Raises OSError if the disk has failed."""
+    def close(self, *, clean: bool = True) -> None:
+        """Blocks until everything is in the table. Raises OSError if the disk has failed.
+
+        `clean` is what the next start finds in `was_clean`.
+        """
         if self._closed:
             return
         self._closed = True
@@ -147,7 +150,7 @@ class Store:
         for log in [log for log in self.logs.values() if log.volatile]:
             self._retire(log, State.ERASED)
         self._journal.sequence += 1  # The seal then exposes a table that has lost this last commit.
-        self._commit_and_wait(clean=True)
+        self._commit_and_wait(clean=clean)
         self._disk.write_journal(self._journal.seal(self._journal.sequence), None, _nothing)
         self._disk.wait()
 

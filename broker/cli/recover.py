@@ -1,0 +1,42 @@
+"""The command that lets a node go on after a majority is lost for good."""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option(
+    "--data-dir",
+    type=Path,
+    default="leveret-data",
+    envvar="LEVERET_DATA_DIR",
+    show_default=True,
+    help="The stopped survivor's data.",
+)
+@click.option("--yes", is_flag=True, help="Do not ask.")
+def recover(data_dir: Path, yes: bool) -> None:
+    """Let a stopped node go on alone, after a majority is lost for good.
+
+    Confirmed messages may be lost. It says which queues that concerns, and asks first.
+    """
+    from broker.cluster.losses import printable
+    from broker.server.recovery import Fate, RecoveryError, open_recovery
+
+    try:
+        with open_recovery(data_dir) as recovery:
+            others = ", ".join(recovery.left_behind) or "its peers"
+            click.echo(f"{recovery.node} will go on as a cluster of its own, without {others}.")
+            click.echo("What had not reached it is lost, even if confirmed: messages, queues, bindings and users.")
+            click.echo("Messages that were acknowledged may be delivered again.\n")
+            for queue, fate in sorted(recovery.fates(), key=lambda each: list(Fate).index(each[1])):
+                click.echo(f"  {printable(queue.subject)} {fate.value}")
+            click.echo("\nIf a majority can still be brought back, do that instead. Run this on one node only.")
+            agreed = yes or click.confirm(f"Give up {others} for good?")
+            if agreed:
+                recovery.carry_out()
+    except RecoveryError as error:
+        raise click.ClickException(str(error)) from None
+    if not agreed:
+        raise click.ClickException("nothing was changed")
+    click.echo(f"Done. Start {recovery.node} as before. Other nodes can join it with empty data directories.")

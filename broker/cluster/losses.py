@@ -1,0 +1,112 @@
+"""Finds the durable queues that no node has a replica of, so that they do not refuse their clients for ever.
+
+Such a queue starts again empty. Deleting it would take its bindings too, and what was then published through them would
+be confirmed and dropped. One whose data is damaged rather than gone is only reported, since an operator may want it.
+"""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Final
+
+from broker.catalog import changes
+from broker.catalog.model import Queue
+from broker.cluster.calls import Calls
+from broker.cluster.catalog_replica import CatalogReplica
+from broker.cluster.futures import Background
+from broker.cluster.post import Post
+
+logger = logging.getLogger(__name__)
+
+TOPIC: Final = "holdings"
+ANSWER_SECONDS: Final = 2.0  # Nodes answer at about the same moment, or not at all.
+
+
+class Holding(IntEnum):
+    """What one node has of a queue. The greatest of all nodes' holdings decides."""
+
+    NOTHING = 0
+    DAMAGED = 1
+    UNSURE = 2  # It has not heard of the queue, and may yet found it.
+    REPLICA = 3
+
+
+class Losses:
+    def __init__(self, post: Post, calls: Calls, catalog: CatalogReplica, background: Background) -> None:
+        self._post = post
+        self._calls = calls
+        self._catalog = catalog
+        self._background = background
+        self._is_due = self._is_surveying = False
+        self._suspected: set[int] = set()  # A survey can miss a replica that is moving, so it takes two in a row.
+        self._reported: set[int] = set()
+        calls.handlers[TOPIC] = self._answer
+
+    def survey_soon(self) -> None:
+        self._is_due = True
+
+    def tick(self) -> None:
+        """A node that is down may hold any queue, so a survey waits until each is back or has been removed."""
+        nodes = self._catalog.machine.nodes
+        if self._is_due and not self._is_surveying and self._catalog.is_current and all(map(self._post.reaches, nodes)):
+            self._is_due, self._is_surveying = False, True
+            self._background.start(self._survey())
+
+    async def _survey(self) -> None:
+        catalog = self._catalog.machine
+        nodes = dict(catalog.nodes)
+        queues = [q for q in catalog.queues_by_id.values() if q.durable and self._holding(q.id) != Holding.REPLICA]
+        question = [b" ".join(b"%d" % queue.id for queue in queues)]
+        asked = list(nodes) if queues else []
+        replies = await asyncio.gather(*(self._calls.ask(node, TOPIC, question, ANSWER_SECONDS) for node in asked))
+        answers = {node: reply[0] for node, reply in zip(asked, replies, strict=True) if reply}
+        suspected, self._suspected, self._is_surveying = self._suspected, set(), False
+        if len(answers) < len(asked) or catalog.nodes != nodes:
+            self._is_due = True
+            return
+        for place, queue in enumerate(queues):
+            best, node = max((answer[place], node) for node, answer in answers.items())
+            if best == Holding.UNSURE:
+                self._is_due = True
+            elif best < Holding.UNSURE and queue.id not in suspected:
+                self._suspected.add(queue.id)
+                self._is_due = True
+            elif best < Holding.UNSURE:
+                self._suspected.add(queue.id)
+                self._act(queue, damaged_on=node if best == Holding.DAMAGED else None)
+
+    def _act(self, queue: Queue, damaged_on: str | None) -> None:
+        if damaged_on is None:
+            self._background.start(self._renew(queue))
+        elif queue.id not in self._reported:
+            self._reported.add(queue.id)
+            logger.error(
+                "No sound replica is left of %s, so it refuses clients. Its damaged data stays on %s until you delete "
+                "the queue, which frees its name",
+                printable(queue.subject),
+                damaged_on,
+            )
+
+    async def _renew(self, queue: Queue) -> None:
+        if await self._catalog.submit(changes.renew_queue(queue.id)) is True:
+            logger.error(
+                "The messages of %s are lost, as no node has a replica of it. It starts again empty, with its bindings",
+                printable(queue.subject),
+            )
+
+    def _answer(self, parts: Sequence[bytes]) -> Sequence[bytes]:
+        return [bytes(self._holding(int(queue_id)) for queue_id in bytes(parts[0]).split())]
+
+    def _holding(self, queue_id: int) -> Holding:
+        store = self._post.host.store
+        if (log := store.logs.get(queue_id)) and log.last_index:
+            return Holding.REPLICA
+        if queue_id not in self._catalog.machine.queues_by_id:
+            return Holding.UNSURE
+        return Holding.DAMAGED if queue_id in store.set_aside_groups else Holding.NOTHING
+
+
+def printable(text: str) -> str:
+    """A queue's name may hold what a terminal would obey."""
+    return text if text.isprintable() else repr(text)

@@ -1,0 +1,138 @@
+"""Lets one stopped node go on as a cluster of its own, and keeps the nodes that it left behind from running."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from enum import Enum
+from pathlib import Path
+from random import SystemRandom
+from typing import Final
+
+from broker.catalog import changes
+from broker.catalog.catalog import Catalog
+from broker.catalog.model import Queue
+from broker.cluster.catalog_replica import CATALOG_GROUP
+from broker.cluster.node import FOUNDED_KEY
+from broker.protocol.errors import AmqpError
+from raft.entry import COMMAND, DamageError, Entry
+from raft.formation import Formation, stored_name
+from raft.recovery import survivors
+from raft.storage.directory import STORE_FOLDER, DataDirectory, DirectoryError
+from raft.storage.files import write_atomically
+from raft.storage.store import Store
+
+REPLACED_FILE: Final = "replaced"
+
+
+class RecoveryError(Exception):
+    """Nothing was changed. The message is one line, and says what to do."""
+
+
+class Fate(Enum):
+    WHOLE = "loses nothing: its only replica is here"
+    RECENT = "loses whatever had not reached this node"
+    PARTIAL = "may lose much: the replica here was still being filled"
+    DAMAGED = "is damaged here, and stays out of use until it is deleted"
+    LOST = "loses ALL its messages: it has no replica here, and starts again empty"
+
+
+class Recovery:
+    """Changes nothing until `carry_out`."""
+
+    def __init__(self, directory: DataDirectory, store: Store) -> None:
+        self._directory = directory
+        self._store = store
+        self.node = stored_name(store)
+        self._survivors, self._damaged = survivors(self.node, store)
+        if CATALOG_GROUP not in self._survivors:
+            raise RecoveryError(f"{directory.path} holds no sound copy of a cluster's definitions: use another node's")
+        self._formation = Formation(self.node, [], store, SystemRandom())
+        self._catalog = Catalog(_Unheard())
+        self._survivors[CATALOG_GROUP].replay(self._catalog)
+        if self._formation.directory_id in self._catalog.removed_directories:
+            raise RecoveryError(f"{self.node} was removed from its cluster, so its data is stale: use another node's")
+        members = self._catalog.nodes.keys() - {self.node}
+        if not members and self._survivors[CATALOG_GROUP].was_alone:
+            raise RecoveryError(f"{self.node} is a cluster of its own already: start it with `leveret serve`")
+        self.left_behind = sorted(members)
+
+    def fates(self) -> list[tuple[Queue, Fate]]:
+        return [(queue, self._fate(queue)) for queue in self._catalog.queues_by_id.values() if queue.durable]
+
+    def _fate(self, queue: Queue) -> Fate:
+        survivor = self._survivors.get(queue.id)
+        if survivor is None:
+            return Fate.DAMAGED if queue.id in self._damaged else Fate.LOST
+        return Fate.WHOLE if survivor.was_alone else Fate.RECENT if survivor.was_voter else Fate.PARTIAL
+
+    def carry_out(self) -> None:
+        """All of it is one commit, when the store closes."""
+        catalog, own = self._catalog, self._catalog.nodes.get(self.node)
+        definitions, now_ms = self._survivors[CATALOG_GROUP], int(time.time() * 1000)
+        steps = [changes.register(own.address if own else "", self._formation.directory_id)]
+        token = secrets.randbits(64)
+        for sequence, change in enumerate([*steps, *map(changes.remove_node, self.left_behind)]):
+            proposal = changes.proposal(self.node, token, sequence, change)
+            catalog.apply(definitions.next_index, Entry(0, now_ms, COMMAND, proposal))
+        assert list(catalog.nodes) == [self.node], "the catalog refused to drop the other nodes"
+        definitions.go_on_from(catalog.snapshot())
+        for group, survivor in self._survivors.items():
+            if group != CATALOG_GROUP and not survivor.was_alone:
+                survivor.go_on(now_ms)
+        # A queue that this node had yet to found would wait for its other founders.
+        self._store.put(FOUNDED_KEY, b"%d" % (catalog.next_queue_id - 1))
+        self._formation.secede(SystemRandom())
+        (self._directory.path / REPLACED_FILE).unlink(missing_ok=True)
+
+
+class _Unheard:
+    def nodes_changed(self) -> None: ...
+
+    def queue_deleted(self, queue: Queue) -> None: ...
+
+    def queue_created(self, queue: Queue) -> None: ...
+
+    def queue_changed(self, queue: Queue) -> None: ...
+
+    def access_changed(self) -> None: ...
+
+    def answered(self, index: int, node: str, token: int, sequence: int, outcome: AmqpError | bool) -> None: ...
+
+
+@contextmanager
+def open_recovery(path: Path) -> Iterator[Recovery]:
+    try:
+        if not (path / STORE_FOLDER).is_dir():
+            raise RecoveryError(f"{path} holds no node's data: give the survivor's directory as --data-dir")
+        with closing(asyncio.new_event_loop()) as loop, closing(DataDirectory.open(path)) as directory:
+            # The loop never runs, so a failure of the disk is raised where the store waits for it.
+            store = Store(directory.disk(loop, lambda _: None))
+            # Closing marks the stop as clean, which would hide a crash from the queues that must know of one.
+            was_clean = store.was_clean
+            recovery = Recovery(directory, store)
+            yield recovery
+            store.close(clean=was_clean)
+    except DirectoryError as error:
+        raise RecoveryError(str(error)) from None
+    except DamageError as damage:
+        raise RecoveryError(f"the data in {path} is damaged ({damage}): use another node's, or a backup") from None
+    except OSError as error:
+        raise RecoveryError(f"cannot use {path} ({error}): check its owner, and that its disk has room") from None
+
+
+def mark_replaced(path: Path, survivor: str) -> None:
+    """Two nodes that were given up would otherwise be a majority of the old cluster, and confirm messages."""
+    with suppress(OSError):  # It stops in any case, and again whenever it meets the survivor.
+        write_atomically(path / REPLACED_FILE, survivor.encode())
+
+
+def replacement_notice(path: Path, survivor: str | None = None) -> str | None:
+    marker = path / REPLACED_FILE
+    if survivor is None and not marker.exists():
+        return None
+    return (
+        f"`leveret recover` has let {survivor or marker.read_text(errors='replace')} go on without this node: empty "
+        f"{path} to join it. To go back to the old cluster instead, stop the new one and delete {marker}"
+    )
