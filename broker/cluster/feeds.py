@@ -4,6 +4,7 @@ import logging
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Final
 
 from broker.protocol.properties import header_value, with_int_header
@@ -16,7 +17,6 @@ from broker.schema.cluster_pb2 import Note
 logger = logging.getLogger(__name__)
 
 PORTION_BYTES: Final = 512 << 10  # For one consumer in one turn, give or take a run.
-PORTION_ENTRIES: Final = 512
 STAMPED_BYTES_MAX: Final = 8 << 20
 
 
@@ -26,7 +26,14 @@ class Feed:
     request: Note
     position: int
     credit_bytes: int
-    cursor: Cursor | None = None  # Where `position` is in a stream's log.
+    # For a stream: how far its log has been scanned, what has been fetched from the disk, and what is wanted.
+    cursor: Cursor | None = None
+    fetched: range = range(0)
+    is_fetching: bool = False
+    filter_values: frozenset[bytes] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.filter_values = frozenset(self.request.filter_values)
 
 
 @dataclass(slots=True)
@@ -35,6 +42,7 @@ class Portion:
     parts: list[bytes] = field(default_factory=list)
     size: int = 0
     is_all: bool = True
+    passed: int = 0  # If a filter left out the last messages, the offset after them.
 
     def add(self, first: int, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
         runs, count = self.runs, len(parts) // 3
@@ -62,52 +70,67 @@ def queue_portion(feed: Feed, machine: QueueMachine) -> Portion | None:
     return portion
 
 
+class _Stamped:
+    """An entry's messages as every reader gets them."""
+
+    def __init__(self, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> None:
+        self.parts = with_int_header(batch.parts_of(taken), "x-stream-offset", range(at.offset, at.offset + len(taken)))
+        self.size = sum(map(len, self.parts)) + 40 * len(self.parts) + 256
+
+    @cached_property
+    def filter_values(self) -> list[bytes | None]:
+        values = (header_value(properties, "x-stream-filter-value") for properties in self.parts[1::3])
+        return [to_bytes(value) if isinstance(value, str) else None for value in values]
+
+
 class StreamReading:
     """Reads for all the streams of a node. An entry gets its offset headers once, however many read it."""
 
     def __init__(self) -> None:
         self.overtaken = 0  # Times that retention passed a reader.
-        self._stamped: OrderedDict[tuple[int, int], tuple[list[bytes], int]] = OrderedDict()
+        self._stamped: OrderedDict[tuple[int, int], _Stamped] = OrderedDict()
         self._stamped_bytes = 0
 
-    def portion(self, feed: Feed, machine: StreamMachine, stream_id: int, name: str) -> Portion:
-        portion, room = Portion(), min(feed.credit_bytes, PORTION_BYTES)
+    def catch_up(self, feed: Feed, machine: StreamMachine, name: str) -> None:
         if feed.position < machine.first_offset:
             self.overtaken += 1
             skipped = machine.first_offset - feed.position
             logger.warning("Retention overtook a reader of %s, which skips %d messages", ascii(name), skipped)
-            feed.position, feed.cursor = machine.first_offset, None
-        if feed.cursor is None or not machine.is_retained(feed.cursor):
-            feed.cursor = machine.locate(feed.position)
-        looked_at = 0
-        for entries, (cursor, batch, taken) in enumerate(machine.scan(feed.cursor)):
-            if looked_at >= room or entries >= PORTION_ENTRIES:
-                feed.cursor, portion.is_all = cursor, False
-                return portion
-            parts, size = self._stamp(stream_id, cursor, batch, taken)
-            looked_at += size
-            self._select(feed, parts[3 * (feed.position - cursor.offset) :], portion)
-            feed.position = cursor.offset + len(taken)
-        feed.cursor = Cursor(machine.index + 1, machine.next_offset)
+            feed.position = machine.first_offset
+
+    def portion(self, feed: Feed, machine: StreamMachine, stream_id: int, start: Cursor, stop_index: int) -> Portion:
+        portion, room, offset = Portion(), min(feed.credit_bytes, PORTION_BYTES), start.offset
+        for cursor, batch, taken in machine.scan(start, stop_index):
+            if room <= 0:
+                stop_index = cursor.index
+                break
+            offset += len(taken)
+            if offset > feed.position:
+                stamped = self._stamp(stream_id, cursor, batch, taken)
+                room -= stamped.size
+                self._select(feed, cursor.offset, stamped, portion)
+                feed.position = offset
+        feed.cursor, portion.is_all = Cursor(stop_index, offset), feed.position >= machine.next_offset
         return portion
 
-    def _stamp(self, stream_id: int, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> tuple[list[bytes], int]:
+    def _stamp(self, stream_id: int, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> _Stamped:
         stamped = self._stamped.get((stream_id, at.index))
         if stamped is None:
-            parts = with_int_header(batch.parts_of(taken), "x-stream-offset", range(at.offset, at.offset + len(taken)))
-            stamped = self._stamped[stream_id, at.index] = parts, sum(map(len, parts)) + 40 * len(parts) + 256
-            self._stamped_bytes += stamped[1]
+            stamped = self._stamped[stream_id, at.index] = _Stamped(at, batch, taken)
+            self._stamped_bytes += stamped.size
             while self._stamped_bytes > STAMPED_BYTES_MAX:
-                self._stamped_bytes -= self._stamped.popitem(last=False)[1][1]
+                self._stamped_bytes -= self._stamped.popitem(last=False)[1].size
         return stamped
 
     @staticmethod
-    def _select(feed: Feed, parts: list[bytes], portion: Portion) -> None:
-        if not feed.request.filter_values:
-            portion.add(feed.position, 0, 0, parts)
+    def _select(feed: Feed, first_offset: int, stamped: _Stamped, portion: Portion) -> None:
+        first, parts, wanted = feed.position - first_offset, stamped.parts, feed.filter_values
+        if not wanted:
+            portion.add(feed.position, 0, 0, parts[3 * first :])
             return
-        wanted = set(feed.request.filter_values)
-        for place, properties in enumerate(parts[1::3]):
-            value = header_value(properties, "x-stream-filter-value")
-            if to_bytes(value) in wanted if isinstance(value, str) else feed.request.match_unfiltered:
-                portion.add(feed.position + place, 0, 0, parts[3 * place : 3 * place + 3])
+        for place, value in enumerate(stamped.filter_values[first:], first):
+            if feed.request.match_unfiltered if value is None else value in wanted:
+                portion.add(first_offset + place, 0, 0, parts[3 * place : 3 * place + 3])
+                portion.passed = 0
+            else:
+                portion.passed = first_offset + place + 1

@@ -9,6 +9,7 @@ from broker.catalog import changes
 from broker.catalog.access import Access
 from broker.catalog.model import Owner, Queue
 from broker.cluster.alarms import Alarms
+from broker.cluster.browser import Browser
 from broker.cluster.calls import CALL_LANE, Calls
 from broker.cluster.catalog_replica import CATALOG_GROUP, CatalogReplica
 from broker.cluster.counters import Counters
@@ -51,6 +52,7 @@ class Node:
         self.directory = Directory(self.post)
         self.steward = Steward(self.post, self.replica, self.directory, self.counters, disconnect_seconds)
         self.stream_reading = StreamReading()
+        self.browser = Browser(self.post, self.calls, self.steward.servers)
         self.consumer_ids = count(1)
         self.exclusive_queues: dict[int, dict[int, Queue]] = {}  # By the number of each open connection.
         self.access_watchers: list[Callable[[], None]] = []

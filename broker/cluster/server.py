@@ -158,15 +158,13 @@ class Server:
                 del self.feeds[key]
                 self._send(feed.node, Note(kind=Note.CANCELLED, consumer=key[1], generation=request.generation))
                 continue
-            if portion.parts:
+            if portion.parts or portion.passed:
                 feed.credit_bytes -= portion.size
                 note = Note(kind=Note.DELIVER, consumer=key[1], generation=request.generation, runs=portion.runs)
+                note.position = portion.passed
                 self._send(feed.node, note, portion.parts)
             if not portion.is_all and feed.credit_bytes > 0:
-                self._continue_feeding(key, feed)
-
-    def _continue_feeding(self, key: ConsumerKey, feed: Feed) -> None:
-        self._feed_soon(key)
+                self._feed_soon(key)
 
     def _feeds_as_follower(self, node: str) -> bool:
         return False
@@ -236,9 +234,21 @@ class StreamServer(Server):
             self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.credit_bytes > 0)
 
     def _portion(self, feed: Feed) -> Portion:
-        return self._reading.portion(feed, self.machine, self.group.id, self._name)
+        """A reader that is behind has each stretch fetched on a thread, so that a cold disk stalls nobody."""
+        machine, log = self.machine, self.group.log
+        # A replica may know less than the one that fed the reader before.
+        if feed.is_fetching or feed.position >= machine.next_offset:
+            return Portion()
+        self._reading.catch_up(feed, machine, self._name)
+        start, stop_index = machine.stretch(feed.position, feed.cursor)
+        if start.index in feed.fetched:
+            stop_index = feed.fetched.stop
+        elif start.index < stop_index and not log.is_recent(start.index):
+            feed.fetched, feed.is_fetching = range(start.index, stop_index), True
+            log.warm(start.index, partial(self._fetched, feed))
+            return Portion()
+        return self._reading.portion(feed, machine, self.group.id, start, stop_index)
 
-    def _continue_feeding(self, key: ConsumerKey, feed: Feed) -> None:
-        """A reader that is behind has its next blocks fetched on a thread, so that a cold disk stalls nobody."""
-        assert feed.cursor is not None
-        self.group.log.warm(feed.cursor.index, partial(self._feed_soon, key))
+    def _fetched(self, feed: Feed) -> None:
+        feed.is_fetching = False
+        self._feed_soon((feed.node, feed.request.consumer))

@@ -211,10 +211,12 @@ class Backlog:
         """In the order of delivery."""
         return [slot[3] for slot in sorted(self._order) if slot[3].count]
 
+    def items_from(self, index: int) -> Iterator[Item]:
+        """Those that reach that entry or a later one, in no order."""
+        return (item for *_, item in self._order if item.count and _last_index(item) >= index)
+
     def pinned(self) -> Iterator[IndexRange]:
-        for *_, item in self._order:
-            if item.count:
-                yield item.index, item.last_index if isinstance(item, Span) else item.index
+        return ((item.index, _last_index(item)) for item in self.items_from(0))
 
     def save(self, state: QueueState) -> None:
         items = self.items()
@@ -228,6 +230,10 @@ class Backlog:
             self.put(Run.decode(run))
         for span in state.spans:
             self.put(Span.decode(span))
+
+
+def _last_index(item: Item) -> int:
+    return item.last_index if isinstance(item, Span) else item.index
 
 
 def _slot(item: Item) -> tuple[int, int, int, Item]:

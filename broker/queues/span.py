@@ -56,12 +56,16 @@ class Span:
             return [offset for offset, deadline in zip(offsets, deadlines, strict=True) if deadline > self.swept_ms]
         return offsets
 
+    def run_at(self, index: int, batch: StoredBatch) -> Run | None:
+        if offsets := self._offsets_in(batch):
+            deadline = batch.earliest_deadline(offsets, self.ttl_ms)
+            return Run(index, offsets, batch.size_of(offsets), self.priority, self.ttl_ms, deadline)
+        return None
+
     def runs(self, shelf: Shelf) -> Iterator[Run]:
         for index in range(self.index, self.last_index + 1):
-            batch = shelf[index]
-            if offsets := self._offsets_in(batch):
-                deadline = batch.earliest_deadline(offsets, self.ttl_ms)
-                yield Run(index, offsets, batch.size_of(offsets), self.priority, self.ttl_ms, deadline)
+            if run := self.run_at(index, shelf[index]):
+                yield run
 
     def peel(self, shelf: Shelf) -> Run:
         """Removes the messages of the first entry that has any."""

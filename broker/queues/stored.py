@@ -10,6 +10,7 @@ from raft.parts import read_parts, sizes_of
 
 NEVER: Final = 1 << 62
 SHELF_ENTRIES_MAX: Final = 32
+STRETCH_ENTRIES_MAX: Final = 256  # Read in one go: the log fetches no more ahead, if each is in a block of its own.
 
 
 class StoredBatch:
@@ -29,6 +30,10 @@ class StoredBatch:
             self._sizes, self.header = (), Batch()
         self.body_sizes = self._sizes[3::3]
         self.count = len(self.body_sizes)
+
+    @property
+    def stored_bytes(self) -> int:
+        return len(self._data)
 
     def size_of(self, offsets: Sequence[int]) -> int:
         if isinstance(offsets, range):

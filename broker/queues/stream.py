@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 from broker.queues.machine import BatchMachine
 from broker.queues.run import Run
-from broker.queues.stored import NEVER, StoredBatch
+from broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
 from broker.schema.queue_pb2 import Command, Position, Reply, Seek
 from broker.schema.queue_state_pb2 import QueueState, StreamState
 from raft.ranges import IndexRange
@@ -37,7 +37,7 @@ class StreamMachine(BatchMachine):
 
     @property
     def size(self) -> int:
-        """Of the bodies that are retained."""
+        """Of the entries that are retained: properties count, so that messages without bodies do too."""
         return self._next_position - self._positions[0] if self._positions else 0
 
     # Appending
@@ -52,9 +52,9 @@ class StreamMachine(BatchMachine):
                 self._segment_began_ms = self.now_ms
             self.next_offset += len(offsets)
             self.enqueued += len(offsets)
-            self._next_position += batch.size_of(offsets)
+            self._next_position += batch.stored_bytes
             self._last_times_ms[-1] = max(self._last_times_ms[-1], self.now_ms)  # Sorted, even if a clock goes back.
-        if len(offsets) < batch.count and self._indexes:
+        if len(offsets) < batch.count and self._indexes and self.index - self._indexes[-1] < SEGMENT_ENTRIES_MAX:
             self._partial[self.index] = offsets
 
     def _segment_is_full(self) -> bool:
@@ -84,34 +84,39 @@ class StreamMachine(BatchMachine):
 
     # Reading
 
-    def locate(self, offset: int) -> Cursor:
-        """The entry that holds the offset, or the oldest if retention has passed it."""
-        if not self._indexes or offset >= self.next_offset:
-            return Cursor(self.index + 1, self.next_offset)
-        segment = max(0, bisect_right(self._offsets, offset) - 1)
+    def offset_near(self, time_ms: int) -> int:
+        """Every earlier message came before that time. The first that did not is at most a segment further on."""
+        segment = bisect_left(self._last_times_ms, time_ms)
+        return self._offsets[segment] if segment < len(self._offsets) else self.next_offset
+
+    def stretch(self, offset: int, reached: Cursor | None) -> tuple[Cursor, int]:
+        """The entries to scan next for a retained offset, given how far the last scan got: a start and a stop index."""
+        if offset >= self.next_offset:
+            return Cursor(self.index + 1, self.next_offset), self.index + 1
+        segment = bisect_right(self._offsets, offset) - 1
         start = Cursor(self._indexes[segment], self._offsets[segment])
-        return next(cursor for cursor, _, taken in self.scan(start) if cursor.offset + len(taken) > offset)
+        if reached and reached.index > start.index:
+            start = reached
+        return start, min(start.index + STRETCH_ENTRIES_MAX, self._stop_index(segment))
 
-    def is_retained(self, cursor: Cursor) -> bool:
-        return cursor.index >= (self._indexes[0] if self._indexes else self.index + 1)
+    def _stop_index(self, segment: int) -> int:
+        """Entries from there to the next segment hold no messages, and are let go."""
+        following = self._indexes[segment + 1] if segment + 1 < len(self._indexes) else self.index + 1
+        return min(following, self._indexes[segment] + SEGMENT_ENTRIES_MAX)
 
-    def scan(self, start: Cursor) -> Iterator[tuple[Cursor, StoredBatch, Sequence[int]]]:
-        """From there on, each entry that has messages, and which of them are in the stream."""
-        index, offset = start
-        while offset < self.next_offset:
+    def scan(self, start: Cursor, stop_index: int) -> Iterator[tuple[Cursor, StoredBatch, Sequence[int]]]:
+        """Each entry of a stretch that has messages, and which of them are in the stream."""
+        offset = start.offset
+        for index in range(start.index, stop_index):
             batch = self.shelf[index]
             if taken := self._partial.get(index, range(batch.count)):
                 yield Cursor(index, offset), batch, taken
                 offset += len(taken)
-            index += 1
 
     def _offset_at(self, time_ms: int) -> int:
-        segment = bisect_left(self._last_times_ms, time_ms)
-        if segment < len(self._indexes):
-            for cursor, batch, _ in self.scan(Cursor(self._indexes[segment], self._offsets[segment])):
-                if batch.time_ms >= time_ms:
-                    return cursor.offset
-        return self.next_offset
+        start, _ = self.stretch(self.offset_near(time_ms), None)
+        found = (cursor.offset for cursor, batch, _ in self.scan(start, self.index) if batch.time_ms >= time_ms)
+        return next(found, self.next_offset)
 
     def _seek(self, seek: Seek) -> int:
         if seek.name in self.stored_positions:
@@ -156,11 +161,10 @@ class StreamMachine(BatchMachine):
 
     @property
     def pinned_bytes(self) -> int:
-        return self.size + 256 * (self.next_offset - self.first_offset)
+        return self.size
 
     def pinned(self) -> Iterator[IndexRange]:
-        if self._indexes:
-            yield self._indexes[0], self.index
+        return ((index, self._stop_index(segment) - 1) for segment, index in enumerate(self._indexes))
 
     def _save(self, state: QueueState) -> None:
         stream = StreamState(
@@ -182,7 +186,7 @@ class StreamMachine(BatchMachine):
         self._indexes = array("Q", stream.indexes)
         self._offsets = array("Q", stream.offsets)
         self._last_times_ms = array("Q", stream.last_times_ms)
-        self._positions = array("Q", stream.positions)  # Body bytes ever taken before each segment.
+        self._positions = array("Q", stream.positions)  # Bytes ever taken before each segment.
         self.next_offset = stream.next_offset
         self._next_position = stream.next_position
         self._segment_began_ms = stream.segment_began_ms

@@ -149,6 +149,26 @@ class Position(_message.Message):
     offset: int
     def __init__(self, name: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
 
+class Place(_message.Message):
+    __slots__ = ("index", "offset")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    offset: int
+    def __init__(self, index: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class Selection(_message.Message):
+    __slots__ = ("places", "contains", "died_in", "reason")
+    PLACES_FIELD_NUMBER: _ClassVar[int]
+    CONTAINS_FIELD_NUMBER: _ClassVar[int]
+    DIED_IN_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    places: _containers.RepeatedCompositeFieldContainer[Place]
+    contains: bytes
+    died_in: str
+    reason: str
+    def __init__(self, places: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., contains: _Optional[bytes] = ..., died_in: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+
 class Configure(_message.Message):
     __slots__ = ("settings", "version")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]

@@ -16,11 +16,13 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     EXPIRED: _ClassVar[Reason]
     MAXLEN: _ClassVar[Reason]
     DELIVERY_LIMIT: _ClassVar[Reason]
+    MOVED: _ClassVar[Reason]
 ALIVE: Reason
 REJECTED: Reason
 EXPIRED: Reason
 MAXLEN: Reason
 DELIVERY_LIMIT: Reason
+MOVED: Reason
 
 class QueueState(_message.Message):
     __slots__ = ("settings", "settings_version", "now_ms", "index", "doomed", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "stream")

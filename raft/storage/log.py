@@ -147,12 +147,13 @@ class Log:
                 entries.append(entry)
         return entries
 
+    def is_recent(self, index: int) -> bool:
+        """Whether this entry and all later ones are in memory."""
+        return any(delta and (delta.find(index) or index >= delta.cut) for delta in (self._active, self._frozen))
+
     def warm(self, index: int, done: Done) -> None:
-        """Calls `done` when reading from `index` on will not wait for the disk: at once if it is in memory."""
-        if self._in_memory(index) is not None:
-            done()
-        else:
-            self._shared.disk.warm(records.block_key(self.slot, index), records.snapshot_prefix(self.slot), done)
+        """Fetches some megabytes from `index` on into the page cache, on a thread, and then calls `done`."""
+        self._shared.disk.warm(records.block_key(self.slot, index), records.snapshot_prefix(self.slot), done)
 
     # The rest is for the store.
 

@@ -144,15 +144,17 @@ def test_an_append_drops_staged_entries_even_from_the_table(node):
             node.store.logs[1].entry(5)
 
 
-def test_warm_calls_back_at_once_only_for_an_entry_in_memory(node):
+def test_an_entry_is_recent_until_its_checkpoint_and_warming_calls_back_later(node):
     log, calls = node.store.create(1), []
     log.append(1, [entry(1)])
-    log.warm(1, lambda: calls.append("memory"))
+    assert log.is_recent(1)
     node.checkpoint()
+    log.entry(1)  # Its block is cached now, which says nothing of the next.
+    assert not log.is_recent(1)
     log.warm(1, lambda: calls.append("disk"))
-    assert calls == ["memory"]
+    assert calls == []
     node.sync()
-    assert calls == ["memory", "disk"]
+    assert calls == ["disk"]
 
 
 def test_a_copy_of_the_journal_inside_a_message_is_only_a_message(node):

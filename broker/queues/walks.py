@@ -1,0 +1,137 @@
+"""Going through the messages of a queue or a stream in the order in which they came, a bounded step at a time.
+
+The state may change between steps. A message that is there throughout is met exactly once.
+"""
+
+import heapq
+from collections.abc import Iterator
+from typing import Final, NamedTuple, Protocol
+
+from broker.queues.queue import QueueMachine
+from broker.queues.run import Run
+from broker.queues.span import Span
+from broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
+from broker.queues.stream import Cursor, StreamMachine
+from broker.schema.browsing_pb2 import Listed
+from broker.schema.queue_state_pb2 import ALIVE, MOVED
+
+STEP_MESSAGES_MAX: Final = 1024  # A few milliseconds of decoding.
+STEP_BYTES_MAX: Final = 2 << 20
+
+_UNTOUCHED: Final = Run(0, ())
+
+
+class Met(NamedTuple):
+    place: tuple[int, int]
+    batch: StoredBatch
+    offset: int  # In the batch.
+    state: Listed.State = Listed.READY
+    run: Run = _UNTOUCHED
+    due_ms: int = 0
+
+
+class Walk(Protocol):
+    place: tuple[int, int]  # Everything before it has been met.
+    is_over: bool
+    read_bytes: int
+
+    def next_index(self) -> int:
+        """The entry at which the next step begins to read. Fetch it from the disk first."""
+
+    def step(self) -> Iterator[Met]:
+        """May be abandoned, but not kept while the state changes."""
+
+
+class QueueWalk:
+    def __init__(self, machine: QueueMachine, place: tuple[int, int], stop_index: int = NEVER) -> None:
+        self.place = place
+        self.is_over = False
+        self.read_bytes = 0
+        self._machine = machine
+        self._stop_index = stop_index
+
+    def next_index(self) -> int:
+        return self.place[0]
+
+    def step(self) -> Iterator[Met]:
+        start, heap = self.place[0], list[tuple[int, int, Run | Span, Listed.State, int]]()
+        for item, state, due_ms in self._holdings(start):
+            heap.append((max(item.index, start), len(heap), item, state, due_ms))
+        heapq.heapify(heap)
+        messages, most_bytes = 0, self.read_bytes + STEP_BYTES_MAX
+        while heap and (index := heap[0][0]) < self._stop_index:
+            self.place = max(self.place, (index, 0))
+            if index >= start + STRETCH_ENTRIES_MAX or messages >= STEP_MESSAGES_MAX or self.read_bytes >= most_bytes:
+                return
+            batch, found = self._machine.shelf[index], list[Met]()
+            self.read_bytes += batch.stored_bytes
+            while heap and heap[0][0] == index:
+                _, tie, item, state, due_ms = heapq.heappop(heap)
+                if isinstance(item, Span) and index < item.last_index:
+                    heapq.heappush(heap, (index + 1, tie, item, state, due_ms))
+                run = item.run_at(index, batch) if isinstance(item, Span) else item
+                if run:
+                    found += (Met((index, offset), batch, offset, state, run, due_ms) for offset in run.offsets)
+            for met in sorted(found, key=lambda met: met.offset):
+                if met.place >= self.place:
+                    if messages >= STEP_MESSAGES_MAX:
+                        return
+                    messages += 1
+                    self.place = index, met.offset + 1
+                    yield met
+        self.is_over = True
+
+    def _holdings(self, start: int) -> Iterator[tuple[Run | Span, Listed.State, int]]:
+        machine = self._machine
+        delays = machine.settings.HasField("delays_for_exchange")
+        for item in machine.backlog.items_from(start):
+            yield item, Listed.DELAYED if delays else Listed.READY, 0
+        leaving = Listed.DELAYED if delays else Listed.DEAD_LETTERING
+        for due_ms, index, _, run in machine.waiting:
+            if index >= start:
+                yield run, Listed.RETRYING if run.reason == ALIVE else leaving, due_ms
+        ledgers = [(consumer.unsettled, Listed.UNACKED) for consumer in machine.consumers.by_key.values()]
+        for ledger, state in (*ledgers, (machine.outgoing, leaving)):
+            for first, last, base, run in ledger.pieces:
+                if run.index >= start:
+                    part = run.part(run.offsets[first - base : last - base + 1], 0)
+                    yield part, Listed.MOVING if run.reason == MOVED else state, 0
+
+
+class StreamWalk:
+    """A place in a stream is zero and an offset. It begins at the first message that came at `since_ms` or later."""
+
+    def __init__(self, machine: StreamMachine, offset: int, since_ms: int = 0) -> None:
+        self.place = 0, max(machine.offset_near(since_ms), min(offset, machine.next_offset))
+        self.is_over = False
+        self.read_bytes = 0
+        self._machine = machine
+        self._since_ms = since_ms
+        self._cursor: Cursor | None = None
+
+    def next_index(self) -> int:
+        return self._stretch()[0].index
+
+    def _stretch(self) -> tuple[Cursor, int]:
+        self.place = 0, max(self.place[1], self._machine.first_offset)
+        return self._machine.stretch(self.place[1], self._cursor)
+
+    def step(self) -> Iterator[Met]:
+        machine, messages = self._machine, 0
+        start, stop_index = self._stretch()
+        offset = start.offset
+        for self._cursor, batch, taken in machine.scan(start, stop_index):
+            self.read_bytes += batch.stored_bytes
+            offset = self._cursor.offset + len(taken)
+            if batch.time_ms < self._since_ms:
+                self.place = 0, max(self.place[1], offset)
+                continue
+            self._since_ms = 0
+            for at in range(self.place[1], offset):
+                if messages >= STEP_MESSAGES_MAX:
+                    return
+                messages += 1
+                self.place = 0, at + 1
+                yield Met((0, at), batch, taken[at - self._cursor.offset])
+        self._cursor = Cursor(stop_index, offset)
+        self.is_over = self.place[1] >= machine.next_offset
