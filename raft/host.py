@@ -28,6 +28,7 @@ UNHURRIED_SECONDS: Final = 0.008
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS: Final = 15  # Of waiting for one flush, after which healthy peers had better lead.
 START_PATIENCE_SECONDS: Final = 0.2
+NAMES_LOGGED_MAX: Final = 5  # In one line.
 
 
 class Application(Protocol):
@@ -79,6 +80,7 @@ class Host:
         self._windows: defaultdict[str, Window] = defaultdict(Window)
         self._due_soon: dict[Group, None] = {}
         self._grown: dict[Group, None] = {}
+        self._filling: list[Group] = []  # Those that do not count towards a majority yet.
         self._ticks = self._stalled_ticks = self._flushes_seen = 0
 
     def start(self, application: Application) -> None:
@@ -162,7 +164,19 @@ class Host:
         except DamageError as damage:
             self.repair(group_id, damage)
             return None
+        if not group.replica.is_voter:
+            self._filling.append(group)
         return group
+
+    def _report_filled(self) -> None:
+        waiting, self._filling, filled = self._filling, [], list[Group]()
+        for group in waiting:
+            if group.is_open:
+                (filled if group.replica.is_voter and group.history.members_committed else self._filling).append(group)
+        if filled:
+            names = ", ".join(self.describe(group.id) for group in filled[:NAMES_LOGGED_MAX])
+            more = f" and {len(filled) - NAMES_LOGGED_MAX} more" if len(filled) > NAMES_LOGGED_MAX else ""
+            logger.info("Copied from the peers: %s%s (%d under way)", names, more, len(self._filling))
 
     def _guarded(self, group: Group, action: Callable[[], object]) -> None:
         try:
@@ -229,7 +243,6 @@ class Host:
         if group.compact():
             self._grown[group] = None
         if group.id in self.store.set_aside_groups and group.replica.is_voter:
-            logger.info("Peers have refilled the replica of %s", self.describe(group.id))
             self.store.discard_set_aside(group.id)
 
     def _tick(self) -> None:
@@ -239,6 +252,7 @@ class Host:
             peer.tick()
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()
+            self._report_filled()
         stalled = self.store.writing and self.store.flushes == self._flushes_seen
         self._stalled_ticks, self._flushes_seen = self._stalled_ticks + 1 if stalled else 0, self.store.flushes
         if self._stalled_ticks == STALLED_TICKS:
