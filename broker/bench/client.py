@@ -10,7 +10,8 @@ from urllib.parse import unquote, urlsplit
 
 from broker.protocol import methods as m
 from broker.protocol.frames import CONTENT_BODY, CONTENT_HEADER, HEAD, HEAD_BYTES, METHOD
-from broker.protocol.writer import PROTOCOL_HEADER
+from broker.protocol.properties import Properties, encode_properties
+from broker.protocol.writer import PROTOCOL_HEADER, content_frames
 
 FRAME_MAX: Final = 131072
 _TAG: Final = struct.Struct(">Q")
@@ -39,6 +40,10 @@ class Channel:
 
     def send(self, method: m.Method) -> None:
         self.connection.write(m.method_frame(self.number, method))
+
+    def publish(self, exchange: str, routing_key: str, properties: Properties, body: bytes) -> None:
+        content = content_frames(self.number, FRAME_MAX, encode_properties(properties), body)
+        self.connection.write(m.method_frame(self.number, m.BasicPublish(exchange, routing_key)) + content)
 
     def request(self, method: m.Method | None) -> asyncio.Future[m.Method]:
         """Requests may be pipelined."""

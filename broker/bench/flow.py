@@ -21,7 +21,6 @@ STAMP: Final = struct.Struct(">IIq")  # Starts each body: publisher, sequence nu
 EMPTY_HEADER_BYTES: Final = FRAMING_BYTES + CONTENT_HEAD.size
 ID_PLACE: Final = b"?" * 16
 WRITE_BYTES_MAX: Final = 64 << 10
-VARIANTS: Final = 60  # Kinds of message that a publisher takes in turn, unless its queues or keys ask for more.
 PATIENCE_SECONDS: Final = 30  # Without progress, after which what is missing counts as lost.
 POLL_SECONDS: Final = 0.002
 
@@ -46,6 +45,7 @@ class Flow:
     shares_connection: bool = False  # All publishers are channels of one connection, and all consumers of another.
     size: int = 1000
     properties: Callable[[int], Properties] = task_properties
+    variants: int = 60  # Properties and routing keys are made in advance, this many, and taken in turn.
     unique_ids: bool = False  # Gives each message a `message_id` of its own.
     window: int = 1000  # Unconfirmed messages of one publisher.
     transaction: int = 0  # Messages a transaction, in place of confirms.
@@ -203,7 +203,7 @@ class _Run:
         self._tally = session.tally
         self._publishers: list[Publisher] = []
         self._copies = flow.consumers if flow.exchange == "fanout" or flow.type == "stream" else min(1, flow.consumers)
-        self._variants = flow.queues * -(-(1000 if flow.exchange == "topic" else VARIANTS) // flow.queues)
+        self._variants = flow.queues * -(-flow.variants // flow.queues)
 
     async def run(self) -> None:
         flow, session, tally = self._flow, self._session, self._tally
@@ -252,9 +252,9 @@ class _Run:
         for number, queue in enumerate(queues if exchange else []):
             arguments: Table = {"retries": number} if flow.exchange == "headers" else {}
             await admin.request(m.QueueBind(queue, exchange, f"{queue}.*.#", arguments=arguments))
-        for first in range(0, flow.idle_bindings, 500):
-            keys = [f"idle.{n % 100}.{n}.*" for n in range(first, min(first + 500, flow.idle_bindings))]
-            await asyncio.gather(*(admin.request(m.QueueBind(queues[0], exchange, key)) for key in keys))
+        if flow.idle_bindings:
+            binds = (m.QueueBind(queues[0], exchange, f"idle.{n % 100}.{n}.*") for n in range(flow.idle_bindings))
+            await self._session.in_parallel(binds)
         suffix = ".region{}.item{}" if exchange else ""
         return [
             m.BasicPublish(exchange, queues[variant % len(queues)] + suffix.format(variant % 20, variant))

@@ -5,13 +5,13 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
-from broker.bench.client import FRAME_MAX, BrokerError, Channel, Message
+from broker.bench.client import BrokerError, Channel, Connection, Message
 from broker.bench.flow import Flow, fill
 from broker.bench.session import Session
 from broker.protocol import methods as m
-from broker.protocol.properties import Properties, decode_properties, encode_properties, header_value
+from broker.protocol.properties import Properties, decode_properties, header_value
 from broker.protocol.traits import DIRECT_REPLY_TO
-from broker.protocol.writer import ack_frame, content_frames
+from broker.protocol.writer import ack_frame
 
 
 async def _repeat(session: Session, operation: Callable[[], Awaitable[object]], most: float = float("inf")) -> None:
@@ -28,11 +28,6 @@ def _inbox(channel: Channel) -> asyncio.Queue[list[Message]]:
     inbox: asyncio.Queue[list[Message]] = asyncio.Queue()
     channel.on_messages = inbox.put_nowait
     return inbox
-
-
-def _publish(channel: Channel, routing_key: str, properties: Properties, body: bytes) -> None:
-    content = content_frames(channel.number, FRAME_MAX, encode_properties(properties), body)
-    channel.connection.write(m.method_frame(channel.number, m.BasicPublish("", routing_key)) + content)
 
 
 async def connection_churn(session: Session) -> None:
@@ -91,7 +86,7 @@ async def direct_reply(session: Session) -> None:
 
     def answer(requests: list[Message]) -> None:
         for _, _, properties, body in requests:
-            _publish(server, decode_properties(properties).reply_to or "", Properties(), body)
+            server.publish("", decode_properties(properties).reply_to or "", Properties(), body)
 
     server.on_messages, replies = answer, _inbox(client)
     await server.request(m.BasicConsume(queue, "", no_ack=True))
@@ -99,10 +94,21 @@ async def direct_reply(session: Session) -> None:
 
     async def once() -> None:
         question = b"%d" % session.tally.done
-        _publish(client, queue, Properties(reply_to=DIRECT_REPLY_TO), question)
+        client.publish("", queue, Properties(reply_to=DIRECT_REPLY_TO), question)
         session.tally.altered += (await replies.get())[0][3] != question
 
     await _repeat(session, once)
+
+
+async def read_one(connection: Connection, stream: str, offset: int) -> object:
+    """Returns the offset of the first message that a new reader gets."""
+    channel = await connection.channel()
+    inbox = _inbox(channel)
+    await channel.request(m.BasicQos(0, 1))
+    await channel.request(m.BasicConsume(stream, "", arguments={"x-stream-offset": offset}))
+    properties = (await inbox.get())[0][2]
+    await channel.close()
+    return header_value(properties, "x-stream-offset")
 
 
 async def stream_seek(session: Session) -> None:
@@ -111,12 +117,8 @@ async def stream_seek(session: Session) -> None:
     connection = (await session.channel()).connection
 
     async def once() -> None:
-        channel, offset = await connection.channel(), random.randrange(count)
-        inbox = _inbox(channel)
-        await channel.request(m.BasicQos(0, 1))
-        await channel.request(m.BasicConsume(stream, "", arguments={"x-stream-offset": offset}))
-        session.tally.altered += header_value((await inbox.get())[0][2], "x-stream-offset") != offset
-        await channel.close()
+        offset = random.randrange(count)
+        session.tally.altered += await read_one(connection, stream, offset) != offset
 
     await _repeat(session, once)
 

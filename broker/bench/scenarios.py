@@ -42,10 +42,14 @@ SCENARIOS: Final = {
     "1mb": Scenario("1 MB bodies", Flow(size=1_000_000, window=10, prefetch=10)),
     "16mb": Scenario("16 MiB bodies", Flow(size=16 << 20, window=2, prefetch=2)),
     "500-queues": Scenario("500 queues, clients on all nodes", replace(_SPREAD, queues=500, prefetch=50)),
-    "topic": Scenario("A topic exchange to 12 queues", replace(_SPREAD, exchange="topic", queues=12, prefetch=200)),
+    "topic": Scenario(
+        "A topic exchange to 12 queues", replace(_SPREAD, exchange="topic", variants=10_000, queues=12, prefetch=200)
+    ),
     "fanout": Scenario("A fanout exchange to 10 queues", Flow(exchange="fanout", queues=10, consumers=10, window=200)),
     "headers": Scenario("A headers exchange to 3 queues", Flow(exchange="headers", queues=3, consumers=3)),
-    "bindings": Scenario("A topic exchange with 100,000 bindings", Flow(exchange="topic", idle_bindings=100_000)),
+    "bindings": Scenario(
+        "A topic exchange with 100,000 bindings", Flow(exchange="topic", variants=10_000, idle_bindings=100_000)
+    ),
     "classic": Scenario("A classic queue", Flow(type="classic")),
     "transient": Scenario(
         "A classic queue, transient messages, no acks",

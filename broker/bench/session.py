@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
@@ -14,6 +14,7 @@ from broker.protocol import methods as m
 from broker.protocol.tables import Table
 
 SAMPLES_MAX: Final = 2_000_000
+PARALLEL_CHANNELS: Final = 100
 PERCENTILES: Final = {"p50": 0.5, "p99": 0.99, "p99.9": 0.999}
 
 
@@ -86,6 +87,18 @@ class Session:
         await channel.request(m.ExchangeDeclare(self.prefix, type, durable=True, arguments=arguments))
         return self.prefix
 
+    async def in_parallel(self, methods: Iterator[m.Method]) -> None:
+        """Over many channels, since each takes its methods one at a time."""
+
+        async def work(channel: Channel) -> None:
+            for method in methods:
+                await channel.request(method)
+
+        connection = await self.dial()
+        channels = [await connection.channel() for _ in range(PARALLEL_CHANNELS)]
+        await asyncio.gather(*map(work, channels))
+        await connection.close()
+
     def start_clock(self) -> None:
         self.tally.began = time.perf_counter()
 
@@ -105,7 +118,4 @@ class Session:
         with suppress(BrokerError):
             await asyncio.gather(*(connection.close() for connection in self.connections))
         if self._cleanup:
-            channel = await self.channel()
-            for method in reversed(self._cleanup):
-                await channel.request(method)
-            await channel.connection.close()
+            await self.in_parallel(reversed(self._cleanup))
