@@ -47,6 +47,7 @@ class Channel:
         self._task: Task[None] | None = None
         self._waiting: deque[tuple[Cause, Step, int]] = deque()
         self._consumed: list[Queue] = []
+        self._owes_close_ok = False
 
     # Taking turns
 
@@ -59,6 +60,7 @@ class Channel:
 
     def method_received(self, method: m.Method) -> None:
         if self.line.is_open:
+            self._owes_close_ok |= isinstance(method, m.ChannelClose)
             self._submit(type(method), partial(self._handle, method))
         elif isinstance(method, m.ChannelClose):
             self._outlet.send(m.method_frame(self.line.number, m.ChannelCloseOk()))
@@ -79,6 +81,7 @@ class Channel:
         try:
             if rest := step():
                 self._task = self._node.background.start(self._continue(cause, rest))
+                self._task.add_done_callback(lambda _: rest.close())  # It may be cancelled before it begins.
         except AmqpError as error:
             self.fail(error, cause)
 
@@ -123,9 +126,10 @@ class Channel:
             case m.BasicCancelOk() | m.ChannelFlowOk() | m.ChannelCloseOk():
                 pass
             case m.BasicRecover():
-                return consumers.recover(method.requeue, m.BasicRecoverOk())
+                consumers.recover(method.requeue)
+                self.line.send(m.BasicRecoverOk())
             case m.BasicRecoverAsync():
-                return consumers.recover(method.requeue, None)
+                consumers.recover(method.requeue)
             case m.TxSelect() | m.TxCommit() | m.TxRollback() | m.ConfirmSelect():
                 return self._handle_mode(method)
             case m.ChannelClose():
@@ -182,7 +186,7 @@ class Channel:
         elif publisher.transaction is None:
             raise invalid("channel is not transactional")
         elif isinstance(method, m.TxRollback):
-            publisher.roll_back()
+            publisher.drop_transaction()
             deliveries.roll_back()
             self.line.send(m.TxRollbackOk())
         else:
@@ -207,13 +211,16 @@ class Channel:
             self.publisher.confirms.tell()
             ids = (cause.class_id, cause.method_id) if cause else (0, 0)
             self.line.send(m.ChannelClose(error.code, error.reply_text, *ids))
+            if self._owes_close_ok:  # The closes crossed, and each side answers the other's.
+                self.line.send(m.ChannelCloseOk())
             self.abort(pb.FAILED)
 
     def abort(self, settlement: int) -> None:
         """Drops what is waiting, and gives back all that the channel holds."""
         self.line.is_open = False
-        if task := self._task:
-            self._node.loop.call_soon(task.cancel)  # Not at once: a task that never began would leave work unawaited.
+        if self._task:
+            self._task.cancel()  # One more step of it could take what nobody would give back.
+            self._task = None
         self._drop_waiting()
         self._release(settlement)
 
@@ -229,6 +236,7 @@ class Channel:
         self._drop_waiting()
 
     def _release(self, settlement: int = pb.FAILED) -> None:
+        self.publisher.drop_transaction()
         self._consumed += self.consumers.release(settlement)
 
     async def _hand_over(self) -> None:

@@ -25,6 +25,7 @@ class Client:
     frame_max: int
     properties: Table
     consumer_timeout_ms: int | None
+    transaction_bytes: int = 0  # Published on all its channels, and not yet committed.
 
     def has_capability(self, name: str) -> bool:
         return has_capability(self.properties, name)

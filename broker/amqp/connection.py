@@ -84,7 +84,7 @@ class Connection(asyncio.Protocol):
     # The socket
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.outlet = Outlet(cast(asyncio.Transport, transport), self._node.turn, self._room_to_write)
+        self.outlet = Outlet(cast(asyncio.Transport, transport), self._node.turn)
         self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
         self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
@@ -109,15 +109,11 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         del self._reception.connections[self]
         self._reader.stop()
-        self.outlet.stuck()
+        self.outlet.lost()
         if self.state is State.RUNNING:
             self._finish(None)
         elif self.state is not State.FINISHING:
             self.state = State.CLOSING
-
-    def _room_to_write(self) -> None:
-        for channel in self.channels.values():
-            channel.consumers.dispatcher.resume()
 
     def _send(self, method: m.Method) -> None:
         self.outlet.send(m.method_frame(0, method))
@@ -271,7 +267,7 @@ class Connection(asyncio.Protocol):
     def _connection_method(self, method: m.Method) -> None:
         if isinstance(method, m.ConnectionClose) and self.state is State.RUNNING:
             self._finish(m.ConnectionCloseOk())
-        elif isinstance(method, m.ConnectionClose) and self.state is not State.FINISHING:
+        elif isinstance(method, m.ConnectionClose):
             self._send(m.ConnectionCloseOk())
             self._hang_up()
         elif isinstance(method, m.ConnectionCloseOk) and self.state is State.CLOSING:
@@ -368,6 +364,7 @@ class Connection(asyncio.Protocol):
                 self._hang_up()
 
         self.state = State.FINISHING
+        self._reader.stop()  # A stray frame must not undo what was sent before.
         self.outlet.stuck()
         for channel in self.channels.values():
             channel.wind_down()

@@ -128,6 +128,9 @@ class Consumers:
             self._line.traffic.deliver_no_ack += count
 
     async def get(self, queue_name: str, no_ack: bool) -> None:
+        await self._client.outlet.drained()
+        if self._client.outlet.transport.is_closing():
+            return
         line, queue = self._line, await self._readable(queue_name)
         counters = line.traffic, self._node.directory.sender(queue).traffic
         got = await operations.get_message(self._node, queue)
@@ -139,6 +142,9 @@ class Consumers:
             line.send(m.BasicGetEmpty())
             return
         subscription, delivery, left = got
+        if self._client.outlet.transport.is_closing():
+            subscription.settle(pb.UNSEEN, delivery.first, delivery.first)
+            return
         route, properties, body = operations.with_delivery_counts(delivery, queue)
         consumer = Consumer(None, subscription, no_ack, timeout_ms=self._timeout_ms(queue, None))
         tag = self.deliveries.record(consumer, delivery.first, 1)
@@ -155,7 +161,8 @@ class Consumers:
         self.deliveries.settle_each(pb.ACK, first_tag, last_tag)
         self.dispatcher.resume()
 
-    async def recover(self, requeue: bool, reply: m.Method | None) -> None:
+    def recover(self, requeue: bool) -> None:
+        requeue |= bool(self.deliveries.transaction)  # Rewinding would also bring back what the transaction settled.
         pieces = self.deliveries.take_all()
         again: dict[QueueSubscription, None] = {}
         for piece in pieces:
@@ -165,10 +172,8 @@ class Consumers:
                 self.deliveries.limited_count -= piece[1] - piece[0] + 1
             else:
                 self.deliveries.send(pb.NACKED, [piece])
-        if reply:
-            self._line.send(reply)
         for subscription in again:
-            await subscription.rewind()
+            subscription.rewind()
         self.dispatcher.resume()
 
     # Ending
@@ -220,8 +225,7 @@ class Consumers:
                     self._time_out(consumer)
 
     def _time_out(self, consumer: Consumer) -> None:
-        pieces = [piece for piece in self.deliveries.unacked.pieces if piece[3][0] is consumer]
-        self.deliveries.send(pb.RETURNED, pieces)
+        self.deliveries.send(pb.RETURNED, self.deliveries.held_by(consumer))
         consumer.timed_out = True
         if consumer.tag is None or not self._client.has_capability("consumer_cancel_notify"):
             detail = f"delivery acknowledgement on channel {self._line.number} timed out. Timeout value used: "

@@ -75,6 +75,11 @@ class Deliveries:
         else:
             self.transaction.append((settlement, pieces))
 
+    def held_by(self, consumer: Consumer) -> list[Piece]:
+        """What the queue still counts as the consumer's, which includes what an open transaction has settled."""
+        uncommitted = (piece for _, pieces in self.transaction or () for piece in pieces)
+        return [piece for piece in (*self.unacked.pieces, *uncommitted) if piece[3][0] is consumer]
+
     def take_all(self) -> list[Piece]:
         return self.unacked.take(0, self.unacked.next)
 

@@ -76,6 +76,8 @@ class Dispatcher:
         for consumer in reversed(passed_over):
             ready[consumer] = None
             ready.move_to_end(consumer, last=False)
+        if ready and not self._outlet.has_room:
+            self._outlet.when_room(self._write)
 
     def _deliver(self, consumer: Consumer, most: int) -> None:
         line, sender = self._line, consumer.subscription.sender

@@ -6,10 +6,11 @@ from typing import Final
 
 from broker.protocol import methods as m
 from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.frames import FRAME_BYTES_MAX
 from broker.protocol.tables import Table, decode_table, to_text
 
 VERSION: Final = version("leveret")
-OFFER: Final = m.ConnectionTune(channel_max=2047, frame_max=131072, heartbeat=60)
+OFFER: Final = m.ConnectionTune(channel_max=2047, frame_max=FRAME_BYTES_MAX, heartbeat=60)
 FRAME_BYTES_MIN: Final = 4096
 ACCEPTED_HEADERS: Final = (b"AMQP\x00\x00\x09\x01", b"AMQP\x01\x01\x00\x09")
 CAPABILITIES: Final = (

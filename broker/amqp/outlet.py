@@ -1,6 +1,6 @@
 """A connection's socket: gathering what is written, and deciding when to read."""
 
-from asyncio import Transport
+from asyncio import Event, Transport
 from collections.abc import Callable
 from typing import Final
 
@@ -12,13 +12,14 @@ HELD_BYTES_MAX: Final = 8 << 20  # Of a connection's publishes that are not yet 
 
 
 class Outlet:
-    def __init__(self, transport: Transport, turn: Turn, on_room: Callable[[], None]) -> None:
+    def __init__(self, transport: Transport, turn: Turn) -> None:
         self.transport = transport
         self.has_room = True
         self.is_reading = True
         self.sent_bytes = 0
         self._turn = turn
-        self._on_room = on_room
+        self._wanting_room: dict[Callable[[], None], None] = {}
+        self._drained = Event()
         self._frames: list[bytes] = []
         self._delivery_bytes = 0
         self._tasks: dict[Callable[[], None], None] = {}
@@ -49,6 +50,16 @@ class Outlet:
         if not self._scheduled:
             self._schedule()
 
+    def when_room(self, task: Callable[[], None]) -> None:
+        """Like `soon`, once there is room again."""
+        self._wanting_room[task] = None
+
+    async def drained(self) -> None:
+        """Waits until the client has read most of what it was sent, or has gone."""
+        while not self.transport.is_closing() and self.transport.get_write_buffer_size() > WRITE_BUFFER_BYTES:
+            self._drained.clear()
+            await self._drained.wait()
+
     def _schedule(self) -> None:
         self._scheduled = True
         self._turn.output.add(self.flush)
@@ -73,7 +84,14 @@ class Outlet:
     def unstuck(self) -> None:
         self._is_stuck, self.has_room, self._unread_reply_bytes = False, True, 0
         self._pace_reading()
-        self._on_room()
+        self._drained.set()
+        tasks, self._wanting_room = list(self._wanting_room), {}
+        for task in tasks[1:] + tasks[:1]:  # The first may take all the room, so each gets to be first.
+            self.soon(task)
+
+    def lost(self) -> None:
+        self.stuck()
+        self._drained.set()
 
     def hold(self, size: int) -> None:
         """Counts bytes that the connection has made the node keep; a negative size lets them go."""

@@ -19,7 +19,8 @@ from broker.protocol.properties import with_reply_to
 from broker.protocol.reader import Burst
 from broker.protocol.writer import content_frames
 
-TRANSACTION_BYTES_MAX: Final = 256 << 20  # Held in memory until the commit.
+TRANSACTION_BYTES_MAX: Final = 256 << 20  # For one connection. They are held in memory until the commit.
+TARGET_BYTES: Final = 8  # What remembering one queue of a route costs.
 
 
 class Routed(NamedTuple):
@@ -89,9 +90,11 @@ class Publisher:
         if self.transaction is None:
             self._send(burst, marks, targets, addresses)
             return
-        self._transaction_bytes += burst.size + MESSAGE_OVERHEAD_BYTES * len(parts)
-        if self._transaction_bytes > TRANSACTION_BYTES_MAX:
-            raise invalid(f"the transaction is larger than {TRANSACTION_BYTES_MAX} bytes")
+        weight = burst.size + MESSAGE_OVERHEAD_BYTES * (len(parts) // 3) + TARGET_BYTES * len(targets)
+        self._transaction_bytes += weight
+        client.transaction_bytes += weight
+        if client.transaction_bytes > TRANSACTION_BYTES_MAX:
+            raise invalid(f"the open transactions of this connection are larger than {TRANSACTION_BYTES_MAX} bytes")
         self.transaction.append(Routed(burst, marks, targets, addresses))
 
     def _send(self, burst: Burst, marks: Marks, targets: Sequence[Sender], reply_addresses: Sequence[str]) -> None:
@@ -120,12 +123,14 @@ class Publisher:
 
     async def commit(self) -> None:
         routed, self.confirms.refused = self.transaction or [], 0
-        self.roll_back()
+        self.drop_transaction()
         for each in routed:
             self._send(*each)
         await self.confirms.idle()
         if self.confirms.refused:
             raise invalid("partial tx completion")
 
-    def roll_back(self) -> None:
-        self.transaction, self._transaction_bytes = [], 0
+    def drop_transaction(self) -> None:
+        if self.transaction is not None:
+            self._client.transaction_bytes -= self._transaction_bytes
+            self.transaction, self._transaction_bytes = [], 0

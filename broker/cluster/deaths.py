@@ -1,14 +1,18 @@
 """What dead-lettering writes into a message, and reads from it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
+from broker.protocol.frames import FRAME_BYTES_MAX
 from broker.protocol.properties import decode_properties, decode_route, encode_route, with_headers, without_expiration
 from broker.protocol.tables import FieldValue, Table, Timestamp, short_string, to_text
 from broker.schema.queue_state_pb2 import Reason
 from broker.schema.settings_pb2 import Settings
 
-HISTORY_MAX: Final = 256  # Entries of x-death, so that a message cannot outgrow its content header frame.
+HISTORY_MAX: Final = 256  # Entries of x-death, each of which costs time at every death.
+# A dead letter's properties must fit one frame, even with the counts or the offset that a delivery adds.
+LETTER_PROPERTIES_BYTES_MAX: Final = FRAME_BYTES_MAX - 256
+ESSENTIAL_FIELDS: Final[Sequence[str]] = ("count", "reason", "queue")
 
 
 class DeadLetter(NamedTuple):
@@ -57,7 +61,7 @@ def dead_letter(
         death["original-expiration"] = decoded.expiration
         properties = without_expiration(properties)
     history = _with_death(headers.get("x-death"), death)
-    added: Table = {"x-death": list(history)}
+    added: Table = {}
     for name, value in (("reason", reason), ("queue", queue), ("exchange", exchange)):
         if f"x-first-death-{name}" not in headers:
             added[f"x-first-death-{name}"] = value
@@ -65,9 +69,13 @@ def dead_letter(
     rekeyed = settings.HasField("dead_letter_routing_key")
     if rekeyed:
         keys, hidden_keys = [to_text(settings.dead_letter_routing_key)], b""
+    for kept in _ever_shorter(history, death | {"routing-keys": [routing_key]}):
+        marked = with_headers(properties, {"x-death": list(kept), **added}, remove=("CC",) if rekeyed else ())
+        if len(marked) <= LETTER_PROPERTIES_BYTES_MAX:
+            break
     return DeadLetter(
         encode_route(settings.dead_letter_exchange, keys[0]),
-        with_headers(properties, added, remove=("CC",) if rekeyed else ()),
+        marked,
         keys + unpack_keys(hidden_keys),
         hidden_keys,
         decoded.priority,
@@ -84,6 +92,17 @@ def _with_death(header: FieldValue, death: Table) -> list[Table]:
             death = history.pop(place) | {"count": count + 1 if isinstance(count, int) and count < 1 << 62 else 1}
             break
     return [death, *history[: HISTORY_MAX - 1]]
+
+
+def _ever_shorter(history: list[Table], plain_death: Table) -> Iterator[list[Table]]:
+    """The history, then what to keep of it if that is too large: first what counts deaths and finds cycles."""
+    yield history
+    older = [{name: entry[name] for name in ESSENTIAL_FIELDS if name in entry} for entry in history[1:]]
+    newest = plain_death | {"count": history[0]["count"]}
+    while older:
+        yield [newest, *older]
+        del older[len(older) // 2 :]
+    yield [newest]
 
 
 def _cycle(history: list[Table]) -> set[str]:

@@ -201,18 +201,30 @@ class QueueSubscription(Subscription):
 
     def pause(self) -> None:
         """Gives back what is in the inbox or on its way, for other consumers to have."""
-        self.is_paused, self._since_index = True, None
-        self._stop_feed()
-        adjust = pb.Adjust(consumer=self.id, prefetch=0, unwritten_from=self.position)
-        self.sender.command(pb.Command(adjust=adjust), self._resume)
+        self.is_paused = True
+        self._feed_after(self._give_back_unwritten(), from_start=False)
 
-    async def rewind(self) -> None:
+    def rewind(self) -> None:
         """Has everything that is unsettled delivered again, here."""
-        self.redelivered_before, self.unsettled, self._since_index = self.position, 0, None
+        self.redelivered_before = max(self.redelivered_before, self.position)
+        self.unsettled = self.position = 0
+        self._feed_after(pb.Adjust(consumer=self.id, prefetch=0 if self.is_paused else self._granted), from_start=True)
+
+    def _feed_after(self, adjust: pb.Adjust, from_start: bool) -> None:
+        self._since_index = None
         self._stop_feed()
-        prefetch = 0 if self.is_paused else self._granted
-        reply = await self.sender.ask(pb.Command(adjust=pb.Adjust(consumer=self.id, prefetch=prefetch)))
-        self._resume(pb.Reply(index=reply.index))
+        generation = self._generation
+
+        def adjusted(reply: pb.Reply | AmqpError) -> None:
+            if isinstance(reply, pb.Reply) and generation == self._generation:  # Or a later one is on its way.
+                self._resume(pb.Reply(index=reply.index) if from_start else reply)
+
+        self.sender.command(pb.Command(adjust=adjust), adjusted)
+
+    def _give_back_unwritten(self) -> pb.Adjust:
+        if self.position < self.redelivered_before:  # The client has seen these, before a rewind.
+            self.sender.settle(self.id, pb.NACKED, self.position, self.redelivered_before - 1, urgent=True)
+        return pb.Adjust(consumer=self.id, unwritten_from=max(self.position, self.redelivered_before))
 
     def unpause(self) -> None:
         self.is_paused = False
@@ -221,7 +233,8 @@ class QueueSubscription(Subscription):
     def cancel(self) -> None:
         if self.is_live:
             self._leave()
-            adjust = pb.Adjust(consumer=self.id, unwritten_from=self.position, cancel=True)
+            adjust = self._give_back_unwritten()
+            adjust.cancel = True
             self.sender.command(pb.Command(adjust=adjust))
 
 

@@ -18,6 +18,9 @@ FRAMING_BYTES: Final = HEAD_BYTES + len(END_BYTE)
 CONTENT_HEAD: Final = struct.Struct(">HxxQ")
 BASIC_CLASS: Final = 60
 
+FRAME_BYTES_MAX: Final = 128 << 10  # RabbitMQ's figure. A content header cannot be split, so it must fit one frame.
+PROPERTIES_BYTES_MAX: Final = FRAME_BYTES_MAX - (4 << 10)  # As published: the rest is for what the broker adds.
+
 
 def frame(kind: int, channel: int, payload: bytes) -> bytes:
     return HEAD.pack(kind, channel, len(payload)) + payload + END_BYTE

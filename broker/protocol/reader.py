@@ -17,6 +17,7 @@ from broker.protocol.frames import (
     HEAD_BYTES,
     HEARTBEAT,
     METHOD,
+    PROPERTIES_BYTES_MAX,
 )
 from broker.protocol.method_codec import undecodable
 from broker.protocol.methods import BasicAck, BasicPublish, Method, decode_method
@@ -30,6 +31,7 @@ UNTUNED_FRAME_BYTES_MAX: Final = 8192  # RabbitMQ's figure: room for any client'
 UNFINISHED_SPARE_BYTES: Final = 1 << 20
 
 _FRAME_NAMES: Final = {METHOD: "method", CONTENT_HEADER: "content header", CONTENT_BODY: "content body"}
+_HEADER_BYTES_MAX: Final = CONTENT_HEAD.size + PROPERTIES_BYTES_MAX
 _PUBLISH_ID: Final = BasicPublish.wire_id
 _ACK_ID: Final = BasicAck.wire_id
 _ACK_FRAME: Final = struct.Struct(">11sQH")  # Frame head and method id; delivery tag; `multiple` and the end byte.
@@ -231,6 +233,9 @@ class FrameReader:
         if body_size > self.max_message_bytes:
             detail = f"message size {body_size} is larger than configured max size {self.max_message_bytes}"
             return AmqpError(ReplyCode.PRECONDITION_FAILED, detail)
+        if header_size > _HEADER_BYTES_MAX:
+            detail = f"message properties of {header_size - CONTENT_HEAD.size} bytes are larger than the limit of "
+            return AmqpError(ReplyCode.PRECONDITION_FAILED, f"{detail}{PROPERTIES_BYTES_MAX}")
         limit = 2 * self.max_message_bytes + UNFINISHED_SPARE_BYTES
         if self._reserved_bytes and self._reserved_bytes + body_size + header_size > limit:
             detail = f"messages being sent at once on this connection's channels exceed {limit} bytes"
@@ -294,7 +299,7 @@ class FrameReader:
         header_seam = END << 24 | CONTENT_HEADER << 16 | channel
         body_seam = END << 24 | CONTENT_BODY << 16 | channel
         frame_max, shapes = self.frame_max, self._shapes.by_size
-        body_max = min(frame_max, self.max_message_bytes)
+        header_max, body_max = min(frame_max, _HEADER_BYTES_MAX), min(frame_max, self.max_message_bytes)
         read_header_start, read_body_start = _HEADER_START.unpack_from, _BODY_START.unpack_from
         header_start_bytes, body_start_bytes, head_bytes = _HEADER_START.size, _BODY_START.size, CONTENT_HEAD.size
         method, method_bytes = None, 0  # The latest basic.publish frame, without its end byte.
@@ -315,7 +320,7 @@ class FrameReader:
                     route = target[0]
 
                 seam, size, class_id, body_size = read_header_start(data, seam_at)
-                if seam != header_seam or class_id != BASIC_CLASS or size > frame_max or body_size > body_max:
+                if seam != header_seam or class_id != BASIC_CLASS or size > header_max or body_size > body_max:
                     return at
                 size -= head_bytes
                 properties_at = seam_at + header_start_bytes
