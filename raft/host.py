@@ -73,6 +73,7 @@ class Host:
         self.groups: dict[int, Group] = {}
         self.linked: dict[str, Peer] = {}
         self.retiring = False  # Set by the application to shed leaderships and seek no new ones.
+        self.resting: frozenset[str] = frozenset()  # The nodes, perhaps this one too, that are to lead nothing.
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
         self.now = loop.time
         self._wall_time = wall_time
@@ -190,7 +191,7 @@ class Host:
 
     @property
     def willing_to_lead(self) -> bool:
-        return not self.retiring and self._stalled_ticks < STALLED_TICKS
+        return not self.retiring and self.name not in self.resting and self._stalled_ticks < STALLED_TICKS
 
     def wall_time_ms(self) -> int:
         return int(self._wall_time() * 1000)

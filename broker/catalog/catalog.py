@@ -27,7 +27,7 @@ class CatalogObserver(Protocol):
     def queue_created(self, queue: Queue) -> None: ...
 
     def queue_changed(self, queue: Queue) -> None:
-        """Its settings have changed."""
+        """Its settings or its layout have changed."""
 
     def access_changed(self) -> None:
         """Users, permissions, vhosts or limits have changed."""

@@ -62,13 +62,28 @@ def register(address: str, directory_id: int) -> Change:
 
 
 @_builder
-def remove_node(name: str) -> Change:
-    return Change(remove_node=pb.Name(name=name))
+def remove_node(name: str, *, if_vacated: bool = False, heirs: Mapping[int, str] | None = None) -> Change:
+    return Change(remove_node=pb.RemoveNode(name=name, if_vacated=if_vacated, heirs=heirs))
 
 
 @_builder
-def set_draining(node: str, draining: bool) -> Change:
-    return Change(set_draining=pb.SetDraining(node=node, draining=draining))
+def set_draining(node: str, draining: bool, *, leaving: bool = False) -> Change:
+    return Change(set_draining=pb.SetDraining(node=node, draining=draining, leaving=leaving))
+
+
+@_builder
+def move_queue(queue_id: int, former_homes: Iterable[str], homes: Iterable[str]) -> Change:
+    return Change(move_queue=pb.MoveQueue(id=queue_id, former_homes=former_homes, homes=homes))
+
+
+@_builder
+def finish_move(queue_id: int, move: int) -> Change:
+    return Change(finish_move=pb.FinishMove(id=queue_id, move=move))
+
+
+@_builder
+def set_replica(queue_id: int, node: str, present: bool) -> Change:
+    return Change(set_replica=pb.SetReplica(id=queue_id, node=node, present=present))
 
 
 @_builder

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from broker.catalog.model import Node
+from broker.catalog.model import Layout, Node
 from broker.catalog.refusals import check_name, invalid, missing, refused
 from broker.catalog.state import Plan, State
 from broker.schema import catalog_pb2 as pb
@@ -25,7 +25,7 @@ def register(state: State, proposal: pb.Proposal) -> Plan:
     def commit() -> None:
         node = Node(proposal.node, request.address, request.directory_id, state.index, proposal.token)
         if known is not None:
-            node.draining = known.draining
+            node.draining, node.leaving = known.draining, known.leaving
             node.former_tokens = (*known.former_tokens, known.token)[-FORMER_TOKENS_MAX:]
         state.nodes[node.name] = node
         state.delete_queues(state.transient_queues_on(node.name))
@@ -35,8 +35,9 @@ def register(state: State, proposal: pb.Proposal) -> Plan:
 
 
 def remove_node(state: State, change: pb.Change) -> Plan:
-    node = state.nodes.get(change.remove_node.name)
-    if node is None:
+    request = change.remove_node
+    node = state.nodes.get(request.name)
+    if node is None or (request.if_vacated and (not node.leaving or state.placement.held[node.name])):
         return None
     if len(state.nodes) == 1:
         raise invalid(f"cannot remove '{node.name}', the only node")
@@ -45,9 +46,19 @@ def remove_node(state: State, change: pb.Change) -> Plan:
         state.delete_queues(state.transient_queues_on(node.name))
         state.removed_directories.append(node.directory_id)
         del state.nodes[node.name]
+        for queue in state.queues_by_id.values():
+            if node.name in (*queue.layout.involved, *queue.layout.barred):
+                state.set_layout(queue, _bereft(queue.layout, node.name, request.heirs.get(queue.id), state.index))
         state.news.nodes = True
 
     return commit
+
+
+def _bereft(layout: Layout, node: str, heir: str | None, index: int) -> Layout:
+    left = layout.without(node)
+    if node not in layout.involved:
+        return left
+    return left._replace(homes=left.homes or left.involved, move=index, heir=heir or layout.heir)
 
 
 def set_draining(state: State, change: pb.Change) -> Plan:
@@ -55,12 +66,15 @@ def set_draining(state: State, change: pb.Change) -> Plan:
     node = state.nodes.get(request.node)
     if node is None:
         raise missing(f"node '{request.node}'")
+    leaving = request.draining and (request.leaving or node.leaving)
+    if leaving and all(other.draining for other in state.nodes.values() if other is not node):
+        raise invalid(f"cannot remove '{node.name}': there is no other node in service to take its queues")
 
     def commit() -> None:
-        node.draining = request.draining
+        node.draining, node.leaving = request.draining, leaving
         state.news.nodes = True
 
-    return None if node.draining == request.draining else commit
+    return None if (node.draining, node.leaving) == (request.draining, leaving) else commit
 
 
 def drop_exclusive(state: State, change: pb.Change) -> Plan:

@@ -25,6 +25,7 @@ class Node:
     sequence: int = 0
     draining: bool = False
     former_tokens: tuple[int, ...] = ()
+    leaving: bool = False  # It is draining too, and is removed once its replicas have moved off.
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,33 @@ class Founder(NamedTuple):
     directory_id: int
 
 
+class Layout(NamedTuple):
+    """Where a queue's replicas belong. Its leader makes that so, and its own log says who its members are."""
+
+    homes: tuple[str, ...] = ()
+    holders: tuple[str, ...] = ()  # Where they were when the last move ended.
+    invited: tuple[str, ...] = ()  # The other nodes that have been homes since, and so may have one too.
+    kept: tuple[str, ...] = ()  # Where an operator has put one.
+    barred: tuple[str, ...] = ()  # Where an operator has taken one away.
+    move: int = 0  # The index of the entry that began the present move, if there is one.
+    heir: str = ""  # The node whose replica is to go on without a majority.
+
+    @property
+    def involved(self) -> tuple[str, ...]:
+        return self.holders + self.invited
+
+    def moved(self, homes: tuple[str, ...], index: int) -> "Layout":
+        invited = self.invited + tuple(name for name in homes if name not in self.involved)
+        return self._replace(homes=homes, invited=invited, move=index)
+
+    def without(self, node: str) -> "Layout":
+        def others(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(name for name in names if name != node)
+
+        homes, holders, invited, kept, barred = map(others, self[:5])
+        return Layout(homes, holders, invited, kept, barred, self.move, self.heir)
+
+
 class Form(NamedTuple):
     """A way of declaring a queue."""
 
@@ -78,6 +106,7 @@ class Queue:
     former: tuple[Form, ...] = ()  # How it was declared before it was amended, the original first.
     delays_for: str | None = None  # The delayed-message exchange whose messages it holds.
     founders: tuple[Founder, ...] = ()
+    layout: Layout = field(default_factory=Layout)
     founding_settings: Settings = field(default_factory=Settings)
     settings_version: int = 0  # The index of the entry that last changed `settings`.
 

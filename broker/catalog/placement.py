@@ -7,36 +7,52 @@ from broker.catalog.model import Founder, Node, Queue
 
 
 class Placement:
-    """Counts what each node was given at founding. Later moves are in the queues' own logs, not here."""
+    """Counts what each node is given. Queues with one replica are counted apart, since they are not moved about."""
 
     def __init__(self) -> None:
-        self._replicas: Counter[str] = Counter()
+        self.held: Counter[str] = Counter()  # The durable queues that each node has, or may have, a replica of.
+        self._replicas: Counter[tuple[str, bool]] = Counter()  # By node, and whether the queue has others.
         self._leaders: Counter[str] = Counter()
 
     def count(self, queue: Queue, step: int) -> None:
-        if queue.owner is None and queue.founders:
-            self._leaders[queue.founders[0].node] += step
-            for founder in queue.founders:
-                self._replicas[founder.node] += step
+        homes = queue.layout.homes
+        if queue.owner is None and homes:
+            self._leaders[homes[0]] += step
+            for name in homes:
+                self._replicas[name, len(homes) > 1] += step
+        if queue.durable:
+            for name in queue.layout.involved:
+                self.held[name] += step
 
     def founders(
         self, queue: Queue, nodes: Mapping[str, Node], origin: str, down: Collection[str]
     ) -> tuple[Founder, ...]:
-        """The first is to lead. `origin` is the declaring client's node, if there is one."""
+        """The first is to lead. `origin` is the declaring client's node, if there is one.
 
-        def load(node: Node) -> tuple[bool, bool, int, int, str]:
-            return node.name in down, node.draining, self._replicas[node.name], self._leaders[node.name], node.name
+        Unless a locator says otherwise, that node leads, but takes no more than its share of replicated queues.
+        """
+        count = queue.settings.replicas
+        locator = queue.values.get("queue-leader-locator") or queue.values.get("queue-master-locator")
+        local = origin if locator in (None, "client-local") else ""
 
-        def leadership(node: Node) -> tuple[bool, bool, int]:
-            return node.name in down, node.draining, self._leaders[node.name]
+        def load(node: Node) -> tuple[bool, bool, int, bool, int, str]:
+            name = node.name
+            return (
+                name in down,
+                node.draining,
+                self._replicas[name, count > 1],
+                name != local,
+                self._leaders[name],
+                name,
+            )
 
-        locator = queue.values.get("queue-leader-locator") or queue.values.get("queue-master-locator", "client-local")
-        ranked = sorted(nodes.values(), key=load)
+        def leadership(node: Node) -> tuple[bool, bool, bool, int]:
+            return node.name in down, node.draining, node.name != local, self._leaders[node.name]
+
+        ranked = sorted([node for node in nodes.values() if not node.leaving] or nodes.values(), key=load)
         if queue.owner is not None:
             ranked = [nodes[queue.owner.node]]
-        elif locator == "client-local" and origin in nodes and not nodes[origin].draining and origin not in down:
-            ranked.sort(key=lambda node: node.name != origin)
         elif ranked:
-            leader = min(ranked, key=leadership)
+            leader = min(ranked[:count] if local and not locator and count > 1 else ranked, key=leadership)
             ranked.sort(key=lambda node: node is not leader)
-        return tuple(Founder(node.name, node.directory_id) for node in ranked[: queue.settings.replicas])
+        return tuple(Founder(node.name, node.directory_id) for node in ranked[:count])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from broker.catalog import administration, membership, topology
+from broker.catalog import administration, membership, moves, topology
 from broker.catalog.refusals import invalid
 from broker.catalog.state import Plan, State
 from broker.protocol.errors import AmqpError
@@ -98,6 +98,9 @@ def _describe(step: pb.Change) -> str:
 _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "remove_node": membership.remove_node,
     "set_draining": membership.set_draining,
+    "move_queue": moves.move_queue,
+    "finish_move": moves.finish_move,
+    "set_replica": moves.set_replica,
     "drop_exclusive": membership.drop_exclusive,
     "seed": administration.seed,
     "import_all": _import_all,

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import TypeVar
 
 from broker.catalog.administration import permission_from, topic_permission_from, vhost_fields
-from broker.catalog.model import Form, Founder, Node, Owner, Queue, User, VHost
+from broker.catalog.model import Form, Founder, Layout, Node, Owner, Queue, User, VHost
 from broker.catalog.placement import Placement
 from broker.catalog.policies import Policy
 from broker.catalog.settings import policies_for, resolve
@@ -76,6 +76,7 @@ def _dump_queue(queue: Queue) -> pb.Snapshot.Queue:
         former=[{"type": form.type, "arguments": encode_table(form.arguments)} for form in queue.former],
         delays_for=queue.delays_for,
         founders=[founder._asdict() for founder in queue.founders],
+        layout=queue.layout._asdict(),
         founding_settings=queue.founding_settings,
         settings_version=queue.settings_version,
     )
@@ -88,7 +89,7 @@ def load(state: State, data: bytes) -> None:
     old_vhosts, old_queues = dict(state.vhosts), dict(state.queues_by_id)
     for table in (state.nodes, state.users, state.vhosts, state.queues_by_id, state.global_parameters):
         table.clear()
-    state.placement, state.transient_queues = Placement(), {}
+    state.placement, state.transient_queues, state.moving = Placement(), {}, {}
 
     state.seeded, state.removed_directories = snapshot.seeded, list(snapshot.removed_directories)
     state.next_queue_id = snapshot.next_queue_id or FIRST_QUEUE_ID
@@ -107,7 +108,7 @@ def load(state: State, data: bytes) -> None:
         if (old := old_queues.pop(queue.id, None)) is None:
             state.news.created.append(queue)
         else:
-            if old.settings_version != queue.settings_version:
+            if (old.settings_version, old.layout) != (queue.settings_version, queue.layout):
                 state.news.changed.append(old)
             queue = _overwrite(old, queue)
         state.enter_queue(queue)
@@ -161,6 +162,7 @@ def _load_queue(record: pb.Snapshot.Queue, vhost: VHost) -> Queue:
         former=tuple(Form(form.type, decode_table(form.arguments)) for form in record.former),
         delays_for=record.delays_for if record.HasField("delays_for") else None,
         founders=tuple(Founder(founder.node, founder.directory_id) for founder in record.founders),
+        layout=_load_layout(record.layout),
         settings_version=record.settings_version,
     )
     queue.founding_settings.CopyFrom(record.founding_settings)
@@ -168,8 +170,14 @@ def _load_queue(record: pb.Snapshot.Queue, vhost: VHost) -> Queue:
     return queue
 
 
+def _load_layout(record: pb.Snapshot.Layout) -> Layout:
+    lists = record.homes, record.holders, record.invited, record.kept, record.barred
+    homes, holders, invited, kept, barred = map(tuple, lists)
+    return Layout(homes, holders, invited, kept, barred, record.move, record.heir)
+
+
 def _node_facts(state: State) -> object:
-    return {node.name: (node.boot, node.draining) for node in state.nodes.values()}
+    return {node.name: (node.boot, node.draining, node.leaving) for node in state.nodes.values()}
 
 
 def _access_facts(state: State) -> object:

@@ -6,7 +6,7 @@ from typing import Final, TypeAlias
 
 from broker.catalog.documents import decode_document
 from broker.catalog.keys import CLASSIC
-from broker.catalog.model import Node, Queue, User, VHost
+from broker.catalog.model import Layout, Node, Queue, User, VHost
 from broker.catalog.placement import Placement
 from broker.catalog.refusals import missing
 from broker.catalog.settings import policies_for, resolve
@@ -54,6 +54,7 @@ class State:
         self.index = 0  # Of the entry that is being applied.
         self.news = News()
         self.placement = Placement()
+        self.moving: dict[int, Queue] = {}  # The queues whose replicas are not yet where they belong.
         self.transient_queues: dict[str, dict[int, Queue]] = {}  # By node. Exclusive queues are among them.
         self.policies_changed_in: dict[str, VHost] = {}
 
@@ -83,13 +84,15 @@ class State:
         self.next_queue_id += 1
         resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
         queue.founders = self.placement.founders(queue, self.nodes, origin, down)
+        homes = tuple(founder.node for founder in queue.founders)
+        queue.layout = Layout(homes, homes)
         queue.founding_settings, queue.settings_version = queue.settings, self.index
         self.enter_queue(queue)
         self.news.created.append(queue)
 
     def enter_queue(self, queue: Queue) -> None:
         self.queues_by_id[queue.id] = self.vhosts[queue.vhost].queues[queue.name] = queue
-        self.placement.count(queue, +1)
+        self._count_layout(queue)
         if not queue.durable and queue.founders:
             self.transient_queues.setdefault(queue.founders[0].node, {})[queue.id] = queue
 
@@ -101,10 +104,25 @@ class State:
 
     def forget_queue(self, queue: Queue) -> None:
         del self.queues_by_id[queue.id], self.vhosts[queue.vhost].queues[queue.name]
-        self.placement.count(queue, -1)
+        self._discount_layout(queue)
         if not queue.durable and queue.founders:
             del self.transient_queues[queue.founders[0].node][queue.id]
         self.news.deleted.append(queue)
+
+    def set_layout(self, queue: Queue, layout: Layout) -> None:
+        self._discount_layout(queue)
+        queue.layout = layout
+        self._count_layout(queue)
+        self.news.changed.append(queue)
+
+    def _count_layout(self, queue: Queue) -> None:
+        self.placement.count(queue, +1)
+        if queue.layout.move:
+            self.moving[queue.id] = queue
+
+    def _discount_layout(self, queue: Queue) -> None:
+        self.placement.count(queue, -1)
+        self.moving.pop(queue.id, None)
 
     def transient_queues_on(self, node: str) -> Collection[Queue]:
         return self.transient_queues.get(node, {}).values()

@@ -20,7 +20,7 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_exclusive", "seed", "import_all", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
+    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_exclusive", "seed", "import_all", "move_queue", "finish_move", "set_replica", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
@@ -30,6 +30,9 @@ class Change(_message.Message):
     DROP_EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     IMPORT_ALL_FIELD_NUMBER: _ClassVar[int]
+    MOVE_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    FINISH_MOVE_FIELD_NUMBER: _ClassVar[int]
+    SET_REPLICA_FIELD_NUMBER: _ClassVar[int]
     DECLARE_QUEUE_FIELD_NUMBER: _ClassVar[int]
     AMEND_QUEUE_FIELD_NUMBER: _ClassVar[int]
     DELETE_QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -58,11 +61,14 @@ class Change(_message.Message):
     down: _containers.RepeatedScalarFieldContainer[str]
     connection: Owner
     register: Register
-    remove_node: Name
+    remove_node: RemoveNode
     set_draining: SetDraining
     drop_exclusive: DropExclusive
     seed: User
     import_all: Import
+    move_queue: MoveQueue
+    finish_move: FinishMove
+    set_replica: SetReplica
     declare_queue: DeclareQueue
     amend_queue: AmendQueue
     delete_queue: int
@@ -87,7 +93,7 @@ class Change(_message.Message):
     delete_parameter: Parameter
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[Name, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_exclusive: _Optional[_Union[DropExclusive, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_exclusive: _Optional[_Union[DropExclusive, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -120,12 +126,59 @@ class Register(_message.Message):
     def __init__(self, address: _Optional[str] = ..., directory_id: _Optional[int] = ...) -> None: ...
 
 class SetDraining(_message.Message):
-    __slots__ = ("node", "draining")
+    __slots__ = ("node", "draining", "leaving")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
     node: str
     draining: bool
-    def __init__(self, node: _Optional[str] = ..., draining: _Optional[bool] = ...) -> None: ...
+    leaving: bool
+    def __init__(self, node: _Optional[str] = ..., draining: _Optional[bool] = ..., leaving: _Optional[bool] = ...) -> None: ...
+
+class RemoveNode(_message.Message):
+    __slots__ = ("name", "if_vacated", "heirs")
+    class HeirsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: str
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IF_VACATED_FIELD_NUMBER: _ClassVar[int]
+    HEIRS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    if_vacated: bool
+    heirs: _containers.ScalarMap[int, str]
+    def __init__(self, name: _Optional[str] = ..., if_vacated: _Optional[bool] = ..., heirs: _Optional[_Mapping[int, str]] = ...) -> None: ...
+
+class MoveQueue(_message.Message):
+    __slots__ = ("id", "former_homes", "homes")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FORMER_HOMES_FIELD_NUMBER: _ClassVar[int]
+    HOMES_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    former_homes: _containers.RepeatedScalarFieldContainer[str]
+    homes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[int] = ..., former_homes: _Optional[_Iterable[str]] = ..., homes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class FinishMove(_message.Message):
+    __slots__ = ("id", "move")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    move: int
+    def __init__(self, id: _Optional[int] = ..., move: _Optional[int] = ...) -> None: ...
+
+class SetReplica(_message.Message):
+    __slots__ = ("id", "node", "present")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    PRESENT_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    node: str
+    present: bool
+    def __init__(self, id: _Optional[int] = ..., node: _Optional[str] = ..., present: _Optional[bool] = ...) -> None: ...
 
 class DropExclusive(_message.Message):
     __slots__ = ("node", "boot")
@@ -325,7 +378,7 @@ class GlobalParameter(_message.Message):
 class Snapshot(_message.Message):
     __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues")
     class Node(_message.Message):
-        __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens")
+        __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens", "leaving")
         NAME_FIELD_NUMBER: _ClassVar[int]
         ADDRESS_FIELD_NUMBER: _ClassVar[int]
         DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
@@ -334,6 +387,7 @@ class Snapshot(_message.Message):
         TOKEN_FIELD_NUMBER: _ClassVar[int]
         SEQUENCE_FIELD_NUMBER: _ClassVar[int]
         FORMER_TOKENS_FIELD_NUMBER: _ClassVar[int]
+        LEAVING_FIELD_NUMBER: _ClassVar[int]
         name: str
         address: str
         directory_id: int
@@ -342,7 +396,25 @@ class Snapshot(_message.Message):
         token: int
         sequence: int
         former_tokens: _containers.RepeatedScalarFieldContainer[int]
-        def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., directory_id: _Optional[int] = ..., boot: _Optional[int] = ..., draining: _Optional[bool] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., former_tokens: _Optional[_Iterable[int]] = ...) -> None: ...
+        leaving: bool
+        def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., directory_id: _Optional[int] = ..., boot: _Optional[int] = ..., draining: _Optional[bool] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., former_tokens: _Optional[_Iterable[int]] = ..., leaving: _Optional[bool] = ...) -> None: ...
+    class Layout(_message.Message):
+        __slots__ = ("homes", "holders", "invited", "kept", "barred", "move", "heir")
+        HOMES_FIELD_NUMBER: _ClassVar[int]
+        HOLDERS_FIELD_NUMBER: _ClassVar[int]
+        INVITED_FIELD_NUMBER: _ClassVar[int]
+        KEPT_FIELD_NUMBER: _ClassVar[int]
+        BARRED_FIELD_NUMBER: _ClassVar[int]
+        MOVE_FIELD_NUMBER: _ClassVar[int]
+        HEIR_FIELD_NUMBER: _ClassVar[int]
+        homes: _containers.RepeatedScalarFieldContainer[str]
+        holders: _containers.RepeatedScalarFieldContainer[str]
+        invited: _containers.RepeatedScalarFieldContainer[str]
+        kept: _containers.RepeatedScalarFieldContainer[str]
+        barred: _containers.RepeatedScalarFieldContainer[str]
+        move: int
+        heir: str
+        def __init__(self, homes: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[str]] = ..., invited: _Optional[_Iterable[str]] = ..., kept: _Optional[_Iterable[str]] = ..., barred: _Optional[_Iterable[str]] = ..., move: _Optional[int] = ..., heir: _Optional[str] = ...) -> None: ...
     class Founder(_message.Message):
         __slots__ = ("node", "directory_id")
         NODE_FIELD_NUMBER: _ClassVar[int]
@@ -358,7 +430,7 @@ class Snapshot(_message.Message):
         arguments: bytes
         def __init__(self, type: _Optional[str] = ..., arguments: _Optional[bytes] = ...) -> None: ...
     class Queue(_message.Message):
-        __slots__ = ("id", "vhost", "name", "type", "durable", "auto_delete", "owner", "arguments", "replicated", "chosen_replicas", "former", "delays_for", "founders", "founding_settings", "settings_version")
+        __slots__ = ("id", "vhost", "name", "type", "durable", "auto_delete", "owner", "arguments", "replicated", "chosen_replicas", "former", "delays_for", "founders", "founding_settings", "settings_version", "layout")
         ID_FIELD_NUMBER: _ClassVar[int]
         VHOST_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -374,6 +446,7 @@ class Snapshot(_message.Message):
         FOUNDERS_FIELD_NUMBER: _ClassVar[int]
         FOUNDING_SETTINGS_FIELD_NUMBER: _ClassVar[int]
         SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
+        LAYOUT_FIELD_NUMBER: _ClassVar[int]
         id: int
         vhost: str
         name: str
@@ -389,7 +462,8 @@ class Snapshot(_message.Message):
         founders: _containers.RepeatedCompositeFieldContainer[Snapshot.Founder]
         founding_settings: _settings_pb2.Settings
         settings_version: int
-        def __init__(self, id: _Optional[int] = ..., vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., arguments: _Optional[bytes] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ..., delays_for: _Optional[str] = ..., founders: _Optional[_Iterable[_Union[Snapshot.Founder, _Mapping]]] = ..., founding_settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ...) -> None: ...
+        layout: Snapshot.Layout
+        def __init__(self, id: _Optional[int] = ..., vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., arguments: _Optional[bytes] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ..., delays_for: _Optional[str] = ..., founders: _Optional[_Iterable[_Union[Snapshot.Founder, _Mapping]]] = ..., founding_settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., layout: _Optional[_Union[Snapshot.Layout, _Mapping]] = ...) -> None: ...
     class Account(_message.Message):
         __slots__ = ("user", "limits")
         class LimitsEntry(_message.Message):

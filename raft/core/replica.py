@@ -11,8 +11,10 @@ from typing import Final
 
 from raft.core.history import History
 from raft.core.leadership import Leadership
+from raft.core.members import Member, Members
 from raft.core.messages import entries_in
 from raft.core.surroundings import Driver, Surroundings
+from raft.entry import MEMBERSHIP, Entry
 from raft.schema import raft_pb2 as pb
 
 Message = pb.Message
@@ -118,6 +120,13 @@ class Replica:
         self.step_down(successor=node)
         self.awaits_successor = True
         return True
+
+    def go_on_alone(self) -> None:
+        """Makes this the only member, losing whatever it lacks. Safe only if no majority can ever meet again."""
+        self._enter_term(max(self.term, self.history.last_term) + 1)
+        alone = Members([Member(self._node.name, self.id)]).encode().SerializeToString()
+        self.history.append([Entry(self.term, self._node.wall_time_ms(), MEMBERSHIP, alone)])
+        self._driver.set_timer(0)
 
     def step_down(self, successor: str | None = None) -> None:
         if self.leadership:
