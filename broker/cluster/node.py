@@ -16,6 +16,7 @@ from broker.cluster.counters import Counters
 from broker.cluster.directory import Directory
 from broker.cluster.feeds import StreamReading
 from broker.cluster.futures import Background, resolve
+from broker.cluster.losses import Losses, printable
 from broker.cluster.post import Post
 from broker.cluster.server import QueueServer, StreamServer
 from broker.cluster.steward import Steward
@@ -51,6 +52,7 @@ class Node:
         self.access = Access(self.catalog)
         self.directory = Directory(self.post)
         self.steward = Steward(self.post, self.replica, self.directory, self.counters, disconnect_seconds)
+        self.losses = Losses(self.post, self.calls, self.replica, self.background)
         self.stream_reading = StreamReading()
         self.browser = Browser(self.post, self.calls, self.steward.servers)
         self.consumer_ids = count(1)
@@ -68,6 +70,7 @@ class Node:
 
     async def start(self, seed: Callable[[], Change]) -> None:
         """Returns once the node can serve. `seed` gives the first user of a new cluster."""
+        self.host.describe = self._describe
         self.host.start(self)
         self.host.resume(CATALOG_GROUP)
         self.loop.call_later(TICK_SECONDS, self._tick)
@@ -92,6 +95,12 @@ class Node:
         for sender in list(self.directory.senders.values()):
             sender.check_patience(now)
         self.steward.tick()
+        if self.directory.boot:
+            self.losses.tick()
+
+    def _describe(self, group_id: int) -> str:
+        queue = self.catalog.queues_by_id.get(group_id)
+        return printable(queue.subject) if queue else "the cluster's definitions"
 
     @property
     def down(self) -> list[str]:
@@ -120,6 +129,8 @@ class Node:
         if group.id == CATALOG_GROUP:
             self.replica.group = group
             return self.replica
+        if not group.history.last_index:
+            self.losses.survey_soon()
         queue = self.catalog.queues_by_id[group.id]
         if queue.type == "stream":
             self.steward.servers[group.id] = StreamServer(
@@ -183,6 +194,7 @@ class Node:
                 if name not in self.host.formation.listed and peers[name] != self._known_peers.get(name):
                     transport.add_peer(name, peers[name])
         self._known_peers = peers
+        self.losses.survey_soon()
         self.steward.review_all()
         self.turn.gather.add(self.steward.review_catalog)
 
@@ -208,7 +220,8 @@ class Node:
         if queue.owner and queue.owner[:2] == (self.name, self.directory.boot):
             self.exclusive_queues.get(queue.owner.connection, {}).pop(queue.id, None)
         if sender := self.directory.senders.pop(queue.id, None):
-            sender.queue_deleted()
+            vhost = self.catalog.vhosts.get(queue.vhost)
+            sender.queue_deleted(has_successor=vhost is not None and queue.name in vhost.queues)
         self.host.erase(queue.id)
 
     def queue_changed(self, queue: Queue) -> None:

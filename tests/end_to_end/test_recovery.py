@@ -1,0 +1,94 @@
+import shutil
+
+from tests.end_to_end.orders import (
+    bodies,
+    contents,
+    contents_as_leader,
+    declare,
+    failed_start,
+    is_usable,
+    leveret,
+    publish,
+    wait_for_log,
+    wait_until_refilled,
+)
+from tests.support import CLASSIC, QUORUM, wait_until
+
+ORDERS = bodies(30)
+
+
+def recover(node, answer):
+    return leveret("recover", "--data-dir", node.data_dir, input=f"{answer}\n")
+
+
+def test_a_survivor_goes_on_alone_and_fills_empty_nodes(start_cluster):
+    cluster = start_cluster()
+    survivor = cluster[1]
+    for node, queue, kind in (
+        (cluster[0], "orders", QUORUM),
+        (survivor, "here", CLASSIC),
+        (cluster[0], "away", CLASSIC),
+    ):
+        declare(node, queue, kind)
+        publish(node, queue, ORDERS)
+    cluster[2].wipe()
+    publish(cluster[0], "orders", [b"reached the survivor"])
+    assert "another process is using" in recover(survivor, "y").stdout
+    cluster.kill()
+    cluster[0].wipe()
+
+    refused = recover(survivor, "n")
+    assert refused.returncode == 1
+    assert "without n0, n2" in refused.stdout
+    assert "queue 'away' in vhost '/' loses ALL its messages" in refused.stdout
+    assert "queue 'orders' in vhost '/' loses whatever had not reached this node" in refused.stdout
+    assert "queue 'here' in vhost '/' loses nothing" in refused.stdout
+    assert recover(survivor, "y").returncode == 0
+    assert "a cluster of its own already" in recover(survivor, "y").stdout
+
+    survivor.start()
+    publish(survivor, "orders", [b"alone"])
+    assert contents(survivor, "here") == ORDERS
+    wait_until(lambda: is_usable(survivor, "away"))
+    assert contents(survivor, "away") == []
+
+    cluster.start()
+    for node in (cluster[0], cluster[2]):
+        wait_until_refilled(node, "orders")
+    assert contents_as_leader(cluster, cluster[2], "orders") == [*ORDERS, b"reached the survivor", b"alone"]
+
+
+def test_nodes_that_come_back_with_old_data_stop_and_stay_stopped(start_cluster):
+    cluster = start_cluster()
+    survivor, old = cluster[1], (cluster[0], cluster[2])  # One dials the survivor, and the other is dialled by it.
+    declare(survivor, "orders")
+    cluster[0].kill()
+    publish(survivor, "orders", ORDERS)
+    survivor.kill()
+    cluster[0].start()
+    publish(cluster[0], "orders", [b"given up"])
+    cluster.kill()
+    assert recover(survivor, "y").returncode == 0
+    survivor.start()
+
+    for node in old:
+        node.start(wait=False)
+        assert node.process.wait(60) == 1
+        wait_for_log(node, "`leveret recover` has let n1 go on without this node: empty")
+    assert contents(survivor, "orders") == ORDERS
+    survivor.kill()
+    for node in old:
+        assert "has let n1 go on without this node" in failed_start(node)
+
+    shutil.rmtree(cluster[0].data_dir)
+    survivor.start()
+    cluster[0].start()
+    assert contents(cluster[0], "orders") == ORDERS
+
+
+def test_a_directory_without_a_node_is_refused_and_left_alone(tmp_path):
+    result = leveret("recover", "--data-dir", tmp_path / "mistyped", "--yes")
+    assert result.returncode == 1
+    (line,) = result.stdout.splitlines()
+    assert "holds no node's data" in line
+    assert not any(tmp_path.iterdir())
