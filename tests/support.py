@@ -1,6 +1,7 @@
 """Small things that tests with real nodes share."""
 
 import time
+from itertools import islice
 
 import pika
 
@@ -12,6 +13,17 @@ PERSISTENT = pika.BasicProperties(delivery_mode=2)
 
 def connect(node, **parameters):
     return pika.BlockingConnection(pika.ConnectionParameters("127.0.0.1", node.amqp.number, **parameters))
+
+
+def receive(node, queue, count, arguments=None):
+    """Yields the delivery, properties and body of that many messages as they come, and acks them."""
+    with connect(node) as connection:
+        channel = connection.channel()
+        channel.basic_qos(prefetch_count=min(count, 1000))
+        for message in islice(channel.consume(queue, arguments=arguments, inactivity_timeout=30), count):
+            assert message[0], "no message came"
+            channel.basic_ack(message[0].delivery_tag)
+            yield message
 
 
 def wait_until(condition, seconds=30):
