@@ -54,13 +54,16 @@ class CatalogReplica:
         self._echoes: dict[str, float] = {}
         self._lease_waiters: list[Future[None]] = []
         self._in_office = False
+        self._altered_at = -float("inf")
 
     # Changing
 
     async def change(self, change: Change) -> bool:
         """Returns once every node has the change or distrusts its copy. Says whether it altered anything."""
         try:
-            if not self.machine.check(change) and (self.is_current or _is_declaration(change)):
+            # The same change from another client may be applied here, and not yet everywhere.
+            has_spread = self._post.host.now() > self._altered_at + LEASE_SECONDS or len(self.machine.nodes) == 1
+            if not self.machine.check(change) and ((self.is_current and has_spread) or _is_declaration(change)):
                 return False
         except AmqpError:
             if self.is_current:
@@ -112,6 +115,8 @@ class CatalogReplica:
             self._propose(pending)
 
     def answered(self, index: int, node: str, token: int, sequence: int, outcome: AmqpError | bool) -> None:
+        if outcome is True:
+            self._altered_at = self._post.host.now()
         if node != self._post.name:
             self._to_tell[node] = index
         elif token == self.token:

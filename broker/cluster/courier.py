@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
 
 from broker.catalog.model import Queue
@@ -70,6 +71,8 @@ class Courier:
         self._directory = directory
         self._counters = counters
         self._position = 0
+        self._flushed_before = 0
+        self._awaits_flush = False
         self._bytes_in_flight = 0
         self._done: list[IndexRange] = []
         self._kept: list[IndexRange] = []
@@ -80,10 +83,10 @@ class Courier:
         outgoing = self._server.machine.outgoing
         if self._position >= outgoing.next or not self._catalog.is_current:
             return
-        budget = TURN_MESSAGES_MAX
+        budget, end = TURN_MESSAGES_MAX, min(self._lasting_end(), outgoing.floor + WINDOW_MESSAGES)
         for first, last, base, run in outgoing.since(self._position):
             for number in range(first, last + 1):
-                if number >= outgoing.floor + WINDOW_MESSAGES or self._bytes_in_flight >= WINDOW_BYTES:
+                if number >= end or self._bytes_in_flight >= WINDOW_BYTES:
                     return
                 if not budget:
                     self._server.group.touch()
@@ -91,6 +94,20 @@ class Courier:
                 budget -= 1
                 self._position = number + 1
                 self._forward(number, run, run.offsets[number - base])
+
+    def _lasting_end(self) -> int:
+        """A number that a crash took back would be given to another message, which targets would drop as a repeat."""
+        group, end = self._server.group, self._server.machine.outgoing.next
+        if group.log.volatile or not (group.leadership and group.leadership.committed_unflushed):
+            return end
+        if not self._awaits_flush and self._flushed_before < end:
+            self._awaits_flush = True
+            self._post.host.when_durable(partial(self._flushed, end))
+        return self._flushed_before
+
+    def _flushed(self, end: int) -> None:
+        self._flushed_before, self._awaits_flush = end, False
+        self._server.group.touch()
 
     def _forward(self, number: int, run: Run, offset: int) -> None:
         machine, directory = self._server.machine, self._directory

@@ -253,18 +253,17 @@ class Sender:
 
     def _start_over(self, error: AmqpError) -> None:
         """Begins a new session. Its first batch makes the queue cancel the consumers of the old one."""
-        had_consumers = bool(self.subscribers)
         self._session += 1
         self.sequence = self._answered = 0
         self._may_rewind, self._waiting_since = False, None
         self._fail_all(error, messages_too=self.queue.durable)
-        self._owes_greeting |= had_consumers
+        self._owes_greeting = True  # Even with no subscribers: what was got, or kept past a cancel, is checked out.
 
     def queue_deleted(self, has_successor: bool = False) -> None:
         """What was published to it counts as taken, and deleted with it, unless another queue has its place."""
         self._has_successor = has_successor
         self._gone = AmqpError(ReplyCode.NOT_FOUND, f"no {self.queue.subject}")
-        self.leader = None
+        self.leader, self._owes_greeting = None, False
         self._fail_all(self._gone, messages_too=has_successor)
 
     def _fail_all(self, error: AmqpError, messages_too: bool) -> None:

@@ -14,6 +14,7 @@ from broker.queues.stored import NEVER
 from broker.queues.stream import StreamMachine
 from broker.schema.cluster_pb2 import Note
 from broker.schema.queue_pb2 import Batch, Command
+from broker.schema.settings_pb2 import Settings
 from raft.group import Group
 from raft.parts import pack
 
@@ -45,6 +46,7 @@ class Server:
         self._timer: TimerHandle | None = None
         self._timer_due_ms = NEVER
         self._tick_index = 0
+        self._heeded_settings: Settings | None = None
 
     def propose(self, *commands: Command) -> None:
         self.group.propose(pack([Batch(commands=commands).SerializeToString()]))
@@ -86,10 +88,10 @@ class Server:
     # Called by the group
 
     def leader_changed(self) -> None:
-        self.in_office = False
+        self.in_office, self._heeded_settings = False, None
         if leadership := self.group.leadership:
-            leadership.commits_unflushed = self.machine.settings.unreplicated
-            if self.machine.settings.unreplicated and leadership.term > 1 and not self._post.host.store.was_clean:
+            # The settings are not known until the log has been replayed, so the machine decides whether this matters.
+            if not leadership.followers and leadership.term > 1 and not self._post.host.store.was_clean:
                 self.propose(Command(recovered=True))
         else:
             self._drop_feeds(lambda feed: not self._feeds_as_follower(feed.node))
@@ -113,6 +115,9 @@ class Server:
                 self.in_office = True
                 self._duties.took_office(self)
             if self.in_office:
+                if machine.settings is not self._heeded_settings:
+                    self._heeded_settings = machine.settings
+                    self.group.leadership.commits_unflushed = machine.settings.unreplicated
                 self._duties.advanced(self)
                 if (deadline_ms := machine.deadline_ms) < self._timer_due_ms and machine.index >= self._tick_index:
                     self._set_timer(deadline_ms)

@@ -110,7 +110,8 @@ class Steward:
         return names[start:] + names[:start]
 
     def _evict_the_absent(self, server: Server) -> bool:
-        machine, nodes, settled = server.machine, self._catalog.machine.nodes, True
+        machine, nodes = server.machine, self._catalog.machine.nodes
+        settled = machine.index >= server.group.history.last_index  # Or a lost node's consumer may be on its way.
         consuming: Collection[str] = ()
         if isinstance(machine, QueueMachine):
             consuming = {node for node, _ in machine.consumers.by_key}

@@ -225,7 +225,7 @@ class QueueMachine(BatchMachine):
             return self._adjust(node, command.adjust)
         if kind == "forwarding":
             self._forwarded(command.forwarding)
-        elif kind == "recovered":
+        elif kind == "recovered" and self.settings.unreplicated:
             self._redelivered_before = self.index
         elif kind == "purge":
             return self._purge()

@@ -27,7 +27,7 @@ class Leadership:
         self.durable_index = 0
         self.first_index = history.last_index + 1  # Of this term.
         self.followers: dict[str, Progress] = {}
-        self.commits_unflushed = False
+        self.commits_unflushed = history.log.volatile
         self.announces_commits = False
         self._group = group
         self._history = history
@@ -85,7 +85,8 @@ class Leadership:
             self._flushing_index = history.last_index
             if not history.log.volatile:
                 self._node.when_durable(partial(self._flushed, history.last_index))
-            if self.commits_unflushed and not self.followers:
+            # A removal must be flushed before it holds, as the removed replica is then told to erase itself.
+            if self.commits_unflushed and not self.followers and history.members_committed:
                 history.commit = history.last_index
         needed = len(self.followers) if everyone or self.announces_commits else history.members.majority - 1
         for follower in self._by_speed:
