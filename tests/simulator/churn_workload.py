@@ -1,0 +1,65 @@
+"""Queues that are declared, used and deleted under one name, from all nodes at once."""
+
+import asyncio
+from contextlib import suppress
+
+from broker.cluster import operations
+from broker.cluster.draft import Marks
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.properties import encode_route
+from broker.schema import queue_pb2 as pb
+from tests.simulator.loop import require
+from tests.simulator.workload import VHOST, Message, Receipt, Workload
+
+
+class ChurnWorkload(Workload):
+    def __init__(self, cluster, name):
+        super().__init__(cluster, name)
+        self._durable = self.rng.random() < 0.7
+        self.is_fragile = not self._durable
+
+    async def declare(self, node):
+        pass
+
+    def clients(self, process):
+        self.busy[process] = process
+        return [self._churn(process)]
+
+    async def _churn(self, process):
+        while not self.is_draining:
+            await self.idle()
+            try:
+                await self._use(process)
+                if self.rng.random() < 0.5:
+                    await self._delete(process.node)
+            except AmqpError as error:
+                require(error.code == ReplyCode.NOT_FOUND, "an error other than a deleted queue's", error)
+        with suppress(AmqpError):
+            await self._delete(process.node)
+        del self.busy[process]
+
+    async def _use(self, process):
+        node = process.node
+        await self.declare_queue(node, self.name, {}, durable=self._durable)
+        queue = await operations.find_queue(node, VHOST, self.name, None)
+        body = b"%d/%d" % (queue.id, len(self.messages))
+        message = self.messages[body] = Message(len(self.messages), None, None, body, self.cluster.clock.now)
+        parts = encode_route("", self.name), b"\0\0", body
+        node.directory.sender(queue).publish(parts, len(body), Marks(True), Receipt(self, process, message))
+        if got := await operations.get_message(node, queue):
+            subscription, delivery, _ = got
+            found = self.recognise(delivery.parts[2], self.name)
+            require(found.body.startswith(b"%d/" % queue.id), "a message reached a later queue of the name", found)
+            subscription.settle(pb.ACK, delivery.first, delivery.first)
+        await asyncio.sleep(0.05)
+
+    async def _delete(self, node):
+        queue = await operations.find_queue(node, VHOST, self.name, None)
+        asked_at = self.cluster.clock.now
+        await operations.delete_queue(node, queue)
+        self.cluster.events["delete"] += 1
+        for process in self.cluster.serving:
+            if not self.cluster.network.has_linked(node.name, process.name, since=asked_at):
+                continue  # A node that is cut off from this one alone is not waited for.
+            is_stale = process.node.replica.is_current and queue.id in process.node.catalog.queues_by_id
+            require(not is_stale, "a node trusts a catalog that lacks an answered change", process.name)

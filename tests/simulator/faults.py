@@ -1,0 +1,249 @@
+"""What goes wrong, and when."""
+
+import asyncio
+
+from broker.catalog import changes
+from broker.protocol.errors import AmqpError
+from raft.storage import records
+from tests.simulator import health
+
+NODES_MAX = 5
+AMBUSHES_MAX = 12
+AMBUSHED_EVENTS = ("confirm", "vote", "election", "first commit", "membership", "snapshot_entries", "dead letter")
+
+
+class Faults:
+    """Each seed uses only some kinds of fault, so that those come often enough to pile up.
+
+    Most bugs hide in a few milliseconds after some event, so besides striking at random it lies in wait for events.
+    """
+
+    def __init__(self, cluster):
+        rng = self._rng = cluster.rng
+        self._cluster = cluster
+        self._clock = cluster.clock
+        self._network = cluster.network
+        self._active = False
+        self._damaged = None  # Damage may lie unnoticed, so from then on only this node may lose data.
+        self._changing = False  # A change of nodes or of replicas was asked for, and may yet take effect.
+        self._sudden = [self.crash, self.crash_all, self.isolate, self.break_link, self.pause, self.stall_disk]
+        gradual = [self.partition, self.cut_one_way, self.slow_link, self.slow_disk, self.jump_clock, self.hand_over]
+        lasting = [self.wipe, self.damage, self.add_node, self.remove_node, self.amend, self.restart_gracefully]
+        self._kinds = rng.sample(self._sudden, 2) + rng.sample(gradual, 2) + rng.sample(lasting, 3)
+        self._gap_seconds = rng.choice((0.2, 0.5))
+        self._ambushes = {event: rng.choice(self._sudden) for event in rng.sample(AMBUSHED_EVENTS, 2)}
+        self._ambushes_left = rng.choice((0, 3, 6))
+        if rng.random() < 0.25:  # Leaders that fall before they have replicated leave logs that contradict each other.
+            self._kinds, self._gap_seconds = [self.depose], 0.6
+            self._ambushes = {"election": self.isolate, "first commit": self.isolate}
+            self._ambushes_left = AMBUSHES_MAX
+
+    def begin(self):
+        self._active = True
+        self._cluster.on_event = self._ambush
+        self._strike_later()
+
+    def heal(self):
+        self._active = False
+        self._network.slowed.clear()
+        self._network.blocked.clear()
+        self._network.unblock(())
+        for machine in list(self._cluster.machines.values()):
+            machine.disk_seconds, machine.stalled_until, machine.clock_error = self._cluster.disk_seconds, 0, 0
+            machine.start()
+
+    def _strike_later(self):
+        self._clock.after(self._rng.expovariate(1 / self._gap_seconds), self._strike_at_random)
+
+    def _strike_at_random(self):
+        if self._active:
+            self._strike(self._rng.choice(self._kinds), self._rng.choice(list(self._cluster.machines)))
+            self._strike_later()
+
+    def _ambush(self, event, node):
+        if (
+            event in self._ambushes
+            and self._ambushes_left
+            and self._rng.random() < (0.2 if event == "confirm" else 0.6)
+        ):
+            self._ambushes_left -= 1
+            delay = self._rng.choice((0, 0, self._rng.uniform(0, 3 * self._network.latency)))
+            self._clock.after(delay, self._strike, self._ambushes[event], node)
+
+    def _strike(self, fault, node):
+        if self._active and node in self._cluster.machines:
+            self._cluster.trace.note(f"fault: {fault.__name__} {node}")
+            if fault(self._cluster.machines[node]) is not False:
+                self._cluster.events[fault.__name__] += 1
+
+    def _while(self):
+        return self._rng.choice((0.05, 0.4, 1.6)) * self._rng.uniform(0.5, 1.5)
+
+    def _others(self, machine):
+        return [name for name in self._cluster.machines if name != machine.name]
+
+    # Processes
+
+    def crash(self, machine):
+        machine.stop(silently=self._rng.random() < 0.3)
+        self._clock.after(self._while(), machine.start)
+
+    def crash_all(self, _):
+        for machine in self._cluster.machines.values():
+            self.crash(machine)
+
+    def pause(self, machine):
+        if machine.process:
+            machine.process.loop.pause(self._while())
+
+    def restart_gracefully(self, machine):
+        async def retire(process):
+            process.host.retiring, deadline = True, self._clock.now + 0.5
+            while process.host.shed_leaderships() and self._clock.now < deadline:
+                await asyncio.sleep(0.02)
+            self._clock.after(self._rng.uniform(0, 0.05), stop, process)
+
+        def stop(process):
+            if process.alive:
+                machine.stop(cleanly=True)
+                self._clock.after(self._while(), machine.start)
+
+        if machine.process:
+            machine.process.node.background.start(retire(machine.process))
+
+    def hand_over(self, machine):
+        if machine.process:
+            machine.process.loop.call_soon(machine.process.host.shed_leaderships)
+
+    def jump_clock(self, machine):
+        self._cluster.clocks_are_right = False
+        machine.clock_error = self._rng.uniform(-3, 3)
+
+    # The network
+
+    def _block(self, routes, seconds):
+        self._network.block(routes)
+        self._clock.after(seconds, self._network.unblock, routes)
+
+    def partition(self, machine):
+        side = [machine.name, *self._rng.sample(self._others(machine), self._rng.randrange(2))]
+        routes = [(a, b) for a in self._cluster.machines for b in self._cluster.machines if (a in side) != (b in side)]
+        self._block(routes, self._while())
+
+    def cut_one_way(self, machine):
+        others = self._rng.sample(self._others(machine), self._rng.randint(1, 2))
+        step = self._rng.choice((1, -1))
+        self._block([(machine.name, other)[::step] for other in others], self._while())
+
+    def isolate(self, machine):
+        others = self._others(machine)
+        self._block([(machine.name, other) for other in others], self._rng.uniform(0.1, 0.6))
+        for other in others:
+            self._network.sever(machine.name, other, notice_seconds=0.01)
+
+    def depose(self, _):
+        """Isolates a leader just as it has appended what it can no longer send."""
+        leading = [each for each in self._cluster.processes if any(g.leadership for g in each.host.groups.values())]
+        if leading:
+            machine = self._cluster.machines[self._rng.choice(leading).name]
+            self._block([(machine.name, other) for other in self._others(machine)], 0.3)
+            self._clock.after(0.25, self._strike, self.isolate, machine.name)
+
+    def break_link(self, machine):
+        self._network.sever(machine.name, self._rng.choice(self._others(machine)), self._while())
+
+    def slow_link(self, machine):
+        route = machine.name, self._rng.choice(self._others(machine))
+        self._network.slowed[route] = self._rng.choice((0.05, 0.3))
+        self._clock.after(2 * self._while(), self._network.slowed.pop, route, None)
+
+    # Disks
+
+    def slow_disk(self, machine):
+        machine.disk_seconds = self._rng.choice((self._cluster.disk_seconds, 0.1, 0.25))
+
+    def stall_disk(self, machine):
+        machine.stalled_until = self._clock.now + self._while()
+
+    def _may_lose(self, machine, group_ids):
+        """The promise covers the loss of one replica in three, once the previous loss has been made good."""
+        cluster = self._cluster
+        if self._changing or self._damaged not in (None, machine.name) or health.ailment(cluster):
+            return False
+        members = [cluster.leader(group_id).members.voters for group_id in group_ids or health.group_ids(cluster)]
+        return all(len(voters) >= 3 for voters in members if machine.name in voters)
+
+    def wipe(self, machine):
+        if not self._may_lose(machine, None):
+            return False
+        self.crash(machine)
+        machine.wipe()
+        return True
+
+    def damage(self, machine):
+        """Flips a bit in a stored block or snapshot."""
+        if machine.process is None:
+            return False
+        table, logs = machine.disk.table, machine.process.store.logs
+        stored = [
+            (group_id, key)
+            for group_id, log in logs.items()
+            for key in table
+            if key.startswith((records.blocks_prefix(log.slot), records.snapshot_prefix(log.slot)))
+        ]
+        group_id, key = self._rng.choice(stored) if stored else (None, None)
+        if group_id not in health.group_ids(self._cluster) or not self._may_lose(machine, [group_id]):
+            return False
+        self._damaged = machine.name
+        table[key] = bytes([table[key][0] ^ 1]) + table[key][1:]
+        if self._rng.random() < 0.6:
+            self.crash(machine)
+        return True
+
+    # Membership
+
+    def add_node(self, _):
+        number = 3 + self._cluster.events["add_node"]
+        if number >= NODES_MAX:
+            return False
+        self._cluster.add_machines(f"n{number}")
+        return True
+
+    def remove_node(self, machine):
+        if len(self._cluster.machines) <= 3:
+            self._strike(self.add_node, machine.name)
+        if len(self._cluster.machines) <= 3 or not self._may_lose(machine, None):
+            return False
+        asker = self._cluster.machines[self._rng.choice(self._others(machine))].process
+        self._change(asker, changes.remove_node(machine.name))
+        self._clock.after(0.5, self._discard_once_removed, machine.name)
+        return True
+
+    def _discard_once_removed(self, name):
+        """As its operator would: a node that was away at the time never hears of its removal."""
+        catalogs = [process.node.catalog for process in self._cluster.serving]
+        if any(name not in catalog.nodes for catalog in catalogs):
+            self._cluster.discard(name)
+        else:
+            self._clock.after(0.5, self._discard_once_removed, name)
+
+    def amend(self, machine):
+        if self._changing or health.ailment(self._cluster):
+            return False
+        queues = [queue for queue in self._cluster.catalog.queues_by_id.values() if queue.name.startswith("work")]
+        if not queues:
+            return False
+        queue = self._rng.choice(queues)
+        replicas = self._rng.choice((3, 5) if self._damaged else (1, 1, 2, 3, 5))
+        kind = "quorum" if queue.type == "classic" and self._rng.random() < 0.3 else None
+        self._cluster.on_amend(queue.name, replicas)
+        self._change(machine.process, changes.amend_queue(queue.id, type=kind, replicas=replicas))
+        return True
+
+    def _change(self, process, change):
+        def applied(future):
+            self._changing = False
+            assert not isinstance(future.result(), AmqpError), future.result()
+
+        self._changing = True
+        process.loop.call_soon(lambda: process.node.replica.submit(change).add_done_callback(applied))

@@ -1,0 +1,75 @@
+"""What a cluster looks like when it is whole, and when it has come to rest."""
+
+from broker.cluster.catalog_replica import CATALOG_GROUP
+from raft import group as group_limits
+from raft.storage import records
+from tests.simulator.loop import require
+
+
+def group_ids(cluster):
+    return [CATALOG_GROUP, *cluster.catalog.queues_by_id]
+
+
+def ailment(cluster):
+    """Why the cluster is not whole, or None: every node serves, and every group has all the voters that it should."""
+    if len(cluster.serving) < len(cluster.machines):
+        return "a node is not serving"
+    catalog = cluster.catalog
+    directories = {process.name: process.host.formation.directory_id for process in cluster.processes}
+    if directories != {name: node.directory_id for name, node in catalog.nodes.items()}:
+        return "the catalog does not list the nodes as they are"
+    for group_id in group_ids(cluster):
+        leader, replicas = cluster.leader(group_id), cluster.replicas(group_id)
+        if leader is None or not leader.leadership.may_change_members:
+            return f"group {group_id} has no established leader"
+        wanted = len(directories) if group_id == CATALOG_GROUP else catalog.queues_by_id[group_id].settings.replicas
+        members = leader.members.by_node
+        if len(members) != min(wanted, len(directories)):
+            return f"group {group_id} has the members {list(members)}, and should have {wanted}"
+        for node, member in members.items():
+            if node not in replicas or member != (node, replicas[node].replica.id, True):
+                return f"{node} is not yet a voter of group {group_id}"
+            if replicas[node].members.by_node != members:
+                return f"{node} does not know the members of group {group_id}"
+    return None
+
+
+def unrest(cluster, quiet_seconds):
+    """Why the cluster is not at rest, or None."""
+    if reason := ailment(cluster):
+        return reason
+    if cluster.clock.now - cluster.network.last_piece_at < quiet_seconds:
+        return "idle groups are not silent"
+    for process in cluster.processes:
+        if not process.node.replica.is_current:
+            return f"{process.name} has no lease on the catalog"
+        for group_id in process.store.logs.keys() | process.store.set_aside_groups:
+            leader = cluster.leader(group_id)
+            if leader is None or process.name not in leader.members.by_node:
+                return f"{process.name} keeps a replica of group {group_id} that it should have erased"
+            group = process.host.groups[group_id]
+            if group.applied != leader.history.last_index:
+                return f"{process.name} has not applied all of group {group_id}"
+            if reason := _excess_log(cluster.machines[process.name].disk, group):
+                return f"the log of group {group_id} on {process.name} does not shrink: {reason}"
+    return None
+
+
+def _excess_log(disk, group):
+    base, allowed = group.history.base_index, group_limits.COMPACTION_GAIN * group._snapshot_bytes
+    if (group.applied - base) * group_limits.ENTRY_WEIGHT_BYTES > max(allowed, group_limits.COMPACTION_BYTES_MIN):
+        return f"it reaches from {base} to {group.applied}"
+    if not list(group.service.pinned()) and not group.snapshot_index < group.applied:
+        blocks = {
+            records.block_span(key) for key in disk.table if key.startswith(records.blocks_prefix(group.log.slot))
+        }
+        stale = [block for block in blocks if block[1] <= base]
+        if len(stale) > 1:  # A block that a truncation has just rewritten stays until the next snapshot.
+            return f"the disk still holds the entries {sorted(stale)}"
+    return None
+
+
+def compare_replicas(cluster):
+    for group_id in group_ids(cluster):
+        states = {group.service.snapshot() for group in cluster.replicas(group_id).values()}
+        require(len(states) == 1, "replicas differ at rest", group_id)

@@ -1,0 +1,145 @@
+"""Watches every replica for breaches of Raft's invariants, and for replicas that differ."""
+
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from unittest.mock import patch
+
+from xxhash import xxh3_64_intdigest
+
+from raft.core.history import History
+from raft.entry import MEMBERSHIP, DamageError
+from raft.peers.peer import Peer
+from raft.schema.raft_pb2 import Message
+from tests.simulator.loop import require
+
+
+class GroupRecord:
+    def __init__(self):
+        self.leaders = {}  # By term.
+        self.appended = {}  # By index and term: the entry, and the term of the one before it.
+        self.committed = {}  # By index: the entry, and a term by which it was committed.
+        self.states = {}  # By index, a digest of the machine's snapshot.
+        self.votes = {}  # By node and replica: the latest term in which it told of a vote, and for whom.
+        self.first_offset = 0  # The furthest that a stream's retention has come on any replica.
+
+
+class Invariants:
+    def __init__(self, trace, on_event, compare_every):
+        self.groups = defaultdict(GroupRecord)
+        self.trace = trace
+        self.on_event = on_event  # Takes what happened, and the name of the node.
+        self.compare_every = compare_every
+
+    @contextmanager
+    def watching(self):
+        append, send = History.append, Peer.send
+
+        def watched_append(history, entries):
+            self._appending(history, entries)
+            append(history, entries)
+
+        def watched_send(peer, message, parts=()):
+            if message.kind in (Message.VOTE, Message.VOTE_GRANTED):
+                self._voted(peer._listener.name, peer.name, message)
+            elif message.kind in (Message.SNAPSHOT_ENTRIES, Message.FRAGMENT):
+                self.on_event(Message.Kind.Name(message.kind).lower(), peer.name)
+            send(peer, message, parts)
+
+        with patch.object(History, "append", watched_append), patch.object(Peer, "send", watched_send):
+            yield
+
+    def _appending(self, history, entries):
+        appended, before = self.groups[history.log.group].appended, history.last_term
+        for index, entry in enumerate(entries, history.last_index + 1):
+            known = appended.setdefault((index, entry.term), (entry, before))
+            require(known == (entry, before), "logs that share an entry differ", history.log.group, index)
+            before = entry.term
+
+    def _voted(self, node, peer, message):
+        votes, voter = self.groups[message.group].votes, (node, message.from_replica)
+        vote = message.term, node if message.kind == Message.VOTE else peer
+        earlier = votes.get(voter, (0, ""))
+        require(earlier[0] < vote[0] or earlier == vote, "a replica voted twice in a term", node, earlier, vote)
+        votes[voter] = vote
+        if message.kind == Message.VOTE_GRANTED:
+            self.on_event("vote", node)
+
+    def power_lost(self, group):
+        """An unreplicated queue applies before it flushes, so a crash may take back what it has not flushed."""
+        leadership, record = group.leadership, self.groups[group.id]
+        if leadership and leadership.committed_unflushed:
+            for table in (record.committed, record.states):
+                for index in [index for index in table if index > leadership.durable_index]:
+                    del table[index]
+
+
+class WatchedReplica:
+    """Stands between a group and its service, and between the group and the service's machine."""
+
+    def __init__(self, invariants, node, group, service):
+        self.machine = self
+        self.advanced = service.advanced
+        self._invariants = invariants
+        self._record = invariants.groups[group.id]
+        self._node = node
+        self._group = group
+        self.service = service
+        self._awaits_first_commit = False
+        term, voted_for = self._record.votes.get((node, group.replica.id), (0, ""))
+        remembers = group.replica.term > term or (group.replica.term, group.replica.voted_for) == (term, voted_for)
+        require(remembers or not term, "a replica forgot its vote", node, group.id, term)
+
+    def __getattr__(self, name):
+        return getattr(self.service if hasattr(self.service, name) else self.service.machine, name)
+
+    def leader_changed(self):
+        group = self._group
+        self._awaits_first_commit = group.leadership is not None
+        if group.leadership:
+            term, own = group.replica.term, (self._node, group.replica.id)
+            require(self._record.leaders.setdefault(term, own) == own, "two leaders in a term", group.id, term)
+            self._check_completeness(term)
+            self._invariants.trace.note(f"{self._node} leads group {group.id} in term {term}")
+            if term > 1:
+                self._invariants.on_event("election", self._node)
+        self.service.leader_changed()
+
+    def _check_completeness(self, term):
+        history, committed = self._group.history, self._record.committed
+        index = max((index for index, (_, by_term) in committed.items() if by_term < term), default=0)
+        with suppress(DamageError):
+            holds = index <= history.base_index or (
+                index <= history.last_index and history.term_at(index) == committed[index][0].term
+            )
+            require(holds, "a leader lacks a committed entry", self._node, self._group.id, index)
+
+    def apply(self, index, entry):
+        known, _ = self._record.committed.setdefault(index, (entry, self._group.replica.term))
+        require(known == entry, "a committed entry changed", self._node, self._group.id, index)
+        self.service.machine.apply(index, entry)
+        self._record.first_offset = max(self._record.first_offset, getattr(self.service.machine, "first_offset", 0))
+        if index % self._invariants.compare_every == 0:
+            self.compare(index)
+        if self._awaits_first_commit:
+            self._awaits_first_commit = False
+            self._invariants.on_event("first commit", self._node)
+        if entry.kind == MEMBERSHIP:
+            self._invariants.on_event("membership", self._node)
+
+    def snapshot(self):
+        return self.compare(self._group.applied)
+
+    def restore(self, state):
+        self.service.machine.restore(state)
+        if self._group.applied > 1:  # A founding state need not be in the form that a snapshot has.
+            require(self.snapshot() == state, "a restored replica differs from its snapshot", self._group.id)
+            is_install = self._group.snapshot_index < self._group.applied
+            self._invariants.on_event("install" if is_install else "restore", self._node)
+
+    def compare(self, index):
+        state = self.service.machine.snapshot()
+        digest = xxh3_64_intdigest(state)
+        known = self._record.states.setdefault(index, digest)
+        require(known == digest, "replicas differ", self._node, self._group.id, index)
+        self._invariants.trace.absorb(state)
+        return state

@@ -1,0 +1,105 @@
+"""One run: form a cluster, work under faults, heal, drain, and come to rest."""
+
+import logging
+from contextlib import contextmanager
+
+from tests.simulator import health, thresholds
+from tests.simulator.churn_workload import ChurnWorkload
+from tests.simulator.faults import Faults
+from tests.simulator.loop import require
+from tests.simulator.queue_workload import QueueWorkload
+from tests.simulator.stream_workload import StreamWorkload
+from tests.simulator.world import Cluster
+
+FAULT_SECONDS = 3.0
+RECOVERY_SECONDS_MAX = 25  # Less than any client's patience, so that giving up cannot hide a hang.
+QUIET_SECONDS = 1.0
+
+
+class Failure(Exception):
+    def __init__(self, seed, cause):
+        super().__init__(seed, cause)
+        self.seed, self.cause = seed, cause
+
+    def __str__(self):
+        return f"seed {self.seed}: {self.cause}\nReplay it with: python -m tests.simulator --seed {self.seed}"
+
+
+def simulate(seed, echo=False):
+    """Returns the cluster as it ended, or raises Failure."""
+    cluster = Cluster(seed, echo)
+    try:
+        with _logs_silenced(), thresholds.applied(thresholds.choose(cluster.rng)), cluster.invariants.watching():
+            _play(cluster)
+    except Exception as error:
+        raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}") from error
+    finally:
+        for process in cluster.processes:
+            process.loop.kill()
+    return cluster
+
+
+@contextmanager
+def _logs_silenced():
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _await(cluster, obstacle):
+    cleared = cluster.clock.run_until(lambda: not obstacle(), RECOVERY_SECONDS_MAX)
+    require(cleared, "stuck", obstacle())
+
+
+def _play(cluster):
+    rng = cluster.rng
+    cluster.add_machines("n0", "n1", "n2")
+    if rng.random() < 0.2:
+        _disturb_forming(cluster)
+    _await(cluster, lambda: health.ailment(cluster))
+    kinds = rng.choices((QueueWorkload, StreamWorkload, ChurnWorkload), (6, 2, 1), k=rng.choice((1, 1, 2)))
+    workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
+    _start(cluster, workloads)
+
+    faults = Faults(cluster)
+    faults.begin()
+    cluster.clock.run_for(FAULT_SECONDS)
+    faults.heal()
+    cluster.trace.note("healed")
+    for workload in workloads:
+        workload.is_draining = True
+    _await(cluster, lambda: health.ailment(cluster) or next(filter(None, (w.unfinished() for w in workloads)), None))
+    for workload in workloads:
+        workload.is_over = True
+    cluster.trace.note("drained")
+    _await(cluster, lambda: health.unrest(cluster, QUIET_SECONDS))
+    health.compare_replicas(cluster)
+    for workload in workloads:
+        workload.check()
+
+
+def _disturb_forming(cluster):
+    cluster.clock.run_for(cluster.rng.uniform(0, 0.5))
+    machine = cluster.rng.choice(list(cluster.machines.values()))
+    machine.stop()
+    machine.start()
+
+
+def _start(cluster, workloads):
+    def start_clients(process):
+        for workload in workloads:
+            for client in workload.clients(process):
+                process.node.background.start(client)
+
+    def note_amendment(name, replicas):
+        for workload in workloads:
+            workload.is_fragile |= workload.name == name and replicas == 1
+
+    nodes = [cluster.rng.choice(cluster.processes).node for _ in workloads]
+    tasks = [node.background.start(workload.declare(node)) for node, workload in zip(nodes, workloads, strict=True)]
+    _await(cluster, lambda: None if all(task.done() for task in tasks) else "a declare has no answer")
+    cluster.on_serving, cluster.on_amend = start_clients, note_amendment
+    for process in cluster.processes:
+        start_clients(process)

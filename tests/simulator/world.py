@@ -1,0 +1,188 @@
+"""Simulated machines, each running the production store, Raft host and broker node."""
+
+from collections import Counter
+from dataclasses import replace
+from random import Random
+
+from xxhash import xxh3_64
+
+from broker.catalog import changes
+from broker.cluster.node import Node, RemovedError
+from raft.host import Host
+from raft.storage.store import Limits, Store
+from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
+from tests.simulator.invariants import Invariants, WatchedReplica
+from tests.simulator.loop import Clock, Loop
+from tests.simulator.network import Network, Port
+
+WALL_EPOCH = 1_800_000_000
+
+
+class Trace:
+    """A digest of all that happened, and a readable account of the main events."""
+
+    def __init__(self, clock, echo):
+        self.digest = xxh3_64()
+        self.absorb = self.digest.update
+        self._clock = clock
+        self._echo = echo
+
+    def note(self, text):
+        line = f"{self._clock.now:9.4f} {text}"
+        self.absorb(line.encode())
+        if self._echo:
+            print(line)
+
+
+class Process:
+    """One life of a node."""
+
+    def __init__(self, machine):
+        world, rng = machine.world, machine.world.rng
+        self.name = machine.name
+        self.loop = Loop(world.clock, rng.uniform(1, 1000), world.lag_seconds)
+        self.port = Port(world.network, self.name, self.loop, machine.listed)
+        self.store = Store(machine.disk, world.limits)
+        random = Random(rng.getrandbits(64))
+        self.host = Host(self.name, machine.listed, self.store, self.port, self.loop, machine.wall_time, random)
+        self.node = world.application(self)
+        self.is_serving = False
+
+    @property
+    def alive(self):
+        return self.loop.alive
+
+    def watch(self, invariants, application):
+        serve = application.serve
+        application.serve = lambda group: WatchedReplica(invariants, self.name, group, serve(group))
+        return application
+
+
+class Machine:
+    def __init__(self, world, name, listed):
+        self.world = world
+        self.name = name
+        self.listed = listed
+        self.process = None
+        self.clock_error = 0.0
+        self.disk_seconds = world.disk_seconds
+        self.stalled_until = 0.0
+        self.wipe()
+
+    def wall_time(self):
+        return WALL_EPOCH + self.world.clock.now + self.clock_error
+
+    def wipe(self):
+        self.disk = SimulatedDisk(self.world.rng, self._after_disk_delay)
+
+    def _after_disk_delay(self, callback):
+        if self.process:
+            stall = max(0, self.stalled_until - self.world.clock.now)
+            self.process.loop.call_later(stall + self.disk_seconds * (0.2 + self.world.rng.random()), callback)
+
+    def start(self):
+        if self.process is None and self.name in self.world.machines:
+            self.world.trace.note(f"{self.name} starts")
+            self.process = Process(self)
+            self.world.launch(self.process)
+
+    def stop(self, *, cleanly=False, silently=False):
+        """Unless it stops cleanly, the writes that were not flushed are dropped or torn."""
+        process = self.process
+        if process is None:
+            return
+        self.world.trace.note(f"{self.name} {'stops' if cleanly else 'crashes'}")
+        if cleanly:
+            process.host.stop()
+            process.store.close()
+        for group in process.host.groups.values():
+            self.world.invariants.power_lost(group)
+        self.process, process.is_serving = None, False
+        self.disk = self.disk.crash(self._after_disk_delay)
+        self.world.network.unplug(process.port, silently)
+        process.loop.kill()
+
+
+class World:
+    """Machines, a network and a clock. What runs on the Raft hosts is up to a subclass."""
+
+    def __init__(self, seed, echo=False):
+        rng = self.rng = Random(seed)
+        self.clock = Clock()
+        self.trace = Trace(self.clock, echo)
+        self.network = Network(self.clock, rng, self.trace)
+        self.invariants = Invariants(self.trace, self.happened, compare_every=rng.choice((5, 16)))
+        self.limits = rng.choice((replace(SMALL_LIMITS, garbage_keys=32), Limits(page_bytes=64, block_bytes=512)))
+        self.lag_seconds = rng.choice((0.00005, 0.001))
+        self.disk_seconds = rng.choice((0.0005, 0.005, 0.03))
+        self.machines = {}
+        self.events = Counter()
+        self.on_event = lambda event, node: None
+
+    def application(self, process):
+        raise NotImplementedError
+
+    def launch(self, process):
+        raise NotImplementedError
+
+    def add_machines(self, *names):
+        listed = [*self.machines, *names]
+        for name in names:
+            self.machines[name] = Machine(self, name, listed)
+            self.machines[name].start()
+
+    def happened(self, event, node):
+        self.events[event] += 1
+        self.on_event(event, node)
+
+    @property
+    def processes(self):
+        return [machine.process for machine in self.machines.values() if machine.process]
+
+    def replicas(self, group_id):
+        return {each.name: each.host.groups[group_id] for each in self.processes if group_id in each.host.groups}
+
+    def leader(self, group_id):
+        """The replica that leads the latest term, if any does."""
+        leaders = [group for group in self.replicas(group_id).values() if group.leadership]
+        return max(leaders, key=lambda group: group.replica.term, default=None)
+
+
+class Cluster(World):
+    def __init__(self, seed, echo=False):
+        super().__init__(seed, echo)
+        # Only where consumers are never given up on can a needless redelivery be told from a fair one.
+        self.evicts_the_unreachable = self.rng.random() < 0.4
+        self.clocks_are_right = True
+        self.on_serving = lambda process: None
+        self.on_amend = lambda queue_name, replicas: None
+
+    def application(self, process):
+        node = Node(process.host, process.name, 0.7 if self.evicts_the_unreachable else 1000)
+        return process.watch(self.invariants, node)
+
+    def launch(self, process):
+        process.node.background.start(self._serve(process))
+
+    async def _serve(self, process):
+        try:
+            await process.node.start(lambda: changes.seed("guest", ""))
+            process.is_serving = True
+            self.on_serving(process)
+            await process.node.removed
+        except RemovedError:
+            pass
+        self.clock.after(0, self.discard, process.name)
+
+    def discard(self, name):
+        if machine := self.machines.pop(name, None):
+            machine.stop()
+
+    @property
+    def serving(self):
+        return [process for process in self.processes if process.is_serving]
+
+    @property
+    def catalog(self):
+        """The most advanced copy."""
+        return max((process.node.catalog for process in self.processes), key=lambda catalog: catalog.index)
