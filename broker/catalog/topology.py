@@ -255,12 +255,12 @@ def bind(state: State, change: pb.Change) -> Plan:
 def unbind(state: State, change: pb.Change) -> Plan:
     vhost = state.vhost(change.unbind.vhost)
     binding = _binding(change.unbind)
-    queue = None if binding.to_exchange else vhost.queues.get(binding.destination)
-    if queue is not None and queue.owner not in (None, connection_of(change)):
-        raise queue.locked()
     source = vhost.router.exchanges.get(binding.source)
     if source is None or binding not in source.bindings:
         return None
+    queue = None if binding.to_exchange else vhost.queues.get(binding.destination)
+    if queue is not None and queue.owner not in (None, connection_of(change)):
+        raise queue.locked()
 
     def commit() -> None:
         vhost.router.unbind(binding)

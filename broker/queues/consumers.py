@@ -83,10 +83,10 @@ class Consumers:
 
     def _choose_active(self) -> None:
         waiting = [consumer for consumer in self.by_key.values() if not consumer.cancelled]
-        ranked = self.settings.quorum
-        best = max(waiting, key=lambda consumer: consumer.priority * ranked, default=None)
+        best = max(waiting, key=lambda consumer: consumer.priority, default=None)
         active = self.active
-        outranked = bool(ranked and active and best and best.priority > active.priority)
+        # Only a quorum queue takes the role from a consumer that is still there.
+        outranked = bool(self.settings.quorum and active and best and best.priority > active.priority)
         if active is None or active.cancelled or (outranked and not active.unsettled.count):
             self.active, outranked = best, False
         self.lines.clear()
