@@ -7,7 +7,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 IMAGE_PYTHON ?= 3.11
 IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
 
-.PHONY: run test fuzz lint format proto proto-check wheels
+.PHONY: run test compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,6 +19,15 @@ run: $(READY)  ## Start three local nodes
 
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest -q -n 2
+
+compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
+	@$(BIN)/python -c 'from benchmarks.rabbitmq import find_program; find_program("rabbitmq-server")' 2>/dev/null || \
+		{ echo "Install RabbitMQ first (on Debian: apt-get install rabbitmq-server)"; exit 1; }
+	@command -v node >/dev/null && command -v npm >/dev/null || \
+		{ echo "Install Node.js 18 or later and npm first (on Debian: apt-get install nodejs npm)"; exit 1; }
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
+	cd tests/compatibility/amqplib && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
+	$(BIN)/pytest -q tests/compatibility $(if $(SEEDS),--seeds $(SEEDS))
 
 fuzz: $(READY)  ## Feed the frame reader mutated traffic for ten minutes
 	$(BIN)/python -m tests.broker.protocol.fuzz --seconds 600

@@ -7,6 +7,8 @@ import pytest
 from pytest_leveret.cluster import Cluster
 from tests.support import assert_no_internal_errors
 
+collect_ignore = ["compatibility"]  # They need other programs: `make compatibility` runs them.
+
 
 @contextmanager
 def checked(cluster):
