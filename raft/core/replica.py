@@ -24,6 +24,7 @@ TURN_SECONDS: Final = 0.05
 RETRY_SECONDS: Final = 0.1  # Doubled after each failed attempt.
 RETRY_SECONDS_MAX: Final = 1.5
 BALLOT_SECONDS: Final = 0.3  # The least time given to votes, which wait for two disks in a row.
+BALLOT_SECONDS_MAX: Final = 10.0  # It doubles up to this after each ballot that found no leader, as disks may be slow.
 RELUCTANT_ATTEMPTS: Final = 3  # How often a node that would rather not lead lets others try first.
 
 _FROM_LEADER: Final = frozenset({Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT, Message.STEP_DOWN})
@@ -51,6 +52,7 @@ class Replica:
         self._campaign = Campaign.NONE
         self._ballots: set[str] = set()
         self._attempts = 0
+        self._ballot_seconds = BALLOT_SECONDS
         self._owed_reply: tuple[str, int, int] | None = None  # The leader, its replica, and the index matched.
 
     @property
@@ -192,7 +194,7 @@ class Replica:
     def _follow(self, leader: str) -> None:
         self.leader = leader
         self._campaign = Campaign.NONE
-        self._attempts, self.awaits_successor = 0, False
+        self._attempts, self._ballot_seconds, self.awaits_successor = 0, BALLOT_SECONDS, False
         self._driver.set_timer(None)
         self._driver.leader_changed()
 
@@ -276,6 +278,10 @@ class Replica:
         seconds = max(at_least, min(RETRY_SECONDS * 2 ** min(self._attempts - 1, 8), RETRY_SECONDS_MAX))
         self._driver.set_timer(seconds * self._node.random.uniform(1, 2))
 
+    def _await_ballot(self) -> None:
+        self._retry_later(self._ballot_seconds)
+        self._ballot_seconds = min(2 * self._ballot_seconds, BALLOT_SECONDS_MAX)
+
     def _is_behind(self, candidate: Message) -> bool:
         return (candidate.log_term, candidate.index) < (self.history.last_term, self.history.last_index)
 
@@ -299,7 +305,7 @@ class Replica:
         if self.voted_for in ("", node) and not self._is_behind(message):
             self._save_vote(self.term, node)
             self._promise(node, Message.VOTE_GRANTED, to_replica=message.from_replica)
-            self._retry_later(BALLOT_SECONDS)
+            self._await_ballot()
 
     def _canvass(self, campaign: Campaign) -> None:
         """A pre-vote asks whether the node could win, so that one that cannot does not disturb the others."""
@@ -307,7 +313,7 @@ class Replica:
         self._campaign, self._ballots = campaign, set()
         if campaign is Campaign.VOTE:
             self._save_vote(self.term + 1, self._node.name)
-            self._retry_later(BALLOT_SECONDS)
+            self._await_ballot()
             send, kind, term = self._promise, Message.VOTE, self.term
             self._node.when_durable(partial(self._count_own_vote, term))
         else:
