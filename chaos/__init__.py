@@ -1,0 +1,1 @@
+"""Runs clients against a cluster under faults, and checks what they saw. It shares no code with the broker."""

@@ -1,0 +1,1 @@
+"""Ways to run three nodes and to hurt them."""

@@ -1,0 +1,109 @@
+"""What the faults need from whatever runs the nodes."""
+
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from enum import Enum, auto
+from pathlib import Path
+from typing import ClassVar, Final, NamedTuple
+
+NODES: Final = ("n0", "n1", "n2")
+
+
+class SetupError(Exception):
+    """The run cannot be made. The message says what is missing."""
+
+
+class Means(Enum):
+    """What some faults need beyond starting and stopping nodes."""
+
+    LINKS = auto()
+    PLUG = auto()
+    VOLUMES = auto()
+    CLOCKS = auto()
+
+
+class Usage(NamedTuple):
+    memory_bytes: int  # Without mapped files, which the kernel can take back.
+    disk_bytes: int
+
+
+class Backend(ABC):
+    """Making one starts the nodes; closing `stack` removes them. A method is called only if its means were named."""
+
+    offers: ClassVar[frozenset[Means]]
+    offers_to_all: ClassVar[frozenset[Means]]  # Without root or further tools.
+
+    @abstractmethod
+    def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None: ...
+
+    @abstractmethod
+    def amqp_url(self, node: str) -> str: ...
+
+    @abstractmethod
+    def http_url(self, node: str) -> str: ...
+
+    @abstractmethod
+    def start(self, node: str) -> None:
+        """Does not wait until it is ready."""
+
+    @abstractmethod
+    def kill(self, nodes: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def stop(self, node: str) -> None: ...
+
+    @abstractmethod
+    def paused(self, node: str) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def damage(self, node: str, how: str, seed: int) -> str:
+        """Applies one of `damage.DAMAGES` to a stopped node, and says what it hit."""
+
+    @abstractmethod
+    def revive(self) -> Iterable[tuple[str, str]]:
+        """Sees that nodes that stopped unasked start again, as a supervisor would. Gives their names and statuses."""
+
+    @abstractmethod
+    def usage(self, node: str) -> Usage | None:
+        """None while it is down. Called from another thread."""
+
+    @abstractmethod
+    def log(self, node: str) -> str: ...
+
+    @abstractmethod
+    def cut(self, directions: Collection[tuple[str, str]]) -> AbstractContextManager[None]:
+        """LINKS: nothing passes from the first node of a pair to the second. Clients are not affected."""
+
+    def unplugged(self, node: str) -> AbstractContextManager[None]:
+        """PLUG: it has no network at all."""
+        raise NotImplementedError
+
+    def disk_filled(self, node: str, free_bytes: int) -> AbstractContextManager[None]:
+        """VOLUMES."""
+        raise NotImplementedError
+
+    def disk_slowed(self, node: str, stall_seconds: float) -> AbstractContextManager[None]:
+        """VOLUMES: each write may take that long."""
+        raise NotImplementedError
+
+    def drop_unflushed(self, node: str) -> None:
+        """VOLUMES: a killed node's disk forgets what was not flushed."""
+        raise NotImplementedError
+
+    def clock_moved(self, node: str, seconds: int) -> AbstractContextManager[None]:
+        """CLOCKS."""
+        raise NotImplementedError
+
+
+def require(*programs: str, purpose: str) -> None:
+    if missing := [program for program in programs if not shutil.which(program)]:
+        raise SetupError(f"{purpose} need {' and '.join(missing)}, which cannot be found")
+
+
+def run(*command: str | Path) -> None:
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if result.returncode:
+        raise SetupError(f"{' '.join(map(str, command))} failed:\n{(result.stdout + result.stderr)[-3000:]}")

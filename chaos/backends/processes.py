@@ -1,0 +1,132 @@
+"""Nodes as child processes."""
+
+import shutil
+import signal
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from pathlib import Path
+from random import Random
+
+import psutil
+
+from chaos.backends.backend import NODES, Backend, Means, Usage
+from chaos.backends.clock import Clock
+from chaos.backends.proxy import Proxy
+from chaos.backends.volume import Volume
+from chaos.background import Background
+from chaos.damage import DAMAGES
+from pytest_leveret.cluster import Cluster
+
+
+class Processes(Backend):
+    offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS})
+    offers_to_all = frozenset({Means.LINKS})
+
+    def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
+        cluster = Cluster(directory, len(NODES))
+        self._nodes = {node.name: node for node in cluster.nodes}
+        self._running = set(NODES)  # As far as was asked for.
+        self._volumes: dict[str, Volume] = {}
+        self._clocks: dict[str, Clock] = {}
+        self._mounts = threading.Lock()  # Measuring a volume would keep it from being unmounted.
+        scratch = directory / "data"
+        scratch.mkdir()
+        stack.callback(shutil.rmtree, scratch)
+        for name, node in self._nodes.items():
+            node.data_dir = scratch / name / "data"
+            if Means.VOLUMES in means:
+                self._volumes[name] = stack.enter_context(closing(Volume(scratch / name)))
+            if Means.CLOCKS in means:
+                self._clocks[name] = Clock(scratch / f"{name}.clock")
+                node.env |= self._clocks[name].env
+        if Means.LINKS in means:
+            self._route_through_proxy(stack)
+        stack.enter_context(cluster)
+
+    def _route_through_proxy(self, stack: ExitStack) -> None:
+        """A node calls a listed peer at the listed address only, whatever that peer advertises."""
+        self._background, self._proxy = stack.enter_context(closing(Background())), Proxy()
+        stack.callback(lambda: self._background.run(self._proxy.close()))
+        for caller, node in self._nodes.items():
+            addresses = {caller: str(node.peer)} | {
+                callee: self._background.run(self._proxy.listen(caller, callee, other.peer.number))
+                for callee, other in self._nodes.items()
+                if callee != caller
+            }
+            node.peers = ",".join(f"{name}={addresses[name]}" for name in NODES)
+
+    def amqp_url(self, node: str) -> str:
+        return self._nodes[node].url
+
+    def http_url(self, node: str) -> str:
+        return self._nodes[node].http_url
+
+    def start(self, node: str) -> None:
+        self._running.add(node)
+        self._nodes[node].start(wait=False)
+
+    def kill(self, nodes: Sequence[str]) -> None:
+        self._running -= set(nodes)
+        for node in nodes:
+            self._nodes[node].signal(signal.SIGKILL)
+        for node in nodes:
+            self._nodes[node].kill()
+
+    def stop(self, node: str) -> None:
+        self._running.discard(node)
+        self._nodes[node].stop()
+
+    @contextmanager
+    def paused(self, node: str) -> Iterator[None]:
+        self._nodes[node].pause()
+        try:
+            yield
+        finally:
+            self._nodes[node].resume()
+
+    def damage(self, node: str, how: str, seed: int) -> str:
+        return DAMAGES[how](self._nodes[node].data_dir, Random(seed))
+
+    def revive(self) -> Iterator[tuple[str, str]]:
+        for name in sorted(self._running):
+            node = self._nodes[name]
+            if node.process and not node.is_running:
+                yield name, f"exit status {node.process.returncode}"
+                node.start(wait=False)
+
+    def usage(self, node: str) -> Usage | None:
+        process, store = self._nodes[node].process, self._nodes[node].data_dir / "store"
+        if not process or process.returncode is not None:
+            return None
+        try:
+            memory = psutil.Process(process.pid).memory_info()
+            with self._mounts:
+                return Usage(memory.rss - memory.shared, sum(path.stat().st_blocks * 512 for path in store.iterdir()))
+        except (psutil.Error, OSError):
+            return None
+
+    def log(self, node: str) -> str:
+        return self._nodes[node].log
+
+    @contextmanager
+    def cut(self, directions: Collection[tuple[str, str]]) -> Iterator[None]:
+        self._background.run(self._proxy.cut(directions))
+        try:
+            yield
+        finally:
+            self._background.run(self._proxy.cut(()))
+        self._background.raise_if_failed()
+
+    def disk_filled(self, node: str, free_bytes: int) -> AbstractContextManager[None]:
+        return self._volumes[node].filled(free_bytes)
+
+    def disk_slowed(self, node: str, stall_seconds: float) -> AbstractContextManager[None]:
+        return self._volumes[node].slowed(stall_seconds)
+
+    def drop_unflushed(self, node: str) -> None:
+        with self._mounts:
+            self._volumes[node].drop_unflushed()
+
+    def clock_moved(self, node: str, seconds: int) -> AbstractContextManager[None]:
+        return self._clocks[node].moved(seconds)

@@ -1,0 +1,36 @@
+"""Declares the workloads' queues, and starts their clients."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+
+import pika
+
+from chaos.clients import Consumer, Flow, Publisher, Stage
+from chaos.history import Promised, Recorder
+from chaos.workloads import Workload
+
+
+def declare(workloads: Sequence[Workload], urls: Mapping[str, str], recorder: Recorder) -> None:
+    """Through each node in turn, starting with the first, so that each leads some queues."""
+    for workload, url in zip(workloads, cycle(urls.values()), strict=False):
+        with pika.BlockingConnection(pika.URLParameters(url)) as connection:
+            channel = connection.channel()
+            for queue in workload.queues:
+                channel.queue_declare(queue.name, durable=True, arguments=dict(queue.arguments))
+                if queue.settle:
+                    terms = queue.order, queue.is_stream, queue.replicated, workload.delay_ms / 1000, queue.retry_s
+                    recorder.record(Promised(recorder.now(), workload.name, queue.name, *terms))
+            if workload.exchange:
+                arguments = {"x-delayed-type": "direct"}
+                channel.exchange_declare(workload.exchange, "x-delayed-message", durable=True, arguments=arguments)
+                channel.queue_bind(workload.name, workload.exchange, workload.name)
+
+
+async def start_clients(workloads: Sequence[Workload], urls: Mapping[str, str], stage: Stage) -> None:
+    for workload in workloads:
+        flow = Flow(workload)
+        for node, url in urls.items():
+            Publisher(stage, flow, node, url).start()
+            for queue in workload.queues:
+                if queue.settle:
+                    Consumer(stage, flow, node, url, queue).start()

@@ -1,0 +1,113 @@
+"""What the clients declare, publish and consume. A new workload is one more entry in `standard`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any, Final
+
+from chaos.history import Order, Settlement
+
+MEMORY_SECONDS: Final = 150  # How far back streams and deduplication reach: longer than any wait that is not a failure.
+MEAN_BYTES: Final = 1500  # Of `mixed_size`, rounded up.
+HUGE_BYTES: Final = 16 << 20
+DELAY_MS: Final = 700
+RETRY_MS: Final = 400
+
+QUORUM: Final = {"x-queue-type": "quorum"}
+# Short enough for an ordinary fault to cost a node its consumers.
+IMPATIENT: Final = {"x-consumer-disconnected-timeout": 1500}
+
+
+def mixed_size(random: Random) -> int:
+    """Now and then larger than a frame, and than a block of the log."""
+    return 300_000 if random.random() < 0.002 else random.randrange(1500)
+
+
+def flood_size(random: Random) -> int:
+    return HUGE_BYTES if random.random() < 0.001 else random.choice((100, 1000, 1000, 50_000))
+
+
+def acknowledge(serial: int, redelivered: bool) -> Settlement:
+    return "ack"
+
+
+def reject(serial: int, redelivered: bool) -> Settlement:
+    return "reject"
+
+
+def fail_some_once(serial: int, redelivered: bool) -> Settlement:
+    return "requeue" if serial % 3 == 0 and not redelivered else "ack"
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    settle: Callable[[int, bool], Settlement] | None = acknowledge  # None: it has no consumers.
+    order: Order = "shared"
+    naps: bool = False  # Its consumers stop for seconds at a time, so that faults meet a backlog and full prefetch.
+    retry_s: float = 0
+
+    @property
+    def is_stream(self) -> bool:
+        return self.arguments.get("x-queue-type") == "stream"
+
+    @property
+    def replicated(self) -> bool:
+        return self.arguments.get("x-queue-type") != "classic"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Each node gets a publisher to the first queue, and a consumer of every queue that has any."""
+
+    queues: tuple[Queue, ...]
+    rate: float | None  # Messages a second from each publisher. None: as many as are confirmed and consumed.
+    size: Callable[[Random], int] = mixed_size
+    delay_ms: int = 0  # If set, it publishes through a delayed-message exchange.
+    resends: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.queues[0].name
+
+    @property
+    def exchange(self) -> str:
+        return self.name if self.delay_ms else ""
+
+
+def standard(rate: float, nodes: int) -> list[Workload]:
+    remembered = int(rate * nodes * MEMORY_SECONDS) + 1000
+    stream = {"x-queue-type": "stream", "x-max-length-bytes": remembered * MEAN_BYTES}
+    deduplicating = {"x-message-deduplication": True, "x-cache-size": remembered}
+    retrying = {"x-delayed-retry-type": "all", "x-delayed-retry-min": RETRY_MS}
+    chain = (
+        Queue("dead-letter", QUORUM | _dead_letters_to("dead-letter.expiring"), reject),
+        Queue("dead-letter.expiring", {"x-message-ttl": 300} | _dead_letters_to("dead-letter.end"), None),
+        Queue("dead-letter.end", QUORUM, order="none"),
+    )
+    return [
+        Workload((Queue("quorum", QUORUM | IMPATIENT),), rate),
+        Workload((Queue("untyped", naps=True),), rate),
+        Workload(
+            (Queue("single-active", QUORUM | IMPATIENT | {"x-single-active-consumer": True}, order="strict"),), rate
+        ),
+        Workload((Queue("stream", stream, order="strict"),), rate),
+        Workload(chain, rate),
+        Workload((Queue("delayed", QUORUM, order="none"),), rate, delay_ms=DELAY_MS),
+        Workload((Queue("retry", QUORUM | retrying, fail_some_once, retry_s=RETRY_MS / 1000),), rate),
+        Workload((Queue("deduplicated", QUORUM | deduplicating, naps=True),), rate, resends=True),
+        Workload((Queue("deduplicated-stream", stream | deduplicating, order="strict"),), rate, resends=True),
+    ]
+
+
+def flood(nodes: int) -> list[Workload]:
+    return [Workload((Queue(f"flood-{place}", QUORUM),), None, flood_size) for place in range(nodes)]
+
+
+def unreplicated(rate: float) -> list[Workload]:
+    return [Workload((Queue("unreplicated", {"x-queue-type": "classic"}, naps=True),), rate)]
+
+
+def _dead_letters_to(queue: str) -> dict[str, Any]:
+    return {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": queue}

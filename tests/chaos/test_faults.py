@@ -1,0 +1,60 @@
+import socket
+from contextlib import ExitStack, closing
+from itertools import islice
+from random import Random
+
+import pytest
+
+from chaos.backends.proxy import Proxy
+from chaos.background import Background
+from chaos.damage import DAMAGES, FILES
+from chaos.faults import FAULTS, schedule
+
+
+def steps(seed):
+    return list(islice(schedule(seed, list(FAULTS), ["a", "b"]), len(FAULTS)))
+
+
+def test_a_seed_fixes_the_schedule_and_a_round_has_every_fault():
+    assert steps(1) == steps(1) != steps(2)
+    assert {step.fault for step in steps(1)} == FAULTS.keys()
+
+
+@pytest.mark.parametrize("leader", ["n0", "n1", "n2"])
+def test_a_fault_is_aimed_at_the_leader_or_past_it(leader):
+    victims = {step.fault: step.aimed(leader).nodes[0] for step in steps(1)}
+    assert victims["kill-leader"] == leader != victims["kill-follower"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("how", DAMAGES)
+def test_damage_always_hits_bytes_that_were_written(tmp_path, how, seed):
+    written, unwritten = b"x" * 8192, bytes(100_000)
+    (tmp_path / "store").mkdir()
+    paths = [tmp_path / "store" / name for name in set(FILES)]
+    for path in paths:
+        path.write_bytes(written + unwritten)
+    DAMAGES[how](tmp_path, Random(seed))
+    assert not all(path.exists() and path.read_bytes().startswith(written) for path in paths)
+
+
+def test_a_cut_holds_back_one_direction_until_it_heals():
+    with ExitStack() as stack:
+        background, proxy = stack.enter_context(closing(Background())), Proxy()
+        stack.callback(lambda: background.run(proxy.close()))
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        host, port = background.run(proxy.listen("a", "b", server.getsockname()[1])).split(":")
+        caller = stack.enter_context(socket.create_connection((host, int(port))))
+        callee = stack.enter_context(server.accept()[0])
+
+        background.run(proxy.cut([("b", "a")]))
+        callee.sendall(b"held")
+        for _ in range(20):  # Each needs a turn of the proxy's loop, in which the other direction could have moved.
+            caller.sendall(b"x")
+            assert callee.recv(1) == b"x"
+        callee.close()
+        with pytest.raises(BlockingIOError):
+            caller.recv(4, socket.MSG_DONTWAIT)
+
+        background.run(proxy.cut([]))
+        assert (caller.recv(4), caller.recv(4)) == (b"held", b"")
