@@ -51,6 +51,10 @@ class Channel:
 
     # Taking turns
 
+    def open_after(self, admission: Step) -> None:
+        """What the client sends meanwhile waits its turn."""
+        self._submit(m.ChannelOpen, admission)
+
     def published(self, bursts: list[Burst]) -> None:
         size = sum(burst.size for burst in bursts) if self._task else 0
         self._submit(m.BasicPublish, partial(self.publisher.publish, bursts), size)

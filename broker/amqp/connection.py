@@ -4,12 +4,15 @@ import asyncio
 import logging
 from collections.abc import Coroutine
 from enum import Enum, auto
+from functools import partial
 from ipaddress import ip_address
+from ssl import SSLObject
 from typing import Any, Final, Protocol, cast
 
 from broker.amqp import handshake
 from broker.amqp.channel import Cause, Channel
 from broker.amqp.client import Client, has_capability
+from broker.amqp.limits import CHANNELS, Limits
 from broker.amqp.outlet import Outlet
 from broker.amqp.replies import Replies
 from broker.catalog.model import User
@@ -46,6 +49,7 @@ class Reception(Protocol):
 
     node: Node
     logins: Logins
+    limits: Limits
     replies: Replies
     connections: "dict[Connection, None]"
     max_message_bytes: int
@@ -53,8 +57,6 @@ class Reception(Protocol):
     alarm: str | None
 
     async def admit(self, user: User, vhost: str) -> None: ...
-
-    def check_channel_limit(self, user: User) -> None: ...
 
     def retire(self, channel: Channel) -> None: ...
 
@@ -87,6 +89,8 @@ class Connection(asyncio.Protocol):
         self.outlet = Outlet(cast(asyncio.Transport, transport), self._node.turn)
         self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
         self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
+        self.tls: SSLObject | None = transport.get_extra_info("ssl_object")
+        self._certified_name = handshake.certified_name(transport.get_extra_info("peercert"))
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
         self.connected_at_ms = self._node.host.wall_time_ms()
         self._reception.connections[self] = None
@@ -153,7 +157,7 @@ class Connection(asyncio.Protocol):
         self._header += data[:missing]
         if self._header in handshake.ACCEPTED_HEADERS:
             self.state = State.START
-            self._send(handshake.greeting(self._node.catalog.cluster_name))
+            self._send(handshake.greeting(self._node.catalog.cluster_name, self._certified_name is not None))
         elif len(self._header) == len(PROTOCOL_HEADER):
             self.outlet.send(PROTOCOL_HEADER)
             self._hang_up()
@@ -163,7 +167,9 @@ class Connection(asyncio.Protocol):
         match self.state, method:
             case State.START, m.ConnectionStartOk() as start_ok:
                 self.properties, self.mechanism = start_ok.client_properties, start_ok.mechanism
-                self._wait_for(self._log_in(*handshake.credentials(start_ok)), m.ConnectionStartOk)
+                self._wait_for(
+                    self._log_in(*handshake.credentials(start_ok, self._certified_name)), m.ConnectionStartOk
+                )
             case State.WAITING, _ if len(self._early) < 2:  # Some clients do not wait for the offer.
                 self._early.append(method)
             case State.TUNE, m.ConnectionTuneOk() as tune_ok:
@@ -190,8 +196,12 @@ class Connection(asyncio.Protocol):
         self.state = State.WAITING
         self._node.background.start(run())
 
-    async def _log_in(self, name: str, password: str) -> None:
-        self._user = await self._reception.logins.authenticate(name, password, is_loopback(self.peer[0]))
+    async def _log_in(self, name: str, password: str | None) -> None:
+        logins, source = self._reception.logins, self.peer[0]
+        if password is None:
+            self._user = await logins.recognise(name, is_loopback(source))
+        else:
+            self._user = await logins.authenticate(name, password, is_loopback(source), source)
         if self.state is not State.WAITING:
             return
         if self._user:
@@ -221,6 +231,7 @@ class Connection(asyncio.Protocol):
             self.properties,
             reception.consumer_timeout_ms,
         )
+        reception.limits.count_connection(self, self.client.user, self.client.vhost)
         self.state, self._ticks_left = State.RUNNING, None
         self._reader.max_message_bytes = reception.max_message_bytes
         node.counters.connections_opened += 1
@@ -282,9 +293,19 @@ class Connection(asyncio.Protocol):
         if len(self.channels) >= self.tuning.channel_max:
             detail = f"number of channels opened ({len(self.channels)}) has reached the negotiated channel_max"
             raise AmqpError(ReplyCode.NOT_ALLOWED, f"{detail} ({self.tuning.channel_max})")
-        self._reception.check_channel_limit(self.client.user)
         channel = self.channels[number] = Channel(self.client, number, self._reception.replies, self)
         self._node.counters.channels_opened += 1
+        if CHANNELS in self.client.user.limits:
+            channel.open_after(partial(self._admit_channel, channel, self.client.user))
+        else:
+            self._channel_admitted(channel, self.client.user)
+
+    async def _admit_channel(self, channel: Channel, user: User) -> None:
+        await self._reception.limits.admit_channel(user)
+        self._channel_admitted(channel, user)
+
+    def _channel_admitted(self, channel: Channel, user: User) -> None:
+        self._reception.limits.count_channel(channel, user)
         channel.line.send(m.ChannelOpenOk())
 
     def channel_closed(self, channel: Channel) -> None:
@@ -373,6 +394,7 @@ class Connection(asyncio.Protocol):
     def _release(self) -> list[asyncio.Future[AmqpError | bool]]:
         assert self.client is not None
         self._node.counters.connections_closed += 1
+        self._reception.limits.release(self)
         for channel in list(self.channels.values()):
             self.channel_closed(channel)
         return self._node.close_connection(self.client.owner)

@@ -5,12 +5,13 @@ from contextlib import suppress
 
 from broker.amqp.channel import Channel
 from broker.amqp.connection import TICK_SECONDS, Connection
+from broker.amqp.limits import Limits
 from broker.amqp.replies import Replies
 from broker.catalog.model import User
 from broker.cluster.counters import Traffic
 from broker.cluster.logins import Logins
 from broker.cluster.node import Node
-from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.errors import AmqpError
 
 
 class Frontend:
@@ -19,6 +20,7 @@ class Frontend:
         self.logins = logins
         self.max_message_bytes = max_message_bytes
         self.consumer_timeout_ms = consumer_timeout_ms
+        self.limits = Limits(node)
         self.replies = Replies(node)
         self.connections: dict[Connection, None] = {}
         self.alarm: str | None = None
@@ -30,21 +32,17 @@ class Frontend:
         return Connection(self)
 
     async def admit(self, user: User, vhost: str) -> None:
+        node = self.node
         try:
-            self.node.access.check_vhost(user.name, vhost)
+            node.access.check_vhost(user.name, vhost)
         except AmqpError:
-            await self.node.replica.current()
-
-    def check_channel_limit(self, user: User) -> None:
-        limit = user.limits.get("max-channels")
-        if limit is not None:
-            own = (each for each in self.connections if each.client and each.client.user.name == user.name)
-            if sum(len(connection.channels) for connection in own) >= limit:
-                detail = f"number of channels opened for user '{user.name}' has reached the maximum allowed user limit"
-                raise AmqpError(ReplyCode.NOT_ALLOWED, f"{detail} of ({limit})")
+            await node.replica.current()
+            node.access.check_vhost(user.name, vhost)
+        await self.limits.admit_connection(node.catalog.users[user.name], node.catalog.vhosts[vhost])
 
     def retire(self, channel: Channel) -> None:
         self.node.counters.channels_closed += 1
+        self.limits.release(channel)
         self.past_traffic.add(channel.line.traffic)
 
     def set_alarm(self, reason: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import platform
 from importlib.metadata import version
-from typing import Final
+from typing import Any, Final
 
 from broker.protocol import methods as m
 from broker.protocol.errors import AmqpError, ReplyCode
@@ -27,7 +27,7 @@ CAPABILITIES: Final = (
 )
 
 
-def greeting(cluster_name: str) -> m.ConnectionStart:
+def greeting(cluster_name: str, is_certified: bool) -> m.ConnectionStart:
     properties: Table = {
         "capabilities": dict.fromkeys(CAPABILITIES, True),
         "cluster_name": cluster_name,
@@ -37,10 +37,22 @@ def greeting(cluster_name: str) -> m.ConnectionStart:
         "product": "Leveret",
         "version": VERSION,
     }
-    return m.ConnectionStart(0, 9, properties, "PLAIN AMQPLAIN ANONYMOUS", "en_US")
+    return m.ConnectionStart(0, 9, properties, "PLAIN AMQPLAIN ANONYMOUS" + " EXTERNAL" * is_certified, "en_US")
 
 
-def credentials(start_ok: m.ConnectionStartOk) -> tuple[str, str]:
+def certified_name(certificate: dict[str, Any] | None) -> str | None:
+    """The common name in a client's verified certificate, if it has exactly one."""
+    subject = certificate.get("subject", ()) if certificate else ()
+    names: list[str] = [value for part in subject for key, value in part if key == "commonName"]
+    return names[0] if len(names) == 1 else None
+
+
+def credentials(start_ok: m.ConnectionStartOk, certified: str | None) -> tuple[str, str | None]:
+    """The user, and the password unless a certificate stands in for it."""
+    if start_ok.mechanism == "EXTERNAL":
+        if certified is None:
+            raise AmqpError(ReplyCode.ACCESS_REFUSED, "EXTERNAL needs a client certificate with one common name")
+        return certified, None
     if start_ok.mechanism == "ANONYMOUS":
         return "guest", "guest"
     if start_ok.mechanism == "PLAIN":

@@ -1,0 +1,62 @@
+"""Limits on connections and channels, which hold for the cluster as a whole."""
+
+import asyncio
+import json
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from broker.cluster.calls import Calls
+from broker.cluster.post import Post
+
+TOPIC: Final = "quotas"
+ANSWER_SECONDS: Final = 3.0
+
+Ticket = tuple[int, str]  # A logical time and a node, which put all requests in one order.
+
+
+class Quotas:
+    """Each node counts its own, and nothing is said until something with a limit is to be opened.
+
+    That request then counts what is open on every node that answers, and the requests ahead of it. A node that was
+    asked gives its own later requests later tickets, so of two rivals for the last place, exactly one gets it.
+    """
+
+    def __init__(self, post: Post, calls: Calls) -> None:
+        self._post = post
+        self._calls = calls
+        self._open: Counter[str] = Counter()
+        self._requests: dict[str, list[Ticket]] = {}
+        self._clock = 0
+        calls.handlers[TOPIC] = self._answer
+
+    def count(self, quota: str, step: int) -> None:
+        self._open[quota] += step
+        if not self._open[quota]:
+            del self._open[quota]
+
+    async def exhausted(self, limits: Mapping[str, int]) -> str | None:
+        """The first quota that has no room. If all have, the caller counts what it opens before it waits again."""
+        self._clock += 1
+        ticket, post = (self._clock, self._post.name), self._post
+        question = [json.dumps([*ticket, list(limits)]).encode()]
+        for quota in limits:
+            self._requests.setdefault(quota, []).append(ticket)
+        try:
+            asked = (self._calls.ask(node, TOPIC, question, ANSWER_SECONDS) for node in (post.name, *post.host.linked))
+            counts = [json.loads(bytes(reply[0])) for reply in await asyncio.gather(*asked) if reply]
+        finally:
+            for quota in limits:
+                self._requests[quota].remove(ticket)
+                if not self._requests[quota]:
+                    del self._requests[quota]
+        return next((quota for quota, limit in limits.items() if sum(each[quota] for each in counts) >= limit), None)
+
+    def _answer(self, parts: Sequence[bytes]) -> Sequence[bytes]:
+        time, node, quotas = json.loads(bytes(parts[0]))
+        self._clock = max(self._clock, time)
+        ahead = {
+            quota: self._open[quota] + bisect_left(self._requests.get(quota, []), (time, node)) for quota in quotas
+        }
+        return [json.dumps(ahead).encode()]
