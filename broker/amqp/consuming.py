@@ -13,6 +13,7 @@ from broker.catalog.consuming import ConsumeOptions, consume_options
 from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import operations
+from broker.cluster.sender import Sender
 from broker.cluster.subscription import QueueSubscription, StreamSubscription
 from broker.protocol import methods as m
 from broker.protocol.errors import AmqpError, ReplyCode
@@ -21,6 +22,7 @@ from broker.protocol.tables import to_bytes
 from broker.protocol.traits import DIRECT_REPLY_TO
 from broker.protocol.writer import content_frames, deliver_frames
 from broker.schema import queue_pb2 as pb
+from broker.schema.browsing_pb2 import Browse
 
 UNREAD_DIRECT_REPLY_BYTES_MAX: Final = 32 << 20  # Beyond this they are dropped: no queue stands behind them.
 
@@ -99,9 +101,25 @@ class Consumers:
                 sender, consumer_id, [*map(to_bytes, options.filters)], options.match_unfiltered
             )
             consumer = self.by_tag[tag] = Consumer(tag, reader, False, prefetch)
-            await reader.start(_seek(options))
+            await reader.start(await self._seek(sender, options))
         consumer.exclusive, consumer.arguments = method.exclusive, method.arguments
         return consumer
+
+    async def _seek(self, sender: Sender, options: ConsumeOptions) -> pb.Seek:
+        """A time becomes an offset first, since finding it may take the disk, which applying an entry must not."""
+        seek, browser = pb.Seek(name=to_bytes(options.reader_name or "")), self._node.browser
+        match options.start:
+            case "first", _:
+                seek.first = True
+            case "last", _:
+                seek.last = True
+            case "offset", offset:
+                seek.offset = offset
+            case "time", time_ms:
+                seek.offset = await browser.offset_at(sender, Browse(time_ms=time_ms))
+            case "age", age_ms:
+                seek.offset = await browser.offset_at(sender, Browse(age_ms=age_ms))
+        return seek
 
     def _timeout_ms(self, queue: Queue, asked: int | None) -> int | None:
         if asked is None:
@@ -244,19 +262,3 @@ class Consumers:
             consumer.subscription.cancel()
             self.deliveries.touch(consumer.subscription.sender)
         return [consumer.subscription.sender.queue for consumer in consumers]
-
-
-def _seek(options: ConsumeOptions) -> pb.Seek:
-    seek = pb.Seek(name=to_bytes(options.reader_name or ""))
-    match options.start:
-        case "first", _:
-            seek.first = True
-        case "last", _:
-            seek.last = True
-        case "offset", offset:
-            seek.offset = offset
-        case "time", time_ms:
-            seek.time_ms = time_ms
-        case "age", age_ms:
-            seek.age_ms = age_ms
-    return seek

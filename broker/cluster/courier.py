@@ -1,4 +1,4 @@
-"""Takes a queue's dead letters and due messages to their targets. They leave the queue only once that is done."""
+"""Takes a queue's dead, due and moved messages to their targets. They leave the queue only once that is done."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -12,15 +12,16 @@ from broker.cluster.counters import Counters
 from broker.cluster.deaths import dead_letter, keys_in, unpack_keys
 from broker.cluster.directory import Directory, publish
 from broker.cluster.draft import Marks
+from broker.cluster.mover import Mover
 from broker.cluster.post import Post
 from broker.cluster.sender import Sender
 from broker.cluster.server import QueueServer
 from broker.protocol.errors import AmqpError
-from broker.protocol.properties import decode_properties, decode_route, with_headers
+from broker.protocol.properties import Properties, decode_properties, decode_route, with_headers
 from broker.queues.run import Run
 from broker.routing.exchange import delay_of
-from broker.schema.queue_pb2 import Command, Forwarding
-from broker.schema.queue_state_pb2 import DELIVERY_LIMIT
+from broker.schema.queue_pb2 import Command, Forwarded, Forwarding
+from broker.schema.queue_state_pb2 import DELIVERY_LIMIT, MOVED
 from raft.ranges import IndexRange, merged
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ LOSS_REPORT_SECONDS: Final = 60
 
 @dataclass(slots=True)
 class _Parcel:
-    on_done: Callable[["_Parcel"], None]
+    on_done: Callable[["_Parcel"], object]
     number: int
     size: int
     must_arrive: bool
@@ -70,7 +71,9 @@ class Courier:
         self._catalog = catalog
         self._directory = directory
         self._counters = counters
+        self._mover = Mover(queue, server, post, catalog, directory)
         self._position = 0
+        self._floor = 0  # As targets are told it: no crash can take it back.
         self._flushed_before = 0
         self._awaits_flush = False
         self._bytes_in_flight = 0
@@ -80,7 +83,9 @@ class Courier:
 
     def advance(self) -> None:
         """Without a lease it waits: stale bindings could send a message nowhere."""
-        outgoing = self._server.machine.outgoing
+        machine, outgoing = self._server.machine, self._server.machine.outgoing
+        if machine.moves.is_searching and not machine.doomed and self._catalog.is_current:
+            self._mover.advance()
         if self._position >= outgoing.next or not self._catalog.is_current:
             return
         budget, end = TURN_MESSAGES_MAX, min(self._lasting_end(), outgoing.floor + WINDOW_MESSAGES)
@@ -97,17 +102,23 @@ class Courier:
 
     def _lasting_end(self) -> int:
         """A number that a crash took back would be given to another message, which targets would drop as a repeat."""
-        group, end = self._server.group, self._server.machine.outgoing.next
+        group, outgoing = self._server.group, self._server.machine.outgoing
         if group.log.volatile or not (group.leadership and group.leadership.committed_unflushed):
-            return end
-        if not self._awaits_flush and self._flushed_before < end:
+            self._floor = outgoing.floor
+            return outgoing.next
+        if not self._awaits_flush and self._flushed_before < outgoing.next:
             self._awaits_flush = True
-            self._post.host.when_durable(partial(self._flushed, end))
+            self._post.host.when_durable(partial(self._flushed, outgoing.floor, outgoing.next))
         return self._flushed_before
 
-    def _flushed(self, end: int) -> None:
-        self._flushed_before, self._awaits_flush = end, False
+    def _flushed(self, floor: int, end: int) -> None:
+        self._floor, self._flushed_before, self._awaits_flush = max(floor, self._floor), end, False
         self._server.group.touch()
+
+    def _marks(self, number: int, kind: Forwarded.Kind, decoded: Properties, hidden_keys: bytes) -> Marks:
+        """For a message that keeps its properties, and whose expiration starts afresh."""
+        ttl_ms = None if decoded.expiration is None else int(decoded.expiration)
+        return Marks(True, decoded.priority, ttl_ms, hidden_keys, origin=(self._queue.id, self._floor, number, kind))
 
     def _forward(self, number: int, run: Run, offset: int) -> None:
         machine, directory = self._server.machine, self._directory
@@ -115,16 +126,22 @@ class Courier:
         vhost = self._catalog.machine.vhosts[self._queue.vhost]
         route, properties, body = batch.parts_of((offset,))
         hidden_keys = batch.header.hidden_keys[offset] if batch.header.hidden_keys else b""
+        if run.reason == MOVED:
+            parcel = _Parcel(self._note_fate, number, len(route) + len(properties) + len(body), True, 1)
+            self._bytes_in_flight += parcel.size
+            marks = self._marks(number, Forwarded.MOVED, decode_properties(properties), hidden_keys)
+            self._mover.send((route, properties, body), marks, parcel)
+            return
         targets: list[Sender] = []
-        marks = Marks(persistent=True, origin=(self._queue.id, machine.outgoing.floor, number))
+        marks = Marks(persistent=True, origin=(self._queue.id, self._floor, number, Forwarded.DEAD_LETTER))
         must_arrive = is_cycle = False
         if settings.HasField("delays_for_exchange"):
             decoded = decode_properties(properties)
             keys = [decode_route(route)[1], *keys_in((decoded.headers or {}).get("CC")), *unpack_keys(hidden_keys)]
             properties = with_headers(properties, {"x-delay": -delay_of(properties)})
             targets = directory.route(vhost, settings.delays_for_exchange, keys, properties, released=True)
-            ttl_ms = None if decoded.expiration is None else int(decoded.expiration)
-            marks = marks._replace(priority=decoded.priority, ttl_ms=ttl_ms, hidden_keys=hidden_keys)
+            kind = Forwarded.DEAD_LETTER if "x-death" in (decoded.headers or {}) else Forwarded.DUE
+            marks = self._marks(number, kind, decoded, hidden_keys)
         elif settings.HasField("dead_letter_exchange"):
             now_ms = self._post.host.wall_time_ms()
             letter = dead_letter(route, properties, hidden_keys, self._queue.name, settings, run.reason, now_ms)
@@ -144,11 +161,16 @@ class Courier:
             parcel.outcome = "it would go round a cycle" if is_cycle else "no queue is bound for it"
             parcel.answered(())
 
-    def _finished(self, parcel: _Parcel) -> None:
+    def _note_fate(self, parcel: _Parcel) -> bool:
+        """Says whether the queue keeps it."""
         self._bytes_in_flight -= parcel.size
         keep = parcel.must_arrive and bool(parcel.outcome)
         (self._kept if keep else self._done).append((parcel.number, parcel.number))
         self._post.turn.gather.add(self._settle)
+        return keep
+
+    def _finished(self, parcel: _Parcel) -> None:
+        keep = self._note_fate(parcel)
         if not parcel.outcome:
             self._counters.dead_lettered += 1
             return

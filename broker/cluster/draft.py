@@ -21,7 +21,8 @@ class Marks(NamedTuple):
     ttl_ms: int | None = None
     hidden_keys: bytes = b""
     immediate: bool = False
-    origin: tuple[int, int, int] | None = None  # If forwarded: the source queue, its floor, and the first number.
+    # If forwarded: the source queue, its floor, the first number, and why it comes.
+    origin: tuple[int, int, int, Forwarded.Kind] | None = None
 
 
 class Receipt(Protocol):
@@ -78,7 +79,7 @@ class Draft:
             self._fill("ttls_ms", 0, [ttl_ms + 1] * count)
         if hidden_keys:
             self._fill("hidden_keys", b"", [hidden_keys] * count)
-        if keyed:
+        if keyed and (origin is None or origin[3] == Forwarded.DUE):
             self._fill("deduplication_keys", b"", list(map(_deduplication_key, parts[1::3])))
         if origin:
             self._note_origin(*origin, count)
@@ -92,10 +93,14 @@ class Draft:
         column += [blank] * (self.count - len(column))
         column += values
 
-    def _note_origin(self, source: int, floor: int, first: int, count: int) -> None:
+    def _note_origin(self, source: int, floor: int, first: int, kind: Forwarded.Kind, count: int) -> None:
         last = self._forwarded[-1] if self._forwarded else None
-        if last is None or last.source != source or last.first_offset + len(last.numbers) != self.count:
-            last = Forwarded(source=source, floor=floor, first_offset=self.count)
+        if last is None or (last.source, last.kind, last.first_offset + len(last.numbers)) != (
+            source,
+            kind,
+            self.count,
+        ):
+            last = Forwarded(source=source, floor=floor, first_offset=self.count, kind=kind)
             self._forwarded.append(last)
         last.numbers.extend(range(first, first + count))
 

@@ -11,6 +11,7 @@ from broker.cluster.futures import resolve
 from broker.cluster.sender import Sender
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.queues.ledger import Ledger
+from broker.queues.stored import NEVER
 from broker.schema import queue_pb2 as pb
 from broker.schema.cluster_pb2 import Note
 
@@ -248,6 +249,8 @@ class StreamSubscription(Subscription):
         self._name = b""
         self._open = Ledger[None]()  # By offset, for a named reader.
         self._stored = 0
+        self._requeued = NEVER  # The first that was given back. The stored position stays there.
+        self._passed = 0  # The filter wants nothing between the inbox and this.
 
     async def start(self, seek: pb.Seek) -> None:
         self._name = seek.name
@@ -261,22 +264,42 @@ class StreamSubscription(Subscription):
     def _feed_request(self) -> Note:
         return Note(kind=Note.FEED, filter_values=self._filters, match_unfiltered=self._match_unfiltered)
 
+    def _stop_feed(self) -> None:
+        super()._stop_feed()
+        self._passed = 0
+
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
+        super().receive(node, note, parts)
+        if note.position and (node, note.generation) == (self._source_node, self._generation):
+            self._passed = note.position
+            self._pass_unwanted()
+
     def take(self, most: int) -> Delivery:
         delivery = super().take(most)
         if self._name:
             self._open.next = delivery.first
             self._open.add(None, delivery.count)
+        if self._passed:
+            self._pass_unwanted()
         return delivery
+
+    def _pass_unwanted(self) -> None:
+        if not self.inbox and self._passed > self.position:
+            self.position = self._open.next = self._passed
+            if self._name:
+                self.sender.post.turn.gather.add(self.store_position)
 
     def settle(self, settlement: int, first: int, last: int) -> None:
         super().settle(settlement, first, last)
-        if self._name and settlement in (pb.ACK, pb.REJECT):
+        if self._name:
+            if settlement not in (pb.ACK, pb.REJECT):
+                self._requeued = min(self._requeued, first)
             self._open.take(first, last)
             self.sender.post.turn.gather.add(self.store_position)
 
     def store_position(self) -> None:
-        if self._open.floor > self._stored:
-            self._stored = self._open.floor
+        if self._name and (position := min(self._open.floor, self._requeued)) > self._stored:
+            self._stored = position
             self.sender.command(pb.Command(store_position=pb.Position(name=self._name, offset=self._stored)))
 
     def cancel(self) -> None:
@@ -291,5 +314,12 @@ def refusal_error(reply: pb.Reply, sender: Sender) -> AmqpError:
         pb.Reply.IN_USE: (ReplyCode.PRECONDITION_FAILED, "{} in use"),
         pb.Reply.NOT_EMPTY: (ReplyCode.PRECONDITION_FAILED, "{} not empty"),
         pb.Reply.TOO_MANY_NAMES: (ReplyCode.PRECONDITION_FAILED, "{} keeps positions for too many names already"),
+        pb.Reply.NO_SUCH_NAME: (ReplyCode.NOT_FOUND, "no such reader of {}"),
+        pb.Reply.MOVE_UNDER_WAY: (ReplyCode.RESOURCE_LOCKED, "messages are being moved from {} already"),
+        pb.Reply.NO_SUCH_MESSAGE: (ReplyCode.NOT_FOUND, "no such message in {}"),
+        pb.Reply.MESSAGE_IN_USE: (
+            ReplyCode.RESOURCE_LOCKED,
+            "{} has handed that message to a consumer or another queue",
+        ),
     }[reply.refusal]
     return AmqpError(code, detail.format(sender.queue.subject))

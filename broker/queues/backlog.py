@@ -1,8 +1,8 @@
 """The ready messages of a queue, by priority and then in the order in which they came."""
 
 import heapq
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Final
 
 from broker.queues.run import Run
@@ -148,6 +148,30 @@ class Backlog:
         self.count -= taken.count
         self.size -= taken.size
         return taken
+
+    def extract(self, picks: Mapping[int, Collection[int]]) -> list[Run]:
+        """Removes those of these messages that it has, given as offsets by index. The runs come in no order."""
+        indexes, extracted = sorted(picks), []
+        for item in list(self.items_from(indexes[0])):
+            for index in indexes[bisect_left(indexes, item.index) : bisect_right(indexes, _last_index(item))]:
+                batch = self._shelf[index]
+                run = item.run_at(index, batch) if isinstance(item, Span) and item.count else item
+                if isinstance(run, Run) and (split := run.split(picks[index], batch)):
+                    extracted.append(split[0])
+                    self._take_from(item, *split)
+        return extracted
+
+    def _take_from(self, item: Item, taken: Run, rest: Run) -> None:
+        self.count -= taken.count
+        self.size -= taken.size
+        if isinstance(item, Span):
+            item.remove(taken)
+            if not item.count:
+                self._emptied_item(item)
+        else:
+            self._emptied_item(item)
+            if rest.count:
+                self._insert(rest)
 
     # Expiring
 

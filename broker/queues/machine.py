@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from broker.queues.repeats import Repeats
 from broker.queues.stored import Shelf, StoredBatch
-from broker.schema.queue_pb2 import Batch, Command, Outcome, Reply
+from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
 from broker.schema.queue_state_pb2 import QueueState, SessionState
 from broker.schema.settings_pb2 import Settings
 from raft.entry import TERM_START, Entry
@@ -81,16 +81,19 @@ class BatchMachine(ABC):
         offered: Sequence[int] = range(batch.count)
         if self.doomed:
             self._take(batch, ())
-            return ()
+            return forwarded_offsets(header)  # Their sources can keep them.
         if not header.forwarded and not header.deduplication_keys:
             return self._offer(batch, offered)[1]
         firsts = self._repeats.first_copies(header, batch.count, self.settings, self.now_ms)
         if firsts != list(offered):
             offered = [offset for offset in offered if firsts[offset] == offset]
+        refused_again = self._repeats.refused_before(header)
         taken, refused = self._offer(batch, offered)
-        self._repeats.remember(header, taken, self.settings, self.now_ms)
-        refused_firsts = set(refused)
-        return [offset for offset, first in enumerate(firsts) if first in refused_firsts] if refused else ()
+        if refused:
+            refused_firsts = set(refused)
+            refused_again.update(offset for offset, first in enumerate(firsts) if first in refused_firsts)
+        self._repeats.remember(header, taken, refused_again, self.settings, self.now_ms)
+        return sorted(refused_again)
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
         """Returns those taken and those refused."""
@@ -184,6 +187,11 @@ class BatchMachine(ABC):
 
     @abstractmethod
     def pinned(self) -> Iterable[IndexRange]: ...
+
+
+def forwarded_offsets(header: Batch, kind: Forwarded.Kind | None = None) -> list[int]:
+    chosen = (forwarded for forwarded in header.forwarded if kind in (None, forwarded.kind))
+    return [each.first_offset + place for each in chosen for place in range(len(each.numbers))]
 
 
 def founding_state(settings: Settings) -> bytes:

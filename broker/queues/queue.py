@@ -1,19 +1,20 @@
 """The state machine of classic and quorum queues."""
 
 import heapq
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Final
 
 from broker.queues.backlog import Backlog
 from broker.queues.consumers import Consumer, ConsumerKey, Consumers
 from broker.queues.ledger import Ledger
-from broker.queues.machine import BatchMachine
+from broker.queues.machine import BatchMachine, forwarded_offsets
+from broker.queues.moves import MOVE_COMMANDS, Moves
 from broker.queues.run import Run, decode_ledger, encode_ledger, runs_in
 from broker.queues.stored import NEVER, StoredBatch
 from broker.schema import queue_pb2 as pb
 from broker.schema.queue_pb2 import Reply
-from broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED, QueueState, Reason
+from broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, MOVED, REJECTED, QueueState, Reason
 from broker.schema.settings_pb2 import Settings
 from raft.entry import Entry
 from raft.ranges import IndexRange
@@ -29,7 +30,8 @@ class QueueMachine(BatchMachine):
     backlog: Backlog
     consumers: Consumers
     waiting: list[tuple[int, int, int, Run]]  # A heap by when each is due: retries, and dead letters that were kept.
-    outgoing: Ledger[Run]  # Dead letters, for the leader to forward.
+    outgoing: Ledger[Run]  # Dead letters and moved messages, for the leader to forward.
+    moves: Moves
     dropped: int
     _waiting_count: int
     _kept_runs: int
@@ -63,7 +65,9 @@ class QueueMachine(BatchMachine):
                 size += batch.body_sizes[offset]
         self._take(batch, taken if refused else offsets)
         if refused and not batch.header.immediate and self.settings.overflow == Settings.REJECT_PUBLISH_DLX:
-            self._discard(Run(self.index, refused, batch.size_of(refused)), MAXLEN)
+            dead = sorted({*refused} - {*forwarded_offsets(batch.header, pb.Forwarded.MOVED)})
+            if dead:
+                self._discard(Run(self.index, dead, batch.size_of(dead)), MAXLEN)
         return taken, refused
 
     # Delivering
@@ -223,6 +227,8 @@ class QueueMachine(BatchMachine):
             return self._subscribe(node, command.subscribe)
         if kind == "adjust":
             return self._adjust(node, command.adjust)
+        if kind in MOVE_COMMANDS:
+            return self.moves.perform(kind, command)
         if kind == "forwarding":
             self._forwarded(command.forwarding)
         elif kind == "recovered" and self.settings.unreplicated:
@@ -271,10 +277,34 @@ class QueueMachine(BatchMachine):
 
     def _forwarded(self, forwarding: pb.Forwarding) -> None:
         for first, last in zip(forwarding.done[::2], forwarding.done[1::2], strict=True):
-            self.outgoing.take(first, last)
+            pieces = self.outgoing.take(first, last)
+            if self.moves.move.under_way:
+                self.moves.settled(sum(high - low + 1 for low, high, _, run in pieces if run.reason == MOVED), 0)
         for first, last in zip(forwarding.kept[::2], forwarding.kept[1::2], strict=True):
             for _, run in runs_in(self.outgoing.take(first, last)):
-                self._hold(run, FORWARD_RETRY_MS)
+                if run.reason == MOVED:
+                    run.reason = ALIVE
+                    self._requeue(run, pb.UNSEEN)
+                    self.moves.settled(0, run.count)
+                else:
+                    self._hold(run, FORWARD_RETRY_MS)
+
+    def extract(self, picks: Mapping[int, Collection[int]], dead_too: bool) -> list[Run]:
+        """Removes those of these messages that are ready or waiting, given as offsets by index."""
+        extracted = self.backlog.extract(picks)
+        if any(slot[1] in picks for slot in self.waiting):
+            slots, self.waiting = self.waiting, []
+            for due_ms, index, _, run in slots:
+                is_picked = index in picks and (dead_too or run.reason == ALIVE)
+                if is_picked and (split := run.split(picks[index], self.shelf[index])):
+                    extracted.append(split[0])
+                    self._waiting_count -= split[0].count
+                    run = split[1]
+                    self._kept_runs -= run.reason != ALIVE and not run.count
+                if run.count:
+                    self.waiting.append((due_ms, index, run.offsets[0], run))
+            heapq.heapify(self.waiting)
+        return sorted(extracted, key=lambda run: (run.index, run.offsets[0]))
 
     def _purge(self) -> Reply:
         self._catch_up()
@@ -304,6 +334,15 @@ class QueueMachine(BatchMachine):
         return sum(consumer.unsettled.count for consumer in self.consumers.by_key.values())
 
     @property
+    def is_sending(self) -> bool:
+        """Whether its leader has messages to take to other queues, or to look for."""
+        return bool(self.outgoing.count) or (self.moves.is_searching and not self.doomed)
+
+    @property
+    def movable_count(self) -> int:
+        return self.backlog.count + sum(slot[3].count for slot in self.waiting if slot[3].reason == ALIVE)
+
+    @property
     def held_count(self) -> int:
         """Messages that wait for a retry, or for a dead-letter target to take them."""
         return self._waiting_count + (self.outgoing.count if self.settings.dead_letter_at_least_once else 0)
@@ -321,6 +360,14 @@ class QueueMachine(BatchMachine):
         if self._limited and self._has_excess:
             return 0
         return min(self._expiry_ms, self._unused_until_ms, self.waiting[0][0] if self.waiting else NEVER)
+
+    def has_handed_out(self, index: int, offset: int) -> bool:
+        """To a consumer, or to another queue."""
+        for ledger in (self.outgoing, *(consumer.unsettled for consumer in self.consumers.by_key.values())):
+            pieces = (piece for piece in ledger.pieces if piece[3].index == index)
+            if any(offset in run.offsets for _, run in runs_in(pieces)):
+                return True
+        return False
 
     def _runs_outside_backlog(self) -> Iterator[Run]:
         for ledger in (self.outgoing, *(consumer.unsettled for consumer in self.consumers.by_key.values())):
@@ -345,6 +392,8 @@ class QueueMachine(BatchMachine):
         state.last_used_ms = self._last_used_ms
         state.redelivered_before = self._redelivered_before
         state.dropped = self.dropped
+        if self.moves.move.id:
+            state.move.CopyFrom(self.moves.move)
 
     def _load(self, state: QueueState) -> None:
         super()._load(state)
@@ -361,6 +410,7 @@ class QueueMachine(BatchMachine):
         self._last_used_ms = state.last_used_ms
         self._redelivered_before = state.redelivered_before
         self.dropped = state.dropped
+        self.moves = Moves(self, state.move)
 
 
 def _retry_delay_ms(run: Run, settings: Settings) -> int:

@@ -1,7 +1,7 @@
 """Knowing a message that the queue has taken before."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -17,6 +17,7 @@ class Origin:
     floor: int = 0
     seen: set[int] = field(default_factory=set)
     used_ms: int = 0
+    refused: set[int] = field(default_factory=set)
 
 
 class Repeats:
@@ -44,9 +45,20 @@ class Repeats:
                     firsts[offset] = -1 if key in self._keys else here.setdefault(key, offset)
         return firsts
 
-    def remember(self, header: Batch, taken: Sequence[int], settings: Settings, now_ms: int) -> None:
-        """Only what was taken: a refused message may be sent again."""
-        offsets = set(taken)
+    def refused_before(self, header: Batch) -> set[int]:
+        """The offsets of forwarded messages that were refused once. Their source may have taken them back since."""
+        return {
+            offset
+            for forwarded in header.forwarded
+            if (origin := self._origins.get(forwarded.source)) and origin.refused
+            for offset, number in enumerate(forwarded.numbers, forwarded.first_offset)
+            if number in origin.refused
+        }
+
+    def remember(
+        self, header: Batch, taken: Sequence[int], refused: Collection[int], settings: Settings, now_ms: int
+    ) -> None:
+        """A publisher's refused message may come again, and a forwarded one under a new number."""
         for forwarded in header.forwarded:
             if forwarded.source not in self._origins:
                 recent = now_ms - ORIGIN_MEMORY_MS
@@ -56,8 +68,11 @@ class Repeats:
             if forwarded.floor > origin.floor:
                 origin.floor = forwarded.floor
                 origin.seen = {number for number in origin.seen if number >= origin.floor}
-            numbers = enumerate(forwarded.numbers, forwarded.first_offset)
-            origin.seen.update(number for offset, number in numbers if offset in offsets)
+                origin.refused &= origin.seen
+            numbers = dict(enumerate(forwarded.numbers, forwarded.first_offset))
+            origin.seen.update(number for number in numbers.values() if number >= origin.floor)
+            if refused:
+                origin.refused |= origin.seen & {number for offset, number in numbers.items() if offset in refused}
         if settings.deduplicate and header.deduplication_keys:
             keys = header.deduplication_keys[:]
             self._keys.update((keys[offset], now_ms) for offset in taken if keys[offset])
@@ -73,12 +88,18 @@ class Repeats:
         state.deduplication_keys.extend(self._keys)
         state.deduplication_times_ms.extend(self._keys.values())
         for source, origin in self._origins.items():
-            seen = sorted(number - origin.floor for number in origin.seen)
-            state.origins.append(OriginState(source=source, floor=origin.floor, seen=seen, used_ms=origin.used_ms))
+            seen, refused = (sorted(number - origin.floor for number in some) for some in (origin.seen, origin.refused))
+            saved = OriginState(source=source, floor=origin.floor, seen=seen, used_ms=origin.used_ms, refused=refused)
+            state.origins.append(saved)
 
     def load(self, state: QueueState) -> None:
         self._keys = OrderedDict(zip(state.deduplication_keys, state.deduplication_times_ms, strict=True))
         self._origins = {
-            saved.source: Origin(saved.floor, {saved.floor + above for above in saved.seen}, saved.used_ms)
+            saved.source: Origin(
+                saved.floor,
+                {saved.floor + above for above in saved.seen},
+                saved.used_ms,
+                {saved.floor + above for above in saved.refused},
+            )
             for saved in state.origins
         }

@@ -1,11 +1,11 @@
 """Messages of one entry that have shared the same fate so far."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 from broker.queues.ledger import Ledger
-from broker.queues.stored import NEVER
+from broker.queues.stored import NEVER, StoredBatch
 from broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
 
 
@@ -37,6 +37,14 @@ class Run:
             self.failed,
             self.reason,
         )
+
+    def split(self, picked: Collection[int], batch: StoredBatch) -> "tuple[Run, Run] | None":
+        """The picked messages and the rest, unless it has none of them."""
+        taken = [offset for offset in self.offsets if offset in picked]
+        if not taken:
+            return None
+        rest = [offset for offset in self.offsets if offset not in picked]
+        return self.part(taken, batch.size_of(taken)), self.part(rest, batch.size_of(rest))
 
     def __lt__(self, _: object) -> bool:
         return False  # Only an emptied item ever ties with another in a heap.

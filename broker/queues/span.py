@@ -1,7 +1,7 @@
 """A stretch of log whose messages of one priority all wait in the queue, and cost no memory of their own."""
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +13,7 @@ from broker.queues.stored import NEVER, Shelf, StoredBatch
 from broker.schema.queue_state_pb2 import SpanState
 
 UPCOMING_MAX: Final = 512  # Deadlines remembered from one scan of a span in which messages are expiring.
+OFFSET_BITS: Final = 24  # A gap is an index followed by an offset this wide.
 
 
 @dataclass(slots=True, eq=False)
@@ -28,6 +29,7 @@ class Span:
     size: int = 0
     deadline_ms: int = NEVER  # No message expires sooner.
     swept_ms: int = 0  # Messages whose deadline is no later have left, so those in the middle need no list.
+    gaps: "array[int]" = field(default_factory=lambda: array("Q"))  # Messages moved or removed from it, ascending.
     # Deadline, index, offset and size of all that expire by `_known_until_ms`, soonest last. Not part of a snapshot.
     _upcoming: "array[int]" = field(default_factory=lambda: array("Q"), repr=False)
     _known_until_ms: int = 0
@@ -46,18 +48,22 @@ class Span:
                     at = 4 * bisect_left(range(0, len(upcoming), 4), -message[0], key=lambda at: -upcoming[at])
                     upcoming[at:at] = array("Q", message)
 
-    def _offsets_in(self, batch: StoredBatch) -> Sequence[int]:
+    def _offsets_in(self, index: int, batch: StoredBatch) -> Sequence[int]:
         if not batch.count:
             return ()
         groups = batch.by_priority(range(batch.count), self.max_priority, self.default_priority)
         offsets = groups.get(self.priority, ())
+        if self.gaps:
+            base = index << OFFSET_BITS
+            gaps = set(self.gaps[bisect_left(self.gaps, base) : bisect_left(self.gaps, (index + 1) << OFFSET_BITS)])
+            offsets = [offset for offset in offsets if base + offset not in gaps] if gaps else offsets
         if self.swept_ms:
             deadlines = batch.deadlines_of(offsets, self.ttl_ms)
             return [offset for offset, deadline in zip(offsets, deadlines, strict=True) if deadline > self.swept_ms]
         return offsets
 
     def run_at(self, index: int, batch: StoredBatch) -> Run | None:
-        if offsets := self._offsets_in(batch):
+        if offsets := self._offsets_in(index, batch):
             deadline = batch.earliest_deadline(offsets, self.ttl_ms)
             return Run(index, offsets, batch.size_of(offsets), self.priority, self.ttl_ms, deadline)
         return None
@@ -74,6 +80,16 @@ class Span:
         self.count -= run.count
         self.size -= run.size
         return run
+
+    def remove(self, run: Run) -> None:
+        """Takes some of its messages, from anywhere."""
+        self.count -= run.count
+        self.size -= run.size
+        for offset in run.offsets:
+            insort(self.gaps, (run.index << OFFSET_BITS) + offset)
+        if not self.count:
+            del self.gaps[:]
+        self._upcoming, self._known_until_ms = array("Q"), 0
 
     def sweep(self, now_ms: int, shelf: Shelf) -> list[Run]:
         """Removes the messages that have expired."""
@@ -125,6 +141,7 @@ class Span:
             size=self.size,
             deadline_ms=self.deadline_ms,
             swept_ms=self.swept_ms,
+            gaps=self.gaps,
         )
 
     @classmethod
@@ -141,4 +158,5 @@ class Span:
             state.size,
             state.deadline_ms,
             state.swept_ms,
+            array("Q", state.gaps),
         )

@@ -113,11 +113,6 @@ class StreamMachine(BatchMachine):
                 yield Cursor(index, offset), batch, taken
                 offset += len(taken)
 
-    def _offset_at(self, time_ms: int) -> int:
-        start, _ = self.stretch(self.offset_near(time_ms), None)
-        found = (cursor.offset for cursor, batch, _ in self.scan(start, self.index) if batch.time_ms >= time_ms)
-        return next(found, self.next_offset)
-
     def _seek(self, seek: Seek) -> int:
         if seek.name in self.stored_positions:
             return self.stored_positions[seek.name]
@@ -128,10 +123,6 @@ class StreamMachine(BatchMachine):
                 offset = self.next_offset - 1
             case "offset":
                 offset = seek.offset
-            case "time_ms":
-                offset = self._offset_at(seek.time_ms)
-            case "age_ms":
-                offset = self._offset_at(self.now_ms - seek.age_ms)
             case _:
                 offset = self.next_offset
         return max(self.first_offset, min(offset, self.next_offset))
@@ -148,6 +139,8 @@ class StreamMachine(BatchMachine):
             name, offset = command.store_position.name, command.store_position.offset
             if name in self.stored_positions:
                 self.stored_positions[name] = max(offset, self.stored_positions[name])
+        elif kind == "forget_position" and self.stored_positions.pop(command.forget_position, None) is None:
+            reply.refusal = Reply.NO_SUCH_NAME
         elif kind == "doom":
             self.doomed = True
         return reply

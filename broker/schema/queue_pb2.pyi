@@ -54,19 +54,29 @@ class Batch(_message.Message):
     def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., answered: _Optional[int] = ..., settles: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., priorities: _Optional[_Iterable[int]] = ..., ttls_ms: _Optional[_Iterable[int]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., hidden_keys: _Optional[_Iterable[bytes]] = ..., forwarded: _Optional[_Iterable[_Union[Forwarded, _Mapping]]] = ..., immediate: _Optional[bool] = ..., wants_flush: _Optional[bool] = ...) -> None: ...
 
 class Forwarded(_message.Message):
-    __slots__ = ("source", "floor", "first_offset", "numbers")
+    __slots__ = ("source", "floor", "first_offset", "numbers", "kind")
+    class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        DEAD_LETTER: _ClassVar[Forwarded.Kind]
+        DUE: _ClassVar[Forwarded.Kind]
+        MOVED: _ClassVar[Forwarded.Kind]
+    DEAD_LETTER: Forwarded.Kind
+    DUE: Forwarded.Kind
+    MOVED: Forwarded.Kind
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FLOOR_FIELD_NUMBER: _ClassVar[int]
     FIRST_OFFSET_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
     source: int
     floor: int
     first_offset: int
     numbers: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ...) -> None: ...
+    kind: Forwarded.Kind
+    def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("subscribe", "adjust", "purge", "inspect", "doom", "seek", "store_position", "configure", "evict", "recovered", "forwarding")
+    __slots__ = ("subscribe", "adjust", "purge", "inspect", "doom", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position")
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
     PURGE_FIELD_NUMBER: _ClassVar[int]
@@ -78,6 +88,12 @@ class Command(_message.Message):
     EVICT_FIELD_NUMBER: _ClassVar[int]
     RECOVERED_FIELD_NUMBER: _ClassVar[int]
     FORWARDING_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_MOVE_FIELD_NUMBER: _ClassVar[int]
+    MOVE_STEP_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_MOVE_FIELD_NUMBER: _ClassVar[int]
+    REPORT_MOVE_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    FORGET_POSITION_FIELD_NUMBER: _ClassVar[int]
     subscribe: Subscribe
     adjust: Adjust
     purge: bool
@@ -89,7 +105,13 @@ class Command(_message.Message):
     evict: Evict
     recovered: bool
     forwarding: Forwarding
-    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., doom: _Optional[_Union[Doom, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ...) -> None: ...
+    begin_move: Move
+    move_step: MoveStep
+    cancel_move: bool
+    report_move: bool
+    remove: Place
+    forget_position: bytes
+    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., doom: _Optional[_Union[Doom, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
@@ -126,20 +148,16 @@ class Doom(_message.Message):
     def __init__(self, if_unused: _Optional[bool] = ..., if_empty: _Optional[bool] = ...) -> None: ...
 
 class Seek(_message.Message):
-    __slots__ = ("first", "last", "offset", "time_ms", "age_ms", "name")
+    __slots__ = ("first", "last", "offset", "name")
     FIRST_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
-    TIME_MS_FIELD_NUMBER: _ClassVar[int]
-    AGE_MS_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     first: bool
     last: bool
     offset: int
-    time_ms: int
-    age_ms: int
     name: bytes
-    def __init__(self, first: _Optional[bool] = ..., last: _Optional[bool] = ..., offset: _Optional[int] = ..., time_ms: _Optional[int] = ..., age_ms: _Optional[int] = ..., name: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, first: _Optional[bool] = ..., last: _Optional[bool] = ..., offset: _Optional[int] = ..., name: _Optional[bytes] = ...) -> None: ...
 
 class Position(_message.Message):
     __slots__ = ("name", "offset")
@@ -169,6 +187,72 @@ class Selection(_message.Message):
     reason: str
     def __init__(self, places: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., contains: _Optional[bytes] = ..., died_in: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
+class Move(_message.Message):
+    __slots__ = ("target", "to", "user", "selection", "limit", "id", "place", "searched", "cancelled", "began_ms", "ended_ms", "total", "examined", "under_way", "moved", "stayed", "problem")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    SELECTION_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PLACE_FIELD_NUMBER: _ClassVar[int]
+    SEARCHED_FIELD_NUMBER: _ClassVar[int]
+    CANCELLED_FIELD_NUMBER: _ClassVar[int]
+    BEGAN_MS_FIELD_NUMBER: _ClassVar[int]
+    ENDED_MS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    EXAMINED_FIELD_NUMBER: _ClassVar[int]
+    UNDER_WAY_FIELD_NUMBER: _ClassVar[int]
+    MOVED_FIELD_NUMBER: _ClassVar[int]
+    STAYED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    target: int
+    to: str
+    user: str
+    selection: Selection
+    limit: int
+    id: int
+    place: Place
+    searched: bool
+    cancelled: bool
+    began_ms: int
+    ended_ms: int
+    total: int
+    examined: int
+    under_way: int
+    moved: int
+    stayed: int
+    problem: str
+    def __init__(self, target: _Optional[int] = ..., to: _Optional[str] = ..., user: _Optional[str] = ..., selection: _Optional[_Union[Selection, _Mapping]] = ..., limit: _Optional[int] = ..., id: _Optional[int] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., searched: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., began_ms: _Optional[int] = ..., ended_ms: _Optional[int] = ..., total: _Optional[int] = ..., examined: _Optional[int] = ..., under_way: _Optional[int] = ..., moved: _Optional[int] = ..., stayed: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class MoveStep(_message.Message):
+    __slots__ = ("move", "start", "next", "picks", "examined", "stayed", "problem", "is_last")
+    MOVE_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    PICKS_FIELD_NUMBER: _ClassVar[int]
+    EXAMINED_FIELD_NUMBER: _ClassVar[int]
+    STAYED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    IS_LAST_FIELD_NUMBER: _ClassVar[int]
+    move: int
+    start: Place
+    next: Place
+    picks: _containers.RepeatedCompositeFieldContainer[Pick]
+    examined: int
+    stayed: int
+    problem: str
+    is_last: bool
+    def __init__(self, move: _Optional[int] = ..., start: _Optional[_Union[Place, _Mapping]] = ..., next: _Optional[_Union[Place, _Mapping]] = ..., picks: _Optional[_Iterable[_Union[Pick, _Mapping]]] = ..., examined: _Optional[int] = ..., stayed: _Optional[int] = ..., problem: _Optional[str] = ..., is_last: _Optional[bool] = ...) -> None: ...
+
+class Pick(_message.Message):
+    __slots__ = ("index", "offsets")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    OFFSETS_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    offsets: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, index: _Optional[int] = ..., offsets: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Configure(_message.Message):
     __slots__ = ("settings", "version")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
@@ -196,7 +280,7 @@ class Forwarding(_message.Message):
     def __init__(self, done: _Optional[_Iterable[int]] = ..., kept: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("refusal", "messages", "consumers", "position", "index")
+    __slots__ = ("refusal", "messages", "consumers", "position", "index", "move")
     class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         NONE: _ClassVar[Reply.Refusal]
@@ -205,23 +289,33 @@ class Reply(_message.Message):
         IN_USE: _ClassVar[Reply.Refusal]
         NOT_EMPTY: _ClassVar[Reply.Refusal]
         TOO_MANY_NAMES: _ClassVar[Reply.Refusal]
+        MOVE_UNDER_WAY: _ClassVar[Reply.Refusal]
+        NO_SUCH_MESSAGE: _ClassVar[Reply.Refusal]
+        MESSAGE_IN_USE: _ClassVar[Reply.Refusal]
+        NO_SUCH_NAME: _ClassVar[Reply.Refusal]
     NONE: Reply.Refusal
     GONE: Reply.Refusal
     EXCLUSIVE: Reply.Refusal
     IN_USE: Reply.Refusal
     NOT_EMPTY: Reply.Refusal
     TOO_MANY_NAMES: Reply.Refusal
+    MOVE_UNDER_WAY: Reply.Refusal
+    NO_SUCH_MESSAGE: Reply.Refusal
+    MESSAGE_IN_USE: Reply.Refusal
+    NO_SUCH_NAME: Reply.Refusal
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     CONSUMERS_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
     refusal: Reply.Refusal
     messages: int
     consumers: int
     position: int
     index: int
-    def __init__(self, refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ...) -> None: ...
+    move: Move
+    def __init__(self, refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., move: _Optional[_Union[Move, _Mapping]] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("sequence", "refused", "replies")

@@ -25,7 +25,7 @@ DELIVERY_LIMIT: Reason
 MOVED: Reason
 
 class QueueState(_message.Message):
-    __slots__ = ("settings", "settings_version", "now_ms", "index", "doomed", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "stream")
+    __slots__ = ("settings", "settings_version", "now_ms", "index", "doomed", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "stream")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOW_MS_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +46,7 @@ class QueueState(_message.Message):
     LAST_USED_MS_FIELD_NUMBER: _ClassVar[int]
     REDELIVERED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     settings: _settings_pb2.Settings
     settings_version: int
@@ -67,8 +68,9 @@ class QueueState(_message.Message):
     last_used_ms: int
     redelivered_before: int
     dropped: int
+    move: _queue_pb2.Move
     stream: StreamState
-    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., doomed: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ...) -> None: ...
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., doomed: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ...) -> None: ...
 
 class SessionState(_message.Message):
     __slots__ = ("node", "id", "sequence", "outcomes")
@@ -83,16 +85,18 @@ class SessionState(_message.Message):
     def __init__(self, node: _Optional[str] = ..., id: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ...) -> None: ...
 
 class OriginState(_message.Message):
-    __slots__ = ("source", "floor", "seen", "used_ms")
+    __slots__ = ("source", "floor", "seen", "used_ms", "refused")
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FLOOR_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
     USED_MS_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
     source: int
     floor: int
     seen: _containers.RepeatedScalarFieldContainer[int]
     used_ms: int
-    def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., seen: _Optional[_Iterable[int]] = ..., used_ms: _Optional[int] = ...) -> None: ...
+    refused: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., seen: _Optional[_Iterable[int]] = ..., used_ms: _Optional[int] = ..., refused: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class RunState(_message.Message):
     __slots__ = ("index", "progression", "offsets", "size", "priority", "ttl_ms", "deadline_ms", "acquired", "failed", "reason", "number")
@@ -121,7 +125,7 @@ class RunState(_message.Message):
     def __init__(self, index: _Optional[int] = ..., progression: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., acquired: _Optional[int] = ..., failed: _Optional[int] = ..., reason: _Optional[_Union[Reason, str]] = ..., number: _Optional[int] = ...) -> None: ...
 
 class SpanState(_message.Message):
-    __slots__ = ("index", "last_index", "count", "size", "priority", "ttl_ms", "max_priority", "default_priority", "deadline_ms", "swept_ms", "closes_at")
+    __slots__ = ("index", "last_index", "count", "size", "priority", "ttl_ms", "max_priority", "default_priority", "deadline_ms", "swept_ms", "closes_at", "gaps")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     LAST_INDEX_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -133,6 +137,7 @@ class SpanState(_message.Message):
     DEADLINE_MS_FIELD_NUMBER: _ClassVar[int]
     SWEPT_MS_FIELD_NUMBER: _ClassVar[int]
     CLOSES_AT_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
     index: int
     last_index: int
     count: int
@@ -144,7 +149,8 @@ class SpanState(_message.Message):
     deadline_ms: int
     swept_ms: int
     closes_at: int
-    def __init__(self, index: _Optional[int] = ..., last_index: _Optional[int] = ..., count: _Optional[int] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., swept_ms: _Optional[int] = ..., closes_at: _Optional[int] = ...) -> None: ...
+    gaps: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, index: _Optional[int] = ..., last_index: _Optional[int] = ..., count: _Optional[int] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., swept_ms: _Optional[int] = ..., closes_at: _Optional[int] = ..., gaps: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ConsumerState(_message.Message):
     __slots__ = ("node", "id", "prefetch", "priority", "exclusive", "cancelled", "active", "next_delivery", "unsettled", "place_in_line")

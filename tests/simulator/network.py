@@ -82,7 +82,7 @@ class End:
                 self.pieces.send(self.far.piece_arrived, piece)
 
     def piece_arrived(self, piece):
-        if not self.closed:
+        if self.handler and not self.closed:  # An end that was severed early ignored its greeting.
             self.handler.piece_received(piece)
 
     def beat_arrived(self, beat):
