@@ -56,6 +56,8 @@ class Channel:
         self._submit(m.ChannelOpen, admission)
 
     def published(self, bursts: list[Burst]) -> None:
+        if self._node.alarms.by_node:
+            self._submit(m.BasicPublish, self._node.alarms.disk_wait)
         size = sum(burst.size for burst in bursts) if self._task else 0
         self._submit(m.BasicPublish, partial(self.publisher.publish, bursts), size)
 

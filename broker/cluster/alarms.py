@@ -1,8 +1,9 @@
 """When a node is short of disk or memory, and how the other nodes hear of it."""
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import Final, NamedTuple
+from asyncio import Event
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, Final, NamedTuple
 
 from broker.cluster.calls import Calls
 from broker.cluster.post import Post
@@ -49,6 +50,8 @@ class Alarms:
         self.watchers: list[Callable[[str | None], None]] = []  # Told each new `reason`.
         self._post = post
         self._calls = calls
+        self._disks_have_room = Event()
+        self._disks_have_room.set()
         calls.handlers[TOPIC] = self._heard
 
     @property
@@ -60,6 +63,14 @@ class Alarms:
         """Why publishers are blocked, if they are. Any node may hold a replica of what they would publish to."""
         resources = sorted({resource for raised in self.by_node.values() for resource in raised})
         return f"low on {' & '.join(resources)}" if resources else None
+
+    def disk_wait(self) -> Coroutine[Any, Any, None] | None:
+        """What a publish that was already read must wait for, or clients that keep reconnecting would fill the disk."""
+
+        async def wait() -> None:
+            await self._disks_have_room.wait()
+
+        return None if self._disks_have_room.is_set() else wait()
 
     def measured(self, reading: Reading) -> None:
         self.reading, before = reading, self.local
@@ -94,6 +105,10 @@ class Alarms:
             self.by_node[node] = raised
         else:
             self.by_node.pop(node, None)
+        if any(DISK in each for each in self.by_node.values()):
+            self._disks_have_room.clear()
+        else:
+            self._disks_have_room.set()
         if self.reason != before:
             if self.reason is None:
                 logger.info("No alarm is left, so publishers may go on")

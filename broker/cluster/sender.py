@@ -259,7 +259,7 @@ class Sender:
         self._fail_all(error, messages_too=self.queue.durable)
         self._owes_greeting = True  # Even with no subscribers: what was got, or kept past a cancel, is checked out.
 
-    def queue_deleted(self, has_successor: bool = False) -> None:
+    def queue_deleted(self, has_successor: bool) -> None:
         """What was published to it counts as taken, and deleted with it, unless another queue has its place."""
         self._has_successor = has_successor
         self._gone = AmqpError(ReplyCode.NOT_FOUND, f"no {self.queue.subject}")
