@@ -39,6 +39,7 @@ class Service(Protocol):
 
 class GroupHost(Surroundings, Protocol):
     turn: Turn
+    resting: frozenset[str]
 
     def set_timer(self, group: "Group", seconds: float | None) -> None: ...
 
@@ -101,7 +102,8 @@ class Group:
 
     def hand_over(self) -> bool:
         """Passes the leadership to whichever follower can take it now."""
-        followers = list(self.leadership.followers) if self.leadership else []
+        resting = self._host.resting
+        followers = [node for node in self.leadership.followers if node not in resting] if self.leadership else []
         return any(self.replica.hand_over(followers[(self.id + n) % len(followers)]) for n in range(len(followers)))
 
     # Driving

@@ -3,7 +3,7 @@
 from typing import Final
 
 from broker.catalog.model import Layout, Node
-from broker.catalog.refusals import check_name, invalid, missing, refused
+from broker.catalog.refusals import check_name, invalid, missing, refused, removed
 from broker.catalog.state import Plan, State
 from broker.schema import catalog_pb2 as pb
 
@@ -14,7 +14,7 @@ def register(state: State, proposal: pb.Proposal) -> Plan:
     request = proposal.change.register
     check_name("node", proposal.node)
     if request.directory_id in state.removed_directories:
-        raise refused(f"node '{proposal.node}' was removed from the cluster; it can join again with an empty directory")
+        raise removed(proposal.node)
     known = state.nodes.get(proposal.node)
     if known is not None and proposal.token == known.token:
         return None

@@ -36,6 +36,10 @@ def missing(what: str) -> AmqpError:
     return AmqpError(ReplyCode.NOT_FOUND, f"no {what}")
 
 
+def removed(node: str) -> AmqpError:
+    return refused(f"node '{node}' was removed from the cluster; it can join again with an empty directory")
+
+
 def type_name(value: FieldValue) -> str:
     return _TYPE_NAMES[type(value)]
 

@@ -12,7 +12,7 @@ from broker.cluster.futures import resolve
 from broker.cluster.post import Post
 from broker.cluster.sender import LEADER_PATIENCE_SECONDS
 from broker.protocol.errors import AmqpError, ReplyCode
-from broker.schema.catalog_pb2 import Change
+from broker.schema.catalog_pb2 import Change, Proposal
 from broker.schema.cluster_pb2 import Note
 from raft.group import Group
 
@@ -161,8 +161,10 @@ class CatalogReplica:
         if note.kind == Note.APPLIED:
             self._applied_by[node] = note.index
             self._check_spread()
-        elif self.group:
-            self.group.propose(parts[0])
+        elif self.group and not self.group.propose(parts[0]) and self.group.leader:
+            proposal = Proposal.FromString(parts[0])
+            if proposal.node == node and proposal.change.HasField("register"):  # A newcomer may know only this node.
+                self._post.send(self.group.leader, CATALOG_GROUP, note, parts)
 
     # The lease
 

@@ -8,7 +8,9 @@ from typing import Final
 from broker.catalog import changes
 from broker.catalog.access import Access
 from broker.catalog.model import Owner, Queue
+from broker.catalog.refusals import removed
 from broker.cluster.alarms import Alarms
+from broker.cluster.balancer import Balancer
 from broker.cluster.browser import Browser
 from broker.cluster.calls import CALL_LANE, Calls
 from broker.cluster.catalog_replica import CATALOG_GROUP, CatalogReplica
@@ -18,6 +20,7 @@ from broker.cluster.feeds import StreamReading
 from broker.cluster.futures import Background, resolve
 from broker.cluster.losses import Losses, printable
 from broker.cluster.post import Post
+from broker.cluster.roster import Roster
 from broker.cluster.server import QueueServer, StreamServer
 from broker.cluster.steward import Steward
 from broker.protocol.errors import AmqpError
@@ -52,13 +55,15 @@ class Node:
         self.access = Access(self.catalog)
         self.directory = Directory(self.post)
         self.steward = Steward(self.post, self.replica, self.directory, self.counters, disconnect_seconds)
+        self.balancer = Balancer(self.post, self.replica)
+        self.roster = Roster(host, self.calls, self.catalog)
         self.losses = Losses(self.post, self.calls, self.replica, self.background)
         self.stream_reading = StreamReading()
         self.browser = Browser(self.post, self.calls, self.steward.servers)
         self.consumer_ids = count(1)
         self.exclusive_queues: dict[int, dict[int, Queue]] = {}  # By the number of each open connection.
         self.access_watchers: list[Callable[[], None]] = []
-        self.removed: Future[None] = host.loop.create_future()
+        self.removed = self.roster.removed
         self.beat_mark, self.beat_echoed = self.replica.beat_mark, self.replica.beat_echoed
         self.answered = self.replica.answered
         self._address = address
@@ -66,18 +71,22 @@ class Node:
         self._founded = int(host.store.get(FOUNDED_KEY) or 0)
         self._connection_numbers = count(1)
         self._catalog_waiter: Future[None] | None = None
-        self._known_peers: dict[str, str] = {}
 
     async def start(self, seed: Callable[[], Change]) -> None:
         """Returns once the node can serve. `seed` gives the first user of a new cluster."""
+        if self.removed.done():
+            raise RemovedError(removed(self.name).detail)
         self.host.describe = self._describe
         self.host.start(self)
         self.host.resume(CATALOG_GROUP)
         self.loop.call_later(TICK_SECONDS, self._tick)
-        outcome = await self.replica.submit(changes.register(self._address, self._directory_id))
+        registering = self.replica.submit(changes.register(self._address, self._directory_id))
+        self.removed.add_done_callback(lambda _: resolve(registering, removed(self.name)))
+        outcome = await registering
         if isinstance(outcome, AmqpError):
             raise RemovedError(outcome.detail)
         self.directory.boot = self.catalog.nodes[self.name].boot
+        self.roster.registered()
         for group_id in sorted(self.host.store.logs.keys() | self.host.store.set_aside_groups):
             if group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
                 self.host.erase(group_id)
@@ -95,6 +104,7 @@ class Node:
         for sender in list(self.directory.senders.values()):
             sender.check_patience(now)
         self.steward.tick()
+        self.balancer.step_soon()
         if self.directory.boot:
             self.losses.tick()
 
@@ -159,6 +169,7 @@ class Node:
         for sender in list(self.directory.senders.values()):
             sender.node_changed(node)
         self.steward.review_all()
+        self.balancer.nodes_changed()
         self._catalog_advanced()
         if not self.directory.boot:
             self.replica.resend()
@@ -186,17 +197,10 @@ class Node:
             resolve(self._catalog_waiter, None)
 
     def nodes_changed(self) -> None:
-        if self._directory_id in self.catalog.removed_directories:
-            resolve(self.removed, None)
-        peers = {name: node.address for name, node in self.catalog.nodes.items() if name != self.name}
-        if transport := self.host.transport:
-            for name in peers:
-                if name not in self.host.formation.listed and peers[name] != self._known_peers.get(name):
-                    transport.add_peer(name, peers[name])
-        self._known_peers = peers
+        self.roster.nodes_changed()
         self.losses.survey_soon()
         self.steward.review_all()
-        self.turn.gather.add(self.steward.review_catalog)
+        self.balancer.nodes_changed()
 
     def queue_created(self, queue: Queue) -> None:
         self.counters.queues_created += 1
@@ -226,6 +230,7 @@ class Node:
 
     def queue_changed(self, queue: Queue) -> None:
         self.steward.review(queue.id)
+        self.balancer.queue_changed(queue)
 
     def access_changed(self) -> None:
         for watcher in self.access_watchers:

@@ -1,31 +1,49 @@
-"""Keeps a group's members in step with the cluster's nodes, one change at a time."""
+"""Brings a group's members in step with where the catalog wants them, one safe change at a time."""
 
 from collections.abc import Collection, Sequence
+from enum import Enum, auto
 
+from raft.core.leadership import Leadership
 from raft.group import Group
+from raft.host import Host
 
 
-def reconcile(group: Group, own_name: str, wanted: int, candidates: Sequence[str], departed: Collection[str]) -> bool:
-    """Takes one step, if the group needs one, and says whether it is as wanted.
+class Standing(Enum):
+    SETTLED = auto()
+    MOVING = auto()
+    BLOCKED = auto()  # Until a node comes back, or the catalog changes.
 
-    `candidates` are the nodes that could take a replica now, best first. A new replica joins before an old one goes.
+
+def reconcile(group: Group, host: Host, homes: Sequence[str], nodes: Collection[str]) -> Standing:
+    """Takes one step as the group's leader, if it needs one. `nodes` are all that the cluster still has.
+
+    A new replica has caught up before an old one goes, unless that one's node is gone for good.
     """
     leadership, members = group.leadership, group.members
-    if leadership is None:
-        return True
-    staying = [node for node in members.by_node if node not in departed]
-    newcomers = [node for node in candidates if node not in members.by_node]
-    leaving = [node for node in members.by_node if node in departed]
-    learners = [node for node in staying if node not in members.voters]
-    if len(staying) < wanted and newcomers:
-        leadership.add_member(newcomers[0])
-    elif own_name in leaving:
-        group.hand_over()
-    elif leaving and not (learners and set(learners) <= set(candidates)):
-        leadership.remove_member(leaving[0])
-    elif len(staying) > wanted:
-        spare = sorted(leadership.followers, key=lambda node: (node in members.voters, node in candidates))
-        leadership.remove_member(spare[0])
-    else:
-        return not leaving
-    return False
+    assert leadership is not None
+    if not leadership.may_change_members:
+        return Standing.MOVING
+    unready = [name for name in homes if name not in members.voters]
+    unwanted = [name for name in leadership.followers if name not in homes]
+    for name in sorted(unwanted, key=lambda name: name in host.linked):
+        is_spare = not unready or name not in nodes or name not in members.voters
+        if is_spare and _can_do_without(name, group, leadership):
+            leadership.remove_member(name)
+            return Standing.MOVING
+    for name in unready:
+        if name in host.linked and name not in members.by_node:
+            leadership.add_member(name)
+            return Standing.MOVING
+    if not unready and host.name in homes and not unwanted:
+        return Standing.SETTLED
+    if not unready and host.name not in homes:
+        turn = group.id % len(homes)
+        any(group.replica.hand_over(name) for name in (*homes[turn:], *homes[:turn]) if name not in host.resting)
+    return Standing.BLOCKED if unready and not any(name in host.linked for name in unready) else Standing.MOVING
+
+
+def _can_do_without(name: str, group: Group, leadership: Leadership) -> bool:
+    """Whether a majority of the other voters is up to date."""
+    voters, followers = [voter for voter in group.members.voters if voter != name], leadership.followers
+    able = sum(voter not in followers or leadership.is_caught_up(followers[voter]) for voter in voters)
+    return able > len(voters) // 2

@@ -129,6 +129,12 @@ class Server:
 
     # Answering
 
+    def answer_again(self) -> None:
+        """Tells senders that all is flushed now, so that they do not take a change of leader for a crash."""
+        for node in self._clients:
+            self.machine.to_answer.setdefault(node, False)
+        self.group.touch()
+
     def _answer(self) -> None:
         leadership, machine = self.group.leadership, self.machine
         assert leadership is not None

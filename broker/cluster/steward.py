@@ -9,8 +9,8 @@ from broker.cluster.catalog_replica import CatalogReplica
 from broker.cluster.counters import Counters
 from broker.cluster.courier import Courier
 from broker.cluster.directory import Directory
-from broker.cluster.placement import reconcile
 from broker.cluster.post import Post
+from broker.cluster.relocator import Relocator
 from broker.cluster.sender import SESSION_BITS
 from broker.cluster.server import QueueServer, Server
 from broker.queues.queue import QueueMachine
@@ -25,6 +25,7 @@ class Steward:
         self, post: Post, catalog: CatalogReplica, directory: Directory, counters: Counters, disconnect_seconds: float
     ) -> None:
         self.servers: dict[int, Server] = {}
+        self.relocator = Relocator(post.host, catalog, self.servers)
         self._post = post
         self._catalog = catalog
         self._directory = directory
@@ -79,7 +80,8 @@ class Steward:
         unsettled, self._unsettled = self._unsettled, {}
         for queue_id in unsettled:
             self.review(queue_id)
-        self.review_catalog()
+        self.relocator.tick()
+        self._drop_queues_of_the_dead()
 
     def _review_due(self) -> None:
         for queue_id in list(self._due)[:REVIEWS_MAX]:
@@ -99,15 +101,8 @@ class Steward:
         if queue.settings_version > machine.settings_version and queue.settings != machine.settings:
             server.propose(Command(configure=Configure(settings=queue.settings, version=queue.settings_version)))
             return False
-        departed = [node for node in server.group.members.by_node if node not in self._catalog.machine.nodes]
-        placed = reconcile(server.group, self._post.name, queue.settings.replicas, self._candidates(queue.id), departed)
-        return self._evict_the_absent(server) and placed
-
-    def _candidates(self, group_id: int) -> list[str]:
-        nodes = self._catalog.machine.nodes
-        names = [name for name, node in nodes.items() if self._post.reaches(name) and not node.draining]
-        start = group_id % len(names) if names else 0
-        return names[start:] + names[:start]
+        self.relocator.review(server, queue)
+        return self._evict_the_absent(server)
 
     def _evict_the_absent(self, server: Server) -> bool:
         machine, nodes = server.machine, self._catalog.machine.nodes
@@ -128,14 +123,10 @@ class Steward:
                 settled = False
         return settled
 
-    def review_catalog(self) -> None:
+    def _drop_queues_of_the_dead(self) -> None:
         group, catalog = self._catalog.group, self._catalog.machine
         if group is None or not group.is_authoritative:
             return
-        # A founder that has not registered yet is awaited, unless the cluster has begun to lose nodes.
-        departed = [node for node in group.members.by_node if node not in catalog.nodes and catalog.removed_directories]
-        wanted = len(catalog.nodes.keys() | group.members.by_node.keys()) - len(departed)
-        reconcile(group, self._post.name, wanted, list(filter(self._post.reaches, catalog.nodes)), departed)
         for name, node in catalog.nodes.items():
             is_dead = self._post.seconds_down(name) > TRANSIENT_PATIENCE_SECONDS
             if is_dead and self._directory.boot and catalog.transient_queues_on(name):

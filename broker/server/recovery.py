@@ -15,6 +15,7 @@ from broker.catalog.catalog import Catalog
 from broker.catalog.model import Queue
 from broker.cluster.catalog_replica import CATALOG_GROUP
 from broker.cluster.node import FOUNDED_KEY
+from broker.cluster.roster import ADDRESSES_KEY
 from broker.protocol.errors import AmqpError
 from raft.entry import COMMAND, DamageError, Entry
 from raft.formation import Formation, stored_name
@@ -83,6 +84,7 @@ class Recovery:
                 survivor.go_on(now_ms)
         # A queue that this node had yet to found would wait for its other founders.
         self._store.put(FOUNDED_KEY, b"%d" % (catalog.next_queue_id - 1))
+        self._store.put(ADDRESSES_KEY, b"{}")
         self._formation.secede(SystemRandom())
         (self._directory.path / REPLACED_FILE).unlink(missing_ok=True)
 

@@ -1,0 +1,142 @@
+"""What an operator asks of the cluster, through any node: removing a node, rebalancing, and how far these have come."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Final, NamedTuple
+
+from broker.catalog import changes
+from broker.catalog.model import Queue
+from broker.catalog.refusals import invalid, missing
+from broker.cluster.node import Node
+from broker.cluster.spreading import plan_leaders
+
+ANSWER_SECONDS: Final = 3.0
+ELECTION_WAITS: Final = (0.1, 0.4, 1.5)  # In seconds, before a queue without a leader is held to have no majority.
+NAMES_SHOWN_MAX: Final = 5
+
+
+class Duties(NamedTuple):
+    """What one node is doing."""
+
+    led: list[int]
+    connections: int
+    waiting_moves: int | None  # Known only to the catalog's leader.
+    waiting_hand_overs: int
+
+
+class Copy(NamedTuple):
+    """One node's replica of a queue. The greater has the more complete log."""
+
+    last_term: int
+    last_index: int
+    node: str
+    leads: bool
+    voters: list[str]
+
+
+class Maintenance:
+    """Each node has one, to answer the others."""
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._catalog = node.catalog
+        node.calls.handlers["duties"] = partial(_in_json, self._duties)
+        node.calls.handlers["copies"] = partial(_in_json, self._copies)
+        node.calls.handlers["hand-over"] = partial(_in_json, self._hand_over)
+
+    async def duties(self) -> dict[str, Duties]:
+        """By node, for those that answer."""
+        return {name: Duties(*answer) for name, answer in (await self._ask_all("duties", None)).items()}
+
+    async def rebalance(self) -> int:
+        """Says how many leaderships are to move."""
+        duties, queues, resting = await self.duties(), self._catalog.queues_by_id, self._node.host.resting
+        leaders = {
+            queue_id: name
+            for name, each in duties.items()
+            for queue_id in each.led
+            if queue_id in queues and len(queues[queue_id].layout.homes) > 1
+        }
+        candidates = {
+            queue_id: [name for name in queues[queue_id].layout.homes if name in duties and name not in resting]
+            for queue_id in leaders
+        }
+        successors = plan_leaders(leaders, candidates)
+        await self._ask_all("hand-over", list(successors.items()))
+        return len(successors)
+
+    async def remove(self, name: str, force: bool) -> list[Queue]:
+        """A running node only begins to leave. Returns the queues that `force` may have cost messages."""
+        node = self._node
+        await node.replica.current()
+        if name not in self._catalog.nodes:
+            raise missing(f"node '{name}'")
+        if node.post.reaches(name):
+            await node.replica.change(changes.set_draining(name, True, leaving=True))
+            return []
+        stranded = await self._stranded_without(name)
+        if stranded and not force:
+            shown = ", ".join(queue.subject for queue in list(stranded)[:NAMES_SHOWN_MAX])
+            raise invalid(
+                f"'{name}' is down, and without it {len(stranded)} of its queues have no majority or no copy "
+                f"({shown}). Start it again, or force its removal and lose what only it holds"
+            )
+        heirs = {queue.id: heir for queue, copies in stranded.items() if (heir := self._heir(copies, name))}
+        await node.replica.change(changes.remove_node(name, heirs=heirs))
+        return list(stranded)
+
+    async def _stranded_without(self, name: str) -> dict[Queue, list[Copy]]:
+        queues = self._catalog.queues_by_id.values()
+        stranded = {queue: list[Copy]() for queue in queues if queue.durable and name in queue.layout.involved}
+        for seconds in (0, *ELECTION_WAITS):
+            if stranded:
+                await asyncio.sleep(seconds)
+                copies = defaultdict[int, list[Copy]](list)
+                for answer in (await self._ask_all("copies", [queue.id for queue in stranded])).values():
+                    for queue_id, copy in answer:
+                        copies[queue_id].append(Copy(*copy))
+                stranded = {queue: copies[queue.id] for queue in stranded if not any(c.leads for c in copies[queue.id])}
+        return stranded
+
+    def _heir(self, copies: list[Copy], leaving: str) -> str | None:
+        """None also if the queue can still regain a majority, from nodes that are only down."""
+        if not copies:
+            return None
+        best = max(copies)
+        remaining = sum(voter != leaving and voter in self._catalog.nodes for voter in best.voters)
+        return best.node if remaining <= len(best.voters) // 2 else None
+
+    async def _ask_all(self, topic: str, question: object) -> dict[str, Any]:
+        names, parts = list(self._catalog.nodes), [json.dumps(question).encode()]
+        replies = await asyncio.gather(*(self._node.calls.ask(name, topic, parts, ANSWER_SECONDS) for name in names))
+        return {name: json.loads(bytes(reply[0])) for name, reply in zip(names, replies, strict=True) if reply}
+
+    # Answering
+
+    def _duties(self, _: None) -> Duties:
+        node, steward = self._node, self._node.steward
+        led = [queue_id for queue_id, server in steward.servers.items() if server.group.leadership]
+        plans = node.replica.group is not None and node.replica.group.is_authoritative
+        waiting = node.balancer.waiting_moves if plans else None
+        return Duties(led, len(node.exclusive_queues), waiting, len(steward.relocator.successors))
+
+    def _copies(self, queue_ids: Sequence[int]) -> list[tuple[int, Copy]]:
+        name, groups = self._node.name, filter(None, map(self._node.host.groups.get, queue_ids))
+        return [
+            (group.id, Copy(history.last_term, history.last_index, name, bool(group.leadership), group.members.voters))
+            for group in groups
+            if (history := group.history).last_index
+        ]
+
+    def _hand_over(self, successors: Sequence[tuple[int, str]]) -> None:
+        steward = self._node.steward
+        for queue_id, successor in successors:
+            if (server := steward.servers.get(queue_id)) and server.in_office:
+                steward.relocator.hand_over(queue_id, successor)
+
+
+def _in_json(answer: Callable[[Any], object], parts: Sequence[bytes]) -> Sequence[bytes]:
+    return [json.dumps(answer(json.loads(bytes(parts[0])))).encode()]
