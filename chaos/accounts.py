@@ -1,11 +1,12 @@
 """Follows every message from its publish to its acknowledgement. Arrays by serial keep millions of them small."""
 
+import math
 from array import array
 from collections.abc import Sequence
 from typing import Final
 
 from chaos.findings import Check, Findings
-from chaos.history import Answered, Delivered, Promised, Published, Settled
+from chaos.history import Answered, Delivered, Disconnected, Promised, Published, Settled
 
 NOBODY: Final = -1
 LEAVING_SECONDS: Final = 2.0  # How much later than the broker a client may learn that its connection has ended.
@@ -65,9 +66,7 @@ class Destination:
         self.promise = promise
         self.owed: set[int] = set()
         self.delivered = self.redelivered = 0
-        self.delivered_at = 0.0
         self.slowest_s = 0.0  # From a publish to the end of its message here.
-        self.departures: list[float] = []  # When consumers left.
         self._account = account
         self._findings = findings
         self._kept = array("i")  # By original: which of its publishes was enqueued.
@@ -75,6 +74,8 @@ class Destination:
         self._came_fresh = bytearray()
         self._finished = bytearray()
         self._newest: dict[tuple[int, int], int] = {}  # By consumer and publisher.
+        self._leaving: dict[str, float] = {}  # By node: when its consumer left, if no successor has had a message.
+        self._departures: list[tuple[float, float]] = []  # From leaving until the queue had surely heard of it.
         self._overtaken: list[Delivered] = []
         self._early: list[Delivered] = []
 
@@ -88,11 +89,15 @@ class Destination:
         if not self._finished[original]:
             self.owed.add(original)
 
+    def leave(self, event: Disconnected) -> None:
+        self._leaving.setdefault(event.node, event.at)
+
     def deliver(self, event: Delivered) -> None:
         account, serial = self._account, event.serial
         self.delivered += 1
         self.redelivered += event.redelivered
-        self.delivered_at = event.at
+        if event.node in self._leaving:
+            self._departures.append((self._leaving.pop(event.node), event.at))
         if not 0 <= serial < len(self._kept):
             self._report(Check.INVENTED, event, "was never published")
             return
@@ -146,17 +151,22 @@ class Destination:
         for serial in sorted(self.owed):
             fate = "never came" if self._kept[serial] == NOBODY else "came, was not acknowledged and never came back"
             self._findings.add(Check.LOST, f"{self.label}: {serial}, published at {published_at[serial]:.2f} s, {fate}")
+        departures = self._departures + [(at, math.inf) for at in self._leaving.values()]
         for event in self._overtaken:
             since, until = published_at[event.serial], event.at + LEAVING_SECONDS
-            if self.promise.order == "strict" or not any(since <= at <= until for at in self.departures):
+            if self.promise.order == "strict" or not _overlaps(since, until, departures):
                 self._report(Check.REORDERED, event, "came after a later one from the same channel")
         for event in self._early:
             since = published_at[event.serial]
-            if not any(start <= event.at and since <= end for start, end in skews):
+            if not _overlaps(since, event.at, skews):
                 self._report(Check.EARLY, event, f"came only {event.at - since:.3f} s after its publish")
 
     def _report(self, check: Check, event: Delivered, what: str) -> None:
         self._findings.add(check, f"{self.label}: {event.serial}, on {event.node} at {event.at:.2f} s, {what}")
+
+
+def _overlaps(since: float, until: float, periods: Sequence[tuple[float, float]]) -> bool:
+    return any(start <= until and since <= end for start, end in periods)
 
 
 class Offsets:

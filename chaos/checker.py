@@ -142,7 +142,7 @@ class Checker:
 
     def _disconnected(self, event: history.Disconnected) -> None:
         if event.queue:
-            self._destinations[event.queue, event.node].departures.append(event.at)
+            self._destinations[event.queue, event.node].leave(event)
         if event.code not in HARMLESS_CODES and self.accounts[event.workload].replicated:
             self.findings.add(Check.REFUSED, f"{event.workload}, on {event.node} at {event.at:.2f} s: {event.reason}")
 
@@ -169,7 +169,8 @@ class Checker:
 
     @property
     def owed(self) -> int:
-        return sum(len(destination.owed) for destination in self.destinations)
+        """What may still come although the queues look empty: from a stream, a delay or a dead-letter route."""
+        return sum(len(destination.owed) for destination in self.destinations if destination.promise.replicated)
 
     def unserved(self, since: float) -> list[str]:
         """The publishers that have had nothing confirmed that they published after that time."""

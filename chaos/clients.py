@@ -26,7 +26,6 @@ FLOOD_BACKLOG_MAX: Final = 3000  # Confirmed and not consumed, beyond which a fl
 PREFETCH: Final = 20
 FLOOD_PREFETCH: Final = 500
 SETTLE_SECONDS: Final = 0.1  # Consumers hold messages for up to this long, so that every fault meets unacked ones.
-NAP_SECONDS: Final = 4
 NAP_EVERY_SECONDS: Final = 5
 NEEDLESS_RESEND_SHARE: Final = 0.05
 
@@ -198,7 +197,7 @@ class Consumer(Client):
     def _tick(self) -> float:
         settling = self._stage.settling
         if settling is None:
-            settling = not self._queue.naps or self._now() % NAP_EVERY_SECONDS > NAP_SECONDS
+            settling = self._now() / NAP_EVERY_SECONDS % 1 >= self._queue.nap_share
         if settling and self._channel and self._channel.is_open:
             self._settle(self._channel)
         return self._stage.random.uniform(0, SETTLE_SECONDS)

@@ -45,7 +45,7 @@ class Queue:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     settle: Callable[[int, bool], Settlement] | None = acknowledge  # None: it has no consumers.
     order: Order = "shared"
-    naps: bool = False  # Its consumers stop for seconds at a time, so that faults meet a backlog and full prefetch.
+    nap_share: float = 0  # Of the time, in which its consumers stop, so that faults meet a backlog and full prefetch.
     retry_s: float = 0
 
     @property
@@ -88,7 +88,7 @@ def standard(rate: float, nodes: int) -> list[Workload]:
     )
     return [
         Workload((Queue("quorum", QUORUM | IMPATIENT),), rate),
-        Workload((Queue("untyped", naps=True),), rate),
+        Workload((Queue("untyped", nap_share=0.8),), rate),
         Workload(
             (Queue("single-active", QUORUM | IMPATIENT | {"x-single-active-consumer": True}, order="strict"),), rate
         ),
@@ -96,7 +96,7 @@ def standard(rate: float, nodes: int) -> list[Workload]:
         Workload(chain, rate),
         Workload((Queue("delayed", QUORUM, order="none"),), rate, delay_ms=DELAY_MS),
         Workload((Queue("retry", QUORUM | retrying, fail_some_once, retry_s=RETRY_MS / 1000),), rate),
-        Workload((Queue("deduplicated", QUORUM | deduplicating, naps=True),), rate, resends=True),
+        Workload((Queue("deduplicated", QUORUM | deduplicating, nap_share=0.8),), rate, resends=True),
         Workload((Queue("deduplicated-stream", stream | deduplicating, order="strict"),), rate, resends=True),
     ]
 
@@ -106,7 +106,7 @@ def flood(nodes: int) -> list[Workload]:
 
 
 def unreplicated(rate: float) -> list[Workload]:
-    return [Workload((Queue("unreplicated", {"x-queue-type": "classic"}, naps=True),), rate)]
+    return [Workload((Queue("unreplicated", {"x-queue-type": "classic"}, nap_share=1),), rate)]
 
 
 def _dead_letters_to(queue: str) -> dict[str, Any]:

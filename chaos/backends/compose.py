@@ -57,8 +57,7 @@ class Compose(Backend):
         binding = self._containers[node].attrs["HostConfig"]["PortBindings"][f"{port}/tcp"][0]
         return f"{binding['HostIp']}:{binding['HostPort']}"
 
-    def _network(self, node: str) -> dict[str, Any]:
-        network: dict[str, Any]
+    def _network(self, node: str) -> Any:
         (network,) = self._inspect(node)["NetworkSettings"]["Networks"].values()
         return network
 

@@ -97,6 +97,10 @@ def test_a_message_may_be_overtaken_only_if_it_came_back_from_a_competing_consum
     assert failures(late(correct()), departure._replace(at=19)) == {Check.REORDERED}
     assert failures(late(correct(order="strict")), departure) == {Check.REORDERED}
     assert failures(late(correct()), departure) == set()
+    assert failures(late(correct()), departure._replace(at=5)) == set()  # The queue may not have heard of it.
+    succeeded = changed(correct(), h.Delivered, {"serial": FIRST}, node="n1", consumer=1)
+    overtaken_later = changed(succeeded, h.Delivered, {"serial": 1}, at=15)
+    assert failures(overtaken_later, departure._replace(at=5)) == {Check.REORDERED}
     assert failures(late(correct(order="strict"), redelivered=True)) == set()
 
 
