@@ -14,12 +14,14 @@ class Post:
         self.name = host.name
         self.loop = host.loop
         self.turn = host.turn
+        self.stirred: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
         self._receive = receive
         self._began = host.now()
         self._lost_at: dict[str, float] = {}
 
     def send(self, node: str, group_id: int, note: Note, parts: Sequence[bytes] = ()) -> None:
         """Does nothing if there is no link. Whoever cares hears of the link's end, and starts over."""
+        self.stirred[group_id] = None
         if node == self.name:
             self._receive(node, group_id, note, parts)
         else:
@@ -30,6 +32,7 @@ class Post:
             self.send(node, group_id, note, parts)
 
     def received(self, node: str, group_id: int, parts: list[bytes]) -> None:
+        self.stirred[group_id] = None
         self._receive(node, group_id, Note.FromString(parts[0]), parts[1:])
 
     def reaches(self, node: str) -> bool:

@@ -6,6 +6,7 @@ import os
 import secrets
 import signal
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
@@ -20,6 +21,8 @@ from broker.catalog.passwords import SALT_BYTES, hash_password
 from broker.cluster.futures import resolve
 from broker.cluster.logins import Logins
 from broker.cluster.node import Node, RemovedError
+from broker.management.app import serving
+from broker.management.context import Context, Listener
 from broker.schema.catalog_pb2 import Change
 from broker.server.process import tune_process
 from broker.server.recovery import mark_replaced, replacement_notice
@@ -77,12 +80,19 @@ async def _serve(settings: Settings) -> None:
         frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
         node.alarms.watchers.append(frontend.set_alarm)
         stack.callback(ResourceWatch(node.alarms, disk, settings, loop).close)
-        amqp = await _bind(frontend, settings.amqp)
+        amqp = await _bind(frontend.accept, settings.amqp, "--amqp")
         stack.callback(amqp.close)
+        listeners = Listener("amqp", *settings.amqp), Listener("http", *settings.http)
+        management = Context(frontend, listeners, settings.cluster_secret)
+        http = await _bind(await stack.enter_async_context(serving(management)), settings.http, "--http")
+        stack.callback(http.close)
+        await http.start_serving()
 
         if await _join(node, settings, stopping):
             await amqp.start_serving()
-            logger.info("Node %s is ready: AMQP on %s, data in %s", node.name, settings.amqp, settings.data_dir)
+            management.has_joined = True
+            ports = f"AMQP on {settings.amqp}, HTTP on {settings.http}"
+            logger.info("Node %s is ready: %s, data in %s", node.name, ports, settings.data_dir)
             await asyncio.wait([stopping, node.removed], return_when=asyncio.FIRST_COMPLETED)
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
         amqp.close()
@@ -128,15 +138,15 @@ async def _open_transport(settings: Settings, stack: AsyncExitStack) -> GrpcTran
     return transport
 
 
-async def _bind(frontend: Frontend, address: Address) -> asyncio.Server:
+async def _bind(accept: Callable[[], asyncio.Protocol], address: Address, option: str) -> asyncio.Server:
     """Takes the port at once, to fail early, but does not listen yet."""
     try:
-        return await frontend.node.loop.create_server(
-            frontend.accept, *address, backlog=LISTEN_BACKLOG, start_serving=False
+        return await asyncio.get_running_loop().create_server(
+            accept, *address, backlog=LISTEN_BACKLOG, start_serving=False
         )
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise StartError(f"cannot listen on {address} ({reason}): stop what uses it, or change --amqp") from None
+        raise StartError(f"cannot listen on {address} ({reason}): stop what uses it, or change {option}") from None
 
 
 async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) -> bool:

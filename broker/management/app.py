@@ -1,0 +1,134 @@
+"""The HTTP server: from a request to its handler, and from the handler's result to a response."""
+
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Final
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from broker.management import guard
+from broker.management.call import Call, Tag
+from broker.management.context import Context
+from broker.management.encoding import encode
+from broker.management.pacing import unavailable
+from broker.management.registry import QUESTIONS, ROUTES
+from broker.management.table import Route
+from broker.protocol.errors import AmqpError, ReplyCode
+
+logger = logging.getLogger(__name__)
+
+BODY_BYTES_MAX: Final = 10 << 20
+KEEP_ALIVE_SECONDS: Final = 90  # Longer than the usual 60 of load balancers, which must be the ones to hang up.
+SHUTDOWN_SECONDS: Final = 0.5
+CONSOLE: Final = Path(__file__).parent / "console"
+
+_STATUSES: Final = {ReplyCode.ACCESS_REFUSED: 401, ReplyCode.NOT_FOUND: 404, ReplyCode.CONNECTION_FORCED: 503}
+_ERRORS: Final = {
+    400: "bad_request",
+    401: "not_authorised",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    413: "too_large",
+    500: "internal_error",
+    503: "unavailable",
+}
+
+
+@asynccontextmanager
+async def serving(context: Context) -> AsyncIterator[web.Server]:
+    """Gives what makes the protocol for each accepted socket."""
+    for question in QUESTIONS:
+        context.answer(question)
+    app = web.Application(middlewares=[_respond], client_max_size=BODY_BYTES_MAX)
+    for route in ROUTES:
+        handler = partial(_dispatch, context, route)
+        app.router.add_route(route.method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path), handler)  # Braces too.
+        if route.method == hdrs.METH_GET and "{" not in route.path and not route.path.endswith("/"):
+            app.router.add_route(route.method, route.path + "/", handler)
+    for file in filter(Path.is_file, CONSOLE.rglob("*")):
+        path = f"/{file.relative_to(CONSOLE).as_posix()}".removesuffix("index.html")
+        app.router.add_get(path, partial(_send_file, file))
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=_quiet_logger(),
+        auto_decompress=False,
+        keepalive_timeout=KEEP_ALIVE_SECONDS,
+        shutdown_timeout=SHUTDOWN_SECONDS,
+    )
+    await runner.setup()
+    assert runner.server is not None
+    sampling = context.node.background.start(context.statistics.sample_for_ever())
+    try:
+        yield runner.server
+    finally:
+        sampling.cancel()
+        await runner.cleanup()
+
+
+def _quiet_logger() -> logging.Logger:
+    """For aiohttp, which would log a traceback with the offending bytes, perhaps a password, for each bad request."""
+    quiet = logger.getChild("http")
+    quiet.disabled = True
+    return quiet
+
+
+async def _send_file(file: Path, _: web.Request) -> web.StreamResponse:
+    return web.FileResponse(file, headers={hdrs.CACHE_CONTROL: "no-cache"})
+
+
+async def _dispatch(context: Context, route: Route, request: web.Request) -> web.StreamResponse:
+    guard.check_origin(request)
+    if not context.has_joined and (route.tag is not Tag.ANYONE or route.method != hdrs.METH_GET):
+        raise unavailable(context.hindrance or "")
+    call = Call(context, request, await guard.admit(context, request, route.tag), route.tag)
+    if route.needs_majority:
+        await context.current()
+    try:
+        result = await route.handler(call)
+    except AmqpError as error:
+        if error.code != ReplyCode.NOT_FOUND or route.needs_majority or context.node.replica.is_current:
+            raise
+        await context.current()  # Tools take a 404 to mean deleted, so only a current catalog may say so.
+        result = await route.handler(call)
+    if isinstance(result, web.StreamResponse):
+        return result
+    return web.Response(status=204) if result is None else _json(result)
+
+
+@web.middleware
+async def _respond(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        response = await handler(request)
+    except AmqpError as error:
+        response = _refusal(_STATUSES.get(error.code, 400), error.detail)
+    except web.HTTPException as error:
+        response = _refusal(error.status, error.text or error.reason)
+        if hdrs.ALLOW in error.headers:
+            response.headers[hdrs.ALLOW] = error.headers[hdrs.ALLOW]
+    except (ConnectionError, web.RequestPayloadError):
+        response = _refusal(400, "the request's body is cut short or malformed")
+    except Exception:
+        resource = request.match_info.route.resource  # Not the path, which may hold a password to hash.
+        logger.exception("Failed to answer %s %s", request.method, resource and resource.canonical)
+        response = _refusal(500, "see the node's log")
+    if response.status == 401 and guard.wants_prompt(request):
+        response.headers[hdrs.WWW_AUTHENTICATE] = 'Basic realm="Leveret", charset="UTF-8"'
+    response.headers.update(guard.SECURITY_HEADERS)
+    response.headers.setdefault(hdrs.CACHE_CONTROL, "no-store")
+    response.headers[hdrs.SERVER] = "Leveret"
+    return response
+
+
+def _json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=encode(value), status=status, content_type="application/json")
+
+
+def _refusal(status: int, reason: str) -> web.Response:
+    return _json({"error": _ERRORS.get(status, _ERRORS[400]), "reason": reason}, status)

@@ -1,0 +1,122 @@
+"""One request, as its handler sees it."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Final, TypeVar
+
+from aiohttp import web
+
+from broker.catalog.access import DEFAULT_EXCHANGE_ALIAS
+from broker.catalog.model import Queue, User, VHost
+from broker.catalog.refusals import missing, resource
+from broker.cluster.node import Node
+from broker.management.context import Context
+from broker.management.encoding import convert, parse
+from broker.routing.exchange import Exchange
+from broker.schema.catalog_pb2 import Change
+
+T = TypeVar("T")
+
+NOBODY: Final = User("")
+
+
+class Tag(Enum):
+    """What a route asks of its user. The values are the user's tags that will do."""
+
+    ANYONE = ()
+    MANAGEMENT = ("management", "policymaker", "monitoring", "administrator")
+    POLICYMAKER = ("policymaker", "administrator")
+    MONITORING = ("monitoring", "administrator")
+    ADMINISTRATOR = ("administrator",)
+
+    def admits(self, user: User) -> bool:
+        return self is Tag.ANYONE or any(tag in self.value for tag in user.tags)
+
+
+@dataclass(slots=True)
+class Call:
+    context: Context
+    request: web.Request
+    user: User
+    tag: Tag
+
+    @property
+    def node(self) -> Node:
+        return self.context.node
+
+    @property
+    def path(self) -> dict[str, str]:
+        """The variables of the route's path, decoded."""
+        return self.request.match_info
+
+    def option(self, name: str, kind: type[T], default: T) -> T:
+        """From the query string."""
+        text = self.request.query.get(name)
+        return convert({name: text}, dict[str, kind])[name] if text else default  # type: ignore[valid-type]
+
+    async def body(self, shape: type[T]) -> T:
+        return convert(parse(await self.request.read() or b"{}"), shape)
+
+    # What the user may see
+
+    @property
+    def sees_all_vhosts(self) -> bool:
+        only_looks = self.request.method == "GET" and self.tag is not Tag.POLICYMAKER
+        return (Tag.MONITORING if only_looks else Tag.ADMINISTRATOR).admits(self.user)
+
+    def sees(self, vhost: VHost) -> bool:
+        return self.user.name in vhost.permissions or self.sees_all_vhosts
+
+    @property
+    def vhost(self) -> VHost:
+        """The one in the path. To a user who may not see it, it does not exist."""
+        vhost = self.context.catalog.vhosts.get(self.path["vhost"])
+        if vhost is None or not self.sees(vhost):
+            raise missing(f"vhost '{self.path['vhost']}'")
+        return vhost
+
+    @property
+    def vhosts(self) -> list[VHost]:
+        """The one in the path, or else all that the user may see."""
+        if "vhost" in self.path:
+            return [self.vhost]
+        return [vhost for _, vhost in sorted(self.context.catalog.vhosts.items()) if self.sees(vhost)]
+
+    @property
+    def queue(self) -> Queue:
+        """The one in the path, to look at: it may be another connection's exclusive queue."""
+        queue = self.vhost.queues.get(self.path["queue"])
+        if queue is None or queue.hidden:
+            raise missing(resource("queue", self.path["queue"], self.vhost.name))
+        return queue
+
+    def exchange_name(self, variable: str = "exchange") -> str:
+        return "" if self.path[variable] == DEFAULT_EXCHANGE_ALIAS else self.path[variable]
+
+    def exchange(self, variable: str = "exchange") -> Exchange:
+        exchange = self.vhost.router.exchanges.get(self.exchange_name(variable))
+        if exchange is None:
+            raise missing(resource("exchange", self.path[variable], self.vhost.name))
+        return exchange
+
+    # Changing the catalog
+
+    async def change(self, change: Change) -> bool:
+        return await self.node.replica.change(change)
+
+    async def change_resource(self, change: Change) -> bool:
+        """For queues, exchanges and bindings, which need permissions whatever the user's tags."""
+        self.node.access.check_change(self.user.name, change)
+        return await self.change(change)
+
+    async def put(self, change: Change, existed: bool) -> web.Response:
+        await self.change(change)
+        return stored(created=not existed)
+
+    async def delete(self, change: Change, what: str) -> None:
+        if not await self.change(change):
+            raise missing(what)
+
+
+def stored(created: bool) -> web.Response:
+    return web.Response(status=201 if created else 204)

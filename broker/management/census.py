@@ -1,0 +1,128 @@
+"""What all the nodes say about the queues, put together."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from broker.catalog.model import Queue
+from broker.management.context import Context
+from broker.management.figures import LAG_ENTRIES_MAX, Figures
+from broker.management.rates import Numbers, added
+from broker.management.table import Routes
+
+T = TypeVar("T")
+
+RUNNING: Final = "running"
+
+routes = Routes()
+
+
+class Report(Struct, array_like=True):
+    """One node's part. The tables are by queue id."""
+
+    linked: set[str]
+    figures: dict[int, Figures]
+    counts: dict[int, Numbers]
+    rates: dict[int, Numbers]
+    trends: dict[int, Numbers]
+    readers: dict[int, int]
+
+
+class Standing(NamedTuple):
+    state: str
+    figures: Figures
+    online: list[str]
+
+
+@routes.question
+async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
+    statistics = context.statistics
+    if queue_ids is None:
+        await statistics.refresh()
+    for queue_id in queue_ids or ():
+        statistics.refresh_queue(queue_id)
+
+    def chosen(table: Mapping[Any, T]) -> dict[int, T]:
+        return dict(table) if queue_ids is None else {key: table[key] for key in queue_ids if key in table}
+
+    return Report(
+        {context.node.name, *context.node.host.linked},
+        chosen(statistics.figures),
+        chosen(statistics.counts),
+        chosen(statistics.queue_traffic.rates),
+        chosen(statistics.queue_levels.rates),
+        chosen(statistics.readers),
+    )
+
+
+async def take_census(context: Context, queues: Iterable[Queue] | None = None) -> "Census":
+    """Of all queues, unless told which."""
+    asked = {context.node.name, *context.node.host.linked}
+    reports = await context.ask(queue_report, None if queues is None else [queue.id for queue in queues])
+    return Census(context, reports, silent=(asked & context.catalog.nodes.keys()) - reports.keys())
+
+
+class Census:
+    def __init__(self, context: Context, reports: dict[str, Report], silent: set[str]) -> None:
+        self.reports = reports
+        self.now_ms = context.node.host.wall_time_ms()
+        self.node_count = len(context.catalog.nodes)
+        self._groups = context.node.host.groups
+        self._reached_by = {name: report.linked - silent for name, report in reports.items()}
+        self._figures: dict[int, Figures] = {}
+        for report in reports.values():
+            contested = {key: self._figures[key] for key in self._figures.keys() & report.figures.keys()}
+            self._figures |= report.figures
+            for key, rival in contested.items():
+                self._figures[key] = max(rival, report.figures[key], key=lambda each: (each.term, bool(each.leader)))
+
+    def figures(self, queue: Queue) -> Figures:
+        if figures := self._figures.get(queue.id):
+            return figures
+        group = self._groups.get(queue.id)
+        voters = group.members.voters if group else [founder.node for founder in queue.founders]
+        return Figures(None, 0, tuple(voters), ())
+
+    def standing(self, queue: Queue) -> Standing:
+        figures = self.figures(queue)
+        reached = self._reached_by[figures.leader] if figures.leader else self.reports
+        online = [node for node in figures.voters if node in reached]
+        if 2 * len(online) <= len(figures.voters):
+            return Standing("minority" if online else "down", figures, online)
+        return Standing(RUNNING if figures.leader else "electing", figures, online)
+
+    def counts(self, queue: Queue) -> Numbers:
+        return added([each.counts[queue.id] for each in self.reports.values() if queue.id in each.counts])
+
+    def rates(self, queue: Queue) -> Numbers:
+        return added([each.rates[queue.id] for each in self.reports.values() if queue.id in each.rates])
+
+    def trend(self, queue: Queue) -> Numbers:
+        """How fast all, ready and unacknowledged messages grow."""
+        leader = self.figures(queue).leader
+        return self.reports[leader].trends.get(queue.id, ()) if leader else ()
+
+    def consumers(self, queue: Queue) -> int:
+        if queue.type == "stream":
+            return sum(report.readers.get(queue.id, 0) for report in self.reports.values())
+        return self.figures(queue).consumers
+
+    def concerns(self, queue: Queue, standing: Standing) -> list[str]:
+        """What an operator should look into."""
+        state, figures, online = standing
+        if state != RUNNING:
+            return ["no_leader" if state == "electing" else "no_majority"]
+        concerns = []
+        if len(online) < max(len(figures.voters), min(queue.settings.replicas, self.node_count)):
+            concerns.append("replica_missing")
+        if figures.lags and any(figures.lags.get(node, 0) > LAG_ENTRIES_MAX for node in online):
+            concerns.append("replica_lagging")
+        if len(figures.voters) == 1 and self.node_count > 1 and queue.durable:
+            concerns.append("unreplicated")
+        if figures.ready and not figures.consumers and queue.type != "stream":
+            trend = self.trend(queue)
+            concerns += ["growing_without_consumer"] * bool(trend and trend[1] > 0)
+        if figures.dropped:
+            concerns.append("dropped_messages")
+        return concerns

@@ -1,0 +1,101 @@
+"""What all requests to one node share, and how that node asks the others."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from broker.amqp.frontend import Frontend
+from broker.management.encoding import encode
+from broker.management.pacing import patiently
+from broker.management.sessions import Sessions
+from broker.management.statistics import Statistics
+
+logger = logging.getLogger(__name__)
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+
+ANSWER_SECONDS: Final = 3.0  # For a node that is busy. The link to a frozen one ends sooner, and the wait with it.
+MAJORITY_SECONDS: Final = 3.0
+
+
+class Listener(NamedTuple):
+    protocol: str  # As RabbitMQ names them: amqp, amqp/ssl, http, https, clustering.
+    ip_address: str
+    port: int
+
+
+@dataclass(frozen=True)
+class Question(Generic[Q, A]):
+    """Something that any node can be asked. The query and the answer travel as JSON."""
+
+    topic: str
+    answer: Callable[["Context", Q], Awaitable[A]]
+    query_type: Any
+    answer_type: Any
+
+
+class Context:
+    def __init__(self, frontend: Frontend, listeners: Iterable[Listener], cluster_secret: str | None) -> None:
+        self.frontend = frontend
+        self.node = frontend.node
+        self.catalog = self.node.catalog
+        self.listeners = list(listeners)
+        self.has_joined = False
+        self.started_at = self.node.loop.time()
+        self.statistics = Statistics(frontend)
+        self.sessions = Sessions(self.node, cluster_secret)
+
+    @property
+    def hindrance(self) -> str | None:
+        """Why clients had better use another node, if they had."""
+        node = self.node
+        own = self.catalog.nodes.get(node.name)
+        if not self.has_joined:
+            return f"node {node.name} is starting, and waits for its peers"
+        if own is None or own.draining:
+            return f"node {node.name} is drained"
+        if node.host.retiring:
+            return f"node {node.name} is stopping"
+        return None if node.replica.is_current else self._cut_off
+
+    @property
+    def alarms(self) -> list[dict[str, str]]:
+        by_node = sorted(self.node.alarms.by_node.items())
+        return [{"node": node, "resource": resource} for node, resources in by_node for resource in sorted(resources)]
+
+    @property
+    def _cut_off(self) -> str:
+        return f"node {self.node.name} does not reach a majority of the cluster"
+
+    async def current(self) -> None:
+        """Waits a little for the catalog to be known current."""
+        async with patiently(self._cut_off, MAJORITY_SECONDS):
+            await self.node.replica.current()
+
+    def answer(self, question: Question[Any, Any]) -> None:
+        async def respond(parts: Sequence[bytes]) -> Sequence[bytes]:
+            try:
+                return [encode(await question.answer(self, msgspec.json.decode(parts[0], type=question.query_type)))]
+            except Exception:  # Looking changes nothing, so a fault here need not stop the node.
+                logger.exception("Could not answer a peer about %s", question.topic)
+                return []
+
+        self.node.calls.handlers[question.topic] = respond
+
+    async def ask(self, question: Question[Q, A], query: Q, nodes: Iterable[str] | None = None) -> dict[str, A]:
+        """The answers by node, of all nodes unless told. One that is down or silent is left out."""
+
+        async def ask_one(name: str) -> list[A]:
+            if name == self.node.name:
+                return [await question.answer(self, query)]
+            parts = await self.node.calls.ask(name, question.topic, [encode(query)], ANSWER_SECONDS)
+            return [msgspec.json.decode(part, type=question.answer_type) for part in parts or ()]
+
+        names = sorted(self.catalog.nodes if nodes is None else nodes)
+        answers = await asyncio.gather(*map(ask_one, names))
+        return {name: answer[0] for name, answer in zip(names, answers, strict=True) if answer}

@@ -1,0 +1,89 @@
+"""What one replica can say about its queue."""
+
+from contextlib import suppress
+from operator import attrgetter
+from typing import Final
+
+from msgspec import Struct
+
+from broker.cluster.server import Server
+from broker.queues.queue import QueueMachine
+from broker.queues.run import Run
+from broker.queues.stream import StreamMachine
+from raft.core.history import History
+from raft.entry import DamageError
+
+LAG_ENTRIES_MAX: Final = 1000  # An entry is a batch. A follower that keeps up is a few dozen behind at most.
+
+
+class Figures(Struct, array_like=True, gc=False):
+    """Without a `leader`, only the membership means anything."""
+
+    leader: str | None
+    term: int
+    voters: tuple[str, ...]
+    learners: tuple[str, ...]
+    lags: dict[str, int] | None = None  # The committed entries that a follower lacks, for those that lack any.
+    ready: int = 0
+    unacked: int = 0
+    waiting: int = 0
+    ready_bytes: int = 0
+    consumers: int = 0
+    has_credit: bool = False
+    dropped: int = 0
+    oldest_ms: int | None = None
+    next_offset: int = 0
+    active_consumer: tuple[str, int] | None = None
+
+
+def measure(server: Server, own_name: str) -> Figures | None:
+    """None for a follower, whose leader speaks for it."""
+    group, machine = server.group, server.machine
+    if group.leader not in (None, own_name):
+        return None
+    members, history = group.members, group.history
+    learners = tuple(node for node, member in members.by_node.items() if not member.voter)
+    figures = Figures(None, group.replica.term, tuple(members.voters), learners)
+    if group.leadership and group.is_authoritative:
+        figures.leader = own_name
+        followers = group.leadership.followers.values()
+        figures.lags = {each.node: history.commit - each.match for each in followers if each.match < history.commit}
+        figures.lags = figures.lags or None
+        if isinstance(machine, QueueMachine):
+            _count_queue(figures, machine)
+        elif isinstance(machine, StreamMachine):
+            figures.ready, figures.ready_bytes = machine.next_offset - machine.first_offset, machine.size
+            figures.next_offset = machine.next_offset
+        if figures.ready or figures.unacked:
+            with suppress(DamageError):  # The replica deals with it when it needs that entry itself.
+                figures.oldest_ms = _oldest_ms(server)
+            machine.shelf.clear()
+    elif _is_newborn(history, group.replica.term) and group.replica.voted_for == own_name:
+        figures.leader = own_name  # As soon as the disk has the queue.
+    return figures
+
+
+def _is_newborn(history: History, term: int) -> bool:
+    return term == 1 and history.last_index == 1
+
+
+def _count_queue(figures: Figures, machine: QueueMachine) -> None:
+    figures.ready, figures.ready_bytes = machine.backlog.count, machine.backlog.size
+    figures.unacked, figures.waiting, figures.dropped = machine.unacked_count, machine.held_count, machine.dropped
+    figures.consumers, figures.has_credit = machine.consumers.count, bool(machine.consumers.lines)
+    figures.active_consumer = machine.consumers.active.key if machine.consumers.active else None
+
+
+def _oldest_ms(server: Server) -> int | None:
+    """When the oldest message that is ready or unacknowledged was enqueued."""
+    machine = server.machine
+    if isinstance(machine, StreamMachine):
+        return machine.shelf[machine.stretch(machine.first_offset, None)[0].index].time_ms
+    assert isinstance(machine, QueueMachine)
+    held = (piece[3].index for each in machine.consumers.by_key.values() for piece in each.unsettled.pieces)
+    oldest = min(held, default=machine.index)
+    for item in sorted(machine.backlog.items(), key=attrgetter("index")):
+        if item.index >= oldest:
+            break
+        oldest = min(oldest, (item if isinstance(item, Run) else next(item.runs(machine.shelf))).index)
+    return machine.shelf[oldest].time_ms

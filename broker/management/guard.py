@@ -1,0 +1,85 @@
+"""Who is asking, and whether a browser was tricked into it."""
+
+import logging
+from typing import Final
+from urllib.parse import urlsplit
+
+from aiohttp import BasicAuth, hdrs, web
+
+from broker.amqp.connection import is_loopback
+from broker.catalog.model import User
+from broker.catalog.refusals import refused
+from broker.management.call import NOBODY, Tag
+from broker.management.context import MAJORITY_SECONDS, Context
+from broker.management.pacing import PATIENCE_SECONDS, patiently
+
+logger = logging.getLogger(__name__)
+
+SECURITY_HEADERS: Final = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "font-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+def check_origin(request: web.Request) -> None:
+    """A browser adds its cookie or its cached password to any request, but also says which site made it."""
+    if request.method in (hdrs.METH_GET, hdrs.METH_HEAD):
+        return
+    if site := request.headers.get("Sec-Fetch-Site"):
+        is_own = site in ("same-origin", "none")
+    else:  # Browsers send that header only over HTTPS and to localhost.
+        origin = request.headers.get(hdrs.ORIGIN)
+        is_own = origin is None or origin.partition("://")[2].lower() == request.host.lower()
+    if not is_own:
+        raise web.HTTPForbidden(text="a page on another site may not change anything here")
+
+
+def is_local(request: web.Request) -> bool:
+    """Not through a proxy, nor under a name that another site could have pointed at this machine."""
+    if hdrs.FORWARDED in request.headers or hdrs.X_FORWARDED_FOR in request.headers:
+        return False
+    try:
+        host = urlsplit(f"//{request.host}").hostname or ""
+        return is_loopback(request.remote or "") and (host == "localhost" or is_loopback(host))
+    except ValueError:
+        return False
+
+
+def wants_prompt(request: web.Request) -> bool:
+    """Whether a refusal should invite a Basic login, which makes a browser open its own dialog."""
+    return "X-Requested-With" not in request.headers and request.headers.get("Sec-Fetch-Dest") != "empty"
+
+
+async def log_in(context: Context, request: web.Request, name: str, password: str) -> User:
+    complaint = "the login could not be checked: this node is busy, or does not reach a majority of the cluster"
+    async with patiently(complaint, PATIENCE_SECONDS + MAJORITY_SECONDS):
+        user = await context.frontend.logins.authenticate(name, password, is_local(request))
+    if user is None:
+        logger.warning("Refused the HTTP login of user %a from %s", name[:255], request.remote)
+        raise refused("Login failed")
+    return user
+
+
+def check_tag(user: User, tag: Tag) -> None:
+    if not tag.admits(user):
+        raise refused(f"user '{user.name}' needs the tag '{tag.name.lower()}'")
+
+
+async def admit(context: Context, request: web.Request, tag: Tag) -> User:
+    if tag is Tag.ANYONE:
+        return NOBODY
+    user = await context.sessions.user_of(request.cookies.get(context.sessions.cookie_name, ""))
+    if user is None:
+        try:
+            basic = BasicAuth.decode(request.headers.get(hdrs.AUTHORIZATION, ""), "latin1")
+            name, password = (text.encode("latin1").decode(errors="surrogateescape") for text in basic[:2])
+        except ValueError:
+            raise refused("Not logged in") from None
+        user = await log_in(context, request, name, password)
+    check_tag(user, tag)
+    return user

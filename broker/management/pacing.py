@@ -1,0 +1,42 @@
+"""Keeps long work from stalling messages, and waiting from lasting."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from contextlib import asynccontextmanager
+from typing import Final, TypeVar
+
+from broker.protocol.errors import AmqpError, ReplyCode
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SLICE_ITEMS: Final = 200  # A few milliseconds of the costliest work, which is describing a queue.
+PATIENCE_SECONDS: Final = 5.0  # Several elections' worth.
+
+
+async def slices(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
+    for start in range(0, len(items), SLICE_ITEMS):
+        if start:
+            await asyncio.sleep(0)
+        yield items[start : start + SLICE_ITEMS]
+
+
+async def mapped(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    return [result async for some in slices(list(items)) for result in map(function, some)]
+
+
+async def filtered(is_kept: Callable[[T], object], items: Iterable[T]) -> list[T]:
+    return [item async for some in slices(list(items)) for item in filter(is_kept, some)]
+
+
+def unavailable(detail: str) -> AmqpError:
+    return AmqpError(ReplyCode.CONNECTION_FORCED, detail)
+
+
+@asynccontextmanager
+async def patiently(complaint: str, seconds: float = PATIENCE_SECONDS) -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(seconds):
+            yield
+    except TimeoutError:
+        raise unavailable(complaint) from None

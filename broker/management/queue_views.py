@@ -1,0 +1,85 @@
+"""Queues as the API shows them."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from broker.catalog.model import Queue
+from broker.management.census import Census
+from broker.management.listing import View
+from broker.management.rates import LEVELS, MESSAGE_STATS, message_stats, with_rates
+
+
+def declaration(queue: Queue) -> View:
+    return {
+        "name": queue.name,
+        "vhost": queue.vhost,
+        "type": queue.type,
+        "durable": queue.durable,
+        "auto_delete": queue.auto_delete,
+        "arguments": queue.arguments,
+    }
+
+
+def describe(census: Census, queue: Queue) -> View:
+    state, figures, online = standing = census.standing(queue)
+    lags, oldest_ms, settings = figures.lags or {}, figures.oldest_ms, queue.settings
+    members = figures.voters + figures.learners
+    counted: View = {
+        **with_rates(LEVELS, (figures.ready + figures.unacked, figures.ready, figures.unacked), census.trend(queue)),
+        "messages_waiting": figures.waiting,
+        "messages_dropped": figures.dropped,
+        "message_bytes_ready": figures.ready_bytes,
+        "consumers": census.consumers(queue),
+        "consumer_utilisation": float(figures.has_credit),
+        "oldest_message_age": None if oldest_ms is None else max(0, census.now_ms - oldest_ms) / 1000,
+        "replica_lag": {node: lags.get(node, 0) for node in members},
+    }
+    return {
+        **declaration(queue),
+        "exclusive": queue.owner is not None,
+        "state": state,
+        "node": figures.leader or next(iter(members), None),
+        "leader": figures.leader,
+        "members": members,
+        "online": online,
+        "joining": figures.learners,
+        "policy": queue.policy and queue.policy.name,
+        "operator_policy": queue.operator_policy and queue.operator_policy.name,
+        "effective_policy_definition": queue.effective_definition,
+        "delivery_limit": settings.delivery_limit if settings.HasField("delivery_limit") else None,
+        "concerns": census.concerns(queue, standing),
+        "figures_missing": figures.leader is None,
+        **(counted if figures.leader else dict.fromkeys(counted)),
+        "message_stats": message_stats(census.counts(queue), census.rates(queue)),
+    }
+
+
+def settings_in_force(queue: Queue) -> View:
+    return {name: {"value": value, "source": queue.sources[name]} for name, value in queue.values.items()}
+
+
+def shortcuts(census: Census) -> dict[str, Callable[[Queue], Any]]:
+    """The fields that long lists are usually sorted by."""
+
+    def counted(read: Callable[[Any], Any], queue: Queue) -> Any:
+        figures = census.figures(queue)
+        return read(figures) if figures.leader else None
+
+    def rate(place: int, queue: Queue) -> float:
+        rates = census.rates(queue)
+        return rates[place] if rates else 0
+
+    return {
+        **{name: attrgetter(name) for name in ("name", "vhost", "type", "durable")},
+        "state": lambda queue: census.standing(queue).state,
+        "leader": partial(counted, attrgetter("leader")),
+        "consumers": census.consumers,
+        "messages": partial(counted, lambda figures: figures.ready + figures.unacked),
+        "messages_ready": partial(counted, attrgetter("ready")),
+        "messages_unacknowledged": partial(counted, attrgetter("unacked")),
+        "message_bytes_ready": partial(counted, attrgetter("ready_bytes")),
+        "oldest_message_age": partial(counted, lambda figures: figures.oldest_ms and -figures.oldest_ms),
+        **{f"message_stats.{name}_details.rate": partial(rate, place) for place, name in enumerate(MESSAGE_STATS)},
+    }

@@ -1,0 +1,14 @@
+"""Every route of the API. To add some, declare them on a module's `routes` and list the module here."""
+
+from typing import Final
+
+from broker.management import census
+from broker.management.routes import clients, health, login, overview, queues
+
+_MODULES: Final = (census, clients, health, login, overview, queues)
+
+ROUTES: Final = [route for module in _MODULES for route in module.routes.routes]
+QUESTIONS: Final = [question for module in _MODULES for question in module.routes.questions]
+
+assert len({(route.method, route.path) for route in ROUTES}) == len(ROUTES), "a route is declared twice"
+assert len({question.topic for question in QUESTIONS}) == len(QUESTIONS), "two questions share a name"

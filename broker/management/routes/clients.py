@@ -1,0 +1,269 @@
+"""Connections, channels and consumers, on whichever node they are."""
+
+from collections.abc import Callable, Iterable
+from operator import itemgetter
+from typing import Final
+
+from msgspec import Struct
+
+from broker.amqp.channel import Channel
+from broker.amqp.client import Client
+from broker.amqp.connection import Connection, State
+from broker.amqp.deliveries import Consumer
+from broker.catalog.model import Queue
+from broker.catalog.refusals import missing
+from broker.cluster.subscription import StreamSubscription
+from broker.management.call import Call, Tag
+from broker.management.census import Census, take_census
+from broker.management.context import Context, Question
+from broker.management.listing import View, columns, list_views
+from broker.management.pacing import mapped, unavailable
+from broker.management.rates import counts_of, message_stats, with_rates
+from broker.management.table import Routes
+
+CLOSE_REASON: Final = "Closed via management plugin"  # Some clients match RabbitMQ's words.
+
+routes = Routes()
+
+
+class Selection(Struct):
+    """Of connections. What is None selects all."""
+
+    user: str | None = None
+    vhosts: set[str] | None = None
+    name: str | None = None
+    queue_id: int | None = None  # For consumers.
+
+
+def selected(context: Context, selection: Selection) -> list[tuple[Connection, Client]]:
+    return [
+        (connection, client)
+        for connection in context.frontend.connections
+        if (client := connection.client)
+        and connection.state is State.RUNNING
+        and selection.name in (None, connection.name)
+        and selection.user in (None, client.user.name)
+        and (selection.vhosts is None or client.vhost.name in selection.vhosts)
+    ]
+
+
+def _selection(call: Call, name: str | None = None) -> Selection:
+    """What the path names, among the user's own unless they may see, or close, everybody's."""
+    user = call.path.get("user")
+    if not call.sees_all_vhosts:
+        user = call.user.name if user in (None, call.user.name) else ""
+    return Selection(user, {call.vhost.name} if "vhost" in call.path else None, name or call.path.get("connection"))
+
+
+async def _gather(call: Call, question: Question[Selection, list[View]], selection: Selection) -> list[View]:
+    answers = await call.context.ask(question, selection)
+    return sorted((view for views in answers.values() for view in views), key=itemgetter("name"))
+
+
+def _only(call: Call, views: Iterable[View], kind: str) -> View:
+    for view in views:
+        if view["name"] == call.path[kind]:
+            return columns(call)(view)
+    raise missing(f"{kind} '{call.path[kind]}'")
+
+
+# Connections
+
+
+@routes.question
+async def connection_views(context: Context, selection: Selection) -> list[View]:
+    return await mapped(lambda pair: _describe_connection(context, *pair), selected(context, selection))
+
+
+def _describe_connection(context: Context, connection: Connection, client: Client) -> View:
+    octets = connection.received_bytes, connection.outlet.sent_bytes
+    tls = connection.outlet.transport.get_extra_info("ssl_object")
+    return {
+        **_connection_details(connection),
+        "user": client.user.name,
+        "vhost": client.vhost.name,
+        "node": context.node.name,
+        "state": _state(context, connection),
+        "type": "network",
+        "protocol": "AMQP 0-9-1",
+        "host": connection.local[0],
+        "port": connection.local[1],
+        "ssl": tls is not None,
+        "ssl_protocol": tls and tls.version(),
+        "auth_mechanism": connection.mechanism,
+        "channels": len(connection.channels),
+        "channel_max": connection.tuning.channel_max,
+        "frame_max": connection.tuning.frame_max,
+        "timeout": connection.tuning.heartbeat,
+        "client_properties": connection.properties,
+        "user_provided_name": connection.properties.get("connection_name"),
+        "connected_at": connection.connected_at_ms,
+        **with_rates(("recv_oct", "send_oct"), octets, context.statistics.clients.rates.get(connection, ())),
+    }
+
+
+def _connection_details(connection: Connection) -> View:
+    return {"name": connection.name, "peer_host": connection.peer[0], "peer_port": connection.peer[1]}
+
+
+def _state(context: Context, connection: Connection) -> str:
+    if context.node.alarms.reason:
+        return "blocked" if connection.is_blocked else "blocking"
+    return "running" if connection.outlet.is_reading else "flow"
+
+
+@routes("GET", "/api/connections", "/api/connections/username/{user}", tag=Tag.MANAGEMENT)
+@routes("GET", "/api/vhosts/{vhost}/connections", tag=Tag.MANAGEMENT)
+async def list_connections(call: Call) -> object:
+    return await list_views(call, await _gather(call, connection_views, _selection(call)))
+
+
+@routes("GET", "/api/connections/{connection}", tag=Tag.MANAGEMENT)
+async def show_connection(call: Call) -> object:
+    return _only(call, await _gather(call, connection_views, _selection(call)), "connection")
+
+
+@routes.question
+async def close_selected(context: Context, query: tuple[Selection, str]) -> int:
+    selection, reason = query
+    return len(await mapped(lambda pair: pair[0].force_close(reason), selected(context, selection)))
+
+
+@routes(
+    "DELETE",
+    "/api/connections/{connection}",
+    "/api/connections/username/{user}",
+    tag=Tag.MANAGEMENT,
+    needs_majority=False,
+)
+async def close_connections(call: Call) -> None:
+    reason = call.request.headers.get("X-Reason", CLOSE_REASON)
+    closed = await call.context.ask(close_selected, (_selection(call), reason))
+    if "connection" in call.path and not any(closed.values()):
+        if silent := sorted(call.context.catalog.nodes.keys() - closed.keys()):
+            raise unavailable(f"no node that answered has that connection, and {', '.join(silent)} did not answer")
+        raise missing(f"connection '{call.path['connection']}'")
+
+
+# Channels
+
+
+async def _for_channels(
+    context: Context, selection: Selection, describe: Callable[[Connection, Channel], list[View]]
+) -> list[View]:
+    channels = [(each, channel) for each, _ in selected(context, selection) for channel in each.channels.values()]
+    return [view for views in await mapped(lambda pair: describe(*pair), channels) for view in views]
+
+
+@routes.question
+async def channel_views(context: Context, selection: Selection) -> list[View]:
+    return await _for_channels(context, selection, lambda *pair: [_describe_channel(context, *pair)])
+
+
+def _channel_details(connection: Connection, channel: Channel) -> View:
+    number, client = channel.line.number, channel.line.client
+    return {
+        "name": f"{connection.name} ({number})",
+        "number": number,
+        "user": client.user.name,
+        "node": client.node.name,
+    }
+
+
+def _describe_channel(context: Context, connection: Connection, channel: Channel) -> View:
+    publisher, consumers = channel.publisher, channel.consumers
+    rates = context.statistics.clients.rates.get(channel, ())
+    return {
+        **_channel_details(connection, channel),
+        "vhost": channel.line.client.vhost.name,
+        "state": _state(context, connection) if channel.line.is_open else "closing",
+        "connection_details": _connection_details(connection),
+        "confirm": publisher.confirms.is_selected,
+        "transactional": publisher.transaction is not None,
+        "prefetch_count": consumers.prefetch,
+        "global_prefetch_count": consumers.dispatcher.shared_limit,
+        "consumer_count": len(consumers.by_tag),
+        "messages_unacknowledged": consumers.deliveries.unacked.count,
+        "messages_unconfirmed": publisher.confirms.unconfirmed_count,
+        "message_stats": message_stats(counts_of(channel.line.traffic), rates),
+    }
+
+
+@routes("GET", "/api/channels", "/api/connections/{connection}/channels", tag=Tag.MANAGEMENT)
+@routes("GET", "/api/vhosts/{vhost}/channels", tag=Tag.MANAGEMENT)
+async def list_channels(call: Call) -> object:
+    return await list_views(call, await _gather(call, channel_views, _selection(call)))
+
+
+@routes("GET", "/api/channels/{channel}", tag=Tag.MANAGEMENT)
+async def show_channel(call: Call) -> object:
+    name = call.path["channel"]
+    selection = _selection(call, name.rpartition(" (")[0] or name)
+    view = _only(call, await _gather(call, channel_views, selection), "channel")
+    consumers = await _consumers(call.context, selection)
+    return view | columns(call)({"consumer_details": [c for c in consumers if c["channel_details"]["name"] == name]})
+
+
+# Consumers
+
+
+@routes.question
+async def consumer_views(context: Context, selection: Selection) -> list[View]:
+    def describe(connection: Connection, channel: Channel) -> list[View]:
+        return [
+            _describe_consumer(connection, channel, consumer)
+            for consumer in channel.consumers.by_tag.values()
+            if selection.queue_id in (None, consumer.subscription.sender.queue.id)
+        ]
+
+    return await _for_channels(context, selection, describe)
+
+
+def _describe_consumer(connection: Connection, channel: Channel, consumer: Consumer) -> View:
+    subscription = consumer.subscription
+    queue = subscription.sender.queue
+    details = _connection_details(connection) | {"connection_name": connection.name}
+    return {
+        "key": (queue.id, subscription.id),
+        "consumer_tag": consumer.tag,
+        "queue": {"name": queue.name, "vhost": queue.vhost},
+        "channel_details": details | _channel_details(connection, channel),
+        "ack_required": not consumer.no_ack,
+        "exclusive": consumer.exclusive,
+        "prefetch_count": consumer.prefetch,
+        "consumer_timeout": consumer.timeout_ms,
+        "arguments": consumer.arguments or {},
+        "messages_unacknowledged": subscription.unsettled,
+        "offset": subscription.position if isinstance(subscription, StreamSubscription) else None,
+    }
+
+
+async def _consumers(context: Context, selection: Selection, census: Census | None = None) -> list[View]:
+    """Adds what only the queues' leaders know."""
+    views = [view for views in (await context.ask(consumer_views, selection)).values() for view in views]
+    queues = context.catalog.queues_by_id
+    known = census or await take_census(context)
+
+    def complete(view: View) -> View:
+        queue_id, consumer_id = view.pop("key")
+        queue, status, lag = queues.get(queue_id), "up", None
+        if queue:
+            figures = known.figures(queue)
+            if queue.settings.single_active_consumer:
+                is_chosen = figures.active_consumer == (view["channel_details"]["node"], consumer_id)
+                status = "single_active" if is_chosen else "waiting"
+            if view["offset"] is not None and figures.leader:
+                lag = max(0, figures.next_offset - view["offset"])
+        return view | {"active": status != "waiting", "activity_status": status, "offset_lag": lag}
+
+    return await mapped(complete, views)
+
+
+async def consumers_of(context: Context, census: Census, queue: Queue) -> list[View]:
+    return await _consumers(context, Selection(vhosts={queue.vhost}, queue_id=queue.id), census)
+
+
+@routes("GET", "/api/consumers", "/api/consumers/{vhost}", tag=Tag.MANAGEMENT)
+async def list_consumers(call: Call) -> object:
+    selection = Selection(vhosts={vhost.name for vhost in call.vhosts})
+    return await list_views(call, await _consumers(call.context, selection))

@@ -1,0 +1,129 @@
+"""The readiness probe and the health checks."""
+
+from collections.abc import Callable
+from typing import Final
+
+from aiohttp import web
+
+from broker.catalog.model import Queue
+from broker.catalog.patterns import compile_pattern
+from broker.management.call import Call, Tag
+from broker.management.census import RUNNING, Standing, take_census
+from broker.management.encoding import encode
+from broker.management.listing import View
+from broker.management.pacing import filtered
+from broker.management.routes.overview import named_node, node_view
+from broker.management.table import Routes
+
+CHECKS: Final = "/api/health/checks/"
+LEADERLESS: Final = CHECKS + "quorum-queues-without-elected-leaders/"
+QUEUES_NAMED_MAX: Final = 100
+PROTOCOL_ALIASES: Final = {"amqp091": "amqp", "amqp0-9-1": "amqp", "amqps": "amqp/ssl", "prometheus": "http"}
+
+routes = Routes()
+
+
+def verdict(reason: str | None, **details: object) -> web.Response:
+    view = {"status": "failed", "reason": reason, **details} if reason else {"status": "ok"}
+    return web.Response(body=encode(view), status=503 if reason else 200, content_type="application/json")
+
+
+@routes("GET", "/ready", tag=Tag.ANYONE)
+@routes("GET", CHECKS + "is-in-service", CHECKS + "ready-to-serve-clients", tag=Tag.MANAGEMENT)
+@routes("GET", "/api/healthchecks/node", tag=Tag.MANAGEMENT)
+async def check_ready(call: Call) -> object:
+    return verdict(call.context.hindrance)
+
+
+@routes("GET", CHECKS + "virtual-hosts", "/api/aliveness-test/{vhost}", tag=Tag.MANAGEMENT)
+@routes(
+    "GET", CHECKS + "metadata-store/initialized", CHECKS + "metadata-store/initialized/with-data", tag=Tag.MANAGEMENT
+)
+async def check_catalog(call: Call) -> object:
+    """A vhost has no process that could stop, so it works wherever the catalog does."""
+    names = [vhost.name for vhost in call.vhosts]
+    reason = None if call.node.replica.is_current else call.context.hindrance
+    return verdict(reason, **{"virtual-hosts": names})
+
+
+@routes("GET", "/api/healthchecks/node/{node}", tag=Tag.MONITORING)
+async def check_node(call: Call) -> object:
+    name = named_node(call).name
+    view = (await call.context.ask(node_view, None, [name])).get(name)
+    return verdict(None if view and view["has_majority"] else f"node {name} is down or cut off")
+
+
+@routes("GET", CHECKS + "alarms", tag=Tag.MANAGEMENT)
+async def check_alarms(call: Call) -> object:
+    alarms = call.context.alarms
+    return verdict("There are alarms in effect in the cluster" if alarms else None, alarms=alarms)
+
+
+@routes("GET", CHECKS + "local-alarms", tag=Tag.MANAGEMENT)
+async def check_local_alarms(call: Call) -> object:
+    alarms = [alarm for alarm in call.context.alarms if alarm["node"] == call.node.name]
+    return verdict("There are alarms in effect on the node" if alarms else None, alarms=alarms)
+
+
+@routes("GET", CHECKS + "port-listener/{port}", tag=Tag.MANAGEMENT)
+async def check_port(call: Call) -> object:
+    ports = [listener.port for listener in call.context.listeners]
+    is_open = call.path["port"] in map(str, ports)
+    return verdict(None if is_open else "No active listener", missing=call.path["port"], ports=ports)
+
+
+@routes("GET", CHECKS + "protocol-listener/{protocols}", tag=Tag.MANAGEMENT)
+async def check_protocols(call: Call) -> object:
+    active = [listener.protocol for listener in call.context.listeners]
+    absent = [
+        name for name in call.path["protocols"].lower().split(",") if PROTOCOL_ALIASES.get(name, name) not in active
+    ]
+    return verdict("No active listener" if absent else None, missing=absent, protocols=active)
+
+
+@routes("GET", CHECKS + "reached-target-cluster-size", tag=Tag.MANAGEMENT)
+async def check_cluster_size(call: Call) -> object:
+    down = call.node.down
+    return verdict(f"this node does not reach {', '.join(down)}" if down else None)
+
+
+@routes("GET", CHECKS + "node-is-quorum-critical", tag=Tag.MANAGEMENT)
+async def check_quorum_critical(call: Call) -> object:
+    node = call.node
+
+    def is_critical(voters: int, online: list[str]) -> bool:
+        return voters > 1 and node.name in online and len(online) == voters // 2 + 1
+
+    queues = list(node.catalog.queues_by_id.values())
+    critical = await _queues_that(call, queues, lambda each: is_critical(len(each.figures.voters), each.online))
+    if critical:
+        return _failed_for(call, "Stopping this node would leave queues without a majority", critical)
+    voters = node.replica.group.members.voters if node.replica.group else []
+    is_needed = is_critical(len(voters), list(filter(node.post.reaches, voters)))
+    return verdict("Stopping this node would leave the cluster without a majority" if is_needed else None, queues=[])
+
+
+@routes("GET", LEADERLESS + "all-vhosts", LEADERLESS + "all-vhosts/pattern/{pattern}", tag=Tag.MANAGEMENT)
+@routes("GET", LEADERLESS + "vhost/{vhost}", LEADERLESS + "vhost/{vhost}/pattern/{pattern}", tag=Tag.MANAGEMENT)
+async def check_leaders(call: Call) -> object:
+    queues = [queue for vhost in call.vhosts for queue in vhost.queues.values()]
+    if "pattern" in call.path:
+        pattern = compile_pattern(call.path["pattern"])
+        queues = await filtered(lambda queue: pattern.search(queue.name), queues)
+    leaderless = await _queues_that(call, queues, lambda standing: standing.state != RUNNING)
+    return _failed_for(call, "Some queues have no leader", leaderless) if leaderless else verdict(None)
+
+
+async def _queues_that(call: Call, queues: list[Queue], fail: Callable[[Standing], bool]) -> list[Queue]:
+    census = await take_census(call.context)
+    return await filtered(lambda queue: fail(census.standing(queue)), queues)
+
+
+def _failed_for(call: Call, reason: str, queues: list[Queue]) -> web.Response:
+    visible = {vhost.name for vhost in call.vhosts}
+    named: list[View] = [
+        {"name": queue.name, "virtual_host": queue.vhost, "type": queue.type}
+        for queue in queues
+        if queue.vhost in visible and not queue.hidden
+    ]
+    return verdict(reason, queues=named[:QUEUES_NAMED_MAX], queue_count=len(queues))

@@ -1,0 +1,55 @@
+"""Logging in and out of a browser."""
+
+from typing import Final
+
+from aiohttp import web
+from msgspec import Struct
+
+from broker.catalog.model import User
+from broker.management import guard
+from broker.management.call import Call, Tag
+from broker.management.encoding import convert, encode, parse
+from broker.management.listing import View
+from broker.management.sessions import SESSION_SECONDS
+from broker.management.table import Routes
+
+LOGIN_BYTES_MAX: Final = 16 << 10  # The only body that is read for a stranger.
+
+routes = Routes()
+
+
+class Login(Struct):
+    username: str
+    password: str
+
+
+def _identity(user: User) -> View:
+    return {"name": user.name, "tags": user.tags}
+
+
+@routes("GET", "/api/whoami", tag=Tag.MANAGEMENT)
+async def show_identity(call: Call) -> object:
+    return _identity(call.user)
+
+
+@routes("POST", "/api/login", tag=Tag.ANYONE, needs_majority=False)
+async def log_in(call: Call) -> object:
+    request, sessions = call.request, call.context.sessions
+    login = convert(parse(await request.clone(client_max_size=LOGIN_BYTES_MAX).read()), Login)
+    user = await guard.log_in(call.context, request, login.username, login.password)
+    guard.check_tag(user, Tag.MANAGEMENT)
+    response = web.Response(body=encode(_identity(user)), content_type="application/json")
+    is_secure = request.secure or request.headers.get("Origin", "").startswith("https:")
+    token = await sessions.begin(user)
+    response.set_cookie(
+        sessions.cookie_name, token, max_age=SESSION_SECONDS, httponly=True, samesite="Strict", secure=is_secure
+    )
+    return response
+
+
+@routes("DELETE", "/api/login", tag=Tag.ANYONE, needs_majority=False)
+async def log_out(call: Call) -> object:
+    sessions, response = call.context.sessions, web.Response(status=204)
+    await sessions.end(call.request.cookies.get(sessions.cookie_name, ""))
+    response.del_cookie(sessions.cookie_name)
+    return response

@@ -1,0 +1,251 @@
+"""The cluster as a whole, and its nodes."""
+
+import os
+import resource
+from collections import Counter
+from contextlib import suppress
+from typing import Final
+
+from msgspec import Struct
+
+from broker.amqp.handshake import VERSION
+from broker.catalog import changes
+from broker.catalog.model import Node, Queue
+from broker.catalog.refusals import missing
+from broker.cluster.alarms import DISK, MEMORY
+from broker.management import history
+from broker.management.call import Call, Tag
+from broker.management.census import Census, take_census
+from broker.management.context import Context
+from broker.management.listing import View, columns, list_views
+from broker.management.pacing import slices
+from broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates
+from broker.management.routes.clients import Selection, selected
+from broker.management.statistics import CHURN, churn_of
+from broker.management.table import Routes
+from broker.routing.exchange import EXCHANGE_TYPES
+
+RABBITMQ_VERSION: Final = "4.3.0"  # Whose API this follows. Tools choose their requests by it.
+VERSIONS: Final = {
+    "rabbitmq_version": RABBITMQ_VERSION,
+    "product_name": "Leveret",
+    "product_version": VERSION,
+}
+
+routes = Routes()
+
+
+class Totals(Struct):
+    """One node's part of the overview."""
+
+    objects: Numbers  # Connections, channels and consumers.
+    counts: dict[str, Numbers]
+    rates: dict[str, Numbers]
+    queues_led: int
+    listeners: list[View]
+
+
+@routes.question
+async def node_totals(context: Context, selection: Selection) -> Totals:
+    statistics, connections = context.statistics, selected(context, selection)
+    channels = [channel for connection, _ in connections for channel in connection.channels.values()]
+    objects = len(connections), len(channels), sum(len(channel.consumers.by_tag) for channel in channels)
+    await statistics.refresh()
+    counts = {"traffic": statistics.traffic(), "churn": churn_of(context.node.counters), "levels": statistics.levels}
+    rates = {name: statistics.totals.rates.get(name) or [0] * len(counts[name]) for name in counts}
+    led = sum(1 for figures in statistics.figures.values() if figures.leader)
+    listeners = [{"node": context.node.name, **listener._asdict()} for listener in context.listeners]
+    return Totals(objects, counts, rates, led, listeners)
+
+
+@routes("GET", "/api/overview", tag=Tag.MANAGEMENT)
+async def show_overview(call: Call) -> object:
+    context, catalog, vhosts = call.context, call.context.catalog, call.vhosts
+    answers = await context.ask(node_totals, Selection(None if call.sees_all_vhosts else call.user.name))
+    exchanges = [exchange for vhost in vhosts for exchange in vhost.router.exchanges.values()]
+    hidden_count = sum(exchange.holding_queue is not None for exchange in exchanges)
+    objects = added(totals.objects for totals in answers.values())
+    view: View = {
+        **VERSIONS,
+        "management_version": RABBITMQ_VERSION,
+        "erlang_version": "",
+        "cluster_name": catalog.cluster_name,
+        "node": context.node.name,
+        "has_majority": context.node.replica.is_current,
+        "unreachable_nodes": sorted(catalog.nodes.keys() - answers.keys()),
+        "alarms": context.alarms,
+        "rates_mode": "basic",
+        "exchange_types": [{"name": name, "enabled": True} for name in EXCHANGE_TYPES],
+        "object_totals": {
+            **dict(zip(("connections", "channels", "consumers"), objects or (0, 0, 0), strict=True)),
+            "exchanges": len(exchanges),
+            "queues": sum(len(vhost.queues) for vhost in vhosts) - hidden_count,
+        },
+    }
+    if call.sees_all_vhosts:
+        view |= _cluster_figures(context, answers)
+    else:
+        queues = [queue for vhost in vhosts for queue in vhost.queues.values()]
+        levels, stats, uncounted = await add_up(await take_census(context), queues)
+        view |= {"queue_totals": levels, "message_stats": stats, "queues_without_figures": uncounted}
+    return columns(call)(view)
+
+
+def _cluster_figures(context: Context, answers: dict[str, Totals]) -> View:
+    def summed(name: str) -> tuple[Numbers, Numbers]:
+        parts = answers.values()
+        return added(totals.counts[name] for totals in parts), added(totals.rates[name] for totals in parts)
+
+    churn = with_rates(list(CHURN), *summed("churn"))
+    if own := answers.get(context.node.name):  # Every node sees each queue come and go.
+        seen = with_rates(list(CHURN), own.counts["churn"], own.rates["churn"])
+        churn |= {name: value for name, value in seen.items() if name.startswith(("queue_created", "queue_deleted"))}
+    led = sum(totals.queues_led for totals in answers.values())
+    return {
+        "queue_totals": with_rates(LEVELS, *summed("levels")),
+        "queues_without_figures": max(0, len(context.catalog.queues_by_id) - led),
+        "message_stats": message_stats(*summed("traffic")),
+        "churn_rates": churn,
+        "listeners": [listener for totals in answers.values() for listener in totals.listeners],
+    }
+
+
+async def add_up(census: Census, queues: list[Queue]) -> tuple[View, View, int]:
+    """Their message counts, their message statistics, and how many of them have no figures."""
+    ready = unacked = uncounted = 0
+    counts, rates, trends = list[Numbers](), list[Numbers](), list[Numbers]()
+    async for some in slices([queue for queue in queues if not queue.hidden]):
+        for queue in some:
+            figures = census.figures(queue)
+            ready, unacked, uncounted = (
+                ready + figures.ready,
+                unacked + figures.unacked,
+                uncounted + (not figures.leader),
+            )
+        for total, read in (counts, census.counts), (rates, census.rates), (trends, census.trend):
+            total[:] = filter(None, [added([*total, *filter(None, map(read, some))])])
+    levels = with_rates(LEVELS, (ready + unacked, ready, unacked), added(trends))
+    return levels, message_stats(added(counts), added(rates)), uncounted
+
+
+@routes("GET", "/api/history", tag=Tag.MONITORING)
+async def show_history(call: Call) -> object:
+    context, statistics = call.context, call.context.statistics
+    if not statistics.cluster_history.has_asked_peers:
+        for answer in (await context.ask(cluster_samples, None)).values():
+            for node, sample in answer:
+                statistics.cluster_history.record(node, sample)
+        statistics.cluster_history.has_asked_peers = True
+    return history.series(statistics.cluster_history.samples(), statistics.last_slot)
+
+
+@routes.question
+async def cluster_samples(context: Context, _: None) -> list[tuple[str, history.Sample]]:
+    by_node = context.statistics.cluster_history.by_node
+    return [(node, sample) for node, samples in by_node.items() for sample in samples.values()]
+
+
+@routes("GET", "/api/version", tag=Tag.MANAGEMENT)
+async def show_version(_: Call) -> object:
+    return RABBITMQ_VERSION
+
+
+@routes("GET", "/api/cluster-name", tag=Tag.MANAGEMENT)
+async def show_cluster_name(call: Call) -> object:
+    return {"name": call.context.catalog.cluster_name}
+
+
+class Named(Struct):
+    name: str
+
+
+@routes("PUT", "/api/cluster-name", tag=Tag.ADMINISTRATOR)
+async def set_cluster_name(call: Call) -> None:
+    await call.change(changes.set_cluster_name((await call.body(Named)).name))
+
+
+@routes("GET", "/api/feature-flags", "/api/deprecated-features", "/api/deprecated-features/used", tag=Tag.MONITORING)
+async def list_features(_: Call) -> object:
+    """Nothing here is switched by a flag, and nothing is deprecated."""
+    return []
+
+
+# Nodes
+
+
+def open_files() -> int | None:
+    with suppress(OSError):  # There may be no descriptor left to look with.
+        return len(os.listdir("/proc/self/fd"))
+    return None
+
+
+@routes.question
+async def node_view(context: Context, _: None) -> View:
+    node, reading = context.node, context.node.alarms.reading
+    await context.statistics.refresh()
+    queues, led, lags = context.catalog.queues_by_id, 0, Counter[str]()
+    for figures in context.statistics.figures.values():
+        led += figures.leader is not None
+        if figures.lags:
+            lags.update(figures.lags)
+    return {
+        "uptime": int((node.loop.time() - context.started_at) * 1000),
+        "os_pid": str(os.getpid()),
+        "product_version": VERSION,
+        "mem_used": reading.mem_used,
+        "mem_limit": reading.mem_limit,
+        "mem_alarm": MEMORY in node.alarms.local,
+        "disk_free": reading.disk_room,
+        "disk_free_limit": reading.disk_free_limit,
+        "disk_free_alarm": DISK in node.alarms.local,
+        "fd_used": open_files(),
+        "fd_total": resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+        "processors": os.cpu_count(),
+        "connections": len(context.frontend.connections),
+        "queue_leaders": led,
+        "queue_replicas": len(node.steward.servers.keys() & queues.keys()),
+        "follower_lag": lags,
+        "linked": sorted(node.host.linked),
+        "has_majority": node.replica.is_current,
+        "catalog_leader": bool(node.replica.group and node.replica.group.leadership),
+    }
+
+
+def _describe_node(node: Node, answers: dict[str, View]) -> View:
+    own = answers.get(node.name, {})
+    return {
+        "name": node.name,
+        "type": "disc",
+        "address": node.address,
+        "running": bool(own),
+        "being_drained": node.draining,
+        "partitions": [name for name in answers if own and name != node.name and name not in own["linked"]],
+        "replica_lag": sum(answer["follower_lag"].get(node.name, 0) for answer in answers.values()),
+        **own,
+    }
+
+
+@routes("GET", "/api/nodes", tag=Tag.MONITORING)
+async def list_nodes(call: Call) -> object:
+    answers = await call.context.ask(node_view, None)
+    return await list_views(
+        call, [_describe_node(node, answers) for _, node in sorted(call.node.catalog.nodes.items())]
+    )
+
+
+@routes("GET", "/api/nodes/{node}", tag=Tag.MONITORING)
+async def show_node(call: Call) -> object:
+    return columns(call)(_describe_node(named_node(call), await call.context.ask(node_view, None)))
+
+
+@routes("GET", "/api/nodes/{node}/memory", tag=Tag.MONITORING)
+async def show_node_memory(call: Call) -> object:
+    name = named_node(call).name
+    view = (await call.context.ask(node_view, None, [name])).get(name)
+    return {"memory": {"strategy": "rss", "total": {"rss": view["mem_used"]}} if view else "not_available"}
+
+
+def named_node(call: Call) -> Node:
+    if call.path["node"] not in call.node.catalog.nodes:
+        raise missing(f"node '{call.path['node']}'")
+    return call.node.catalog.nodes[call.path["node"]]

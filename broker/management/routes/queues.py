@@ -1,0 +1,173 @@
+"""Queues and streams."""
+
+from functools import partial
+from hashlib import blake2b
+from operator import attrgetter
+
+from msgspec import Struct
+
+from broker.catalog import changes
+from broker.catalog.model import Queue
+from broker.catalog.refusals import invalid
+from broker.cluster import operations
+from broker.management import history, queue_views
+from broker.management.call import Call, Tag, stored
+from broker.management.census import take_census
+from broker.management.context import Context
+from broker.management.encoding import Object, as_table
+from broker.management.listing import View, columns, list_items
+from broker.management.pacing import filtered, patiently
+from broker.management.routes.clients import consumers_of
+from broker.management.table import Routes
+from broker.queues.stream import StreamMachine
+
+QUEUE = "/api/queues/{vhost}/{queue}"
+
+routes = Routes()
+
+
+class QueueBody(Struct):
+    durable: bool = True
+    auto_delete: bool = False
+    arguments: Object = None
+    node: str | None = None
+
+
+def visible_queues(call: Call) -> list[Queue]:
+    by_name = attrgetter("name")
+    return [queue for vhost in call.vhosts for queue in sorted(vhost.queues.values(), key=by_name) if not queue.hidden]
+
+
+# Flower asks for the default vhost's queues as `/api/queues//`.
+@routes("GET", "/api/queues", "/api/queues//", "/api/queues/detailed", "/api/queues/{vhost}", tag=Tag.MANAGEMENT)
+async def list_queues(call: Call) -> object:
+    queues = visible_queues(call)
+    census = await take_census(call.context)
+    if kind := call.option("type", str, ""):
+        queues = [queue for queue in queues if queue.type == kind]
+    if node := call.option("node", str, ""):
+        queues = await filtered(lambda queue: node in census.figures(queue).voters, queues)
+    if call.option("concerns", bool, False):
+        queues = await filtered(lambda queue: census.concerns(queue, census.standing(queue)), queues)
+    return await list_items(call, queues, partial(queue_views.describe, census), queue_views.shortcuts(census))
+
+
+@routes("GET", QUEUE, tag=Tag.MANAGEMENT)
+async def show_queue(call: Call) -> object:
+    queue = call.queue
+    census = await take_census(call.context, [queue])
+    figures, view = census.figures(queue), queue_views.describe(census, queue)
+    consumers = await consumers_of(call.context, census, queue) if census.consumers(queue) else []
+    active = [each["consumer_tag"] for each in consumers if each["activity_status"] == "single_active"]
+    view["single_active_consumer_tag"] = next(iter(active), None)
+    view["consumer_details"] = consumers
+    view["settings"] = queue_views.settings_in_force(queue)
+    view["target_replicas"] = min(queue.settings.replicas, census.node_count)
+    if queue.type == "stream":
+        leaders = [figures.leader] if figures.leader else []
+        positions = await call.context.ask(stored_positions, queue.id, leaders)
+        view["first_offset"] = figures.next_offset - figures.ready if leaders else None
+        view["next_offset"] = figures.next_offset if leaders else None
+        view["stored_offsets"] = [
+            {"name": name, "offset": offset, "lag": max(0, figures.next_offset - offset)}
+            for answer in positions.values()
+            for name, offset in answer
+        ]
+    return columns(call)(view)
+
+
+@routes.question
+async def stored_positions(context: Context, queue_id: int) -> list[tuple[str, int]]:
+    server = context.node.steward.servers.get(queue_id)
+    positions = server.machine.stored_positions if server and isinstance(server.machine, StreamMachine) else {}
+    return sorted((name.decode(errors="replace"), offset) for name, offset in positions.items())
+
+
+@routes("GET", QUEUE + "/history", tag=Tag.MANAGEMENT)
+async def show_queue_history(call: Call) -> object:
+    last_slot = call.context.statistics.last_slot
+    answers = await call.context.ask(queue_samples, (call.queue.id, last_slot))
+    return history.series((sample for samples in answers.values() for sample in samples), last_slot)
+
+
+@routes.question
+async def queue_samples(context: Context, query: tuple[int, int]) -> list[history.Sample]:
+    return context.statistics.queue_histories.samples(*query)
+
+
+@routes("PUT", QUEUE, tag=Tag.MANAGEMENT)
+async def declare_queue(call: Call) -> object:
+    node, vhost, body = call.node, call.vhost, await call.body(QueueBody)
+    if body.node and body.node not in node.catalog.nodes:
+        raise invalid(f"no node '{body.node}'")
+    change = changes.declare_queue(
+        vhost.name,
+        call.path["queue"],
+        durable=body.durable,
+        auto_delete=body.auto_delete,
+        arguments=as_table(body.arguments),
+        node=body.node or node.name,
+        down=node.down,
+    )
+    node.access.check_change(call.user.name, change)
+    created, _ = await operations.declare_queue(node, change, counted=False)
+    return stored(created)
+
+
+@routes("DELETE", QUEUE, tag=Tag.MANAGEMENT)
+async def delete_queue(call: Call) -> None:
+    call.node.access.check_resource(call.user.name, call.vhost.name, "configure", "queue", call.path["queue"])
+    queue = call.vhost.queue(call.path["queue"])
+    if_unused, if_empty = call.option("if-unused", bool, False), call.option("if-empty", bool, False)
+    async with patiently(no_answer(queue), 2 * operations.DELETE_PATIENCE_SECONDS):
+        await operations.delete_queue(call.node, queue, if_unused, if_empty)
+
+
+@routes("DELETE", QUEUE + "/contents", tag=Tag.MANAGEMENT)
+async def purge_queue(call: Call) -> None:
+    queue = readable_queue(call)
+    async with patiently(no_answer(queue)):
+        await operations.purge_queue(call.node, queue)
+
+
+def readable_queue(call: Call) -> Queue:
+    call.node.access.check_resource(call.user.name, call.vhost.name, "read", "queue", call.path["queue"])
+    return call.vhost.queue(call.path["queue"])
+
+
+def no_answer(queue: Queue) -> str:
+    return f"{queue.subject} has not answered; the request may still take effect when it does"
+
+
+@routes("GET", "/api/queues/quorum/{vhost}/{queue}/status", tag=Tag.MANAGEMENT)
+async def show_replicas(call: Call) -> object:
+    queue = call.queue
+    answers = await call.context.ask(replica_status, (queue.id, call.option("digest", bool, False)))
+    figures = (await take_census(call.context, [queue])).figures(queue)
+    rows = {name: row for name, row in answers.items() if row}
+    for name in figures.voters + figures.learners:
+        membership = "voter" if name in figures.voters else "promotable"
+        rows.setdefault(name, {"Node Name": name, "Raft State": "noproc", "Membership": membership})
+    return [row for _, row in sorted(rows.items())]
+
+
+@routes.question
+async def replica_status(context: Context, query: tuple[int, bool]) -> View | None:
+    queue_id, wants_digest = query
+    server = context.node.steward.servers.get(queue_id)
+    if server is None:
+        return None
+    group = server.group
+    row = {
+        "Node Name": context.node.name,
+        "Raft State": "leader" if group.leadership else "follower" if group.leader else "candidate",
+        "Membership": "voter" if group.replica.is_voter else "promotable",
+        "Last Log Index": group.history.last_index,
+        "Last Applied": group.applied,
+        "Commit Index": group.history.commit,
+        "Snapshot Index": group.snapshot_index,
+        "Term": group.replica.term,
+    }
+    if wants_digest:
+        row["State Digest"] = blake2b(server.machine.snapshot(), digest_size=16).hexdigest()
+    return row

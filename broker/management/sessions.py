@@ -1,0 +1,66 @@
+"""Logins that a browser keeps as a signed cookie, which any node of the cluster accepts."""
+
+import asyncio
+import hmac
+import secrets
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Final
+
+from broker.catalog.model import User
+from broker.catalog.passwords import hash_password
+from broker.cluster.node import Node
+
+SESSION_SECONDS: Final = 12 * 3600  # A long shift.
+ENDED_SESSIONS_MAX: Final = 10_000
+TOPIC: Final = "session-ended"
+_KEY_SALT: Final = b"leveret sessions"
+
+
+class Sessions:
+    """The signature covers the password's hash, so changing the password or deleting the user ends its sessions."""
+
+    def __init__(self, node: Node, cluster_secret: str | None) -> None:
+        self._node = node
+        self._secret = cluster_secret or secrets.token_hex()
+        self._ended: dict[bytes, None] = {}
+        node.calls.handlers[TOPIC] = self._note_ended
+
+    @property
+    def cookie_name(self) -> str:
+        """Browsers share cookies between the ports of a host, which may belong to different clusters."""
+        return f"leveret-{self._node.host.formation.cluster_id}"
+
+    @cached_property
+    def _key(self) -> asyncio.Future[str]:
+        """Stretched, so that a cookie is no quick way to test guesses at the cluster's secret."""
+        return self._node.loop.run_in_executor(None, hash_password, self._secret, _KEY_SALT)
+
+    async def begin(self, user: User) -> str:
+        expires_at = self._node.host.wall_time_ms() // 1000 + SESSION_SECONDS
+        return await self._signed(f"{user.name.encode().hex()}.{expires_at}.{secrets.token_hex(8)}", user)
+
+    async def user_of(self, token: str) -> User | None:
+        try:
+            name, expires_at, nonce, _ = token.split(".")
+            user, given = self._node.catalog.users[bytes.fromhex(name).decode()], token.encode()
+            is_over = int(expires_at) * 1000 < self._node.host.wall_time_ms() or given in self._ended
+        except (ValueError, KeyError):
+            return None
+        expected = await self._signed(f"{name}.{expires_at}.{nonce}", user)
+        return user if hmac.compare_digest(expected.encode(), given) and not is_over else None
+
+    async def end(self, token: str) -> None:
+        if await self.user_of(token):
+            for name in self._node.catalog.nodes:
+                self._node.calls.tell(name, TOPIC, [token.encode()])
+
+    async def _signed(self, claim: str, user: User) -> str:
+        key = await asyncio.shield(self._key)
+        return f"{claim}.{hmac.digest(key.encode(), f'{claim}.{user.password_hash}'.encode(), 'sha256').hex()}"
+
+    def _note_ended(self, parts: Sequence[bytes]) -> Sequence[bytes]:
+        self._ended[bytes(parts[0])] = None
+        if len(self._ended) > ENDED_SESSIONS_MAX:
+            del self._ended[next(iter(self._ended))]
+        return ()

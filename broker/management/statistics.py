@@ -1,0 +1,176 @@
+"""One node's figures, and their rates over the last few seconds. A quiet queue costs nothing here."""
+
+import asyncio
+import logging
+from collections.abc import Container, Hashable, Sequence
+from operator import attrgetter
+from typing import Final
+
+import msgspec
+
+from broker.amqp.frontend import Frontend
+from broker.management import history
+from broker.management.figures import Figures, measure
+from broker.management.history import SAMPLE_SECONDS, ClusterHistory, QueueHistories
+from broker.management.pacing import slices
+from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, Numbers, added, counts_of, rates_between
+
+logger = logging.getLogger(__name__)
+
+TOPIC: Final = "sample"
+CHURN: Final = {
+    "connection_created": "connections_opened",
+    "connection_closed": "connections_closed",
+    "channel_created": "channels_opened",
+    "channel_closed": "channels_closed",
+    "queue_declared": "queues_declared",
+    "queue_created": "queues_created",
+    "queue_deleted": "queues_deleted",
+}
+NO_LEVELS: Final[Numbers] = (0, 0, 0)
+
+churn_of: Final = attrgetter(*CHURN.values())
+_CHARTED: Final = [MESSAGE_STATS.index(name) for name in history.RATES]
+
+
+class Meter:
+    """The rates of some counters. Those that have not changed take no room beyond their last reading."""
+
+    def __init__(self) -> None:
+        self.rates: dict[Hashable, Numbers] = {}
+        self._readings: dict[Hashable, Numbers] = {}
+
+    def read(self, key: Hashable, counts: Numbers, seconds: float) -> bool:
+        """Says whether they have changed."""
+        before = self._readings.get(key) or (0,) * len(counts)
+        if counts == before:
+            self.rates.pop(key, None)
+            return False
+        self.rates[key], self._readings[key] = rates_between(before, counts, seconds), counts
+        return True
+
+    def keep_only(self, keys: Container[object]) -> None:
+        for key in [key for key in self._readings if key not in keys]:
+            del self._readings[key]
+            self.rates.pop(key, None)
+
+
+class Statistics:
+    def __init__(self, frontend: Frontend) -> None:
+        self.figures: dict[int, Figures] = {}  # Of the replicas here that lead, or know no leader.
+        self.counts: dict[int, Numbers] = {}  # Between this node's clients and each queue.
+        self.readers: dict[int, int] = {}  # This node's consumers of each stream.
+        self.levels = NO_LEVELS  # Added up over the queues that are led here.
+        self.queue_traffic, self.queue_levels, self.clients, self.totals = Meter(), Meter(), Meter(), Meter()
+        self.cluster_history = ClusterHistory()
+        self.queue_histories = QueueHistories()
+        self._frontend = frontend
+        self._node = frontend.node
+        self._active: dict[int, None] = {}  # Queues that have stirred, and not yet been still for a whole period.
+        self._led_levels: dict[int, Numbers] = {}
+        self._queues_deleted = 0
+        self._refreshing = asyncio.Lock()
+        self._node.calls.handlers[TOPIC] = self._heard
+
+    @property
+    def last_slot(self) -> int:
+        """The newest that every node has had the time to sample."""
+        return (self._node.host.wall_time_ms() - 500) // (SAMPLE_SECONDS * 1000)
+
+    def traffic(self) -> Numbers:
+        """Of all the clients that this node has had."""
+        lines = (channel.line for each in self._frontend.connections for channel in each.channels.values())
+        return added([counts_of(self._frontend.past_traffic), *(counts_of(line.traffic) for line in lines)])
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            self._active |= self._node.post.stirred | dict.fromkeys(self._node.steward.servers)
+            self._node.post.stirred.clear()
+            async for some in slices(list(self._active)):
+                for queue_id in some:
+                    self.refresh_queue(queue_id)
+
+    def refresh_queue(self, queue_id: int) -> None:
+        node = self._node
+        queue, server = node.catalog.queues_by_id.get(queue_id), node.steward.servers.get(queue_id)
+        figures = measure(server, node.name) if queue and server else None
+        if figures:
+            self.figures[queue_id] = figures
+        else:
+            self.figures.pop(queue_id, None)
+        levels = NO_LEVELS
+        if queue and figures and not queue.hidden:
+            levels = (figures.ready + figures.unacked, figures.ready, figures.unacked)
+        if levels != (before := self._led_levels.pop(queue_id, NO_LEVELS)):
+            self.levels = tuple(total + new - old for total, new, old in zip(self.levels, levels, before, strict=True))
+        if any(levels):
+            self._led_levels[queue_id] = levels
+        self.readers.pop(queue_id, None)
+        if queue and (sender := node.directory.senders.get(queue_id)):
+            if any(counts := counts_of(sender.traffic)):
+                self.counts[queue_id] = counts
+            if sender.subscribers and queue.type == "stream":
+                self.readers[queue_id] = len(sender.subscribers)
+
+    async def sample_for_ever(self) -> None:
+        host, sampled_at = self._node.host, self._node.loop.time()
+        while True:
+            # A little into the slot, so that a timer that fires early still lands in it.
+            await asyncio.sleep(SAMPLE_SECONDS - host.wall_time_ms() / 1000 % SAMPLE_SECONDS + 0.01)
+            seconds, sampled_at = max(host.now() - sampled_at, 1), host.now()
+            try:
+                await self._sample(host.wall_time_ms() // (SAMPLE_SECONDS * 1000), seconds)
+            except Exception:  # Looking changes nothing, so a fault here need not stop the node.
+                logger.exception("Could not sample the statistics")
+
+    async def _sample(self, slot: int, seconds: float) -> None:
+        await self.refresh()
+        async for some in slices(list(self._active)):
+            for queue_id in some:
+                self._sample_queue(queue_id, slot, seconds)
+        self._forget_deleted_queues()
+        await self._sample_clients(seconds)
+        for name, counts in ("traffic", self.traffic()), ("churn", churn_of(self._node.counters)):
+            self.totals.read(name, counts, seconds)
+        self.totals.read("levels", self.levels, seconds)
+        sample = _charted(slot, self.totals.rates.get("traffic", NO_TRAFFIC), self.levels)
+        self.cluster_history.trim(slot)
+        for name in self._node.catalog.nodes:
+            self._node.calls.tell(name, TOPIC, [msgspec.json.encode((self._node.name, sample))])
+
+    def _heard(self, parts: Sequence[bytes]) -> Sequence[bytes]:
+        self.cluster_history.record(*msgspec.json.decode(parts[0]))
+        return ()
+
+    def _sample_queue(self, queue_id: int, slot: int, seconds: float) -> None:
+        levels, figures = self._led_levels.get(queue_id, NO_LEVELS), self.figures.get(queue_id)
+        flowed = self.queue_traffic.read(queue_id, self.counts.get(queue_id, NO_TRAFFIC), seconds)
+        if self.queue_levels.read(queue_id, levels, seconds) or flowed:
+            rates = self.queue_traffic.rates.get(queue_id, NO_TRAFFIC)
+            self.queue_histories.record(queue_id, _charted(slot, rates, levels))
+        elif not (figures and figures.lags and any(map(self._node.post.reaches, figures.lags))):
+            del self._active[queue_id]
+
+    def _forget_deleted_queues(self) -> None:
+        if self._queues_deleted != self._node.counters.queues_deleted:
+            self._queues_deleted, queues = self._node.counters.queues_deleted, self._node.catalog.queues_by_id
+            self.counts = {queue_id: counts for queue_id, counts in self.counts.items() if queue_id in queues}
+            self.readers = {queue_id: count for queue_id, count in self.readers.items() if queue_id in queues}
+            self.queue_traffic.keep_only(queues)
+            self.queue_levels.keep_only(queues)
+
+    async def _sample_clients(self, seconds: float) -> None:
+        present: set[Hashable] = set()
+        async for some in slices(list(self._frontend.connections)):
+            for connection in some:
+                present.update((connection, *connection.channels.values()))
+                octets = connection.received_bytes, connection.outlet.sent_bytes
+                was_busy = connection in self.clients.rates
+                if self.clients.read(connection, octets, seconds) or was_busy:
+                    for channel in connection.channels.values():
+                        self.clients.read(channel, counts_of(channel.line.traffic), seconds)
+        self.clients.keep_only(present)
+
+
+def _charted(slot: int, rates: Numbers, levels: Numbers) -> history.Sample:
+    return [slot, *(rates[place] for place in _CHARTED), *levels[1:]]
