@@ -100,6 +100,7 @@ class Publisher:
     def _send(self, burst: Burst, marks: Marks, targets: Sequence[Sender], reply_addresses: Sequence[str]) -> None:
         count, traffic = len(burst.parts) // 3, self._line.traffic
         traffic.publish += count
+        self._client.node.counters.count_flow(self._client.vhost.name, burst.exchange, count, len(targets))
         publication = self.confirms.begin(count, burst.size, len(targets))
         for address in reply_addresses:
             self._replies.send(self._client.vhost.name, address, burst.parts)

@@ -226,7 +226,7 @@ def delete_exchange(state: State, change: pb.Change) -> Plan:
     return lambda: state.delete_unused_sources(vhost, state.delete_exchange(vhost, exchange))
 
 
-def _binding(request: pb.Binding) -> Binding:
+def binding_from(request: pb.Binding) -> Binding:
     check_not_default(request.source)
     if request.to_exchange:
         check_not_default(request.destination)
@@ -240,7 +240,7 @@ def _binding(request: pb.Binding) -> Binding:
 
 def bind(state: State, change: pb.Change) -> Plan:
     vhost = state.vhost(change.bind.vhost)
-    binding = _binding(change.bind)
+    binding = binding_from(change.bind)
     source = vhost.exchange(binding.source)
     if binding.to_exchange:
         vhost.exchange(binding.destination)
@@ -254,7 +254,7 @@ def bind(state: State, change: pb.Change) -> Plan:
 
 def unbind(state: State, change: pb.Change) -> Plan:
     vhost = state.vhost(change.unbind.vhost)
-    binding = _binding(change.unbind)
+    binding = binding_from(change.unbind)
     source = vhost.router.exchanges.get(binding.source)
     if source is None or binding not in source.bindings:
         return None

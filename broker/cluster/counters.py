@@ -1,6 +1,6 @@
 """What a node has done since it started."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(slots=True)
@@ -36,3 +36,11 @@ class Counters:
     leader_changes: int = 0
     dead_lettered: int = 0
     dead_letters_dropped: int = 0
+    routed: int = 0
+    flows: dict[tuple[str, str], list[int]] = field(default_factory=dict)  # In and out, by vhost and exchange.
+
+    def count_flow(self, vhost: str, exchange: str, messages: int, queues: int) -> None:
+        flow = self.flows.get((vhost, exchange)) or self.flows.setdefault((vhost, exchange), [0, 0])
+        flow[0] += messages
+        flow[1] += messages * queues
+        self.routed += messages * queues

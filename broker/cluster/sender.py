@@ -159,6 +159,7 @@ class Sender:
         while unanswered and unanswered[0].sequence <= sequence:
             draft = unanswered.popleft()
             self._answered = draft.sequence
+            self.traffic.confirm += draft.count
             outcome = outcomes.get(draft.sequence)
             if note.unflushed and draft.wants_flush and self.queue.durable:
                 self._unflushed.append((draft, outcome))

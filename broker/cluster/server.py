@@ -46,6 +46,7 @@ class Server:
         self._timer: TimerHandle | None = None
         self._timer_due_ms = NEVER
         self._tick_index = 0
+        post.stirred[group.id] = None
         self._heeded_settings: Settings | None = None
 
     def propose(self, *commands: Command) -> None:
@@ -88,6 +89,7 @@ class Server:
     # Called by the group
 
     def leader_changed(self) -> None:
+        self._post.stirred[self.group.id] = None
         self.in_office, self._heeded_settings = False, None
         if leadership := self.group.leadership:
             # The settings are not known until the log has been replayed, so the machine decides whether this matters.
@@ -109,6 +111,7 @@ class Server:
     def advanced(self) -> None:
         machine = self.machine
         if self.group.leadership:
+            self._post.stirred[self.group.id] = None
             if machine.to_answer:
                 self._answer()
             if not self.in_office and self.group.is_authoritative:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 from aiohttp import web
 
@@ -54,8 +54,9 @@ class Call:
         text = self.request.query.get(name)
         return convert({name: text}, dict[str, kind])[name] if text else default  # type: ignore[valid-type]
 
-    async def body(self, shape: type[T]) -> T:
-        return convert(parse(await self.request.read() or b"{}"), shape)
+    async def body(self, shape: type[T], /, **named: str) -> T:
+        """`named` adds the fields that the path gives."""
+        return convert(convert(parse(await self.request.read() or b"{}"), dict[str, Any]) | named, shape)
 
     # What the user may see
 

@@ -13,6 +13,7 @@ from broker.management.encoding import encode
 from broker.management.pacing import patiently
 from broker.management.sessions import Sessions
 from broker.management.statistics import Statistics
+from raft.storage.flush_times import FlushTimes
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,10 @@ class Question(Generic[Q, A]):
 
 
 class Context:
-    def __init__(self, frontend: Frontend, listeners: Iterable[Listener], cluster_secret: str | None) -> None:
+    def __init__(
+        self, frontend: Frontend, listeners: Iterable[Listener], cluster_secret: str | None, flush_times: FlushTimes
+    ) -> None:
+        self.flush_times = flush_times
         self.frontend = frontend
         self.node = frontend.node
         self.catalog = self.node.catalog

@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec import Raw
 
 from broker.catalog.patterns import compile_pattern
-from broker.catalog.refusals import invalid
+from broker.catalog.refusals import invalid, missing
 from broker.management.call import Call
 from broker.management.encoding import encode
 from broker.management.pacing import filtered, mapped, slices
@@ -23,6 +23,14 @@ COLUMNS_MAX: Final = 100
 
 async def list_views(call: Call, views: Iterable[View]) -> web.Response:
     return await list_items(call, views, lambda view: view)
+
+
+def show(call: Call, views: Iterable[View], what: str, **wanted: object) -> View:
+    """The one that has these values."""
+    for view in views:
+        if wanted.items() <= view.items():
+            return columns(call)(view)
+    raise missing(what)
 
 
 async def list_items(

@@ -6,20 +6,10 @@ from operator import attrgetter
 from typing import Any
 
 from broker.catalog.model import Queue
+from broker.management import views
 from broker.management.census import Census
 from broker.management.listing import View
 from broker.management.rates import LEVELS, MESSAGE_STATS, message_stats, with_rates
-
-
-def declaration(queue: Queue) -> View:
-    return {
-        "name": queue.name,
-        "vhost": queue.vhost,
-        "type": queue.type,
-        "durable": queue.durable,
-        "auto_delete": queue.auto_delete,
-        "arguments": queue.arguments,
-    }
 
 
 def describe(census: Census, queue: Queue) -> View:
@@ -37,7 +27,7 @@ def describe(census: Census, queue: Queue) -> View:
         "replica_lag": {node: lags.get(node, 0) for node in members},
     }
     return {
-        **declaration(queue),
+        **views.queue(queue),
         "exclusive": queue.owner is not None,
         "state": state,
         "node": figures.leader or next(iter(members), None),

@@ -3,9 +3,38 @@
 from typing import Final
 
 from broker.management import census
-from broker.management.routes import clients, health, login, overview, queues
+from broker.management.routes import (
+    bindings,
+    clients,
+    definitions,
+    exchanges,
+    health,
+    login,
+    messages,
+    overview,
+    policies,
+    queues,
+    scraping,
+    users,
+    vhosts,
+)
 
-_MODULES: Final = (census, clients, health, login, overview, queues)
+_MODULES: Final = (
+    bindings,
+    census,
+    clients,
+    definitions,
+    exchanges,
+    health,
+    login,
+    messages,
+    overview,
+    policies,
+    queues,
+    scraping,
+    users,
+    vhosts,
+)
 
 ROUTES: Final = [route for module in _MODULES for route in module.routes.routes]
 QUESTIONS: Final = [question for module in _MODULES for question in module.routes.questions]

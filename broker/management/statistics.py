@@ -62,6 +62,7 @@ class Statistics:
         self.readers: dict[int, int] = {}  # This node's consumers of each stream.
         self.levels = NO_LEVELS  # Added up over the queues that are led here.
         self.queue_traffic, self.queue_levels, self.clients, self.totals = Meter(), Meter(), Meter(), Meter()
+        self.exchanges = Meter()
         self.cluster_history = ClusterHistory()
         self.queue_histories = QueueHistories()
         self._frontend = frontend
@@ -84,7 +85,7 @@ class Statistics:
 
     async def refresh(self) -> None:
         async with self._refreshing:
-            self._active |= self._node.post.stirred | dict.fromkeys(self._node.steward.servers)
+            self._active |= self._node.post.stirred
             self._node.post.stirred.clear()
             async for some in slices(list(self._active)):
                 for queue_id in some:
@@ -130,6 +131,7 @@ class Statistics:
                 self._sample_queue(queue_id, slot, seconds)
         self._forget_deleted_queues()
         await self._sample_clients(seconds)
+        await self._sample_exchanges(seconds)
         for name, counts in ("traffic", self.traffic()), ("churn", churn_of(self._node.counters)):
             self.totals.read(name, counts, seconds)
         self.totals.read("levels", self.levels, seconds)
@@ -170,6 +172,17 @@ class Statistics:
                     for channel in connection.channels.values():
                         self.clients.read(channel, counts_of(channel.line.traffic), seconds)
         self.clients.keep_only(present)
+
+    async def _sample_exchanges(self, seconds: float) -> None:
+        flows, vhosts = self._node.counters.flows, self._node.catalog.vhosts
+        async for some in slices(list(flows)):
+            for key in some:
+                vhost, exchange = key
+                if vhost in vhosts and exchange in vhosts[vhost].router.exchanges:
+                    self.exchanges.read(key, tuple(flows[key]), seconds)
+                else:
+                    del flows[key]
+        self.exchanges.keep_only(flows)
 
 
 def _charted(slot: int, rates: Numbers, levels: Numbers) -> history.Sample:

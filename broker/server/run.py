@@ -24,6 +24,7 @@ from broker.cluster.node import Node, RemovedError
 from broker.management.app import serving
 from broker.management.context import Context, Listener
 from broker.schema.catalog_pb2 import Change
+from broker.server.definitions import DefinitionsError, DefinitionsFile
 from broker.server.process import tune_process
 from broker.server.recovery import mark_replaced, replacement_notice
 from broker.server.resources import ResourceWatch
@@ -54,7 +55,7 @@ def serve(settings: Settings) -> None:
     tune_process()
     try:
         uvloop.run(_serve(settings))
-    except (DirectoryError, IdentityError, TransportError, RemovedError) as error:
+    except (DirectoryError, IdentityError, TransportError, RemovedError, DefinitionsError) as error:
         raise StartError(str(error)) from None
 
 
@@ -65,6 +66,7 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, resolve, stopping, None)
 
+    definitions = DefinitionsFile(settings.definitions) if settings.definitions else None
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
         stack.callback(directory.close)
@@ -83,12 +85,14 @@ async def _serve(settings: Settings) -> None:
         amqp = await _bind(frontend.accept, settings.amqp, "--amqp")
         stack.callback(amqp.close)
         listeners = Listener("amqp", *settings.amqp), Listener("http", *settings.http)
-        management = Context(frontend, listeners, settings.cluster_secret)
+        management = Context(frontend, listeners, settings.cluster_secret, disk.flush_times)
         http = await _bind(await stack.enter_async_context(serving(management)), settings.http, "--http")
         stack.callback(http.close)
         await http.start_serving()
 
         if await _join(node, settings, stopping):
+            if definitions:
+                await definitions.apply(management)
             await amqp.start_serving()
             management.has_joined = True
             ports = f"AMQP on {settings.amqp}, HTTP on {settings.http}"

@@ -14,6 +14,7 @@ from typing import Final
 from raft.storage.database import Database
 from raft.storage.disk import Done, JournalWrite, Reader, Record
 from raft.storage.files import make_folder
+from raft.storage.flush_times import FlushTimes
 from raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
 from raft.storage.worker import Worker
 
@@ -49,7 +50,7 @@ class FileDisk:
         on_failure: Callable[[BaseException], None],
         compaction: Compaction = DEFAULT_COMPACTION,
     ) -> None:
-        self.flush_seconds_total = 0.0
+        self.flush_times = FlushTimes()
         self._loop = loop
         self._on_failure = on_failure
         self._compaction = compaction
@@ -146,7 +147,7 @@ class FileDisk:
     def _flush(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
         started = time.perf_counter()
         self._write(write)
-        self.flush_seconds_total += time.perf_counter() - started
+        self.flush_times.add(time.perf_counter() - started)
         self._flusher.when_idle = partial(self._write, seal) if seal else None
         self._complete(done)
 

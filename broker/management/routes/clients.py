@@ -16,7 +16,7 @@ from broker.cluster.subscription import StreamSubscription
 from broker.management.call import Call, Tag
 from broker.management.census import Census, take_census
 from broker.management.context import Context, Question
-from broker.management.listing import View, columns, list_views
+from broker.management.listing import View, columns, list_views, show
 from broker.management.pacing import mapped, unavailable
 from broker.management.rates import counts_of, message_stats, with_rates
 from broker.management.table import Routes
@@ -61,10 +61,7 @@ async def _gather(call: Call, question: Question[Selection, list[View]], selecti
 
 
 def _only(call: Call, views: Iterable[View], kind: str) -> View:
-    for view in views:
-        if view["name"] == call.path[kind]:
-            return columns(call)(view)
-    raise missing(f"{kind} '{call.path[kind]}'")
+    return show(call, views, f"{kind} '{call.path[kind]}'", name=call.path[kind])
 
 
 # Connections

@@ -4,7 +4,6 @@ import os
 import resource
 from collections import Counter
 from contextlib import suppress
-from typing import Final
 
 from msgspec import Struct
 
@@ -17,6 +16,7 @@ from broker.management import history
 from broker.management.call import Call, Tag
 from broker.management.census import Census, take_census
 from broker.management.context import Context
+from broker.management.exporting import RABBITMQ_VERSION, VERSIONS
 from broker.management.listing import View, columns, list_views
 from broker.management.pacing import slices
 from broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates
@@ -24,13 +24,6 @@ from broker.management.routes.clients import Selection, selected
 from broker.management.statistics import CHURN, churn_of
 from broker.management.table import Routes
 from broker.routing.exchange import EXCHANGE_TYPES
-
-RABBITMQ_VERSION: Final = "4.3.0"  # Whose API this follows. Tools choose their requests by it.
-VERSIONS: Final = {
-    "rabbitmq_version": RABBITMQ_VERSION,
-    "product_name": "Leveret",
-    "product_version": VERSION,
-}
 
 routes = Routes()
 

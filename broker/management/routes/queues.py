@@ -3,10 +3,8 @@
 from functools import partial
 from hashlib import blake2b
 from operator import attrgetter
+from typing import Final
 
-from msgspec import Struct
-
-from broker.catalog import changes
 from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import operations
@@ -14,23 +12,16 @@ from broker.management import history, queue_views
 from broker.management.call import Call, Tag, stored
 from broker.management.census import take_census
 from broker.management.context import Context
-from broker.management.encoding import Object, as_table
 from broker.management.listing import View, columns, list_items
 from broker.management.pacing import filtered, patiently
+from broker.management.records import QueueRecord
 from broker.management.routes.clients import consumers_of
 from broker.management.table import Routes
 from broker.queues.stream import StreamMachine
 
-QUEUE = "/api/queues/{vhost}/{queue}"
+QUEUE: Final = "/api/queues/{vhost}/{queue}"
 
 routes = Routes()
-
-
-class QueueBody(Struct):
-    durable: bool = True
-    auto_delete: bool = False
-    arguments: Object = None
-    node: str | None = None
 
 
 def visible_queues(call: Call) -> list[Queue]:
@@ -97,18 +88,10 @@ async def queue_samples(context: Context, query: tuple[int, int]) -> list[histor
 
 @routes("PUT", QUEUE, tag=Tag.MANAGEMENT)
 async def declare_queue(call: Call) -> object:
-    node, vhost, body = call.node, call.vhost, await call.body(QueueBody)
-    if body.node and body.node not in node.catalog.nodes:
-        raise invalid(f"no node '{body.node}'")
-    change = changes.declare_queue(
-        vhost.name,
-        call.path["queue"],
-        durable=body.durable,
-        auto_delete=body.auto_delete,
-        arguments=as_table(body.arguments),
-        node=body.node or node.name,
-        down=node.down,
-    )
+    node, record = call.node, await call.body(QueueRecord, vhost=call.vhost.name, name=call.path["queue"])
+    if record.node and record.node not in node.catalog.nodes:
+        raise invalid(f"no node '{record.node}'")
+    change = record.change(record.node or node.name, node.down)
     node.access.check_change(call.user.name, change)
     created, _ = await operations.declare_queue(node, change, counted=False)
     return stored(created)

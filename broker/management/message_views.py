@@ -1,0 +1,34 @@
+"""Messages as the API shows them."""
+
+import codecs
+from base64 import b64encode
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
+
+from broker.management.listing import View
+from broker.protocol.properties import decode_properties, decode_route
+
+
+def describe_message(parts: Sequence[bytes], encoding: str = "auto", truncate: int | None = None) -> View:
+    """Takes a route, properties and a body."""
+    route, encoded, body = parts
+    exchange, routing_key = decode_route(route)
+    properties = decode_properties(encoded)
+    values = {field.name: getattr(properties, field.name) for field in fields(properties)}
+    payload, payload_encoding = _payload(body[:truncate], encoding, is_whole=truncate is None or truncate >= len(body))
+    return {
+        "exchange": exchange,
+        "routing_key": routing_key,
+        "properties": {name: value for name, value in values.items() if value is not None},
+        "payload": payload,
+        "payload_encoding": payload_encoding,
+        "payload_bytes": len(body),
+    }
+
+
+def _payload(data: bytes, encoding: str, is_whole: bool) -> tuple[str, str]:
+    if encoding == "auto":
+        with suppress(UnicodeDecodeError):  # Text that was cut inside a character is still text.
+            return codecs.getincrementaldecoder("utf-8")().decode(data, is_whole), "string"
+    return b64encode(data).decode(), "base64"

@@ -1,0 +1,236 @@
+"""One node's Prometheus metrics, under RabbitMQ's names where it has one."""
+
+import platform
+import resource
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from broker.catalog.model import Queue
+from broker.cluster.alarms import DISK, MEMORY
+from broker.management.context import Context
+from broker.management.exporting import RABBITMQ_VERSION, VERSIONS
+from broker.management.pacing import mapped
+from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC
+from broker.management.routes.overview import open_files
+from broker.management.statistics import CHURN
+from raft.storage.flush_times import FLUSH_BUCKETS_SECONDS
+
+CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
+
+_TRAFFIC: Final = {
+    "received": ("publish", "Messages received from publishers"),
+    "confirmed": ("confirm", "Messages confirmed to publishers"),
+    "unroutable_dropped": ("drop_unroutable", "Messages that reached no queue and were dropped"),
+    "unroutable_returned": ("return_unroutable", "Messages returned to their publisher"),
+    "delivered": ("deliver_get", "Messages delivered in any way"),
+    "delivered_consume_manual_ack": ("deliver", "Messages delivered to consumers that acknowledge"),
+    "delivered_consume_auto_ack": ("deliver_no_ack", "Messages delivered to consumers that do not acknowledge"),
+    "delivered_get_manual_ack": ("get", "Messages fetched with basic.get, to be acknowledged"),
+    "delivered_get_auto_ack": ("get_no_ack", "Messages fetched with basic.get, without acknowledgement"),
+    "get_empty": ("get_empty", "Times that basic.get found nothing"),
+    "redelivered": ("redeliver", "Messages delivered again"),
+    "acknowledged": ("ack", "Messages acknowledged by consumers"),
+}
+
+
+class Series(NamedTuple):
+    """Of queues. A name that ends in `_total` is a counter's."""
+
+    name: str
+    help: str
+    combine: Any = sum  # How a node's queues come to one value.
+
+
+_LED: Final = (
+    Series("rabbitmq_queue_messages", "Messages that are ready or unacknowledged"),
+    Series("rabbitmq_queue_messages_ready", "Messages that are ready"),
+    Series("rabbitmq_queue_messages_unacked", "Messages that are delivered and not yet acknowledged"),
+    Series("rabbitmq_queue_messages_ready_bytes", "Size of the ready messages"),
+    Series("rabbitmq_queue_consumers", "Consumers of queues"),
+    Series("rabbitmq_queue_consumer_utilisation", "1 while a consumer could take a message at once"),
+    Series("leveret_queue_messages_waiting", "Messages that wait for a retry or for a dead-letter target"),
+    Series("leveret_queue_messages_dropped", "Messages that existing queues dropped, having no dead-letter exchange"),
+    Series("leveret_queue_oldest_message_age_seconds", "Age of the oldest message", max),
+    Series("leveret_raft_replica_lag_entries", "Committed entries that the slowest replica lacks", max),
+    Series("leveret_raft_replicas_offline", "Replicas that their leader does not reach"),
+)
+_HELD: Final = (
+    Series("rabbitmq_raft_term", "Raft term"),
+    Series("rabbitmq_raft_commit_index", "Raft commit index"),
+    Series("rabbitmq_raft_last_written_index", "Index of the last entry in the Raft log"),
+    Series("rabbitmq_raft_snapshot_index", "Index of the Raft snapshot"),
+    Series("rabbitmq_raft_log_commit_index", "Raft commit index, under its older name"),
+    Series("rabbitmq_raft_log_last_written_index", "Index of the last entry in the Raft log, under its older name"),
+    Series("rabbitmq_raft_log_snapshot_index", "Index of the Raft snapshot, under its older name"),
+    Series("leveret_raft_replicas_without_leader", "Replicas here that know no leader"),
+)
+_PUBLISHED: Final = Series("rabbitmq_queue_messages_published_total", "Messages that this node sent to queues")
+
+Row = tuple[Queue, Sequence[float]]
+
+
+class _Collected(Collector):
+    def __init__(self, families: Iterable[Metric]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families
+
+
+async def render(context: Context, per_object: bool) -> bytes:
+    """The figures are read on the loop, and turned into text on a thread."""
+    node, statistics = context.node, context.statistics
+    await statistics.refresh()
+    tables = [
+        (_LED, await _rows(context, statistics.figures, _led_row)),
+        (_HELD, await _rows(context, node.steward.servers, _held_row)),
+    ]
+    if per_object:
+        tables.append(((_PUBLISHED,), await _rows(context, statistics.counts, _published_row)))
+    families = list(_node_families(context, per_object, led=len(tables[0][1])))
+
+    def as_text() -> bytes:
+        for series, rows in tables:
+            families.extend(_queue_families(series, rows, per_object))
+        registry = CollectorRegistry()
+        registry.register(_Collected(families))
+        return generate_latest(registry)
+
+    return await node.loop.run_in_executor(None, as_text)
+
+
+async def _rows(context: Context, queue_ids: Iterable[int], read: Any) -> list[Row]:
+    def row(queue_id: int) -> Row | None:
+        queue = context.catalog.queues_by_id.get(queue_id)
+        values = read(context, queue_id) if queue and not queue.hidden else None
+        return (queue, values) if queue and values else None
+
+    return list(filter(None, await mapped(row, queue_ids)))
+
+
+def _led_row(context: Context, queue_id: int) -> Sequence[float] | None:
+    figures = context.statistics.figures.get(queue_id)
+    if figures is None or figures.leader is None:
+        return None
+    return (
+        figures.ready + figures.unacked,
+        figures.ready,
+        figures.unacked,
+        figures.ready_bytes,
+        figures.consumers,
+        figures.has_credit,
+        figures.waiting,
+        figures.dropped,
+        max(0, context.node.host.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms else 0,
+        max(figures.lags.values()) if figures.lags else 0,
+        len(figures.voters) - sum(map(context.node.post.reaches, figures.voters)),
+    )
+
+
+def _held_row(context: Context, queue_id: int) -> Sequence[float] | None:
+    group = context.node.host.groups.get(queue_id)
+    if group is None:
+        return None
+    indexes = group.history.commit, group.history.last_index, group.snapshot_index
+    return group.replica.term, *indexes, *indexes, group.leader is None
+
+
+def _published_row(context: Context, queue_id: int) -> Sequence[float]:
+    return (context.statistics.counts.get(queue_id, NO_TRAFFIC)[MESSAGE_STATS.index("publish")],)
+
+
+def _family(name: str, help: str, labels: Iterable[str]) -> CounterMetricFamily | GaugeMetricFamily:
+    return (CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily)(name, help, labels=list(labels))
+
+
+def _single(name: str, help: str, value: float, labels: Mapping[str, str] = {}) -> Metric:
+    family = _family(name, help, labels)
+    family.add_metric(list(labels.values()), value)
+    return family
+
+
+def _queue_families(series: Sequence[Series], rows: list[Row], per_object: bool) -> Iterator[Metric]:
+    for place, (name, help, combine) in enumerate(series):
+        if per_object:
+            family = _family(name, help, ("vhost", "queue"))
+            for queue, values in rows:
+                family.add_metric((queue.vhost, queue.name), values[place])
+            yield family
+        else:
+            yield _single(name, help, combine([0, *(values[place] for _, values in rows)]))
+
+
+def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Metric]:
+    node, counters = context.node, context.node.counters
+    identity = {
+        "rabbitmq_node": node.name,
+        "rabbitmq_cluster": context.catalog.cluster_name,
+        "rabbitmq_cluster_permanent_id": node.host.formation.cluster_id,
+        "rabbitmq_endpoint": "per-object" if per_object else "aggregated",
+    }
+    build = {
+        "rabbitmq_version": RABBITMQ_VERSION,
+        "erlang_version": "none",
+        "leveret_version": VERSIONS["product_version"],
+        "python_version": platform.python_version(),
+    }
+    yield _single("rabbitmq_identity_info", "The node and its cluster", 1, identity)
+    yield _single("rabbitmq_build_info", "Versions", 1, build)
+    yield _single("rabbitmq_queues", "Queues that this node leads", led)
+    for name in CHURN.values():
+        yield _single(f"rabbitmq_{name}_total", name.replace("_", " ").capitalize(), getattr(counters, name))
+    yield from _client_families(context, per_object)
+    yield from _resource_families(context)
+    yield _single("leveret_ready", "1 while the node can serve clients", context.hindrance is None)
+    yield _single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one does not reach", len(node.down))
+    yield _single("leveret_raft_leader_changes_total", "Elections that this node won", counters.leader_changes)
+    yield _single("leveret_dead_letters_total", "Messages dead-lettered", counters.dead_lettered)
+    yield _single(
+        "leveret_dead_letters_dropped_total", "Dead letters that no queue took", counters.dead_letters_dropped
+    )
+    times = context.flush_times
+    buckets = list(zip([*map(str, FLUSH_BUCKETS_SECONDS), "+Inf"], times.cumulative_counts(), strict=True))
+    yield HistogramMetricFamily("leveret_raft_flush_seconds", "Time to flush the journal", buckets, times.seconds)
+
+
+def _client_families(context: Context, per_object: bool) -> Iterator[Metric]:
+    protocol = {"protocol": "amqp091"}
+    connections = [each for each in context.frontend.connections if each.client]
+    channels = [channel for connection in connections for channel in connection.channels.values()]
+    consumers = sum(len(channel.consumers.by_tag) for channel in channels)
+    publishers = sum(channel.line.traffic.publish > 0 for channel in channels)
+    yield _single("rabbitmq_connections", "Open connections", len(connections))
+    yield _single("rabbitmq_channels", "Open channels", len(channels))
+    yield _single("rabbitmq_consumers", "Consumers connected here", consumers)
+    yield _single("rabbitmq_global_consumers", "Consumers connected here", consumers, protocol)
+    yield _single("rabbitmq_global_publishers", "Open channels that have published", publishers, protocol)
+    traffic, routed = dict(zip(MESSAGE_STATS, context.statistics.traffic(), strict=True)), context.node.counters.routed
+    for name, (field, help) in _TRAFFIC.items():
+        yield _single(f"rabbitmq_global_messages_{name}_total", help, traffic[field], protocol)
+    yield _single("rabbitmq_global_messages_routed_total", "Copies of messages routed to queues", routed, protocol)
+    if not per_object:
+        yield _single(_PUBLISHED.name, _PUBLISHED.help, routed)
+
+
+def _resource_families(context: Context) -> Iterator[Metric]:
+    node, reading = context.node, context.node.alarms.reading
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    yield _single("rabbitmq_process_resident_memory_bytes", "Memory in use", reading.mem_used)
+    yield _single("rabbitmq_resident_memory_limit_bytes", "Memory at which publishers are blocked", reading.mem_limit)
+    yield _single("rabbitmq_disk_space_available_bytes", "Room on the disk", reading.disk_room)
+    yield _single(
+        "rabbitmq_disk_space_available_limit_bytes", "Room at which publishers are blocked", reading.disk_free_limit
+    )
+    yield _single("rabbitmq_alarms_memory_used_watermark", "1 during a memory alarm", MEMORY in node.alarms.local)
+    yield _single("rabbitmq_alarms_free_disk_space_watermark", "1 during a disk alarm", DISK in node.alarms.local)
+    yield _single("rabbitmq_process_max_fds", "Limit on open files", resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    if (files := open_files()) is not None:
+        yield _single("rabbitmq_process_open_fds", "Open files", files)
+    yield _single(
+        "rabbitmq_erlang_uptime_seconds", "Time since the node started", node.loop.time() - context.started_at
+    )
+    yield _single("process_cpu_seconds_total", "Processor time used", usage.ru_utime + usage.ru_stime)

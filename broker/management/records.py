@@ -1,0 +1,200 @@
+"""Definitions as JSON brings them, in the body of a PUT or in a file, and the changes that they ask for."""
+
+from contextlib import suppress
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from broker.catalog import changes
+from broker.catalog.passwords import RABBITMQ_DIGESTS, SCRYPT, check_hash
+from broker.catalog.refusals import invalid
+from broker.management.encoding import Object, as_table, convert
+from broker.protocol.errors import AmqpError
+from broker.schema.catalog_pb2 import Change
+
+Tags = str | list[str]
+
+
+def tag_list(tags: Tags | None) -> list[str] | None:
+    if tags is None:
+        return None
+    return [tag.strip() for tag in (tags.split(",") if isinstance(tags, str) else tags) if tag.strip()]
+
+
+def limits_in(value: object) -> dict[str, int]:
+    return convert(value or {}, dict[str, int])
+
+
+class UserRecord(Struct):
+    name: str
+    tags: Tags
+    password: str | None = None  # To be hashed, by whoever can wait for that, before `change`.
+    password_hash: str | None = None
+    hashing_algorithm: str | None = None
+    limits: Object = None
+
+    def __post_init__(self) -> None:
+        (self.password or "").encode()  # JSON can spell half a character.
+        if self.password and self.password_hash:
+            raise ValueError("give a password or a password_hash, not both")
+        if self.password == "" and self.password_hash is None:
+            self.password_hash = ""
+
+    def change(self) -> Change:
+        algorithm = self.hashing_algorithm or _algorithm_of(self.password_hash or "")
+        return changes.put_user(
+            self.name, password_hash=self.password_hash, algorithm=algorithm, tags=tag_list(self.tags)
+        )
+
+
+def _algorithm_of(password_hash: str) -> str:
+    """Old exports name none. No two make hashes of the same length."""
+    for algorithm in (*RABBITMQ_DIGESTS, SCRYPT):
+        with suppress(AmqpError):
+            check_hash(password_hash, algorithm)
+            return algorithm
+    raise invalid("the password hash is not one that a known algorithm makes")
+
+
+class VHostMetadata(Struct, kw_only=True):
+    description: str | None = None
+    tags: Tags | None = None
+    default_queue_type: str | None = None
+    protected_from_deletion: bool | None = None
+
+
+class VHostRecord(VHostMetadata):
+    name: str
+    metadata: VHostMetadata | None = None
+    limits: Object = None
+
+    def change(self) -> Change:
+        def given(name: str) -> Any:
+            return getattr(self.metadata, name, None) if getattr(self, name) is None else getattr(self, name)
+
+        return changes.put_vhost(
+            self.name,
+            description=given("description"),
+            tags=tag_list(given("tags")),
+            default_queue_type=given("default_queue_type"),
+            protected=given("protected_from_deletion"),
+        )
+
+
+class InVHost(Struct):
+    vhost: str
+
+
+class PermissionRecord(InVHost):
+    user: str
+    configure: str
+    write: str
+    read: str
+
+    def change(self) -> Change:
+        return changes.put_permission(self.vhost, self.user, self.configure, self.write, self.read)
+
+
+class TopicPermissionRecord(InVHost):
+    user: str
+    exchange: str
+    write: str
+    read: str
+
+    def change(self) -> Change:
+        return changes.put_topic_permission(self.vhost, self.user, self.exchange, self.write, self.read)
+
+
+class PolicyRecord(InVHost):
+    name: str
+    pattern: str
+    definition: dict[str, Any]
+    priority: int = 0
+    apply_to: str = field(default="all", name="apply-to")
+
+    def change(self, operator: bool = False) -> Change:
+        return changes.put_policy(
+            self.vhost,
+            self.name,
+            self.pattern,
+            self.definition,
+            priority=self.priority,
+            apply_to=self.apply_to,
+            operator=operator,
+        )
+
+
+class ParameterRecord(InVHost):
+    component: str
+    name: str
+    value: Any
+
+    def change(self) -> Change:
+        return changes.put_parameter(self.vhost, self.component, self.name, self.value)
+
+
+class GlobalParameterRecord(Struct):
+    name: str
+    value: Any
+
+    def change(self) -> Change:
+        return changes.put_global_parameter(self.name, self.value)
+
+
+class ExchangeRecord(InVHost):
+    name: str
+    type: str
+    durable: bool = True
+    auto_delete: bool = False
+    internal: bool = False
+    arguments: Object = None
+
+    def change(self, down: list[str] | None = None) -> Change:
+        return changes.declare_exchange(
+            self.vhost,
+            self.name,
+            self.type,
+            durable=self.durable,
+            auto_delete=self.auto_delete,
+            internal=self.internal,
+            arguments=as_table(self.arguments),
+            down=down or (),
+        )
+
+
+class QueueRecord(InVHost):
+    name: str
+    durable: bool = True
+    auto_delete: bool = False
+    arguments: Object = None
+    node: str | None = None
+    type: str | None = None  # Only ever a remark: the arguments and the vhost decide.
+
+    def change(self, node: str = "", down: list[str] | None = None) -> Change:
+        return changes.declare_queue(
+            self.vhost,
+            self.name,
+            durable=self.durable,
+            auto_delete=self.auto_delete,
+            arguments=as_table(self.arguments),
+            node=node,
+            down=down or (),
+        )
+
+
+class BindingRecord(InVHost):
+    source: str
+    destination: str
+    destination_type: Literal["queue", "exchange"]
+    routing_key: str | None = None
+    arguments: Object = None
+
+    def change(self) -> Change:
+        return changes.bind(
+            self.vhost,
+            self.source,
+            self.destination,
+            self.routing_key or "",
+            as_table(self.arguments),
+            to_exchange=self.destination_type == "exchange",
+        )

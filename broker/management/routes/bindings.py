@@ -1,0 +1,126 @@
+"""Bindings, with the implicit ones of the default exchange."""
+
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Final
+from urllib.parse import quote
+
+from aiohttp import hdrs, web
+
+from broker.catalog import changes
+from broker.catalog.model import Queue, VHost
+from broker.catalog.refusals import missing
+from broker.catalog.topology import binding_from
+from broker.management import views
+from broker.management.call import Call, Tag
+from broker.management.listing import View, columns, list_items
+from broker.management.records import BindingRecord
+from broker.management.routes.exchanges import EXCHANGE
+from broker.management.routes.queues import QUEUE
+from broker.management.table import Routes
+from broker.protocol.tables import to_bytes
+from broker.routing.exchange import Binding
+
+BETWEEN: Final = "/api/bindings/{vhost}/e/{exchange}/q/{queue}", "/api/bindings/{vhost}/e/{exchange}/e/{destination}"
+ONE: Final = [path + "/{key}" for path in BETWEEN]
+
+routes = Routes()
+
+
+def properties_key(binding: Binding) -> str:
+    """Tells apart the bindings between the same two ends."""
+    key = quote(to_bytes(binding.key), safe="").replace("~", "%7E")
+    if binding.encoded_arguments:
+        return f"{key}~{blake2b(binding.encoded_arguments, digest_size=8).hexdigest()}"
+    return key or "~"
+
+
+def _describe(placed: tuple[VHost, Binding]) -> View:
+    return views.binding(*placed) | {"properties_key": properties_key(placed[1])}
+
+
+def _implicit(queues: Iterable[Queue]) -> list[Binding]:
+    return [Binding("", queue.name, key=queue.name) for queue in queues if not queue.hidden]
+
+
+async def _list(call: Call, bindings: Iterable[Binding]) -> web.Response:
+    vhost = call.vhost
+    return await list_items(call, [(vhost, binding) for binding in bindings], _describe)
+
+
+def _from(vhost: VHost, exchange: str) -> Iterable[Binding]:
+    return vhost.router.exchanges[exchange].bindings if exchange else _implicit(vhost.queues.values())
+
+
+def _to_queue(call: Call) -> list[Binding]:
+    return _implicit([call.queue]) + call.vhost.router.bindings_to(call.queue.name)
+
+
+def _to_exchange(call: Call, variable: str) -> list[Binding]:
+    return call.vhost.router.bindings_to(call.exchange(variable).name, to_exchange=True)
+
+
+def _between(call: Call) -> list[Binding]:
+    source, inbound = call.exchange(), _to_queue(call) if "queue" in call.path else _to_exchange(call, "destination")
+    return [binding for binding in inbound if binding.source == source.name]
+
+
+def _named(call: Call) -> Binding:
+    for binding in _between(call):
+        if properties_key(binding) == call.path["key"]:
+            return binding
+    raise missing(f"binding with the properties key '{call.path['key']}'")
+
+
+@routes("GET", "/api/bindings", "/api/bindings/{vhost}", tag=Tag.MANAGEMENT)
+async def list_bindings(call: Call) -> object:
+    sources = [(vhost, name) for vhost in call.vhosts for name in sorted(vhost.router.exchanges)]
+    return await list_items(call, [(vhost, each) for vhost, name in sources for each in _from(vhost, name)], _describe)
+
+
+@routes("GET", QUEUE + "/bindings", tag=Tag.MANAGEMENT)
+async def list_bindings_to_queue(call: Call) -> object:
+    return await _list(call, _to_queue(call))
+
+
+@routes("GET", EXCHANGE + "/bindings/source", tag=Tag.MANAGEMENT)
+async def list_bindings_from_exchange(call: Call) -> object:
+    return await _list(call, _from(call.vhost, call.exchange().name))
+
+
+@routes("GET", EXCHANGE + "/bindings/destination", tag=Tag.MANAGEMENT)
+async def list_bindings_to_exchange(call: Call) -> object:
+    return await _list(call, _to_exchange(call, "exchange"))
+
+
+@routes("GET", *BETWEEN, tag=Tag.MANAGEMENT)
+async def list_bindings_between(call: Call) -> object:
+    return await _list(call, _between(call))
+
+
+@routes("GET", *ONE, tag=Tag.MANAGEMENT)
+async def show_binding(call: Call) -> object:
+    return columns(call)(_describe((call.vhost, _named(call))))
+
+
+@routes("POST", *BETWEEN, tag=Tag.MANAGEMENT)
+async def bind(call: Call) -> object:
+    record = await call.body(
+        BindingRecord,
+        vhost=call.vhost.name,
+        source=call.exchange_name(),
+        destination=call.path.get("queue") or call.exchange_name("destination"),
+        destination_type="queue" if "queue" in call.path else "exchange",
+    )
+    change = record.change()
+    await call.change_resource(change)
+    key = quote(properties_key(binding_from(change.bind)), safe="")
+    return web.Response(status=201, headers={hdrs.LOCATION: f"{call.request.rel_url.raw_path}/{key}"})
+
+
+@routes("DELETE", *ONE, tag=Tag.MANAGEMENT)
+async def unbind(call: Call) -> None:
+    binding = _named(call)
+    source, destination, to_exchange, key, _ = binding
+    change = changes.unbind(call.vhost.name, source, destination, key, binding.arguments, to_exchange=to_exchange)
+    await call.change_resource(change)

@@ -1,0 +1,205 @@
+"""Publishing and getting messages, and asking where one would go."""
+
+import asyncio
+from base64 import b64decode
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import fields
+from typing import Annotated, Any, Final, Literal
+
+from msgspec import Meta, Struct
+
+from broker.amqp.replies import REPLY_PREFIX
+from broker.catalog.model import Queue
+from broker.catalog.refusals import invalid
+from broker.cluster import directory, operations
+from broker.cluster.counters import Traffic
+from broker.cluster.draft import Marks
+from broker.cluster.futures import resolve
+from broker.cluster.outgoing import check_exchange, check_user_id, marks_of, with_copies
+from broker.cluster.subscription import Delivery, QueueSubscription
+from broker.management.call import Call, Tag
+from broker.management.encoding import Object, as_table, convert
+from broker.management.listing import View
+from broker.management.message_views import describe_message
+from broker.management.pacing import PATIENCE_SECONDS, patiently, unavailable
+from broker.management.routes.exchanges import EXCHANGE
+from broker.management.routes.queues import QUEUE, no_answer, readable_queue
+from broker.management.table import Routes
+from broker.protocol.errors import AmqpError
+from broker.protocol.properties import Properties, encode_properties, encode_route
+from broker.protocol.traits import traits_of
+from broker.schema import queue_pb2 as pb
+
+GET_MESSAGES_MAX: Final = 10_000
+GET_BYTES_MAX: Final = 32 << 20  # A get stops with the message that passes this, as its response is held in memory.
+PROPERTIES_BYTES_MAX: Final = 120 << 10  # They must fit one frame of the usual size, or no consumer could have them.
+SETTLEMENTS: Final = {
+    "ack_requeue_true": pb.UNSEEN,
+    "reject_requeue_true": pb.UNSEEN,
+    "ack_requeue_false": pb.ACK,
+    "reject_requeue_false": pb.REJECT,
+}
+_PROPERTY_TYPES: Final[dict[str, Any]] = {field.name: field.type for field in fields(Properties)} | {"headers": Object}
+
+routes = Routes()
+
+
+class Envelope(Struct, kw_only=True):
+    routing_key: str
+    properties: Object = None
+
+
+class Publication(Envelope):
+    payload: str
+    payload_encoding: Literal["string", "base64"] = "string"
+
+
+class Get(Struct):
+    count: Annotated[int, Meta(ge=1, le=GET_MESSAGES_MAX)]
+    ackmode: Literal["ack_requeue_true", "reject_requeue_true", "ack_requeue_false", "reject_requeue_false"]
+    encoding: Literal["auto", "base64"] = "auto"
+    truncate: Annotated[int, Meta(ge=0)] | None = None
+
+
+class Answers:
+    """A receipt that can be waited for."""
+
+    def __init__(self, call: Call, queues: int) -> None:
+        self.outcome: asyncio.Future[AmqpError | None] = call.node.loop.create_future()
+        self._unanswered = queues
+        self._error: AmqpError | None = None
+
+    def answered(self, refused: Sequence[int]) -> None:
+        if refused:
+            self._error = invalid("a queue is full and refused the message; other queues may have taken it")
+        self._unanswered -= 1
+        if not self._unanswered:
+            resolve(self.outcome, self._error)
+
+    def failed(self, error: AmqpError) -> None:
+        self._error = unavailable(error.detail)
+        self.answered(())
+
+
+def _encode_properties(given: Object) -> bytes:
+    values: dict[str, Any] = {}
+    for name, value in as_table(given).items():
+        if name in _PROPERTY_TYPES:
+            values |= convert({name: value}, dict[str, _PROPERTY_TYPES[name]])  # type: ignore[valid-type]
+    properties = Properties(**values)
+    properties.headers = as_table(properties.headers) or None
+    encoded = encode_properties(properties)
+    if len(encoded) > PROPERTIES_BYTES_MAX:
+        raise invalid(f"the properties take more than {PROPERTIES_BYTES_MAX} bytes")
+    return encoded
+
+
+def _address(envelope: Envelope) -> tuple[Sequence[str], bytes, Marks]:
+    """All its routing keys, the properties that it travels with, and its marks."""
+    properties = _encode_properties(envelope.properties)
+    traits = traits_of(properties)
+    if traits.wants_direct_reply:
+        raise invalid("fast reply consumer does not exist")
+    marks = marks_of(traits, False)
+    if traits.has_copies:
+        return with_copies(envelope.routing_key, properties, marks)
+    return [envelope.routing_key], properties, marks
+
+
+def _body(publication: Publication, most_bytes: int) -> bytes:
+    try:
+        text = publication.payload
+        is_text = publication.payload_encoding == "string"
+        body = text.encode() if is_text else b64decode("".join(text.split()), validate=True)
+    except ValueError as error:
+        raise invalid(f"the payload is not a valid {publication.payload_encoding}: {error}") from None
+    if len(body) > most_bytes:
+        raise invalid(f"message size {len(body)} is larger than configured max size {most_bytes}")
+    return body
+
+
+@routes("POST", EXCHANGE + "/publish", tag=Tag.MANAGEMENT)
+async def publish(call: Call) -> object:
+    """Answers once the queues have the message, as a confirm does."""
+    publication = await call.body(Publication)
+    node, frontend, vhost, exchange = call.node, call.context.frontend, call.vhost, call.exchange_name()
+    check_exchange(node.access, call.user, vhost, exchange)
+    keys, properties, marks = _address(publication)
+    node.access.check_topic(call.user.name, vhost.name, "write", exchange, keys)
+    if (user_id := traits_of(properties).user_id) is not None:
+        check_user_id(call.user, user_id)
+    if reason := node.alarms.reason:
+        raise unavailable(f"publishers are blocked, as the cluster is {reason}")
+    parts = [
+        encode_route(exchange, publication.routing_key),
+        properties,
+        _body(publication, frontend.max_message_bytes),
+    ]
+
+    addresses = [key for key in dict.fromkeys(keys) if not exchange and key.startswith(REPLY_PREFIX)]
+    for address in addresses:
+        frontend.replies.send(vhost.name, address, parts)
+    targets = node.directory.route(vhost, exchange, keys, properties)
+    node.counters.count_flow(vhost.name, exchange, 1, len(targets))
+    frontend.past_traffic.add(Traffic(publish=1, return_unroutable=not (targets or addresses)))
+    if targets:
+        answers = Answers(call, len(targets))
+        directory.publish(targets, parts, sum(map(len, parts)), marks, answers)
+        async with patiently("a queue has not confirmed the message, and may yet take it"):
+            if error := await answers.outcome:
+                raise error
+    frontend.past_traffic.confirm += 1
+    return {"routed": bool(targets or addresses)}
+
+
+@routes("POST", EXCHANGE + "/route", tag=Tag.MANAGEMENT, needs_majority=False)
+async def find_destinations(call: Call) -> object:
+    """Publishes nothing, and tells no more than the bindings do."""
+    keys, properties, _ = _address(await call.body(Envelope))
+    vhost, exchange = call.vhost, call.exchange().name
+
+    def reached(released: bool) -> list[Queue]:
+        names = vhost.router.route(exchange, keys, properties, released)
+        return [vhost.queues[name] for name in sorted(names) if name in vhost.queues]
+
+    queues = [queue.name for queue in reached(released=True)]
+    delayed_by = [queue.delays_for for queue in reached(released=False) if queue.hidden]
+    return {"routed": bool(queues), "queues": queues, "delayed_by": delayed_by}
+
+
+@routes("POST", QUEUE + "/get", tag=Tag.MANAGEMENT)
+async def get_messages(call: Call) -> object:
+    request, queue = await call.body(Get), readable_queue(call)
+    sender, settlement = call.node.directory.sender(queue), pb.UNSEEN
+    held: list[tuple[QueueSubscription, Delivery, int]] = []
+    try:
+        await _check_out(call, queue, request.count, held)
+        views = [_describe(queue, delivery, left, request) for _, delivery, left in held]
+        if call.request.transport:  # A client that has gone away takes nothing with it.
+            settlement = SETTLEMENTS[request.ackmode]
+    finally:
+        for subscription, delivery, _ in held:
+            subscription.settle(settlement, delivery.first, delivery.first)
+    traffic = Traffic(get=len(held), get_empty=not held, ack=len(held) * (settlement == pb.ACK))
+    sender.traffic.add(traffic)
+    call.context.frontend.past_traffic.add(traffic)
+    with suppress(TimeoutError):  # The settlements may still arrive, so the client must have the messages.
+        await asyncio.wait_for(sender.handed_over(), PATIENCE_SECONDS)
+    return views
+
+
+async def _check_out(call: Call, queue: Queue, count: int, held: list[tuple[QueueSubscription, Delivery, int]]) -> None:
+    size = 0
+    while len(held) < count and size < GET_BYTES_MAX and queue.id in call.node.catalog.queues_by_id:
+        async with patiently(no_answer(queue)):
+            got = await operations.get_message(call.node, queue)
+        if got is None:
+            return
+        held.append(got)
+        size += sum(map(len, got[1].parts))
+
+
+def _describe(queue: Queue, delivery: Delivery, left: int, request: Get) -> View:
+    view = describe_message(operations.with_delivery_counts(delivery, queue), request.encoding, request.truncate)
+    return view | {"redelivered": delivery.acquired > 0, "message_count": left}

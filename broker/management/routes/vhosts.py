@@ -1,0 +1,91 @@
+"""Vhosts and their limits."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from broker.catalog import changes
+from broker.catalog.model import VHost
+from broker.management import views
+from broker.management.call import Call, Tag
+from broker.management.census import Census, take_census
+from broker.management.listing import View, columns, list_views
+from broker.management.records import VHostRecord
+from broker.management.routes.overview import add_up
+from broker.management.table import Routes
+
+VHOST: Final = "/api/vhosts/{vhost}"
+LIMIT: Final = "/api/vhost-limits/{vhost}/{limit}"
+NO_LIMIT: Final = -1
+
+routes = Routes()
+
+
+class Limit(Struct):
+    value: int
+
+
+async def _describe(call: Call, census: Census, vhost: VHost) -> View:
+    levels, stats, uncounted = await add_up(census, list(vhost.queues.values()))
+    return {
+        **views.vhost(vhost),
+        "description": vhost.description,
+        "tags": vhost.tags,
+        "default_queue_type": vhost.default_queue_type or "undefined",
+        "protected_from_deletion": vhost.protected,
+        "tracing": False,
+        "cluster_state": {
+            name: "running" if name in census.reports else "nodedown" for name in call.node.catalog.nodes
+        },
+        **levels,
+        "message_stats": stats,
+        "queues_without_figures": uncounted,
+    }
+
+
+@routes("GET", "/api/vhosts", tag=Tag.MANAGEMENT)
+async def list_vhosts(call: Call) -> object:
+    census = await take_census(call.context)
+    return await list_views(call, [await _describe(call, census, vhost) for vhost in call.vhosts])
+
+
+@routes("GET", VHOST, tag=Tag.MANAGEMENT)
+async def show_vhost(call: Call) -> object:
+    vhost = call.vhost
+    return columns(call)(await _describe(call, await take_census(call.context), vhost))
+
+
+@routes("PUT", VHOST, tag=Tag.ADMINISTRATOR)
+async def put_vhost(call: Call) -> object:
+    """Whoever creates a vhost gets every permission in it, as in RabbitMQ."""
+    record = await call.body(VHostRecord, name=call.path["vhost"])
+    change, existed = record.change(), record.name in call.node.catalog.vhosts
+    if not existed:
+        change = changes.import_all([change, changes.put_permission(record.name, call.user.name, ".*", ".*", ".*")])
+    return await call.put(change, existed)
+
+
+@routes("DELETE", VHOST, tag=Tag.ADMINISTRATOR)
+async def delete_vhost(call: Call) -> None:
+    await call.change(changes.delete_vhost(call.vhost.name))
+
+
+@routes("POST", VHOST + "/deletion/protection", tag=Tag.ADMINISTRATOR)
+@routes("DELETE", VHOST + "/deletion/protection", tag=Tag.ADMINISTRATOR)
+async def set_protection(call: Call) -> None:
+    await call.change(changes.put_vhost(call.vhost.name, protected=call.request.method == "POST"))
+
+
+@routes("GET", "/api/vhost-limits", "/api/vhost-limits/{vhost}", tag=Tag.ADMINISTRATOR)
+async def list_vhost_limits(call: Call) -> object:
+    return await list_views(call, [{"vhost": each.name, "value": each.limits} for each in call.vhosts if each.limits])
+
+
+@routes("PUT", LIMIT, tag=Tag.ADMINISTRATOR)
+@routes("DELETE", LIMIT, tag=Tag.ADMINISTRATOR)
+async def set_vhost_limit(call: Call) -> None:
+    await call.change(changes.set_vhost_limits(call.vhost.name, await limit_in(call)))
+
+
+async def limit_in(call: Call) -> dict[str, int]:
+    return {call.path["limit"]: (await call.body(Limit)).value if call.request.method == "PUT" else NO_LIMIT}
