@@ -43,7 +43,7 @@ class Steward:
 
     def advanced(self, server: Server) -> None:
         machine, queue_id = server.machine, server.group.id
-        if isinstance(server, QueueServer) and server.machine.outgoing.count and self._directory.boot:
+        if isinstance(server, QueueServer) and server.machine.is_sending and self._directory.boot:
             if queue_id not in self._couriers:
                 queue = self._catalog.machine.queues_by_id[queue_id]
                 self._couriers[queue_id] = Courier(

@@ -14,6 +14,7 @@ BATCHES = 4
 EXPECTED_EVENTS = {
     *("election", "install", "snapshot_entries", "restore", "membership", "wipe", "damage", "amend", "add_node"),
     *("confirm", "refusal", "resend", "redelivery", "get", "death: expired", "death: maxlen", "named reader"),
+    *("move", "removal"),
 }
 
 

@@ -32,6 +32,8 @@ CHOICES = {
     "broker.queues.queue.DROP_RUNS_MAX": (1,),
     "broker.queues.queue.OUTGOING_RUNS_MAX": (2,),
     "broker.queues.stored.SHELF_ENTRIES_MAX": (1,),
+    "broker.queues.walks.STEP_MESSAGES_MAX": (1, 3),
+    "broker.cluster.mover.UNDER_WAY_MAX": (1,),
     "broker.queues.stream.SEGMENT_ENTRIES_MAX": (1, 4),
 }
 SMALL_PIECES = {"raft.peers.transport.PIECE_BYTES_MAX": 300, "raft.peers.outbox.FRAGMENT_BYTES": 200}
