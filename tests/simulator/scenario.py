@@ -60,7 +60,9 @@ def _play(cluster):
     if rng.random() < 0.2:
         _disturb_forming(cluster)
     _await(cluster, lambda: health.ailment(cluster))
-    kinds = rng.choices((QueueWorkload, StreamWorkload, MoveWorkload, ChurnWorkload), (6, 2, 1.5, 1), k=rng.choice((1, 1, 2)))
+    kinds = rng.choices(
+        (QueueWorkload, StreamWorkload, MoveWorkload, ChurnWorkload), (6, 2, 1.5, 1), k=rng.choice((1, 1, 2))
+    )
     workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
     _start(cluster, workloads)
 
