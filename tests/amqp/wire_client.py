@@ -44,12 +44,13 @@ class Closed(Exception):
 
 
 class WireClient:
-    """Methods go to channel 1 unless another is named. Messages are set aside while a reply is awaited."""
+    """Methods go to `channel` unless another is named. Messages are set aside while a reply is awaited."""
 
     def __init__(self, node):
         self.socket = socket.create_connection(("127.0.0.1", node.amqp.number), timeout=PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.frame_max = 131072
+        self.channel = 1
         self.messages = deque()
         self._input = self.socket.makefile("rb")
 
@@ -77,11 +78,12 @@ class WireClient:
     # Frames
 
     def write(self, *pieces):
-        """In one write, so that the broker reads them together. A bare method goes to channel 1."""
-        self.socket.sendall(b"".join(each if isinstance(each, bytes) else m.method_frame(1, each) for each in pieces))
+        """In one write, so that the broker reads them together."""
+        frames = (each if isinstance(each, bytes) else m.method_frame(self.channel, each) for each in pieces)
+        self.socket.sendall(b"".join(frames))
 
-    def send(self, method, channel=1):
-        self.write(m.method_frame(channel, method))
+    def send(self, method, channel=None):
+        self.write(method if channel is None else m.method_frame(channel, method))
 
     def read_frame(self):
         head = self._input.read(HEAD.size)
@@ -126,7 +128,7 @@ class WireClient:
         assert isinstance(got, kind), got
         return got
 
-    def call(self, method, channel=1):
+    def call(self, method, channel=None):
         self.send(method, channel)
         return self.reply()
 
@@ -155,8 +157,8 @@ class WireClient:
 
     def publish_frames(self, key, body=b"", exchange="", mandatory=False, immediate=False, raw=None, **properties):
         raw = encode_properties(Properties(**properties)) if raw is None else raw
-        method = m.method_frame(1, m.BasicPublish(exchange, key, mandatory, immediate))
-        return method + content_frames(1, self.frame_max, raw, body)
+        method = m.method_frame(self.channel, m.BasicPublish(exchange, key, mandatory, immediate))
+        return method + content_frames(self.channel, self.frame_max, raw, body)
 
     def publish(self, *args, **kwargs):
         self.write(self.publish_frames(*args, **kwargs))
@@ -171,10 +173,10 @@ class WireClient:
         self.write(*(self.publish_frames(queue, (b"%d" % n).ljust(size)) for n in range(count)))
         self.counts(queue)
 
-    def consume(self, queue, tag="", prefetch=None, channel=1, **options):
+    def consume(self, queue, tag="", prefetch=None, **options):
         if prefetch is not None:
-            self.call(m.BasicQos(0, prefetch), channel)
-        return self.call(m.BasicConsume(queue, tag, **options), channel).consumer_tag
+            self.call(m.BasicQos(0, prefetch))
+        return self.call(m.BasicConsume(queue, tag, **options)).consumer_tag
 
     def message(self):
         got = self.messages.popleft() if self.messages else self.receive()
