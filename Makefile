@@ -7,7 +7,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 IMAGE_PYTHON ?= 3.11
 IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
 
-.PHONY: run test compatibility fuzz lint format proto proto-check wheels
+.PHONY: run test chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,6 +19,15 @@ run: $(READY)  ## Start three local nodes
 
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest -q -n 2
+
+chaos: $(READY)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
+	$(BIN)/python -m chaos $(CHAOS)
+
+chaos-compose: $(READY)  ## The same against the compose cluster
+	$(BIN)/python -m chaos --backend compose $(CHAOS)
+
+soak: $(READY)  ## The same for at least 30 minutes and 300 faults
+	$(BIN)/python -m chaos --seconds 1800 --min-faults 300 $(CHAOS)
 
 compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
 	@$(BIN)/python -c 'from benchmarks.rabbitmq import find_program; find_program("rabbitmq-server")' 2>/dev/null || \

@@ -137,7 +137,13 @@ class _Run:
         """What does not come out is for the checker to name."""
         self._stage.publishing, self._stage.settling = False, True
         counted = [queue.name for queue in self._queues if not queue.is_stream]
-        self._poll("draining", lambda: not self._owed() and all(self._api.depth(name) == (0, 0) for name in counted))
+
+        def is_drained() -> bool:
+            return not self._owed() and all(self._api.depth(name) == (0, 0) for name in counted)
+
+        owed = self._owed()
+        while not self._poll("draining", is_drained) and self._owed() < owed:  # Slow is not lost.
+            owed = self._owed()
         for name in counted:
             if depth := self._api.depth(name):
                 self._record(history.Drained(self._now(), name, *depth))
