@@ -227,7 +227,7 @@ def test_a_busy_channel_does_not_starve_another_on_a_slow_socket(here, name):
 def test_heartbeats_go_both_ways_and_silence_ends_a_connection(shared_cluster, dial, here, name):
     here.declare(name)
     here.fill(name, 1)
-    silent, beating = (dial(shared_cluster[1]).open(heartbeat=1) for _ in range(2))
+    silent, beating = (dial(shared_cluster[1]).open(heartbeat=2) for _ in range(2))
     silent.get(name, no_ack=False)
     began = time.monotonic()
     while not here.ready(name):
