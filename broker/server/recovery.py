@@ -73,6 +73,7 @@ class Recovery:
         catalog, own = self._catalog, self._catalog.nodes.get(self.node)
         definitions, now_ms = self._survivors[CATALOG_GROUP], int(time.time() * 1000)
         steps = [changes.register(own.address if own else "", self._formation.directory_id)]
+        steps.append(changes.set_draining(self.node, False))
         token = secrets.randbits(64)
         for sequence, change in enumerate([*steps, *map(changes.remove_node, self.left_behind)]):
             proposal = changes.proposal(self.node, token, sequence, change)

@@ -6,8 +6,8 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -18,6 +18,7 @@ import uvloop
 from broker.amqp.frontend import Frontend
 from broker.catalog import changes
 from broker.catalog.passwords import SALT_BYTES, hash_password
+from broker.cluster.catalog_replica import CATALOG_GROUP
 from broker.cluster.futures import resolve
 from broker.cluster.logins import Logins
 from broker.cluster.node import Node, RemovedError
@@ -88,21 +89,25 @@ async def _serve(settings: Settings) -> None:
         management = Context(frontend, listeners, settings.cluster_secret, disk.flush_times)
         http = await _bind(await stack.enter_async_context(serving(management)), settings.http, "--http")
         stack.callback(http.close)
-        await http.start_serving()
+        await _listen(http, settings.http, "--http")
 
         if await _join(node, settings, stopping):
             if definitions:
                 await definitions.apply(management)
-            await amqp.start_serving()
+            await _listen(amqp, settings.amqp, "--amqp")
             management.has_joined = True
             ports = f"AMQP on {settings.amqp}, HTTP on {settings.http}"
             logger.info("Node %s is ready: %s, data in %s", node.name, ports, settings.data_dir)
             await asyncio.wait([stopping, node.removed], return_when=asyncio.FIRST_COMPLETED)
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
         amqp.close()
+        led = [group for group in host.groups.values() if group.leadership and group.leadership.followers]
         host.retiring = True
         await frontend.close_all("broker forced connection closure with reason 'shutdown'", CLIENT_GRACE_SECONDS)
         await _hand_over(host)
+        if led:
+            handed_over = sum(group.leader not in (None, host.name) for group in led)
+            logger.info("Handed over %d of %d leaderships", handed_over, len(led))
         if transport:
             await transport.stop()
         host.stop()
@@ -120,13 +125,17 @@ def _open_store(directory: DataDirectory, settings: Settings) -> tuple[FileDisk,
         return attempt()
     except DamageError as damage:
         if len(settings.peers) < 2:
-            raise StartError(
-                f"the data in {directory.path} is damaged ({damage}), and there is no peer to refill it from: "
-                "restore a backup, or move the directory away to start empty"
-            ) from None
+            raise _beyond_repair(settings, str(damage)) from None
         moved_to = directory.quarantine()
         logger.error("The data here is damaged (%s). Moved it to %s; the peers will refill this node", damage, moved_to)
         return attempt()
+
+
+def _beyond_repair(settings: Settings, damage: str) -> StartError:
+    return StartError(
+        f"the data in {settings.data_dir} is damaged ({damage}), and there is no peer to refill it from: "
+        "restore a backup, or move the directory away to start empty"
+    )
 
 
 async def _open_transport(settings: Settings, stack: AsyncExitStack) -> GrpcTransport | None:
@@ -144,10 +153,25 @@ async def _open_transport(settings: Settings, stack: AsyncExitStack) -> GrpcTran
 
 async def _bind(accept: Callable[[], asyncio.Protocol], address: Address, option: str) -> asyncio.Server:
     """Takes the port at once, to fail early, but does not listen yet."""
-    try:
+    with _explaining_port(address, option):
         return await asyncio.get_running_loop().create_server(
             accept, *address, backlog=LISTEN_BACKLOG, start_serving=False
         )
+
+
+async def _listen(server: asyncio.Server, address: Address, option: str) -> None:
+    """Another program can take a port that is not listened on yet, and uvloop would keep quiet about that."""
+    with _explaining_port(address, option):
+        for bound in server.sockets:
+            with bound.dup() as copy:
+                copy.listen(LISTEN_BACKLOG)
+    await server.start_serving()
+
+
+@contextmanager
+def _explaining_port(address: Address, option: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise StartError(f"cannot listen on {address} ({reason}): stop what uses it, or change {option}") from None
@@ -159,12 +183,15 @@ async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) 
         return changes.seed(settings.default_user, password_hash)
 
     def explain() -> None:
-        whom = (
-            "a majority of the cluster" if node.host.formation.founding else "all the listed nodes, to form a cluster"
-        )
-        logger.info("Waiting for %s", whom)
+        if node.host.formation.founding:
+            logger.info("Waiting for a majority of the cluster. If that is lost for good, see `leveret recover --help`")
+        else:
+            logger.info("Waiting for all the listed nodes, to form a cluster")
 
     joining = asyncio.create_task(node.start(first_user))
+    await asyncio.sleep(0)  # Its first step reads the catalog.
+    if node.host.transport is None and CATALOG_GROUP in node.host.store.set_aside_groups:
+        raise _beyond_repair(settings, "its definitions failed a check")
     notice = node.loop.call_later(WAITING_NOTICE_SECONDS, explain)
     await asyncio.wait([joining, stopping], return_when=asyncio.FIRST_COMPLETED)
     notice.cancel()
