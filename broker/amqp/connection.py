@@ -6,7 +6,6 @@ from collections.abc import Coroutine
 from enum import Enum, auto
 from functools import partial
 from ipaddress import ip_address
-from ssl import SSLObject
 from typing import Any, Final, Protocol, cast
 
 from broker.amqp import handshake
@@ -89,7 +88,6 @@ class Connection(asyncio.Protocol):
         self.outlet = Outlet(cast(asyncio.Transport, transport), self._node.turn)
         self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
         self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
-        self.tls: SSLObject | None = transport.get_extra_info("ssl_object")
         self._certified_name = handshake.certified_name(transport.get_extra_info("peercert"))
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
         self.connected_at_ms = self._node.host.wall_time_ms()

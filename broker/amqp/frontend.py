@@ -11,7 +11,7 @@ from broker.catalog.model import User
 from broker.cluster.counters import Traffic
 from broker.cluster.logins import Logins
 from broker.cluster.node import Node
-from broker.protocol.errors import AmqpError
+from broker.protocol.errors import AmqpError, ReplyCode
 
 
 class Frontend:
@@ -39,6 +39,12 @@ class Frontend:
             await node.replica.current()
             node.access.check_vhost(user.name, vhost)
         await self.limits.admit_connection(node.catalog.users[user.name], node.catalog.vhosts[vhost])
+        if node.roster.is_drained:
+            raise AmqpError(ReplyCode.CONNECTION_FORCED, self.drained_reason)
+
+    @property
+    def drained_reason(self) -> str:
+        return f"node {self.node.name} is drained for maintenance"
 
     def retire(self, channel: Channel) -> None:
         self.node.counters.channels_closed += 1

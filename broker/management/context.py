@@ -4,11 +4,13 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import msgspec
 
 from broker.amqp.frontend import Frontend
+from broker.cluster.maintenance import Maintenance
 from broker.management.encoding import encode
 from broker.management.pacing import patiently
 from broker.management.sessions import Sessions
@@ -50,6 +52,8 @@ class Context:
         self.catalog = self.node.catalog
         self.listeners = list(listeners)
         self.has_joined = False
+        self.maintenance = Maintenance(self.node)
+        self.certificate_expiry: Callable[[], datetime] | None = None  # Set if there are TLS listeners.
         self.started_at = self.node.loop.time()
         self.statistics = Statistics(frontend)
         self.sessions = Sessions(self.node, cluster_secret)

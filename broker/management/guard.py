@@ -58,7 +58,7 @@ def wants_prompt(request: web.Request) -> bool:
 async def log_in(context: Context, request: web.Request, name: str, password: str) -> User:
     complaint = "the login could not be checked: this node is busy, or does not reach a majority of the cluster"
     async with patiently(complaint, PATIENCE_SECONDS + MAJORITY_SECONDS):
-        user = await context.frontend.logins.authenticate(name, password, is_local(request))
+        user = await context.frontend.logins.authenticate(name, password, is_local(request), request.remote or "")
     if user is None:
         logger.warning("Refused the HTTP login of user %a from %s", name[:255], request.remote)
         raise refused("Login failed")

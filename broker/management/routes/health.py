@@ -1,12 +1,15 @@
 """The readiness probe and the health checks."""
 
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Final
 
 from aiohttp import web
 
 from broker.catalog.model import Queue
 from broker.catalog.patterns import compile_pattern
+from broker.catalog.refusals import invalid
 from broker.management.call import Call, Tag
 from broker.management.census import RUNNING, Standing, take_census
 from broker.management.encoding import encode
@@ -18,6 +21,7 @@ from broker.management.table import Routes
 CHECKS: Final = "/api/health/checks/"
 LEADERLESS: Final = CHECKS + "quorum-queues-without-elected-leaders/"
 QUEUES_NAMED_MAX: Final = 100
+DAYS_IN: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}
 PROTOCOL_ALIASES: Final = {"amqp091": "amqp", "amqp0-9-1": "amqp", "amqps": "amqp/ssl", "prometheus": "http"}
 
 routes = Routes()
@@ -79,6 +83,16 @@ async def check_protocols(call: Call) -> object:
         name for name in call.path["protocols"].lower().split(",") if PROTOCOL_ALIASES.get(name, name) not in active
     ]
     return verdict("No active listener" if absent else None, missing=absent, protocols=active)
+
+
+@routes("GET", CHECKS + "certificate-expiration/{within}/{unit}", tag=Tag.MANAGEMENT)
+async def check_certificate(call: Call) -> object:
+    within, unit, expiry = call.path["within"], call.path["unit"], call.context.certificate_expiry
+    if unit not in DAYS_IN or not re.fullmatch(r"[0-9]{1,6}", within):
+        raise invalid(f"expected a whole number, and one of {', '.join(DAYS_IN)}")
+    if expiry is None or (expiry() - datetime.now(UTC)).days >= int(within) * DAYS_IN[unit]:
+        return verdict(None)
+    return verdict("Certificates expiring", expired=[{"node": call.node.name, "expires_on": expiry().isoformat()}])
 
 
 @routes("GET", CHECKS + "reached-target-cluster-size", tag=Tag.MANAGEMENT)

@@ -1,0 +1,96 @@
+"""The ports that clients come to, and closing the AMQP ones while the node is drained."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Sequence
+from ssl import SSLContext
+from typing import Final
+
+from broker.amqp.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
+from broker.amqp.frontend import Frontend
+from broker.server.settings import Address
+
+logger = logging.getLogger(__name__)
+
+LISTEN_BACKLOG: Final = 4096
+CLIENT_GRACE_SECONDS: Final = 1.0
+RETRY_SECONDS: Final = 5.0
+
+
+class ListenError(Exception):
+    """The message is one line, and says what to do."""
+
+
+class Port:
+    def __init__(
+        self, accept: Callable[[], asyncio.Protocol], address: Address, option: str, tls: SSLContext | None = None
+    ) -> None:
+        self._accept = accept
+        self._address = address
+        self._option = option
+        self._tls = tls
+        self._server: asyncio.Server | None = None
+
+    def __str__(self) -> str:
+        return f"{self._option.upper()} on {self._address}"
+
+    async def take(self) -> asyncio.Server:
+        """Takes the port at once, to fail early, but does not listen yet."""
+        try:
+            self._server = self._server or await asyncio.get_running_loop().create_server(
+                self._accept,
+                *self._address,
+                backlog=LISTEN_BACKLOG,
+                start_serving=False,
+                ssl=self._tls,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
+                ssl_shutdown_timeout=CLOSE_SECONDS if self._tls else None,
+            )
+        except OSError as error:
+            raise self._unavailable(error) from None
+        return self._server
+
+    async def open(self) -> None:
+        try:
+            await (await self.take()).start_serving()
+        except OSError as error:
+            self.close()
+            raise self._unavailable(error) from None
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+        self._server = None
+
+    def _unavailable(self, error: OSError) -> ListenError:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        return ListenError(
+            f"cannot listen on {self._address} ({reason}): stop what uses it, or change --{self._option}"
+        )
+
+
+async def follow_draining(frontend: Frontend, ports: Sequence[Port]) -> None:
+    """A closed port is what every client and every load balancer understands."""
+    roster, changed = frontend.node.roster, asyncio.Event()
+    roster.drain_watchers.append(changed.set)
+    was_drained = False
+    while True:
+        changed.clear()
+        if roster.is_drained:
+            was_drained = True
+            logger.warning("This node is drained, so it takes no AMQP clients")
+            for port in ports:
+                port.close()
+            await frontend.close_all(frontend.drained_reason, CLIENT_GRACE_SECONDS)
+        elif was_drained:
+            try:
+                for port in ports:
+                    await port.open()
+            except ListenError as error:
+                logger.error("The drain has ended, but this node %s", error)
+                await asyncio.sleep(RETRY_SECONDS)
+                continue
+            was_drained = False
+            logger.info("The drain has ended, and this node takes clients again")
+        await changed.wait()

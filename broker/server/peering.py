@@ -1,0 +1,28 @@
+"""Whether a node listens for peers, and where."""
+
+from broker.cluster.roster import remembered_addresses
+from broker.server.settings import Settings
+from raft.peers.grpc_transport import GrpcTransport, TransportError
+from raft.storage.store import Store
+
+
+def own_address(settings: Settings, store: Store) -> str:
+    """Where the peers are to find this node. Empty if it has never been told."""
+    return str(settings.peers.get(settings.name) or remembered_addresses(store).get(settings.name, ""))
+
+
+async def open_transport(settings: Settings, store: Store) -> GrpcTransport | None:
+    """A lone node with a secret and an address listens too, so that others can join it."""
+    address, others = own_address(settings, store), sorted(remembered_addresses(store).keys() - {settings.name})
+    if not (address and settings.cluster_secret):
+        if others:
+            raise TransportError(
+                f"the data in {settings.data_dir} belongs to a cluster with {', '.join(others)}: set "
+                "LEVERET_CLUSTER_SECRET, or use `leveret recover` if those nodes are gone for good"
+            )
+        return None
+    transport = GrpcTransport(settings.name, str(settings.peer_listen or address), address, settings.cluster_secret)
+    await transport.bind()
+    for name, peer_address in settings.peers.items():
+        transport.add_peer(name, str(peer_address))
+    return transport
