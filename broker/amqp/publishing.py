@@ -101,18 +101,19 @@ class Publisher:
         count, traffic = len(burst.parts) // 3, self._line.traffic
         traffic.publish += count
         self._client.node.counters.count_flow(self._client.vhost.name, burst.exchange, count, len(targets))
-        publication = self.confirms.begin(count, burst.size, len(targets))
-        for address in reply_addresses:
-            self._replies.send(self._client.vhost.name, address, burst.parts)
+        publication = self.confirms.begin(count, burst.size, len(targets) + bool(reply_addresses))
+        if reply_addresses:
+            self._replies.send(self._client.vhost.name, reply_addresses, burst.parts, publication)
         if targets:
             if burst.immediate:
                 publication.on_unwanted = partial(self._return, burst, ReplyCode.NO_CONSUMERS)
             publish(targets, burst.parts, burst.size, marks, publication)
+        if targets or reply_addresses:
             return
-        if not reply_addresses and (burst.mandatory or burst.immediate):
+        if burst.mandatory or burst.immediate:
             for place in range(count):
                 self._return(burst, ReplyCode.NO_ROUTE if burst.mandatory else ReplyCode.NO_CONSUMERS, place)
-        elif not reply_addresses:
+        else:
             traffic.drop_unroutable += count
         publication.answered(())
 

@@ -1,15 +1,19 @@
 """Direct reply-to: replies go straight to the asking channel, on any node, and are stored nowhere."""
 
-from collections.abc import Callable, Sequence
+from asyncio import gather
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Final
 
 from broker.amqp.client import generated_name
+from broker.cluster.deaths import pack_keys, unpack_keys
+from broker.cluster.draft import Receipt
 from broker.cluster.node import Node
+from broker.protocol.errors import SHORT_STRING_BYTES_MAX
 from broker.protocol.tables import to_bytes, to_text
 from broker.protocol.traits import DIRECT_REPLY_TO
 
 REPLY_PREFIX: Final = DIRECT_REPLY_TO + "."
-LOOKUP_SECONDS: Final = 5
+ANSWER_SECONDS: Final = 5  # For the asker's node. After that it counts as gone.
 
 
 class Replies:
@@ -26,18 +30,37 @@ class Replies:
     def unregister(self, vhost: str, address: str) -> None:
         del self._askers[vhost, address]
 
-    def send(self, vhost: str, address: str, parts: Sequence[bytes]) -> None:
-        self._node.calls.tell(_node_of(address), "reply", (to_bytes(vhost), to_bytes(address), *parts))
+    def send(
+        self, vhost: str, addresses: Sequence[str], parts: Sequence[bytes], receipt: Receipt | None = None
+    ) -> None:
+        """Each node gets one copy. The receipt hears once, when all have it, which paces whoever replies."""
+        by_node: dict[str, list[str]] = {}
+        for address in addresses:
+            if len(to_bytes(address)) <= SHORT_STRING_BYTES_MAX:
+                by_node.setdefault(_node_of(address), []).append(address)
+
+        async def hand_over() -> None:
+            # Side by side, so that no node's copy falls behind a later reply.
+            await gather(*(self._ask(node, vhost, its, parts) for node, its in by_node.items()))
+            if receipt:
+                receipt.answered(())
+
+        self._node.background.start(hand_over())
 
     async def exists(self, vhost: str, address: str) -> bool:
-        question = to_bytes(vhost), to_bytes(address)
-        return bool(await self._node.calls.ask(_node_of(address), "reply", question, LOOKUP_SECONDS))
+        return bool(await self._ask(_node_of(address), vhost, [address], ()))
+
+    def _ask(
+        self, node: str, vhost: str, addresses: Sequence[str], parts: Sequence[bytes]
+    ) -> Awaitable[Sequence[bytes] | None]:
+        return self._node.calls.ask(node, "reply", (to_bytes(vhost), pack_keys(addresses), *parts), ANSWER_SECONDS)
 
     def _received(self, parts: Sequence[bytes]) -> Sequence[bytes]:
-        deliver = self._askers.get((to_text(parts[0]), to_text(parts[1])))
-        if deliver and parts[2:]:
-            deliver(parts[2:])
-        return (b"",) if deliver else ()
+        vhost, messages = to_text(parts[0]), parts[2:]
+        askers = [deliver for address in unpack_keys(parts[1]) if (deliver := self._askers.get((vhost, address)))]
+        for deliver in askers if messages else ():
+            deliver(messages)
+        return (b"",) if askers else ()
 
 
 def _node_of(address: str) -> str:

@@ -90,6 +90,17 @@ def test_a_transient_backlog_and_clients_that_never_read_cost_little_memory(star
     wait_until(lambda: publisher.ready("backlog") > 3400)
 
 
+def test_a_reply_is_sent_once_to_a_node_however_many_addresses_it_names_there(shared_cluster, here, there, name):
+    here.consume(DIRECT_REPLY_TO, no_ack=True)
+    here.publish(here.declare(name), reply_to=DIRECT_REPLY_TO)
+    address = there.await_get(name).properties.reply_to
+    before = anonymous_bytes(shared_cluster[1])
+    strangers = [f"{address}{n}" for n in range(500)]
+    assert there.confirmed(address, bytes(2 * MIB), headers={"CC": [*strangers, address + "x" * 255]})
+    assert anonymous_bytes(shared_cluster[1]) - before < 200 * MIB
+    assert len(here.message().body) == 2 * MIB
+
+
 def test_open_transactions_are_limited_for_a_connection_as_a_whole(here, name):
     here.call(m.TxSelect())
     sixteen_mib = here.publish_frames(name, bytes(16 * MIB))

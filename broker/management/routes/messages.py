@@ -27,13 +27,13 @@ from broker.management.routes.exchanges import EXCHANGE
 from broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from broker.management.table import Routes
 from broker.protocol.errors import AmqpError
+from broker.protocol.frames import PROPERTIES_BYTES_MAX
 from broker.protocol.properties import Properties, encode_properties, encode_route
 from broker.protocol.traits import traits_of
 from broker.schema import queue_pb2 as pb
 
 GET_MESSAGES_MAX: Final = 10_000
 GET_BYTES_MAX: Final = 32 << 20  # A get stops with the message that passes this, as its response is held in memory.
-PROPERTIES_BYTES_MAX: Final = 120 << 10  # They must fit one frame of the usual size, or no consumer could have them.
 SETTLEMENTS: Final = {
     "ack_requeue_true": pb.UNSEEN,
     "reject_requeue_true": pb.UNSEEN,
@@ -138,8 +138,8 @@ async def publish(call: Call) -> object:
     ]
 
     addresses = [key for key in dict.fromkeys(keys) if not exchange and key.startswith(REPLY_PREFIX)]
-    for address in addresses:
-        frontend.replies.send(vhost.name, address, parts)
+    if addresses:
+        frontend.replies.send(vhost.name, addresses, parts)
     targets = node.directory.route(vhost, exchange, keys, properties)
     node.counters.count_flow(vhost.name, exchange, 1, len(targets))
     frontend.past_traffic.add(Traffic(publish=1, return_unroutable=not (targets or addresses)))
