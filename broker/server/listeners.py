@@ -53,7 +53,12 @@ class Port:
 
     async def open(self) -> None:
         try:
-            await (await self.take()).start_serving()
+            server = await self.take()
+            # Another program can take a port that is not listened on yet, and uvloop would keep quiet about that.
+            for bound in server.sockets:
+                with bound.dup() as copy:
+                    copy.listen(LISTEN_BACKLOG)
+            await server.start_serving()
         except OSError as error:
             self.close()
             raise self._unavailable(error) from None

@@ -6,8 +6,8 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -26,22 +26,23 @@ from broker.management.app import serving
 from broker.management.context import Context, Listener
 from broker.schema.catalog_pb2 import Change
 from broker.server.definitions import DefinitionsError, DefinitionsFile
+from broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
+from broker.server.peering import open_transport, own_address
 from broker.server.process import tune_process
 from broker.server.recovery import mark_replaced, replacement_notice
 from broker.server.resources import ResourceWatch
-from broker.server.settings import Address, Settings
+from broker.server.settings import Settings
+from broker.server.tls import Tls, TlsError
 from raft.entry import DamageError
 from raft.formation import IdentityError
 from raft.host import Host
-from raft.peers.grpc_transport import GrpcTransport, TransportError
+from raft.peers.grpc_transport import TransportError
 from raft.storage.directory import DataDirectory, DirectoryError
 from raft.storage.file_disk import FileDisk
 from raft.storage.store import Store
 
 logger = logging.getLogger(__name__)
 
-LISTEN_BACKLOG: Final = 4096
-CLIENT_GRACE_SECONDS: Final = 1.0
 HAND_OVER_SECONDS: Final = 5.0
 WAITING_NOTICE_SECONDS: Final = 3.0
 DISK_ADVICE: Final = "make room on the disk or replace it, then start the node again"
@@ -56,7 +57,15 @@ def serve(settings: Settings) -> None:
     tune_process()
     try:
         uvloop.run(_serve(settings))
-    except (DirectoryError, IdentityError, TransportError, RemovedError, DefinitionsError) as error:
+    except (
+        DirectoryError,
+        IdentityError,
+        TransportError,
+        RemovedError,
+        DefinitionsError,
+        ListenError,
+        TlsError,
+    ) as error:
         raise StartError(str(error)) from None
 
 
@@ -68,6 +77,7 @@ async def _serve(settings: Settings) -> None:
         loop.add_signal_handler(number, resolve, stopping, None)
 
     definitions = DefinitionsFile(settings.definitions) if settings.definitions else None
+    tls = Tls(settings) if settings.tls_cert else None
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
         stack.callback(directory.close)
@@ -75,32 +85,43 @@ async def _serve(settings: Settings) -> None:
             raise StartError(notice)
         disk, store = _open_store(directory, settings)
         stack.callback(store.close)
-        transport = await _open_transport(settings, stack)
+        transport = await open_transport(settings, store)
+        if transport:
+            stack.push_async_callback(transport.stop)
         host = Host(settings.name, settings.peers, store, transport, loop, time.time, Random(secrets.randbits(128)))
         host.formation.on_replaced = partial(_replaced, directory.path)
-        node = Node(host, str(settings.peers.get(settings.name, "")), settings.disconnected_timeout)
+        node = Node(host, own_address(settings, store), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
         node.alarms.watchers.append(frontend.set_alarm)
         stack.callback(ResourceWatch(node.alarms, disk, settings, loop).close)
-        amqp = await _bind(frontend.accept, settings.amqp, "--amqp")
-        stack.callback(amqp.close)
-        listeners = Listener("amqp", *settings.amqp), Listener("http", *settings.http)
+        amqp = await _take_ports(frontend.accept, "amqp", "amqps", settings, tls, stack)
+        addresses = {"amqp": settings.amqp, "amqp/ssl": settings.amqps, "http": settings.http, "https": settings.https}
+        listeners = [Listener(protocol, *address) for protocol, address in addresses.items() if address]
         management = Context(frontend, listeners, settings.cluster_secret, disk.flush_times)
-        http = await _bind(await stack.enter_async_context(serving(management)), settings.http, "--http")
-        stack.callback(http.close)
-        await _listen(http, settings.http, "--http")
+        accept_http = await stack.enter_async_context(serving(management))
+        http = await _take_ports(accept_http, "http", "https", settings, tls, stack)
+        for port in http:
+            await port.open()
+        if tls:
+            management.certificate_expiry = lambda: tls.certificate.not_valid_after_utc
+            stack.callback(node.background.start(tls.follow_files()).cancel)
 
         if await _join(node, settings, stopping):
             if definitions:
                 await definitions.apply(management)
-            await _listen(amqp, settings.amqp, "--amqp")
+            if not node.roster.is_drained:
+                for port in amqp:
+                    await port.open()
             management.has_joined = True
-            ports = f"AMQP on {settings.amqp}, HTTP on {settings.http}"
+            ports = ", ".join(map(str, amqp + http))
             logger.info("Node %s is ready: %s, data in %s", node.name, ports, settings.data_dir)
+            draining = node.background.start(follow_draining(frontend, amqp))
             await asyncio.wait([stopping, node.removed], return_when=asyncio.FIRST_COMPLETED)
+            draining.cancel()
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
-        amqp.close()
+        for port in amqp:
+            port.close()
         led = [group for group in host.groups.values() if group.leadership and group.leadership.followers]
         host.retiring = True
         await frontend.close_all("broker forced connection closure with reason 'shutdown'", CLIENT_GRACE_SECONDS)
@@ -138,43 +159,22 @@ def _beyond_repair(settings: Settings, damage: str) -> StartError:
     )
 
 
-async def _open_transport(settings: Settings, stack: AsyncExitStack) -> GrpcTransport | None:
-    if len(settings.peers) < 2:
-        return None
-    own = settings.peers[settings.name]
-    transport = GrpcTransport(settings.name, str(settings.peer_listen or own), str(own), settings.cluster_secret or "")
-    await transport.bind()
-    stack.push_async_callback(transport.stop)
-    for name, address in settings.peers.items():
-        if name != settings.name:
-            transport.add_peer(name, str(address))
-    return transport
-
-
-async def _bind(accept: Callable[[], asyncio.Protocol], address: Address, option: str) -> asyncio.Server:
-    """Takes the port at once, to fail early, but does not listen yet."""
-    with _explaining_port(address, option):
-        return await asyncio.get_running_loop().create_server(
-            accept, *address, backlog=LISTEN_BACKLOG, start_serving=False
-        )
-
-
-async def _listen(server: asyncio.Server, address: Address, option: str) -> None:
-    """Another program can take a port that is not listened on yet, and uvloop would keep quiet about that."""
-    with _explaining_port(address, option):
-        for bound in server.sockets:
-            with bound.dup() as copy:
-                copy.listen(LISTEN_BACKLOG)
-    await server.start_serving()
-
-
-@contextmanager
-def _explaining_port(address: Address, option: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        raise StartError(f"cannot listen on {address} ({reason}): stop what uses it, or change {option}") from None
+async def _take_ports(
+    accept: Callable[[], asyncio.Protocol],
+    plain: str,
+    secure: str,
+    settings: Settings,
+    tls: Tls | None,
+    stack: AsyncExitStack,
+) -> list[Port]:
+    """`plain` and `secure` name the settings that give their addresses."""
+    ports = [Port(accept, getattr(settings, plain), plain)]
+    if tls and (address := getattr(settings, secure)):
+        ports.append(Port(accept, address, secure, tls.context))
+    for port in ports:
+        stack.callback(port.close)
+        await port.take()
+    return ports
 
 
 async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) -> bool:
