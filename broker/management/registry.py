@@ -6,6 +6,7 @@ from broker.management import census
 from broker.management.routes import (
     bindings,
     clients,
+    contents,
     definitions,
     exchanges,
     health,
@@ -24,6 +25,7 @@ _MODULES: Final = (
     bindings,
     census,
     clients,
+    contents,
     definitions,
     exchanges,
     health,
