@@ -55,6 +55,13 @@ class Api:
     def leader(self, queue: str) -> str | None:
         return next((member.node for member in self.voters(queue) if member.role == "leader"), None)
 
+    def redrive(self, node: str, queue: str) -> None:
+        """Asks only if there is something to send, so that the queue can come to rest. It may well be refused."""
+        url = f"{self._urls[node]}/api/queues/%2F/{quote(queue, safe='')}"
+        with suppress(requests.RequestException):
+            if self._session.get(url, timeout=TIMEOUT_SECONDS).json().get("messages_ready"):
+                self._session.post(f"{url}/redrive", timeout=TIMEOUT_SECONDS)
+
     def depth(self, queue: str) -> tuple[int, int] | None:
         """Ready and unacked messages."""
         fields = self._ask_any(f"/api/queues/%2F/{quote(queue, safe='')}") or {}

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from random import Random
 from typing import Final
@@ -24,6 +25,7 @@ from chaos.workloads import HUGE_BYTES, Workload
 POLL_SECONDS: Final = 0.1
 FILL_SECONDS: Final = 0.7
 MEASURE_SECONDS: Final = 2.0
+REDRIVE_SECONDS: Final = 0.2
 _TRACEBACK: Final = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)*(.*)", re.MULTILINE)
 
 
@@ -79,10 +81,10 @@ class _Run:
     def perform(self) -> None:
         plan = self._plan
         self._record(history.Began(self._now(), plan.backend.__name__.lower(), plan.seed, [*NODES], [*plan.faults]))
-        with closing(self._clients), suppress(_GaveUpError):
+        with closing(self._clients), _repeating(self._redriver(), REDRIVE_SECONDS), suppress(_GaveUpError):
             self._begin()
             with suppress(_GaveUpError):  # Even then, what can be drained is not lost.
-                with self._measuring():
+                with _repeating(self._measure, MEASURE_SECONDS):
                     self._torment()
                 self._heal()
             self._drain()
@@ -201,21 +203,37 @@ class _Run:
             time.sleep(POLL_SECONDS)
         return met
 
-    @contextmanager
-    def _measuring(self) -> Iterator[None]:
-        over = threading.Event()
+    # On threads of their own
 
-        def measure() -> None:
-            while not over.is_set():
-                for node in NODES:
-                    if usage := self._backend.usage(node):
-                        self._record(history.Measured(self._now(), node, *usage))
-                over.wait(MEASURE_SECONDS)
+    def _measure(self) -> None:
+        for node in NODES:
+            if usage := self._backend.usage(node):
+                self._record(history.Measured(self._now(), node, *usage))
 
-        with ThreadPoolExecutor(1) as pool:
-            measuring = pool.submit(measure)
-            try:
-                yield
-            finally:
-                over.set()
-            measuring.result()
+    def _redriver(self) -> Callable[[], None]:
+        api, nodes = Api({node: self._backend.http_url(node) for node in NODES}), cycle(NODES)
+
+        def redrive() -> None:
+            for workload in self._plan.workloads:
+                if workload.redrives and self._stage.settling is not False:
+                    api.redrive(next(nodes), workload.name)
+
+        return redrive
+
+
+@contextmanager
+def _repeating(action: Callable[[], None], seconds: float) -> Iterator[None]:
+    over = threading.Event()
+
+    def repeat() -> None:
+        while not over.is_set():
+            action()
+            over.wait(seconds)
+
+    with ThreadPoolExecutor(1) as pool:
+        repeating = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            over.set()
+        repeating.result()

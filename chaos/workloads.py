@@ -66,6 +66,7 @@ class Workload:
     size: Callable[[Random], int] = mixed_size
     delay_ms: int = 0  # If set, it publishes through a delayed-message exchange.
     resends: bool = False
+    redrives: bool = False  # It publishes dead letters of its second queue, which are sent back there again and again.
 
     @property
     def name(self) -> str:
@@ -74,6 +75,12 @@ class Workload:
     @property
     def exchange(self) -> str:
         return self.name if self.delay_ms else ""
+
+    @property
+    def headers(self) -> dict[str, Any] | None:
+        if self.redrives:
+            return {"x-death": [{"queue": self.queues[1].name, "reason": "rejected", "count": 1}]}
+        return {"x-delay": self.delay_ms} if self.delay_ms else None
 
 
 def standard(rate: float, nodes: int) -> list[Workload]:
@@ -94,6 +101,7 @@ def standard(rate: float, nodes: int) -> list[Workload]:
         ),
         Workload((Queue("stream", stream, order="strict"),), rate),
         Workload(chain, rate),
+        Workload((Queue("redrive", QUORUM, None), Queue("redrive.end", QUORUM, order="none")), rate, redrives=True),
         Workload((Queue("delayed", QUORUM, order="none"),), rate, delay_ms=DELAY_MS),
         Workload((Queue("retry", QUORUM | retrying, fail_some_once, retry_s=RETRY_MS / 1000),), rate),
         Workload((Queue("deduplicated", QUORUM | deduplicating, nap_share=0.8),), rate, resends=True),
