@@ -187,6 +187,18 @@ def test_at_least_once_keeps_a_dead_letter_until_it_has_a_target(here, there, na
     assert there.await_get(there.declare(f"{name}-later")).body == b"0"
 
 
+def test_a_history_that_would_outgrow_a_frame_loses_its_details_first(here, there, name, graveyard):
+    here.declare(name, {"x-dead-letter-exchange": "", "x-message-ttl": 0})
+    earlier = {"queue": "earlier", "reason": "rejected", "count": 7}
+    copies = [graveyard, *["k" * 95] * 1000]  # The history would repeat them.
+    here.publish(name, headers={"CC": copies, "x-death": [earlier | {"exchange": "e"}]})
+    arrivals = [there.await_get(graveyard) for _ in range(2)]  # One is the copy that CC asked for.
+    (dead,) = [message for message in arrivals if "x-last-death-queue" in message.headers]
+    assert dead.headers["CC"] == copies
+    assert dead.headers["x-death"][0]["routing-keys"] == [name]
+    assert dead.headers["x-death"][1:] == [earlier]
+
+
 ROOM = PROPERTIES_BYTES_MAX - 100
 
 
