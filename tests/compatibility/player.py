@@ -5,13 +5,14 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 from pika.spec import Basic, Channel, Confirm, Connection, Exchange, Queue, Tx
 
 from tests.compatibility.script import is_quorum
 from tests.compatibility.wire import Wire
 
-ONLOOKER = 9  # The channel that counts messages.
+ONLOOKER = 9  # The first of the channels that count messages.
 UNKNOWN_TAG = 10**6
 SETTLEMENTS = (Basic.Ack, Basic.Nack, Basic.Reject)
 # RabbitMQ 3 and 4 disagree about these.
@@ -19,10 +20,17 @@ VERSIONED_HEADERS = ("x-last-death-", "x-delivery-count", "x-acquired-count")
 ERLANG_DETAILS = re.compile(r":.*|(?<=invalid type )'\w+'|(?<=x-match field ).*")  # Its terms and names for types.
 
 
+class Cause(NamedTuple):
+    step: int
+    consumer: str
+    tag: int
+    queue: str
+
+
 @dataclass
 class ChannelState:
     consumers: dict = field(default_factory=dict)  # The method that started each, by tag.
-    unacked: dict = field(default_factory=dict)  # By delivery tag: the step that caused it, and its consumer's tag.
+    unacked: dict = field(default_factory=dict)  # A `Cause` for each delivery tag.
     before_transaction: dict | None = None  # What a rollback makes unacked again. None outside transactions.
     last_tag: int = 0
     last_publish: int | None = None  # None without confirms.
@@ -39,9 +47,10 @@ class Player:
         self._channels = {}
         self._step, self._step_count = None, 0
         self._seen = defaultdict(list)
+        self._messages = defaultdict(list)  # By consumer and queue.
         self._counts = {}
         self._expired = []  # The place, delivery tag and queue of unacked messages whose time is up.
-        self._has_left = set()  # The quorum queue and body of every delivery.
+        self._reordered = set()  # Quorum queues that took a message back: RabbitMQ 3 puts it last, and 4 first.
 
     def can_play(self, step):
         """False where the outcome would hang on timing, or where Leveret differs on purpose."""
@@ -49,10 +58,15 @@ class Player:
         if isinstance(method, Connection.Close):  # Its channels give back their messages in no particular order.
             own = [each for (connection, _), each in self._channels.items() if connection == step.connection]
             return sum(bool(each.unacked or each.before_transaction or each.consumers) for each in own) < 2
+        if isinstance(method, Queue.Delete) and is_quorum(method.queue):  # RabbitMQ 3 may not tell its consumers.
+            return all(method.queue != c.queue for each in self._channels.values() for c in each.consumers.values())
         if isinstance(method, SETTLEMENTS):
+            # When a queue refuses part of a transaction, RabbitMQ still applies its acks. Leveret requeues instead.
+            if state.before_transaction is not None and self._script.may_refuse:
+                return False
             return bool(state.unacked) or method.delivery_tag < 0
         if isinstance(method, Tx.Commit | Tx.Rollback):  # Outside a transaction they close the channel: not too often.
-            return state.before_transaction is not None or self._step_count % 8 == 0
+            return state.before_transaction is not None or self._step_count % 16 == 0
         if isinstance(method, Basic.Publish):
             expires = step.properties.expiration == "0"
             if state.before_transaction is not None:  # Leveret takes a transaction's messages all at once.
@@ -65,12 +79,15 @@ class Player:
         return True
 
     def play(self, step):
-        self._step, self._seen = step, defaultdict(list)
+        self._step, self._seen, self._messages = step, defaultdict(list), defaultdict(list)
         self._step_count += 1
         wire, state = self._open(step.connection, step.channel)
         method = step.method
         if isinstance(method, Basic.Consume):
             state.consumers[method.consumer_tag] = method
+        elif isinstance(method, Basic.Recover):
+            self._requeued(state.unacked.values())
+            state.unacked = {}
         if isinstance(method, SETTLEMENTS):
             wire.send(step.channel, self._with_real_tag(method, state))
         elif isinstance(method, Basic.Publish):
@@ -87,10 +104,12 @@ class Player:
     def look(self):
         """All that the last step has led to so far, and the queues' counts as its connection sees them."""
         connection = self._step.connection
-        for name in self._script.queues:
-            reply = self._open(connection, ONLOOKER)[0].call(ONLOOKER, Queue.Declare(0, name, passive=True))
+        questions = {n: Queue.Declare(0, name, passive=True) for n, name in enumerate(self._script.queues, ONLOOKER)}
+        for channel in questions:
+            self._open(connection, channel)
+        for channel, reply in self._wires[connection].call_each(questions).items():
             is_refused = isinstance(reply, Channel.Close)
-            self._counts[name] = reply.reply_code if is_refused else _counts_in(reply)
+            self._counts[questions[channel].queue] = reply.reply_code if is_refused else _counts_in(reply)
         for wire in list(self._wires.values()):
             wire.drain()
         while self._expired:
@@ -98,7 +117,11 @@ class Player:
             self._wires[connection].send(channel, Basic.Ack(tag))
             self._wires[connection].call(channel, Queue.Declare(0, name, passive=True))
         owed = {("unconfirmed", place): True for place, state in self._channels.items() if state.unconfirmed}
-        return copy.deepcopy(dict(self._seen)) | self._counts | owed
+        messages = {
+            key: len(each) if key[1].removesuffix(".dead") in self._reordered else each
+            for key, each in self._messages.items()
+        }
+        return copy.deepcopy({**self._seen, **messages, **self._counts, **owed})
 
     @property
     def awaits_confirms(self):
@@ -122,8 +145,7 @@ class Player:
             self._channels[connection, channel] = ChannelState()
         return self._wires[connection], self._channels[connection, channel]
 
-    @staticmethod
-    def _with_real_tag(method, state):
+    def _with_real_tag(self, method, state):
         """Tags differ between brokers where one step fed several consumers of a channel, so it goes by cause."""
         method = copy.copy(method)
         if method.delivery_tag < 0:
@@ -132,9 +154,11 @@ class Player:
         by_cause = sorted(state.unacked, key=state.unacked.get)
         tags = [by_cause[method.delivery_tag % len(by_cause)]]
         if getattr(method, "multiple", False):
-            tags = [tag for tag in by_cause if state.unacked[tag][0] <= state.unacked[tags[0]][0]]
+            tags = [tag for tag in by_cause if state.unacked[tag].step <= state.unacked[tags[0]].step]
         method.delivery_tag = 0 if len(tags) == len(by_cause) > 2 else max(tags)
         settled = {tag: state.unacked.pop(tag) for tag in tags}
+        if getattr(method, "requeue", False):
+            self._requeued(settled.values())
         if state.before_transaction is not None:
             state.before_transaction |= settled
         return method
@@ -167,10 +191,11 @@ class Player:
         match method:
             case Connection.Close() | Connection.CloseOk():
                 del self._wires[connection]
-                self._channels = {key: each for key, each in self._channels.items() if key[0] != connection}
+                for key in [key for key in self._channels if key[0] == connection]:
+                    self._closed(key)
             case Channel.Close() | Channel.CloseOk():
-                del self._channels[place]
-                if channel != ONLOOKER:
+                self._closed(place)
+                if channel < ONLOOKER:
                     self._seen["closed", place].append(getattr(method, "reply_code", None))
             case Basic.Deliver():
                 self._delivered(
@@ -178,8 +203,6 @@ class Player:
                 )
             case Basic.GetOk():
                 self._delivered(place, "get", self._step.method, method, properties, body)
-            case Basic.RecoverOk():
-                state.unacked = {tag: cause for tag, cause in state.unacked.items() if cause[0] == self._step_count}
             case Basic.Return():
                 self._seen["told", place].append((vars(method), _comparable(properties), body))
             case Basic.Ack() | Basic.Nack():
@@ -198,16 +221,16 @@ class Player:
         if not request.no_ack and properties.expiration == "0":
             self._expired.append((place, method.delivery_tag, request.queue))
         elif not request.no_ack:
-            state.unacked[method.delivery_tag] = self._step_count, consumer, method.delivery_tag
-        source = request.queue.removesuffix(".dead")
-        # RabbitMQ puts a quorum queue's returned messages in the order of return, Leveret in their original order.
-        if is_quorum(source) and (source, body) in self._has_left and (method.redelivered or source != request.queue):
-            self._seen[consumer].append((method.redelivered, (properties.headers or {}).get("x-first-death-reason")))
-            return
-        if source == request.queue:
-            self._has_left.add((source, body))
+            state.unacked[method.delivery_tag] = Cause(self._step_count, consumer, method.delivery_tag, request.queue)
         message = method.redelivered, method.exchange, method.routing_key, _comparable(properties), body
-        self._seen[consumer].append(message)
+        self._messages[consumer, request.queue].append(message)
+
+    def _requeued(self, causes):
+        self._reordered.update(cause.queue for cause in causes if is_quorum(cause.queue))
+
+    def _closed(self, place):
+        state = self._channels.pop(place)
+        self._requeued((state.unacked | (state.before_transaction or {})).values())
 
 
 def _counts_in(reply):

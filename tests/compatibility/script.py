@@ -52,9 +52,10 @@ class Script:
     queue by two ways at once is nobody's promise.
     """
 
-    def __init__(self, seed, prefix, length=120):
+    def __init__(self, seed, prefix, length=150):
         self._random = random.Random(seed)
         self._has_quorum = self._chance(0.3)
+        self._sloppiness = self._pick(0.1, 0.1, 0.3, 1)  # Errors close channels, which keeps a script shallow.
         self._places = [(connection, channel) for connection in range(CONNECTIONS) for channel in (1, 2)]
         self._places = self._random.sample(self._places, self._pick(1, 2, 3, 6))
         self._sources = [f"{prefix}q{n}" + "-quorum" * (self._has_quorum and n < 2) for n in range(self._pick(1, 2, 3))]
@@ -62,6 +63,7 @@ class Script:
         self._routers = list(self._types)
         self._hasher, self._missing = f"{prefix}hash", f"{prefix}missing"
         self._tags = []
+        self.may_refuse = False
         self._declarations = {name: self._new_exchange(name) for name in self._routers}
         self._declarations[self._hasher] = Exchange.Declare(0, self._hasher, "x-consistent-hash")
         dead_ends = [method for name in self._sources for method in self._add_queue(name)]
@@ -69,9 +71,11 @@ class Script:
         self.exchanges = [each.exchange for each in self._declarations.values() if isinstance(each, Exchange.Declare)]
         opening = [*self._declarations.values(), *dead_ends, *(self._bind() for _ in range(5))]
         self.steps = [Step(*self._places[0], method) for method in opening]
-        self.steps += [Step(*place, Confirm.Select()) for place in self._places if self._chance(0.4)]
-        # Each script leaves some operations out and favours others, which reaches states that an even mix never would.
-        weights = {build: weight * self._pick(0, 1, 1, 3) for build, weight in self._operations().items()}
+        for place in self._places:
+            mode = self._pick([], [Confirm.Select()], [Confirm.Select()], [Tx.Select()])
+            self.steps += [Step(*place, method) for method in [*mode, Basic.Qos(0, self._pick(0, 1, 2))]]
+        # Each script favours some operations over others, which reaches states that an even mix never would.
+        weights = {build: weight * self._pick(0.2, 1, 1, 3) for build, weight in self._operations().items()}
         weights[self._publish] = 30
         for build in self._random.choices(list(weights), list(weights.values()), k=length):
             built = build()
@@ -80,27 +84,30 @@ class Script:
     def _operations(self):
         chance, pick, queue = self._chance, self._pick, self._queue
         return {
-            self._declare_queue: 4,
-            self._declare_exchange: 2,
+            self._declare_queue: 1 + 6 * self._sloppiness,
+            self._declare_exchange: 3 * self._sloppiness,
             self._bind: 5,
             self._unbind: 2,
             self._consume: 5,
-            self._settle: 14,
-            self._transact: 4,
+            self._settle: 25,
+            self._transact: 8,
             lambda: Basic.Get(0, queue(), no_ack=chance(0.2)): 8,
             lambda: Basic.Qos(0, pick(0, 1, 1, 2, 3)): 4,
             lambda: Basic.Cancel(pick("unknown", *self._tags[-3:])): 3,
             lambda: Basic.Recover(requeue=True): 1,
-            lambda: Confirm.Select(): 0.5,
+            lambda: Confirm.Select(): 0.5 * self._sloppiness,
             lambda: Queue.Purge(0, queue()): 1,
-            self._delete_queue: 1,
-            lambda: Exchange.Delete(0, self._exchange(), if_unused=chance(0.6)): 0.7,
+            self._delete_queue: 2 * self._sloppiness,
+            lambda: Exchange.Delete(0, self._exchange(), if_unused=chance(0.6)): self._sloppiness,
             lambda: Channel.Close(200, "", 0, 0): 1.5,
             lambda: Connection.Close(200, "", 0, 0): 0.7,
         }
 
     def _chance(self, probability):
         return self._random.random() < probability
+
+    def _slips(self, probability):
+        return self._chance(probability * self._sloppiness)
 
     def _pick(self, *choices):
         return self._random.choice(choices)
@@ -109,16 +116,16 @@ class Script:
         return self._random.sample(choices, self._pick(0, 1, 1, 2))
 
     def _queue(self):
-        return self._missing if self._chance(0.03) else self._pick(*self._sources, *self.queues)
+        return self._missing if self._slips(0.03) else self._pick(*self._sources, *self.queues)
 
     def _exchange(self):
-        return self._pick(self._missing, "", "amq.topic") if self._chance(0.08) else self._pick(*self._routers)
+        return self._pick(self._missing, "", "amq.topic") if self._slips(0.08) else self._pick(*self._routers)
 
     # Topology
 
     def _new_exchange(self, name):
         alternate = {"alternate-exchange": self._pick(*self._routers, self._missing)} if self._chance(0.3) else {}
-        flags = {"durable": self._chance(0.5), "auto_delete": self._chance(0.2), "internal": self._chance(0.1)}
+        flags = {"durable": self._chance(0.5), "auto_delete": self._slips(0.3), "internal": self._slips(0.2)}
         return Exchange.Declare(0, name, self._types[name], arguments=alternate, **flags)
 
     def _add_queue(self, name):
@@ -127,7 +134,7 @@ class Script:
         if is_quorum(name):
             arguments["x-queue-type"] = "quorum"
         else:
-            flags = {"durable": self._chance(0.7), "exclusive": self._chance(0.1), "auto_delete": self._chance(0.15)}
+            flags = {"durable": self._chance(0.7), "exclusive": self._slips(0.2), "auto_delete": self._slips(0.3)}
             options = [("x-queue-type", "classic"), ("x-max-priority", 3), ("x-single-active-consumer", True)]
             arguments |= {key: value for key, value in options if self._chance(0.25)}
         if self._chance(0.45):
@@ -136,6 +143,7 @@ class Script:
                 arguments = {"x-queue-type": "quorum", "x-max-length": 3}
             else:
                 arguments["x-overflow"] = self._pick("drop-head", "reject-publish", "reject-publish-dlx")
+                self.may_refuse |= arguments["x-overflow"] != "drop-head"
         if self._chance(0.6):
             dead = arguments["x-dead-letter-exchange"] = f"{name}.dead"
             if self._chance(0.4):
@@ -191,7 +199,7 @@ class Script:
         key = self._pick(*(PATTERNS if self._types.get(source, "topic") == "topic" else KEYS[:3]))
         if self._chance(0.25):
             return Exchange.Bind(0, self._pick(*self._routers, self._missing), source, key, arguments=arguments)
-        queue = self._missing if self._chance(0.03) else self._pick(*self._sources)
+        queue = self._missing if self._slips(0.03) else self._pick(*self._sources)
         return Queue.Bind(0, queue, source, key, arguments=arguments)
 
     def _unbind(self):
@@ -209,12 +217,12 @@ class Script:
         headers = dict(self._some(HEADERS))
         for name in ("CC", "BCC"):
             if self._chance(0.12):
-                headers[name] = self._some(keys) if self._chance(0.95) else "not a list"
+                headers[name] = self._some(keys) if not self._slips(0.05) else "not a list"
         properties = BasicProperties(headers=headers or None, delivery_mode=self._pick(None, 1, 2))
         if not self._has_quorum:  # RabbitMQ 3 gives a quorum queue no priorities, and expires its messages by a timer.
             properties.priority = self._pick(None, None, 0, 1, 3, 9)
             properties.expiration = self._pick(*[None] * 8, "0", "0", "9999999")
-        if self._chance(0.06) and "not a list" not in headers.values():  # Versions check these in different orders.
+        if self._slips(0.06) and "not a list" not in headers.values():  # Versions check these in different orders.
             setattr(properties, *self._pick(("user_id", "guest"), ("user_id", "other"), ("expiration", "soon")))
         body = b"%d" % len(self.steps) + b"." * self._pick(0, 0, 3, 9)
         return Basic.Publish(0, exchange, self._pick(*keys), mandatory=self._chance(0.4)), properties, body
@@ -224,14 +232,19 @@ class Script:
         self._tags.append(f"c{len(self.steps)}")
         # No two consumers have one priority, as the order within a round robin is not promised.
         priority = {"x-priority": self._pick(-1, 1) * len(self.steps)}
-        exclusive = self._chance(0.1) and not is_quorum(queue)
-        return Basic.Consume(0, queue, self._tags[-1], False, self._chance(0.15), exclusive, False, priority)
+        # RabbitMQ's quorum queues ignore the one, and hold a consumer with the other to its channel's prefetch.
+        exclusive, no_ack = (self._chance(0.15) and not is_quorum(queue) for _ in range(2))
+        return Basic.Consume(0, queue, self._tags[-1], False, no_ack, exclusive, False, priority)
 
     def _settle(self):
-        choice, multiple, requeue = self._random.randrange(-1, 24), self._chance(0.3), self._chance(0.5)
+        choice, multiple, requeue = (
+            -1 if self._slips(0.05) else self._random.randrange(24),
+            self._chance(0.3),
+            self._chance(0.5),
+        )
         return self._pick(
             Basic.Ack(choice, multiple), Basic.Nack(choice, multiple, requeue), Basic.Reject(choice, requeue)
         )
 
     def _transact(self):
-        return self._pick(Tx.Select(), Tx.Commit(), Tx.Commit(), Tx.Rollback())
+        return Tx.Select() if self._slips(0.2) else self._pick(Tx.Commit(), Tx.Commit(), Tx.Rollback())

@@ -10,6 +10,8 @@ from tests.compatibility.player import Player
 # Threads that spin before they sleep would only put off the moment when RabbitMQ is seen to rest.
 NO_SPINNING = "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none"
 
+pytestmark = pytest.mark.timeout(600)  # Long enough for a failure to be shrunk and printed.
+
 
 @pytest.fixture(scope="module")
 def rabbit_node(tmp_path_factory):

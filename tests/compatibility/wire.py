@@ -33,11 +33,20 @@ class Wire:
 
     def call(self, channel, method):
         """Returns the reply, or the method that closed the channel or the connection instead."""
-        self.send(channel, method)
-        while True:
-            number, reply = self._receive()
-            if number in (0, channel) and not isinstance(reply, UNASKED):
-                return reply
+        return self.call_each({channel: method})[channel]
+
+    def call_each(self, methods):
+        """Like `call`, for several channels at once."""
+        for channel, method in methods.items():
+            self.send(channel, method)
+        replies = {}
+        while len(replies) < len(methods):
+            channel, reply = self._receive()
+            if channel == 0:
+                return dict.fromkeys(methods, reply)
+            if channel in methods and not isinstance(reply, UNASKED):
+                replies[channel] = reply
+        return replies
 
     def drain(self):
         while self._socket.fileno() >= 0 and (self._unread or select.select([self._socket], [], [], 0)[0]):
