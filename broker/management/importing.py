@@ -1,6 +1,7 @@
 """Reads a definitions file, and makes it one change to the catalog."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Final, TypeVar
 
 from broker.catalog import changes
@@ -15,7 +16,7 @@ from broker.management.context import Context
 from broker.management.encoding import as_table, convert, parse
 from broker.management.exporting import OPERATOR_POLICY, VHOST_LIMITS
 from broker.management.pacing import mapped
-from broker.protocol.errors import AmqpError
+from broker.protocol.errors import AmqpError, ReplyCode
 from broker.routing.exchange import EXCHANGE_TYPES
 from broker.schema.catalog_pb2 import Change
 
@@ -71,11 +72,9 @@ class Definitions:
     def _read(self, section: str, shape: type[T]) -> list[T]:
         read = []
         for place, item in enumerate(self._sections[section], 1):
-            try:
+            name = f" ({item['name']!r})" if isinstance(item.get("name"), str) else ""
+            with _blaming(f"item {place}{name} of {section}"):
                 read.append(convert(item, shape))
-            except AmqpError as error:
-                name = f" ({item['name']!r})" if isinstance(item.get("name"), str) else ""
-                raise invalid(f"item {place}{name} of {section}: {error.detail}") from None
         return read
 
     async def apply(self, context: Context) -> None:
@@ -88,28 +87,36 @@ class Definitions:
         steps += await mapped(lambda record: self._exchange(catalog, record), self._exchanges)
         steps += await mapped(lambda record: self._queue(catalog, record), self._queues)
         steps += await mapped(lambda record: self._binding(absent, record), self._bindings)
-        await context.node.replica.change(changes.import_all(filter(None, steps), down=context.node.down))
+        try:
+            await context.node.replica.change(changes.import_all(filter(None, steps), down=context.node.down))
+        except AmqpError as error:  # What the file refers to and lacks is the file's fault.
+            raise error if error.code == ReplyCode.CONNECTION_FORCED else invalid(error.detail) from None
 
     def _administration(self) -> Iterator[Change]:
         for user in self._users:
-            yield user.change()
-            yield changes.set_user_limits(user.name, records.limits_in(user.limits))
+            with _blaming(f"user '{user.name}'"):
+                yield user.change()
+                yield changes.set_user_limits(user.name, records.limits_in(user.limits))
         for vhost in self._vhosts:
-            yield vhost.change()
-            yield changes.set_vhost_limits(vhost.name, records.limits_in(vhost.limits))
+            with _blaming(f"vhost '{vhost.name}'"):
+                yield vhost.change()
+                yield changes.set_vhost_limits(vhost.name, records.limits_in(vhost.limits))
         yield from (record.change() for record in self._plain)
         for policy in self._policies:
-            yield from self._policy(policy)
-        for parameter in self._parameters:
+            with _blaming(resource("policy", policy.name, policy.vhost)):
+                yield from self._policy(policy)
+        yield from map(self._parameter, self._parameters)
+
+    def _parameter(self, parameter: records.ParameterRecord) -> Change:
+        subject = resource(parameter.component, parameter.name, parameter.vhost)
+        with _blaming(subject):
             if parameter.component == VHOST_LIMITS:
-                yield changes.set_vhost_limits(parameter.vhost, records.limits_in(parameter.value))
-            elif parameter.component == OPERATOR_POLICY:
+                return changes.set_vhost_limits(parameter.vhost, records.limits_in(parameter.value))
+            if parameter.component == OPERATOR_POLICY:
                 rule = convert(parameter.value, dict[str, Any]) | {"vhost": parameter.vhost, "name": parameter.name}
-                yield convert(rule, records.PolicyRecord).change(operator=True)
-            else:
-                subject = resource(parameter.component, parameter.name, parameter.vhost)
-                self.not_applied.append(f"{subject}: it is stored, but nothing here acts on it")
-                yield parameter.change()
+                return convert(rule, records.PolicyRecord).change(operator=True)
+            self.not_applied.append(f"{subject}: it is stored, but nothing here acts on it")
+            return parameter.change()
 
     def _policy(self, policy: records.PolicyRecord) -> Iterator[Change]:
         foreign = [key for key in policy.definition if key in PLUGIN_POLICY_KEYS]
@@ -163,11 +170,17 @@ class Definitions:
         return record.change() if record.source else None
 
 
-def _items(section: str, value: object) -> list[dict[str, Any]]:
+@contextmanager
+def _blaming(subject: str) -> Iterator[None]:
     try:
-        return convert([] if value is None else value, list[dict[str, Any]])
+        yield
     except AmqpError as error:
-        raise invalid(f"{section}: {error.detail}") from None
+        raise invalid(f"{subject}: {error.detail}") from None
+
+
+def _items(section: str, value: object) -> list[dict[str, Any]]:
+    with _blaming(section):
+        return convert([] if value is None else value, list[dict[str, Any]])
 
 
 async def hash_password_of(context: Context, record: records.UserRecord) -> None:

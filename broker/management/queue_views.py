@@ -23,6 +23,7 @@ def describe(census: Census, queue: Queue) -> View:
         "message_bytes_ready": figures.ready_bytes,
         "consumers": census.consumers(queue),
         "consumer_utilisation": float(figures.has_credit),
+        "oldest_message_at": oldest_ms,
         "oldest_message_age": None if oldest_ms is None else max(0, census.now_ms - oldest_ms) / 1000,
         "replica_lag": {node: lags.get(node, 0) for node in members},
     }

@@ -13,6 +13,7 @@ from broker.cluster.node import Node
 
 SESSION_SECONDS: Final = 12 * 3600  # A long shift.
 ENDED_SESSIONS_MAX: Final = 10_000
+ENDING_SECONDS: Final = 3.0  # How long a logout waits for a busy node to hear of it.
 TOPIC: Final = "session-ended"
 _KEY_SALT: Final = b"leveret sessions"
 
@@ -52,8 +53,8 @@ class Sessions:
 
     async def end(self, token: str) -> None:
         if await self.user_of(token):
-            for name in self._node.catalog.nodes:
-                self._node.calls.tell(name, TOPIC, [token.encode()])
+            calls, nodes = self._node.calls, self._node.catalog.nodes
+            await asyncio.gather(*(calls.ask(name, TOPIC, [token.encode()], ENDING_SECONDS) for name in nodes))
 
     async def _signed(self, claim: str, user: User) -> str:
         key = await asyncio.shield(self._key)

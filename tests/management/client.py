@@ -1,5 +1,6 @@
 """A small client of the HTTP API, which hides nothing of a response."""
 
+import hashlib
 import json
 from base64 import b64encode
 from email.message import Message
@@ -58,3 +59,14 @@ class Api:
 
     def delete(self, target, body=None):
         return self._succeed("DELETE", target, body)
+
+
+def rabbitmq_hash(password, digest="sha256"):
+    salt = b"salt"
+    return b64encode(salt + hashlib.new(digest, salt + password.encode()).digest()).decode()
+
+
+def holds(view, **expected):
+    """Compares only the fields that are named."""
+    found = {name: view[name] for name in expected}
+    assert found == expected, f"{found} is not {expected}"

@@ -213,6 +213,10 @@ async def consumer_views(context: Context, selection: Selection) -> list[View]:
             if selection.queue_id in (None, consumer.subscription.sender.queue.id)
         ]
 
+    if selection.queue_id is not None:
+        sender = context.node.directory.senders.get(selection.queue_id)
+        if sender is None or not sender.subscribers:
+            return []
     return await _for_channels(context, selection, describe)
 
 
