@@ -13,7 +13,9 @@ logger = logging.getLogger(__name__)
 DISK: Final = "disk"
 MEMORY: Final = "memory"
 TOPIC: Final = "alarms"
-CLEARING_MARGIN: Final = 0.1  # A share of the limit, so that a node at its limit does not flap.
+# An alarm clears this far inside its limit, whichever is less, so that a node at its limit does not flap.
+CLEARING_SHARE: Final = 0.1
+CLEARING_BYTES_MAX: Final = 64 << 20
 # Free pages inside the database count as room, but the journal cannot use them, and they may be too scattered for
 # large values. So this share of the limit must be free in the file system itself.
 UNCLAIMED_SHARE_MIN: Final = 0.5
@@ -36,9 +38,13 @@ class Reading(NamedTuple):
 
 def shortages(reading: Reading, raised: frozenset[str]) -> frozenset[str]:
     """The alarms that should be on, given those that are."""
+
+    def margin(resource: str, limit: int) -> float:
+        return min(limit * CLEARING_SHARE, CLEARING_BYTES_MAX) if resource in raised else 0
+
     is_short = {
-        DISK: reading.disk_room < reading.disk_free_limit * (1 + CLEARING_MARGIN * (DISK in raised)),
-        MEMORY: reading.mem_used > reading.mem_limit * (1 - CLEARING_MARGIN * (MEMORY in raised)),
+        DISK: reading.disk_room < reading.disk_free_limit + margin(DISK, reading.disk_free_limit),
+        MEMORY: reading.mem_used > reading.mem_limit - margin(MEMORY, reading.mem_limit),
     }
     return frozenset(resource for resource in is_short if is_short[resource])
 

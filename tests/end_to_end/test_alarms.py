@@ -70,7 +70,7 @@ def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_dra
     small, other, _ = (cluster.add_node() for _ in range(3))
     small.data_dir = volume / "data"
     if not is_mounted:  # The three nodes share the disk, so each message takes three times its size.
-        small.options += ["--disk-free-limit", str(shutil.disk_usage(volume).free - 300 * MIB)]
+        small.options += ["--disk-free-limit", str(shutil.disk_usage(volume).free - 450 * MIB)]
     cluster.start()
     declare(other, "orders")
 
@@ -137,6 +137,7 @@ def test_an_alarm_clears_only_well_inside_its_limit():
     assert after([], used=1001, free=999) == {DISK, MEMORY}
     assert after([DISK, MEMORY], used=950, free=1050) == {DISK, MEMORY}
     assert after([DISK, MEMORY], used=899, free=1101) == set()
+    assert shortages(Reading(0, 1, disk_free=101 << 30, disk_free_limit=100 << 30), frozenset([DISK])) == set()
 
 
 def test_free_pages_in_the_database_count_only_while_the_journal_has_room_to_grow():
