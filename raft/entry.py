@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 COMMAND: Final = 0  # For the state machine.
 TERM_START: Final = 1  # A new leader's first entry, which commits all earlier ones.
 MEMBERSHIP: Final = 2
+WITH_FOLLOWERS: Final = b"\x01"  # The data of a TERM_START, unless the leader is the group's only member.
 
 
 class Entry(NamedTuple):

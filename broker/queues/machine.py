@@ -9,7 +9,7 @@ from broker.queues.stored import Shelf, StoredBatch
 from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
 from broker.schema.queue_state_pb2 import QueueState, SessionState
 from broker.schema.settings_pb2 import Settings
-from raft.entry import TERM_START, Entry
+from raft.entry import TERM_START, WITH_FOLLOWERS, Entry
 from raft.ranges import IndexRange
 
 
@@ -50,7 +50,7 @@ class BatchMachine(ABC):
             if header.settles:
                 self._settle(node, header.settles[:])
         elif entry.kind == TERM_START:
-            self._term_began()
+            self._term_began(alone=entry.data != WITH_FOLLOWERS)
         refused = self._enqueue(batch) if batch.count else ()
         replies = [self._perform(node, command) for command in header.commands] if header.commands else ()
         if session and (refused or replies):
@@ -153,7 +153,7 @@ class BatchMachine(ABC):
         self._repeats = Repeats()
         self._repeats.load(state)
 
-    def _term_began(self) -> None:  # noqa: B027
+    def _term_began(self, alone: bool) -> None:  # noqa: B027
         """A new leader has taken over."""
 
     def _settle(self, node: str, settles: list[int]) -> None:  # noqa: B027

@@ -187,9 +187,10 @@ class QueueMachine(BatchMachine):
             self._last_used_ms = self.now_ms
             self.doomed |= self.settings.auto_delete
 
-    def _term_began(self) -> None:
+    def _term_began(self, alone: bool) -> None:
         self._last_used_ms = self.now_ms  # Time without a leader is not disuse.
-        if self.settings.unreplicated:  # Its node restarted, and may have forgotten what it delivered.
+        # Its node restarted, and may have forgotten what it delivered. One that is moving commits only what is flushed.
+        if self.settings.unreplicated and alone:
             for node in self.sessions:
                 self._evict(node)
 

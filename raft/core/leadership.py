@@ -10,7 +10,7 @@ from raft.core.members import Member, Members
 from raft.core.messages import split_entries
 from raft.core.progress import Phase, Progress, Transfer
 from raft.core.surroundings import Driver, Surroundings
-from raft.entry import MEMBERSHIP, TERM_START, Entry
+from raft.entry import MEMBERSHIP, TERM_START, WITH_FOLLOWERS, Entry
 from raft.ranges import IndexRange
 from raft.schema import raft_pb2 as pb
 
@@ -56,7 +56,7 @@ class Leadership:
         return not self.followers and self.durable_index < self._history.commit
 
     def begin(self) -> None:
-        self.append(TERM_START, b"")
+        self.append(TERM_START, WITH_FOLLOWERS if self.followers else b"")
 
     def begin_as_founder(self) -> None:
         """All founders start from the same committed snapshot, so there is nothing to say until a proposal."""
