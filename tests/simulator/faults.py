@@ -3,13 +3,13 @@
 import asyncio
 
 from broker.catalog import changes
+from broker.cluster.catalog_replica import CATALOG_GROUP
 from broker.protocol.errors import AmqpError
 from raft.storage import records
 from tests.simulator import health
 
 NODES_MAX = 5
-AMBUSHES_MAX = 12
-AMBUSHED_EVENTS = ("confirm", "vote", "election", "first commit", "membership", "snapshot_entries", "dead letter")
+AMBUSHED_EVENTS = ("confirm", "vote", "election", "first commit", "membership", "snapshot_entries", "death")
 
 
 class Faults:
@@ -18,7 +18,7 @@ class Faults:
     Most bugs hide in a few milliseconds after some event, so besides striking at random it lies in wait for events.
     """
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, plot):
         rng = self._rng = cluster.rng
         self._cluster = cluster
         self._clock = cluster.clock
@@ -26,17 +26,44 @@ class Faults:
         self._active = False
         self._damaged = None  # Damage may lie unnoticed, so from then on only this node may lose data.
         self._changing = False  # A change of nodes or of replicas was asked for, and may yet take effect.
-        self._sudden = [self.crash, self.crash_all, self.isolate, self.break_link, self.pause, self.stall_disk]
+        self._outcast_routes = []
+        self._usurper_fell = False
+        self._prey = None  # If set, only this group's events are lain in wait for.
+        self._gap_seconds = rng.choice((0.2, 0.5))
+        plot(self)
+
+    # Plots. Each sets the faults that come at random, and for some events a fault, its odds and how often it may come.
+
+    def anything(self):
+        rng = self._rng
+        sudden = [self.crash, self.crash_all, self.isolate, self.break_link, self.pause, self.stall_disk]
         gradual = [self.partition, self.cut_one_way, self.slow_link, self.slow_disk, self.jump_clock, self.hand_over]
         lasting = [self.wipe, self.damage, self.add_node, self.remove_node, self.amend, self.restart_gracefully]
-        self._kinds = rng.sample(self._sudden, 2) + rng.sample(gradual, 2) + rng.sample(lasting, 3)
-        self._gap_seconds = rng.choice((0.2, 0.5))
-        self._ambushes = {event: rng.choice(self._sudden) for event in rng.sample(AMBUSHED_EVENTS, 2)}
+        self._kinds = rng.sample(sudden, 2) + rng.sample(gradual, 2) + rng.sample(lasting, 3)
+        self._ambushes = {event: (rng.choice(sudden), 0.4) for event in rng.sample(AMBUSHED_EVENTS, 2)}
         self._ambushes_left = rng.choice((0, 3, 6))
-        if rng.random() < 0.25:  # Leaders that fall before they have replicated leave logs that contradict each other.
-            self._kinds, self._gap_seconds = [self.depose], 0.6
-            self._ambushes = {"election": self.isolate, "first commit": self.isolate}
-            self._ambushes_left = AMBUSHES_MAX
+
+    def upheaval(self):
+        """Replicas come and go, which takes a cluster that is whole most of the time."""
+        self._kinds, self._gap_seconds = [self.wipe, self.damage, self.remove_node, self.amend, self.amend], 0.15
+        sudden = self._rng.choice((self.crash, self.isolate, self.hand_over))
+        self._ambushes = {"membership": (sudden, 0.2), "snapshot_entries": (sudden, 0.1), "install": (sudden, 0.2)}
+        self._ambushes_left = 3
+
+    def power_cuts(self):
+        """They come just when something has been promised, and perhaps not yet written."""
+        for machine in self._cluster.machines.values():
+            machine.disk_seconds = self._rng.choice((0.01, 0.04))
+        self._kinds, self._gap_seconds = [self.restart_gracefully, self.crash], 1
+        self._ambushes = {"confirm": (self.blackout, 0.3), "vote": (self.crash, 0.1), "death": (self.blackout, 0.3)}
+        self._ambushes_left = 5
+
+    def coups(self):
+        """Leaders that fall before they have replicated leave logs that contradict each other."""
+        self._prey = self._rng.choice([CATALOG_GROUP, *health.group_ids(self._cluster)[1:2] * 5])
+        self._kinds, self._gap_seconds = [self.depose], 0.03
+        self._ambushes = {"election": (self.banish_usurper, 0.9), "first commit": (self.banish, 0.8)}
+        self._ambushes_left = 40
 
     def begin(self):
         self._active = True
@@ -60,20 +87,17 @@ class Faults:
             self._strike(self._rng.choice(self._kinds), self._rng.choice(list(self._cluster.machines)))
             self._strike_later()
 
-    def _ambush(self, event, node):
-        if (
-            event in self._ambushes
-            and self._ambushes_left
-            and self._rng.random() < (0.2 if event == "confirm" else 0.6)
-        ):
+    def _ambush(self, event, node, group_id):
+        fault, odds = self._ambushes.get(event, (None, 0))
+        if fault and self._ambushes_left and self._prey in (None, group_id) and self._rng.random() < odds:
             self._ambushes_left -= 1
-            delay = self._rng.choice((0, 0, self._rng.uniform(0, 3 * self._network.latency)))
-            self._clock.after(delay, self._strike, self._ambushes[event], node)
+            delay = self._rng.choice((0, 0, 0, self._rng.uniform(0, 3 * self._network.latency)))
+            self._clock.after(delay, self._strike, fault, node)
 
     def _strike(self, fault, node):
         if self._active and node in self._cluster.machines:
-            self._cluster.trace.note(f"fault: {fault.__name__} {node}")
             if fault(self._cluster.machines[node]) is not False:
+                self._cluster.trace.note(f"fault: {fault.__name__} {node}")
                 self._cluster.events[fault.__name__] += 1
 
     def _while(self):
@@ -91,6 +115,11 @@ class Faults:
     def crash_all(self, _):
         for machine in self._cluster.machines.values():
             self.crash(machine)
+
+    def blackout(self, _):
+        for machine in self._cluster.machines.values():
+            machine.stop(silently=True)
+            self._clock.after(self._rng.uniform(0.01, 0.1), machine.start)
 
     def pause(self, machine):
         if machine.process:
@@ -137,17 +166,37 @@ class Faults:
 
     def isolate(self, machine):
         others = self._others(machine)
-        self._block([(machine.name, other) for other in others], self._rng.uniform(0.1, 0.6))
+        self._block([(machine.name, other) for other in others], self._rng.uniform(0.05, 0.35))
         for other in others:
             self._network.sever(machine.name, other, notice_seconds=0.01)
 
+    def banish(self, machine):
+        """Isolates a node and lets the previous one back, so that the next election is between the other two."""
+        self._pardon(self._outcast_routes)
+        routes = self._outcast_routes = [(machine.name, other) for other in self._others(machine)]
+        self._usurper_fell = False
+        self._network.block(routes)
+        for route in routes:
+            self._network.sever(*route, notice_seconds=0.01)
+        self._clock.after(0.7, self._pardon, routes)
+        return True
+
+    def _pardon(self, routes):
+        if routes is self._outcast_routes:
+            self._network.unblock(routes)
+            self._outcast_routes = []
+
+    def banish_usurper(self, machine):
+        """Every other new leader, so that the one between gets to commit what it holds from an earlier term."""
+        self._usurper_fell = not self._usurper_fell and self.banish(machine)
+        return self._usurper_fell
+
     def depose(self, _):
-        """Isolates a leader just as it has appended what it can no longer send."""
-        leading = [each for each in self._cluster.processes if any(g.leadership for g in each.host.groups.values())]
-        if leading:
-            machine = self._cluster.machines[self._rng.choice(leading).name]
-            self._block([(machine.name, other) for other in self._others(machine)], 0.3)
-            self._clock.after(0.25, self._strike, self.isolate, machine.name)
+        """Banishes a leader just as it has appended what it can no longer send."""
+        for name, group in self._cluster.replicas(self._prey).items():
+            if group.leadership and group.applied < group.history.last_index:
+                return not self._outcast_routes and self.banish(self._cluster.machines[name])
+        return False
 
     def break_link(self, machine):
         self._network.sever(machine.name, self._rng.choice(self._others(machine)), self._while())

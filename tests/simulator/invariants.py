@@ -27,7 +27,7 @@ class Invariants:
     def __init__(self, trace, on_event, compare_every):
         self.groups = defaultdict(GroupRecord)
         self.trace = trace
-        self.on_event = on_event  # Takes what happened, and the name of the node.
+        self.on_event = on_event  # Takes what happened, on which node, and perhaps in which group.
         self.compare_every = compare_every
 
     @contextmanager
@@ -84,7 +84,7 @@ class WatchedReplica:
         self._node = node
         self._group = group
         self.service = service
-        self._awaits_first_commit = False
+        self._commit_when_elected = None
         term, voted_for = self._record.votes.get((node, group.replica.id), (0, ""))
         remembers = group.replica.term > term or (group.replica.term, group.replica.voted_for) == (term, voted_for)
         require(remembers or not term, "a replica forgot its vote", node, group.id, term)
@@ -94,14 +94,14 @@ class WatchedReplica:
 
     def leader_changed(self):
         group = self._group
-        self._awaits_first_commit = group.leadership is not None
+        self._commit_when_elected = group.history.commit if group.leadership else None
         if group.leadership:
             term, own = group.replica.term, (self._node, group.replica.id)
             require(self._record.leaders.setdefault(term, own) == own, "two leaders in a term", group.id, term)
             self._check_completeness(term)
             self._invariants.trace.note(f"{self._node} leads group {group.id} in term {term}")
             if term > 1:
-                self._invariants.on_event("election", self._node)
+                self._invariants.on_event("election", self._node, group.id)
         self.service.leader_changed()
 
     def _check_completeness(self, term):
@@ -120,9 +120,9 @@ class WatchedReplica:
         self._record.first_offset = max(self._record.first_offset, getattr(self.service.machine, "first_offset", 0))
         if index % self._invariants.compare_every == 0:
             self.compare(index)
-        if self._awaits_first_commit:
-            self._awaits_first_commit = False
-            self._invariants.on_event("first commit", self._node)
+        if self._commit_when_elected is not None and index > self._commit_when_elected:
+            self._commit_when_elected = None
+            self._invariants.on_event("first commit", self._node, self._group.id)
         if entry.kind == MEMBERSHIP:
             self._invariants.on_event("membership", self._node)
 

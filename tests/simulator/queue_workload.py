@@ -35,7 +35,7 @@ class QueueWorkload(Workload):
     def __init__(self, cluster, name):
         super().__init__(cluster, name)
         rng = self.rng
-        kind = rng.choice(("quorum", "quorum", "classic", None))
+        kind = rng.choice(("quorum", "classic", None))
         self.is_fragile = kind == "classic"
         self.arguments = {"x-queue-type": kind} if kind else {}
         features = {
@@ -182,7 +182,7 @@ class QueueWorkload(Workload):
             if earlier:
                 self._check_repeat(name, message, delivery, earlier[-1])
             if name != self.name:
-                self._check_death(message, properties)
+                self._check_death(process, message, properties)
             else:
                 self._check_delivery(process, subscription, message, delivery, latest)
             message.seen_in.add(name)
@@ -214,11 +214,12 @@ class QueueWorkload(Workload):
             require(active is subscription or not (other.alive and active.is_live), "two consumers are active")
             self._active = process, subscription
 
-    def _check_death(self, message, properties):
+    def _check_death(self, process, message, properties):
         reason = header_value(properties, "x-first-death-reason")
         deaths = [(death["queue"], death["count"]) for death in header_value(properties, "x-death")]
         require(deaths == [(name, 1) for name in self.chain[-2::-1]], "x-death is wrong", message, deaths)
         self.cluster.events[f"death: {reason}"] += 1
+        self.cluster.happened("death", process.name)
         settlements = [holding.settlement for holding in self._holdings.get((self.name, message), ())]
         if reason == "expired":
             ttls = [self.arguments.get("x-message-ttl"), message.properties.expiration]

@@ -12,6 +12,7 @@ from tests.simulator.queue_workload import QueueWorkload
 from tests.simulator.stream_workload import StreamWorkload
 from tests.simulator.world import Cluster
 
+PLOTS = {Faults.anything: 8, Faults.upheaval: 4, Faults.power_cuts: 4, Faults.coups: 4}  # With their weights.
 FAULT_SECONDS = 3.0
 RECOVERY_SECONDS_MAX = 25  # Less than any client's patience, so that giving up cannot hide a hang.
 QUIET_SECONDS = 1.0
@@ -29,9 +30,12 @@ class Failure(Exception):
 def simulate(seed, echo=False):
     """Returns the cluster as it ended, or raises Failure."""
     cluster = Cluster(seed, echo)
+    plot = cluster.rng.choices(list(PLOTS), list(PLOTS.values()))[0]
+    cluster.trace.note(f"plot: {plot.__name__}")
+    limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
-        with _logs_silenced(), thresholds.applied(thresholds.choose(cluster.rng)), cluster.invariants.watching():
-            _play(cluster)
+        with _logs_silenced(), thresholds.applied(limits), cluster.invariants.watching():
+            _play(cluster, plot)
     except Exception as error:
         raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}") from error
     finally:
@@ -54,7 +58,7 @@ def _await(cluster, obstacle):
     require(cleared, "stuck", obstacle())
 
 
-def _play(cluster):
+def _play(cluster, plot):
     rng = cluster.rng
     cluster.add_machines("n0", "n1", "n2")
     if rng.random() < 0.2:
@@ -66,7 +70,7 @@ def _play(cluster):
     workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
     _start(cluster, workloads)
 
-    faults = Faults(cluster)
+    faults = Faults(cluster, plot)
     faults.begin()
     cluster.clock.run_for(FAULT_SECONDS)
     faults.heal()

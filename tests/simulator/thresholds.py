@@ -36,6 +36,7 @@ CHOICES = {
     "broker.cluster.mover.UNDER_WAY_MAX": (1,),
     "broker.queues.stream.SEGMENT_ENTRIES_MAX": (1, 4),
 }
+ENTRY_BY_ENTRY = {"raft.core.history.READ_BYTES_MAX": 1, "raft.core.progress.GROUP_WINDOW_BYTES": 1}
 SMALL_PIECES = {"raft.peers.transport.PIECE_BYTES_MAX": 300, "raft.peers.outbox.FRAGMENT_BYTES": 200}
 
 

@@ -117,7 +117,7 @@ class World:
         self.disk_seconds = rng.choice((0.0005, 0.005, 0.03))
         self.machines = {}
         self.events = Counter()
-        self.on_event = lambda event, node: None
+        self.on_event = lambda event, node, group_id: None
 
     def application(self, process):
         raise NotImplementedError
@@ -131,9 +131,9 @@ class World:
             self.machines[name] = Machine(self, name, listed)
             self.machines[name].start()
 
-    def happened(self, event, node):
+    def happened(self, event, node, group_id=None):
         self.events[event] += 1
-        self.on_event(event, node)
+        self.on_event(event, node, group_id)
 
     @property
     def processes(self):

@@ -1,0 +1,55 @@
+"""Feeds entries to machines, from a log that really loses whatever a snapshot does not pin."""
+
+from broker.queues.machine import founding_state
+from broker.schema.queue_pb2 import Batch
+from raft.entry import COMMAND, Entry
+from raft.parts import pack
+
+NODE = "n"
+
+
+class Driver:
+    """Runs two replicas. One is never restored, and the other whenever the test says so: they must stay the same."""
+
+    def __init__(self, kind, settings):
+        self.log = {}
+        self.index = 1
+        self.now_ms = 1_000_000
+        self._kind = kind
+        self._sequence = 0
+        self.machine = self._restored(founding_state(settings))
+        self._steady = self._restored(founding_state(settings))
+
+    def _restored(self, state):
+        machine = self._kind(self.log.__getitem__)
+        machine.restore(state)
+        return machine
+
+    def restore(self):
+        self.machine = self._restored(self.machine.snapshot())
+
+    def apply(self, bodies=(), **fields):
+        """Returns the outcome, if the batch had one."""
+        self.index += 1
+        self._sequence += 1
+        header = Batch(node=NODE, session=1, sequence=self._sequence, answered=self._sequence - 1, **fields)
+        parts = [header.SerializeToString(), *(part for body in bodies for part in (b"\0\0", b"\0\0", body))]
+        self._append(Entry(1, self.now_ms, COMMAND, pack(parts)))
+        return next(iter(self.machine.sessions[NODE].outcomes), None)
+
+    def _append(self, entry):
+        self.log[self.index] = self._last = entry
+        for machine in (self.machine, self._steady):
+            machine.apply(self.index, entry)
+            machine.shelf.clear()
+        assert self.machine.snapshot() == self._steady.snapshot()
+        pinned = {index for first, last in self.machine.pinned() for index in range(first, last + 1)}
+        assert pinned <= self.log.keys(), "pinned an entry that had been let go"
+        for index in self.log.keys() - pinned:
+            del self.log[index]
+
+    def repeat(self):
+        """The last batch again, as after a change of leader."""
+        if self._sequence:
+            self.index += 1
+            self._append(self._last._replace(time_ms=self.now_ms))

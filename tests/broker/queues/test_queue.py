@@ -1,0 +1,148 @@
+"""The queue machine, which works on runs and spans, must do just what a naive queue does."""
+
+from itertools import count
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from broker.queues.queue import QueueMachine
+from broker.queues.run import runs_in
+from broker.schema import queue_pb2 as pb
+from broker.schema.settings_pb2 import Settings
+from tests.broker.queues.driver import NODE, Driver
+from tests.broker.queues.queue_model import QueueModel
+from tests.simulator import thresholds
+
+LIMITS = {
+    "broker.queues.backlog.SPAN_LENGTH": (1, 9000, 1 << 22),
+    "broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1, 4),
+    "broker.queues.span.UPCOMING_MAX": (1, 3, 512),
+}
+OPTIONS = {
+    "message_ttl_ms": (0, 20, 100),
+    "max_length": (0, 3, 12),
+    "max_length_bytes": (0, 60),
+    "overflow": (Settings.REJECT_PUBLISH, Settings.REJECT_PUBLISH_DLX),
+    "max_priority": (1, 3),
+    "delivery_limit": (0, 2),
+    "retry": (Settings.ALL,),
+}
+
+
+def choose_settings(rng):
+    chosen = {name: rng.choice(values) for name, values in OPTIONS.items() if rng.random() < 0.35}
+    default_priority = rng.randint(0, chosen.get("max_priority", 0))
+    return Settings(
+        dead_letter_exchange="", retry_min_ms=10, retry_max_ms=25, default_priority=default_priority, **chosen
+    )
+
+
+class Pair:
+    """Does each thing to the machine and to the model."""
+
+    def __init__(self, rng):
+        self.rng = rng
+        self.model = QueueModel(choose_settings(rng))
+        self.driver = Driver(QueueMachine, self.model.settings)
+        self.numbers = count(1)
+        self.ttls = rng.choice(((None,), (None, 0, 5, 30, 31, 200)))
+
+    def command(self, **kind):
+        return self.driver.apply(commands=[pb.Command(**kind)]).replies[0]
+
+    def publish(self):
+        rng = self.rng
+        offered = [
+            (
+                (b"%d" % next(self.numbers)).ljust(rng.choice((0, 12))),
+                rng.choice((None, 0, 1, 9)),
+                rng.choice(self.ttls),
+            )
+            for _ in range(rng.choice((1, 2, 7)))
+        ]
+        bodies, *marks = zip(*offered, strict=True)
+        priorities, ttls = ([0 if value is None else value + 1 for value in column] for column in marks)
+        outcome = self.driver.apply(bodies, priorities=priorities, ttls_ms=ttls if any(ttls) else ())
+        assert list(outcome.refused if outcome else ()) == self.model.publish(offered)
+
+    def subscribe(self):
+        consumer, prefetch, priority = next(self.numbers), self.rng.choice((1, 2, 6)), self.rng.choice((0, 0, 1))
+        self.command(subscribe=pb.Subscribe(consumer=consumer, prefetch=prefetch, priority=priority))
+        self.model.subscribe(consumer, prefetch, priority)
+
+    def get(self):
+        consumer = next(self.numbers)
+        reply = self.command(subscribe=pb.Subscribe(consumer=consumer, once=True))
+        self.model.get(consumer)
+        assert (reply.consumers, reply.messages) == (self.model.consumers[consumer].next, len(self.model.ready))
+
+    def adjust(self):
+        consumer = self.rng.choice([*self.model.consumers, 0])
+        prefetch, cancel = self.rng.choice((0, 1, 4)), self.rng.random() < 0.6
+        self.command(adjust=pb.Adjust(consumer=consumer, prefetch=prefetch, cancel=cancel))
+        if consumer:
+            self.model.adjust(consumer, prefetch, cancel)
+
+    def settle(self):
+        rng, settles = self.rng, []
+        holding = [(key, consumer) for key, consumer in self.model.consumers.items() if consumer.unsettled]
+        for key, consumer in rng.sample(holding, min(len(holding), rng.randint(1, 3))):
+            first = rng.choice(list(consumer.unsettled))
+            settles += key, rng.choice(pb.Settlement.values()), first, first + rng.choice((0, 1, 9))
+            self.model.settle(*settles[-4:])
+        self.driver.apply(settles=settles)
+
+    def purge(self):
+        assert self.command(purge=True).messages == self.model.purge()
+
+    def configure(self):
+        self.model.settings = choose_settings(self.rng)
+        self.command(configure=pb.Configure(settings=self.model.settings, version=next(self.numbers)))
+
+    def repeat(self):
+        self.driver.repeat()
+
+    def bodies(self, run):
+        return self.driver.machine.shelf[run.index].parts_of(run.offsets)[2::3]
+
+    def compare(self):
+        model, machine = self.model, self.driver.machine
+        model.catch_up()
+        assert machine.backlog.count == len(model.ready)
+        assert machine.backlog.size == sum(len(message.body) for message in model.ready)
+        unsettled = {
+            (key, number): (body, run.acquired, run.failed)
+            for key, consumer in machine.consumers.by_key.items()
+            for first, run in runs_in(consumer.unsettled.pieces)
+            for number, body in enumerate(self.bodies(run), first)
+        }
+        assert unsettled == {
+            ((NODE, key), number): (message.body, message.acquired, message.failed)
+            for key, consumer in model.consumers.items()
+            for number, message in consumer.unsettled.items()
+        }
+        dead = [(body, run.reason) for _, run in runs_in(machine.outgoing.pieces) for body in self.bodies(run)]
+        assert sorted(dead) == sorted(model.dead)
+        due = [message.deadline_ms for message in model.ready] + [message.due_ms for message in model.waiting]
+        assert model.now_ms < machine.deadline_ms <= min(due, default=machine.deadline_ms)
+        if dead:
+            model.dead.clear()
+            self.command(forwarding=pb.Forwarding(done=[0, machine.outgoing.next]))
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.randoms(use_true_random=True))
+def test_a_queue_does_what_the_model_does(rng):
+    with thresholds.applied({path: rng.choice(values) for path, values in LIMITS.items()}):
+        pair = Pair(rng)
+        actions = [pair.publish, pair.settle, pair.subscribe, pair.get, pair.adjust, pair.repeat, pair.configure]
+        weights = [12, 8, rng.choice((0, 1, 3)), 3, 2, 1, rng.choice((0, 1))]
+        for _ in range(60):
+            pair.model.now_ms = pair.driver.now_ms = pair.driver.now_ms + rng.choice((0, 0, 1, 5, 20, -3))
+            rng.choices([*actions, pair.purge], [*weights, 0.2])[0]()
+            pair.compare()
+            if rng.random() < 0.2:
+                pair.driver.restore()
+        while pair.model.ready:
+            pair.get()
+            pair.compare()

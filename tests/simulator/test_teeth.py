@@ -1,0 +1,73 @@
+"""Bugs put in on purpose, which the ordinary seeds and checks must find."""
+
+from unittest.mock import patch
+
+import pytest
+
+from broker.cluster.server import Server
+from raft.core.leadership import Leadership
+from raft.core.replica import Replica
+from raft.host import Host
+from raft.schema import raft_pb2 as pb
+from tests.simulator.scenario import Failure, simulate
+
+SEEDS_MAX = 600
+
+
+def replicas_confirm_before_the_flush():
+    """Leaders count themselves, and followers answer, as soon as an entry is in memory."""
+    advance, send_when_durable = Leadership.advance, Host.send_when_durable
+
+    def hasty_advance(leadership, everyone):
+        leadership.durable_index = leadership._history.last_index
+        advance(leadership, everyone)
+
+    def hasty_send(host, node, message):
+        (Host.send if message.kind == pb.Message.APPENDED else send_when_durable)(host, node, message)
+
+    return patch.object(Leadership, "advance", hasty_advance), patch.object(Host, "send_when_durable", hasty_send)
+
+
+def an_unreplicated_queue_confirms_before_the_flush():
+    answer = Server._answer
+
+    def hasty_answer(server):
+        with patch.object(Host, "when_durable", lambda host, callback: callback()):
+            answer(server)
+
+    return [patch.object(Server, "_answer", hasty_answer)]
+
+
+def an_earlier_term_is_committed_by_counting():
+    return [patch.object(Leadership, "_may_commit_by_counting", lambda leadership, index: True)]
+
+
+def a_restart_forgets_the_vote():
+    save_vote = Replica._save_vote
+
+    def save_term_only(replica, term, voted_for):
+        save_vote(replica, term, "")
+        replica.voted_for = voted_for
+
+    return [patch.object(Replica, "_save_vote", save_term_only)]
+
+
+LOST_COMMIT = "a leader lacks a committed entry", "a committed entry changed", "a committed entry was overruled"
+BUGS = {
+    replicas_confirm_before_the_flush: LOST_COMMIT,
+    an_unreplicated_queue_confirms_before_the_flush: ("a confirmed message was lost",),
+    an_earlier_term_is_committed_by_counting: LOST_COMMIT,
+    a_restart_forgets_the_vote: ("a replica forgot its vote", "a replica voted twice", "two leaders"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
+def test_the_simulator_catches(bug, request):
+    for patcher in bug():
+        patcher.start()
+        request.addfinalizer(patcher.stop)
+    with pytest.raises(Failure) as caught:
+        for seed in range(SEEDS_MAX):
+            simulate(seed)
+    assert any(complaint in caught.value.cause for complaint in BUGS[bug]), caught.value
+    assert f"--seed {seed}" in str(caught.value)
