@@ -65,7 +65,7 @@ class Group:
         self.is_open = True
         self.applies_lazily = False  # As a follower. For a service that reads nothing from followers, it is cheaper.
         self._host = host
-        self._log_bytes = 0  # From the base of the log to the applied entry.
+        self._log_bytes = ENTRY_WEIGHT_BYTES * (snapshot.index - snapshot.base_index)  # From the base to `applied`.
         self._snapshot_bytes = len(stored)
         self.service = serve(self)
         self._machine = self.service.machine

@@ -18,6 +18,7 @@ from broker.schema.settings_pb2 import Settings
 from raft.group import Group
 from raft.parts import pack
 
+CRASHED_KEY: Final = "crashed"  # Set in the store from a crash until every unreplicated queue has been told of it.
 TICK_SECONDS_MIN: Final = 0.01  # Deadlines closer together than this share an entry.
 TICK_SECONDS_MAX: Final = 10.0  # The clock is read again this often, in case it was set.
 
@@ -93,7 +94,7 @@ class Server:
         self.in_office, self._heeded_settings = False, None
         if leadership := self.group.leadership:
             # The settings are not known until the log has been replayed, so the machine decides whether this matters.
-            if not leadership.followers and leadership.term > 1 and not self._post.host.store.was_clean:
+            if not leadership.followers and leadership.term > 1 and self._post.host.store.get(CRASHED_KEY):
                 self.propose(Command(recovered=True))
         else:
             self._drop_feeds(lambda feed: not self._feeds_as_follower(feed.node))

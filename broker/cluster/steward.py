@@ -12,7 +12,7 @@ from broker.cluster.directory import Directory
 from broker.cluster.post import Post
 from broker.cluster.relocator import Relocator
 from broker.cluster.sender import SESSION_BITS
-from broker.cluster.server import QueueServer, Server
+from broker.cluster.server import CRASHED_KEY, QueueServer, Server
 from broker.queues.queue import QueueMachine
 from broker.schema.queue_pb2 import Command, Configure, Evict
 
@@ -35,6 +35,8 @@ class Steward:
         self._deleting: set[int] = set()
         self._due: dict[int, None] = {}
         self._unsettled: dict[int, None] = {}  # Reviewed again at each tick.
+        if not post.host.store.was_clean:
+            post.host.store.put(CRASHED_KEY, b"1")
 
     # Called by servers
 
@@ -82,6 +84,14 @@ class Steward:
             self.review(queue_id)
         self.relocator.tick()
         self._drop_queues_of_the_dead()
+        self._forget_crash()
+
+    def _forget_crash(self) -> None:
+        store = self._post.host.store
+        if self._directory.boot and store.get(CRASHED_KEY):
+            alone = [self._post.name]
+            if all(server.in_office for server in self.servers.values() if server.group.members.voters == alone):
+                store.put(CRASHED_KEY, b"")
 
     def _review_due(self) -> None:
         for queue_id in list(self._due)[:REVIEWS_MAX]:

@@ -9,6 +9,7 @@ from raft.entry import COMMAND, Entry
 from raft.parts import read_parts, sizes_of
 
 NEVER: Final = 1 << 62
+DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is negative.
 SHELF_ENTRIES_MAX: Final = 32
 STRETCH_ENTRIES_MAX: Final = 256  # Read in one go: the log fetches no more ahead, if each is in a block of its own.
 
@@ -49,12 +50,13 @@ class StoredBatch:
         return [data[starts[at] : starts[at + 1]] for offset in offsets for at in range(3 * offset + 1, 3 * offset + 4)]
 
     def by_priority(self, offsets: Sequence[int], highest: int, default: int) -> dict[int, Sequence[int]]:
+        """By rank, which is relative to the default: if that changes, plain messages must still keep their order."""
         if not highest or not self.header.priorities:
-            return {default: offsets}
+            return {DEFAULT_RANK: offsets}
         priorities, groups = self.header.priorities[:], dict[int, list[int]]()
         for offset in offsets:
             given = priorities[offset]
-            groups.setdefault(min(given - 1, highest) if given else default, []).append(offset)
+            groups.setdefault(DEFAULT_RANK + (min(given - 1, highest) - default if given else 0), []).append(offset)
         return dict(groups)
 
     def deadlines_of(self, offsets: Sequence[int], queue_ttl_ms: int | None) -> list[int]:

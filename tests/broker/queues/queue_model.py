@@ -12,7 +12,7 @@ from broker.schema.settings_pb2 import Settings
 class Message:
     body: bytes
     number: int
-    priority: int
+    priority: int  # Above the default that the queue had at the time.
     deadline_ms: float
     acquired: int = 0
     failed: int = 0
@@ -62,7 +62,7 @@ class QueueModel:
             self._published += 1
             ttl_ms = min(inf if ttl_ms is None else ttl_ms, self._limit("message_ttl_ms"))
             priority = min(settings.default_priority if priority is None else priority, settings.max_priority)
-            message = Message(body, self._published, priority, self.now_ms + ttl_ms)
+            message = Message(body, self._published, priority - settings.default_priority, self.now_ms + ttl_ms)
             if offset >= direct and self._is_over([*counted, message], len(self.waiting)):
                 refused.append(offset)
                 if settings.overflow == Settings.REJECT_PUBLISH_DLX:
