@@ -92,6 +92,7 @@ class Steward:
             alone = [self._post.name]
             if all(server.in_office for server in self.servers.values() if server.group.members.voters == alone):
                 store.put(CRASHED_KEY, b"")
+                self._post.turn.output.add(store.flush)
 
     def _review_due(self) -> None:
         for queue_id in list(self._due)[:REVIEWS_MAX]:

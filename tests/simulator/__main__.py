@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import click
 
-from tests.simulator.scenario import Failure, simulate
+from tests.simulator.scenario import SEEDS, Failure, simulate
 
 FAILURES_SHOWN = 25
 
@@ -22,7 +22,7 @@ def _try(seed):
 
 @click.command()
 @click.option("--seed", type=int, help="Replay this seed, and print its events and the digest of its trace.")
-@click.option("--seeds", default=200, help="How many seeds to run.")
+@click.option("--seeds", default=SEEDS, help="How many seeds to run.")
 @click.option("--first", default=0, help="The first of them.")
 @click.option("--jobs", type=int, help="Processes to use. One a core by default.")
 def main(seed, seeds, first, jobs):

@@ -95,10 +95,9 @@ class Faults:
             self._clock.after(delay, self._strike, fault, node)
 
     def _strike(self, fault, node):
-        if self._active and node in self._cluster.machines:
-            if fault(self._cluster.machines[node]) is not False:
-                self._cluster.trace.note(f"fault: {fault.__name__} {node}")
-                self._cluster.events[fault.__name__] += 1
+        if self._active and node in self._cluster.machines and fault(self._cluster.machines[node]) is not False:
+            self._cluster.trace.note(f"fault: {fault.__name__} {node}")
+            self._cluster.events[fault.__name__] += 1
 
     def _while(self):
         return self._rng.choice((0.05, 0.4, 1.6)) * self._rng.uniform(0.5, 1.5)

@@ -1,8 +1,5 @@
 """One run: form a cluster, work under faults, heal, drain, and come to rest."""
 
-import logging
-from contextlib import contextmanager
-
 from tests.simulator import health, thresholds
 from tests.simulator.churn_workload import ChurnWorkload
 from tests.simulator.faults import Faults
@@ -13,6 +10,7 @@ from tests.simulator.stream_workload import StreamWorkload
 from tests.simulator.world import Cluster
 
 PLOTS = {Faults.anything: 8, Faults.upheaval: 4, Faults.power_cuts: 4, Faults.coups: 4}  # With their weights.
+SEEDS = 200  # In an ordinary run of the tests.
 FAULT_SECONDS = 3.0
 RECOVERY_SECONDS_MAX = 25  # Less than any client's patience, so that giving up cannot hide a hang.
 QUIET_SECONDS = 1.0
@@ -34,23 +32,11 @@ def simulate(seed, echo=False):
     cluster.trace.note(f"plot: {plot.__name__}")
     limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
-        with _logs_silenced(), thresholds.applied(limits), cluster.invariants.watching():
+        with cluster.running(limits):
             _play(cluster, plot)
     except Exception as error:
         raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}") from error
-    finally:
-        for process in cluster.processes:
-            process.loop.kill()
     return cluster
-
-
-@contextmanager
-def _logs_silenced():
-    logging.disable()
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _await(cluster, obstacle):

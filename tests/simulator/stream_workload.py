@@ -77,6 +77,8 @@ class StreamWorkload(Workload):
         machine = self.machine(self.name)
         if machine is None:
             return f"{self.name} has no leader"
+        if "x-max-age" in self.retention and machine.size:
+            return "an idle stream keeps what is too old"
         reading = {process for process in self._readers.values() if process.alive}
         if reading != set(self.cluster.processes):
             return "a node has no reader"
@@ -93,8 +95,6 @@ class StreamWorkload(Workload):
         trimmed_unread = set(range(machine.first_offset)) - self._by_offset.keys()
         require(len(unread) <= len(trimmed_unread), "a confirmed message was lost", unread)
         require(machine.next_offset <= len(self.messages), "the stream holds more than was published")
-        if "x-max-age" in self.retention:
-            require(machine.size == 0, "an idle stream keeps what is too old")
-        elif self.retention:
+        if "x-max-length-bytes" in self.retention:
             kept = sum(len(self._by_offset[offset].body) for offset in range(machine.first_offset, machine.next_offset))
             require(kept <= 600 + 12 * 400, "a stream keeps more than its limit and a batch", kept)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.simulator.scenario import simulate
+from tests.simulator.scenario import SEEDS, simulate
 
-SEEDS = 200
 BATCHES = 4
 # A simulator that no longer reaches these would pass whatever became of them.
 EXPECTED_EVENTS = {

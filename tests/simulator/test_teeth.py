@@ -9,9 +9,7 @@ from raft.core.leadership import Leadership
 from raft.core.replica import Replica
 from raft.host import Host
 from raft.schema import raft_pb2 as pb
-from tests.simulator.scenario import Failure, simulate
-
-SEEDS_MAX = 600
+from tests.simulator.scenario import SEEDS, Failure, simulate
 
 
 def replicas_confirm_before_the_flush():
@@ -67,7 +65,7 @@ def test_the_simulator_catches(bug, request):
         patcher.start()
         request.addfinalizer(patcher.stop)
     with pytest.raises(Failure) as caught:
-        for seed in range(SEEDS_MAX):
+        for seed in range(SEEDS):
             simulate(seed)
     assert any(complaint in caught.value.cause for complaint in BUGS[bug]), caught.value
     assert f"--seed {seed}" in str(caught.value)

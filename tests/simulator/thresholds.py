@@ -14,6 +14,7 @@ CHOICES = {
     "raft.group.COMPACTION_GAIN": (0, 1),
     "raft.group.FOLLOWER_LAG_BYTES_MAX": (0, 3000),
     "raft.group.APPLY_ENTRIES_MAX": (1, 3),
+    "raft.group.APPLY_BYTES_MAX": (300,),
     "raft.host.STALLED_TICKS": (3,),
     "raft.timers.FIRINGS_MAX": (1,),
     "broker.cluster.sender.BATCH_BYTES": (1, 200),

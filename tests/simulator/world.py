@@ -1,6 +1,8 @@
 """Simulated machines, each running the production store, Raft host and broker node."""
 
+import logging
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import replace
 from random import Random
 
@@ -10,9 +12,10 @@ from broker.catalog import changes
 from broker.cluster.node import Node, RemovedError
 from raft.host import Host
 from raft.storage.store import Limits, Store
+from tests.simulator import thresholds
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
 from tests.simulator.invariants import Invariants, WatchedReplica
-from tests.simulator.loop import Clock, Loop
+from tests.simulator.loop import Clock, Loop, require
 from tests.simulator.network import Network, Port
 
 WALL_EPOCH = 1_800_000_000
@@ -124,6 +127,20 @@ class World:
 
     def launch(self, process):
         raise NotImplementedError
+
+    @contextmanager
+    def running(self, limits):
+        logging.disable()
+        try:
+            with thresholds.applied(limits), self.invariants.watching():
+                yield self
+        finally:
+            logging.disable(logging.NOTSET)
+            for process in self.processes:
+                process.loop.kill()
+
+    def run_until(self, condition, seconds=10):
+        require(self.clock.run_until(condition, seconds, step=0.001), "waited in vain")
 
     def add_machines(self, *names):
         listed = [*self.machines, *names]

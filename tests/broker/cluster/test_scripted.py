@@ -1,0 +1,204 @@
+"""Races that random faults seldom arrange, on a simulated cluster."""
+
+import pytest
+
+from broker.catalog import changes
+from broker.cluster import operations
+from broker.cluster.draft import Marks
+from broker.cluster.subscription import QueueSubscription
+from broker.protocol.errors import AmqpError, ReplyCode
+from broker.protocol.properties import encode_route
+from broker.schema import queue_pb2 as pb
+from tests.simulator import health
+from tests.simulator.world import Cluster
+
+CLASSIC = {"x-queue-type": "classic"}
+
+
+class Script(Cluster):
+    def node(self, name):
+        return self.machines[name].process.node
+
+    def call(self, name, work, seconds=10):
+        task = self.node(name).loop.create_task(work)
+        self.run_until(task.done, seconds)
+        return task.result()
+
+    def await_whole(self):
+        self.run_until(lambda: not health.ailment(self))
+
+    def declare(self, name, arguments=None):
+        """Its leader is n0."""
+        change = changes.declare_queue("/", name, arguments=arguments, node="n0")
+        self.call("n0", operations.declare_queue(self.node("n0"), change))
+        self.await_whole()
+
+    def queue(self, node, name):
+        return self.node(node).catalog.vhost("/").queues[name]
+
+    def sender(self, node, name):
+        return self.node(node).directory.sender(self.queue(node, name))
+
+    def state(self, name):
+        return self.leader(self.queue("n0", name).id).service.service.machine
+
+    def publish(self, node, name, body, seconds=10):
+        """Returns None once it is confirmed, or else the error."""
+        outcomes = []
+
+        class Receipt:
+            failed = outcomes.append
+
+            def answered(self, refused):
+                outcomes.append(refused or None)
+
+        self.sender(node, name).publish((encode_route("", name), b"\0\0", body), len(body), Marks(True), Receipt())
+        self.run_until(lambda: outcomes, seconds)
+        return outcomes[0]
+
+    def get(self, node, name):
+        subscription, delivery, _ = self.call(node, operations.get_message(self.node(node), self.queue(node, name)))
+        return subscription, delivery
+
+    def restart(self, name, cleanly=False):
+        self.machines[name].stop(cleanly=cleanly)
+        self.machines[name].stalled_until = 0
+        self.machines[name].start()
+
+    def stall_disk(self, name):
+        """Leaves a write under way, so that a crash loses all later ones."""
+        self.clock.run_for(1)
+        self.machines[name].stalled_until = self.clock.now + 100
+        store = self.machines[name].process.store
+        store.put("stalled", b"")
+        store.flush()
+        store.checkpoint()
+
+    def cut_off(self, name):
+        routes = [(name, other) for other in self.machines if other != name]
+        self.network.block(routes)
+        for route in routes:
+            self.network.sever(*route, notice_seconds=0)
+        return lambda: self.network.unblock(routes)
+
+
+@pytest.fixture
+def script():
+    with Script(0).running({}) as script:
+        script.evicts_the_unreachable = True
+        script.add_machines("n0", "n1", "n2")
+        script.await_whole()
+        yield script
+
+
+def test_a_crash_does_not_make_one_dead_letter_pass_for_a_repeat_of_another(script):
+    script.declare("dead")
+    script.declare("work", CLASSIC | {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
+    script.leader(script.queue("n0", "dead").id).replica.hand_over("n1")
+    for body in (b"first", b"second"):
+        assert script.publish("n0", "work", body) is None
+    script.stall_disk("n0")
+    script.get("n0", "work")[0].settle(pb.REJECT, 0, 0)
+    script.clock.run_for(1)
+    script.restart("n0")
+    script.await_whole()
+
+    script.get("n0", "work")
+    subscription, delivery = script.get("n0", "work")
+    assert delivery.parts[2] == b"second"
+    subscription.settle(pb.REJECT, 0, 0)
+    script.clock.run_for(1)
+    assert script.get("n0", "dead")[1].parts[2] == b"second"
+
+
+def test_a_clean_stop_soon_after_a_crash_does_not_hide_it(script):
+    script.declare("work", CLASSIC)
+    script.publish("n0", "work", b"seen")
+    script.stall_disk("n0")
+    assert not script.get("n0", "work")[1].acquired
+    script.restart("n0")
+    script.restart("n0", cleanly=True)
+    script.await_whole()
+    assert script.get("n0", "work")[1].acquired
+
+
+def test_a_clean_restart_flags_nothing_as_redelivered(script):
+    script.declare("work", CLASSIC)
+    script.restart("n0")
+    script.await_whole()
+    script.clock.run_for(1)
+    script.publish("n0", "work", b"unseen")
+    script.restart("n0", cleanly=True)
+    script.await_whole()
+    assert not script.get("n0", "work")[1].acquired
+
+
+def test_a_subscription_that_commits_after_its_node_is_lost_is_evicted(script):
+    script.declare("work")
+    script.publish("n0", "work", b"order")
+    script.clock.run_for(1)
+    for machine in script.machines.values():
+        machine.disk_seconds = 0.3
+    group, node = script.leader(script.queue("n0", "work").id), script.node("n2")
+    last_index = group.history.last_index
+    node.background.start(QueueSubscription(script.sender("n2", "work"), 1, 5).start())
+    script.run_until(lambda: group.history.last_index > last_index)
+    script.machines["n2"].stop()
+    script.run_until(lambda: script.state("work").unacked_count)
+    script.run_until(lambda: script.state("work").backlog.count)
+
+
+def test_a_node_without_a_majority_gives_up_with_a_reason_and_recovers(script):
+    script.declare("work")
+    heal = script.cut_off("n2")
+    error = script.publish("n2", "work", b"lost", seconds=40)
+    assert error.code == ReplyCode.CONNECTION_FORCED
+    assert "no reachable leader" in error.detail
+    heal()
+    assert script.publish("n2", "work", b"kept") is None
+    assert script.get("n1", "work")[1].parts[2] == b"kept"
+
+
+def test_what_a_node_had_got_returns_when_it_gives_up_on_the_queue(script):
+    script.evicts_the_unreachable = False
+    script.restart("n0")
+    script.await_whole()
+    script.declare("work", CLASSIC)
+    script.publish("n0", "work", b"order")
+    subscription, _ = script.get("n2", "work")
+    heal = script.cut_off("n2")
+    subscription.settle(pb.NACKED, 0, 0)
+    script.clock.run_for(5)
+    assert script.state("work").unacked_count == 1
+    heal()
+    script.run_until(lambda: script.state("work").backlog.count == 1)
+
+
+def test_a_publish_to_a_queue_whose_only_node_is_down_is_nacked(script):
+    script.declare("work", CLASSIC)
+    script.machines["n0"].stop()
+    error = script.publish("n1", "work", b"order")
+    assert isinstance(error, AmqpError)
+    assert "home node 'n0'" in error.detail
+
+
+def test_a_backlog_stays_ahead_when_a_classic_queue_becomes_a_quorum_queue(script):
+    script.declare("work", CLASSIC)
+    script.publish("n0", "work", b"old")
+    script.call(
+        "n0", script.node("n0").replica.change(changes.amend_queue(script.queue("n0", "work").id, type="quorum"))
+    )
+    script.run_until(lambda: script.state("work").settings.quorum)
+    script.publish("n0", "work", b"new")
+    assert script.get("n0", "work")[1].parts[2] == b"old"
+
+
+def test_a_queue_of_one_waits_for_the_disk_once_it_is_a_quorum_queue(script):
+    script.declare("work", CLASSIC)
+    queue_id = script.queue("n0", "work").id
+    script.call("n0", script.node("n0").replica.change(changes.amend_queue(queue_id, type="quorum", replicas=1)))
+    script.run_until(lambda: script.state("work").settings.quorum)
+    script.stall_disk("n0")
+    script.sender("n0", "work").command(pb.Command(inspect=True))
+    script.clock.run_for(0.5)
+    assert script.sender("n0", "work").is_busy

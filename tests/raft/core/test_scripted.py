@@ -1,0 +1,251 @@
+"""Raft's hard cases one by one, replicating a list instead of a queue."""
+
+import pytest
+
+from raft.core.members import Member, Members
+from raft.entry import COMMAND
+from raft.parts import pack, unpack
+from tests.simulator.world import World
+
+GROUP = 7
+FOUNDERS = "a", "b", "c"
+
+
+class Journal:
+    """The application, its service and its machine: a list of words, which stay in the log until `clear`."""
+
+    pinned_bytes = 0
+
+    def __init__(self, host):
+        self.host = host
+        self.machine = self
+        self._indexes = []
+        self._log = None
+
+    @property
+    def words(self):
+        return [self._log.entry(index).data for index in self._indexes]
+
+    def apply(self, index, entry):
+        if entry.kind == COMMAND:
+            self._indexes = [] if entry.data == b"clear" else [*self._indexes, index]
+
+    def snapshot(self):
+        return pack([b"%d" % index for index in self._indexes])
+
+    def restore(self, state):
+        self._indexes = list(map(int, unpack(state)))
+
+    def pinned(self):
+        return [(index, index) for index in self._indexes]
+
+    def formed(self, founders):
+        if founders.is_voter(self.host.name, self.host.formation.directory_id):
+            voters = Members(Member(*founders.by_node[name]) for name in FOUNDERS)
+            self.host.found(GROUP, voters, self.snapshot(), volatile=False, promptly=False)
+
+    def serve(self, group):
+        self._log, self._indexes = group.log, []
+        return self
+
+    def expects(self, group_id):
+        return self.host.formation.founding is not None
+
+    def beat_mark(self):
+        return 0
+
+    def ignore(self, *_):
+        pass
+
+    objection = peer_changed = beat_echoed = leader_changed = advanced = closed = ignore
+
+
+class Journals(World):
+    def application(self, process):
+        return process.watch(self.invariants, Journal(process.host))
+
+    def launch(self, process):
+        process.host.start(process.node)
+        process.host.resume(GROUP)
+
+    def settled_leader(self, among=None):
+        def find():
+            leaders = [name for name, group in self.replicas(GROUP).items() if group.is_authoritative]
+            return next((name for name in leaders if among is None or name in among), None)
+
+        self.run_until(find)
+        return find()
+
+    def group(self, name):
+        return self.replicas(GROUP)[name]
+
+    def write(self, leader, *words):
+        for word in words:
+            assert self.group(leader).propose(word)
+
+    def await_words(self, names, words):
+        self.run_until(lambda: all(self.machines[name].process.node.words == words for name in names))
+
+    def cut(self, name, others):
+        routes = [route for other in others for route in ((name, other), (other, name))]
+        self.network.block(routes)
+        return lambda: self.network.unblock(routes)
+
+
+@pytest.fixture(params=range(3))
+def world(request):
+    with Journals(request.param).running({"raft.group.COMPACTION_BYTES_MIN": 1}) as world:
+        world.add_machines(*FOUNDERS)
+        world.write(world.settled_leader(), b"one")
+        world.await_words(FOUNDERS, [b"one"])
+        yield world
+
+
+def roles(world):
+    leader = world.settled_leader()
+    return leader, *(name for name in FOUNDERS if name != leader)
+
+
+def test_an_idle_group_says_nothing_and_keeps_its_leader(world):
+    world.clock.run_for(1)
+    leader, since = world.settled_leader(), world.clock.now
+    term = world.group(leader).replica.term
+    world.clock.run_for(10)
+    assert world.network.last_piece_at < since
+    assert (world.settled_leader(), world.group(leader).replica.term) == (leader, term)
+
+
+def test_the_survivors_elect_a_leader_and_the_dead_one_catches_up(world):
+    old, *others = roles(world)
+    world.machines[old].stop(silently=True)
+    world.write(world.settled_leader(), b"two")
+    world.await_words(others, [b"one", b"two"])
+    world.machines[old].start()
+    world.await_words([old], [b"one", b"two"])
+
+
+def test_a_leader_without_a_majority_steps_down_and_its_entries_are_overruled(world):
+    old, *others = roles(world)
+    heal = world.cut(old, others)
+    world.write(old, b"doomed")
+    world.run_until(lambda: not world.group(old).leadership)
+    world.write(world.settled_leader(others), b"two")
+    heal()
+    world.await_words(FOUNDERS, [b"one", b"two"])
+
+
+def test_a_follower_that_cannot_reach_the_leader_does_not_unseat_it(world):
+    leader, lonely, other = roles(world)
+    term = world.group(leader).replica.term
+    heal = world.cut(lonely, [leader])
+    world.clock.run_for(8)
+    assert world.group(lonely).leader is None
+    heal()
+    world.write(leader, b"two")
+    world.await_words(FOUNDERS, [b"one", b"two"])
+    assert [world.group(name).replica.term for name in (leader, lonely, other)] == [term] * 3
+
+
+def test_a_replica_that_lacks_a_committed_entry_cannot_win(world):
+    leader, behind, current = roles(world)
+    world.machines[behind].stop()
+    world.write(leader, b"two")
+    world.await_words([leader], [b"one", b"two"])
+    world.machines[leader].stop()
+    world.machines[behind].start()
+    assert world.settled_leader() == current
+
+
+def test_a_hand_over_takes_one_term_and_keeps_what_was_proposed(world):
+    old, successor, _ = roles(world)
+    world.clock.run_for(0.5)
+    term = world.group(old).replica.term
+    world.write(old, b"two")
+    world.run_until(lambda: world.group(old).replica.hand_over(successor))
+    assert world.settled_leader() == successor
+    assert world.group(successor).replica.term == term + 1
+    world.await_words(FOUNDERS, [b"one", b"two"])
+
+
+def test_a_learner_counts_for_nothing_until_it_has_caught_up(world):
+    leader, absent, _ = roles(world)
+    world.machines[absent].stop()
+    assert world.group(leader).leadership.add_member("d")
+    world.write(leader, b"two")
+    world.await_words([leader], [b"one", b"two"])
+    assert "d" not in world.group(leader).members.voters
+    world.add_machines("d")
+    world.run_until(lambda: "d" in world.group(leader).members.voters)
+    world.await_words(["d"], [b"one", b"two"])
+
+
+def test_a_follower_behind_the_log_gets_a_snapshot_with_the_entries_that_it_pins(world):
+    leader, behind, _ = roles(world)
+    world.machines[behind].stop()
+    world.write(leader, b"gone", b"clear", b"two", b"three")
+    world.run_until(lambda: world.group(leader).history.base_index == world.group(leader).history.last_index)
+    installs = world.events["install"]
+    world.machines[behind].start()
+    world.await_words([behind], [b"two", b"three"])
+    assert world.events["install"] == installs + 1
+
+
+def test_a_wiped_replica_replaces_its_old_self(world):
+    leader, wiped, _ = roles(world)
+    old_id = world.group(wiped).replica.id
+    world.machines[wiped].stop()
+    world.machines[wiped].wipe()
+    world.machines[wiped].start()
+    world.await_words([wiped], [b"one"])
+    world.run_until(lambda: world.group(leader).members.is_voter(wiped, world.group(wiped).replica.id))
+    assert world.group(wiped).replica.id != old_id
+
+
+def test_a_wiped_replica_does_not_help_a_stale_one_to_lead(world):
+    leader, stale, wiped = roles(world)
+    world.machines[stale].stop()
+    world.write(leader, b"two")
+    world.await_words([leader], [b"one", b"two"])
+    for name in (leader, wiped):
+        world.machines[name].stop()
+    world.machines[wiped].wipe()
+    for name in (stale, wiped):
+        world.machines[name].start()
+    world.clock.run_for(10)
+    assert world.leader(GROUP) is None
+    world.machines[leader].start()
+    world.await_words(FOUNDERS, [b"one", b"two"])
+
+
+def test_a_replica_that_was_away_at_its_removal_erases_itself(world):
+    leader, removed, _ = roles(world)
+    world.machines[removed].stop()
+    assert world.group(leader).leadership.remove_member(removed)
+    world.clock.run_for(1)
+    world.machines[removed].start()
+    assert GROUP in world.machines[removed].process.store.logs
+    world.run_until(lambda: GROUP not in world.machines[removed].process.store.logs)
+
+
+def test_an_isolated_leader_cannot_remove_its_way_to_a_majority(world):
+    old, first, second = roles(world)
+    heal = world.cut(old, [first, second])
+    assert world.group(old).leadership.remove_member(first)
+    world.clock.run_for(0.2)
+    assert not world.group(old).leadership.remove_member(second)
+    world.write(world.settled_leader([first, second]), b"two")
+    heal()
+    world.await_words(FOUNDERS, [b"one", b"two"])
+    assert sorted(world.group(old).members.voters) == list(FOUNDERS)
+
+
+def test_the_last_follower_is_kept_until_its_removal_is_flushed(world):
+    leader, first, second = roles(world)
+    leadership = world.group(leader).leadership
+    leadership.commits_unflushed = True
+    assert leadership.remove_member(first)
+    world.clock.run_for(1)
+    world.machines[leader].stalled_until = world.clock.now + 100
+    assert leadership.remove_member(second)
+    world.clock.run_for(1)
+    assert second in world.replicas(GROUP)
