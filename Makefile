@@ -7,7 +7,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 IMAGE_PYTHON ?= 3.11
 IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
 
-.PHONY: run test chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: run test simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -37,6 +37,9 @@ compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
 	cd tests/compatibility/amqplib && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 	$(BIN)/pytest -q tests/compatibility $(if $(SEEDS),--seeds $(SEEDS))
+
+simulate: $(READY)  ## Run 10,000 seeds of the simulator on all cores
+	$(BIN)/python -m tests.simulator --seeds 10000
 
 fuzz: $(READY)  ## Feed the frame reader mutated traffic for ten minutes
 	$(BIN)/python -m tests.broker.protocol.fuzz --seconds 600

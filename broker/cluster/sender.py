@@ -153,7 +153,8 @@ class Sender:
     def _answer(self, note: Note) -> None:
         unanswered, sequence = self._unanswered, note.sequence
         outcomes = {outcome.sequence: outcome for outcome in note.outcomes} if note.outcomes else {}
-        self._may_rewind, self._waiting_since = note.unflushed, None
+        if sequence >= self._answered:  # Less comes from a queue that restarted, and has forgotten the rest.
+            self._may_rewind, self._waiting_since = note.unflushed, None
         if self._unflushed and not note.unflushed:
             self._confirm_flushed(sequence)
         while unanswered and unanswered[0].sequence <= sequence:

@@ -9,6 +9,7 @@ from broker.cluster.subscription import QueueSubscription
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import encode_route
 from broker.schema import queue_pb2 as pb
+from broker.schema.cluster_pb2 import Note
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -109,6 +110,20 @@ def test_a_crash_does_not_make_one_dead_letter_pass_for_a_repeat_of_another(scri
     subscription.settle(pb.REJECT, 0, 0)
     script.clock.run_for(1)
     assert script.get("n0", "dead")[1].parts[2] == b"second"
+
+
+def test_a_sender_notices_that_a_restarted_queue_has_forgotten_its_answers(script):
+    script.declare("work", CLASSIC)
+    script.publish("n1", "work", b"flushed")
+    script.stall_disk("n0")
+    script.call("n1", script.sender("n1", "work").ask(pb.Command(inspect=True)))
+    script.restart("n0")
+    script.await_whole()
+    session = script.state("work").sessions["n1"]
+    replayed = Note(kind=Note.ANSWER, session=session.id, sequence=session.sequence)  # If the link is up in time.
+    script.sender("n1", "work").receive("n0", replayed, ())
+    script.publish("n1", "work", b"in doubt")
+    assert script.publish("n1", "work", b"next") is None
 
 
 def test_a_clean_stop_soon_after_a_crash_does_not_hide_it(script):

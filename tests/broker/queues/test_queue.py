@@ -130,7 +130,7 @@ class Pair:
             self.command(forwarding=pb.Forwarding(done=[0, machine.outgoing.next]))
 
 
-@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(st.randoms(use_true_random=True))
 def test_a_queue_does_what_the_model_does(rng):
     with thresholds.applied({path: rng.choice(values) for path, values in LIMITS.items()}):

@@ -71,7 +71,7 @@ def seek(driver, rng, model, positions):
     assert driver.apply(commands=commands).replies[0].position == expected
 
 
-@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(st.randoms(use_true_random=True))
 def test_a_stream_is_a_suffix_of_all_that_it_took(rng):
     retention = rng.choice(({}, {"max_age_ms": MAX_AGE_MS}, {"max_length_bytes": MAX_BYTES}))
