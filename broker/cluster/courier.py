@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Final
 
 from broker.catalog.model import Queue
@@ -16,7 +17,7 @@ from broker.cluster.mover import Mover
 from broker.cluster.post import Post
 from broker.cluster.sender import Sender
 from broker.cluster.server import QueueServer
-from broker.protocol.errors import AmqpError
+from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import Properties, decode_properties, decode_route, with_headers
 from broker.queues.run import Run
 from broker.routing.exchange import delay_of
@@ -40,6 +41,7 @@ class _Parcel:
     must_arrive: bool
     unanswered: int
     outcome: str = ""  # Why it did not reach all its targets.
+    in_doubt: bool = False  # A target that was given up on may take it all the same.
 
     def answered(self, refused: Sequence[int]) -> None:
         if refused:
@@ -50,6 +52,7 @@ class _Parcel:
 
     def failed(self, error: AmqpError) -> None:
         self.must_arrive, self.outcome = True, error.detail
+        self.in_doubt |= error.code == ReplyCode.CONNECTION_FORCED
         self.answered(())
 
 
@@ -79,6 +82,7 @@ class Courier:
         self._bytes_in_flight = 0
         self._done: list[IndexRange] = []
         self._kept: list[IndexRange] = []
+        self._in_doubt: list[int] = []
         self._reported_at = -float("inf")
 
     def advance(self) -> None:
@@ -86,6 +90,8 @@ class Courier:
         machine, outgoing = self._server.machine, self._server.machine.outgoing
         if machine.moves.is_searching and not machine.doomed and self._catalog.is_current:
             self._mover.advance()
+        if self._in_doubt and self._catalog.is_current:
+            self._forward_again()
         if self._position >= outgoing.next or not self._catalog.is_current:
             return
         budget, end = TURN_MESSAGES_MAX, min(self._lasting_end(), outgoing.floor + WINDOW_MESSAGES)
@@ -99,6 +105,14 @@ class Courier:
                 budget -= 1
                 self._position = number + 1
                 self._forward(number, run, run.offsets[number - base])
+
+    def _forward_again(self) -> None:
+        """Under their old numbers, by which targets know a repeat. Keeping them would give them new ones."""
+        numbers, self._in_doubt = sorted(self._in_doubt), []
+        for number in numbers:
+            for first, _, base, run in islice(self._server.machine.outgoing.since(number), 1):
+                if first == number:
+                    self._forward(number, run, run.offsets[number - base])
 
     def _lasting_end(self) -> int:
         """A number that a crash took back would be given to another message, which targets would drop as a repeat."""
@@ -170,6 +184,11 @@ class Courier:
         return keep
 
     def _finished(self, parcel: _Parcel) -> None:
+        if parcel.in_doubt:
+            self._bytes_in_flight -= parcel.size
+            self._in_doubt.append(parcel.number)
+            self._server.group.touch()
+            return
         keep = self._note_fate(parcel)
         if not parcel.outcome:
             self._counters.dead_lettered += 1
