@@ -15,7 +15,7 @@ from chaos.findings import Check, Findings
 
 HARMLESS_CODES: Final = (0, 200, 320)  # A broken connection, a normal close, and "try another node".
 PAUSE_SECONDS_MIN: Final = 0.1  # Shorter gaps are not worth remembering.
-CLOCK_LAG_SECONDS: Final = 2.0  # A node may see a moved clock for this long after it was put back.
+CLOCK_LAG_SECONDS: Final = 1.0  # A clock is put back just after its fault is recorded as lifted.
 LEVEL_SECONDS_MIN: Final = 600  # In a shorter run, caches and streams are still filling.
 LEVEL_GROWTH_MAX: Final = 1.1
 LEVEL_SLACK_BYTES: Final = 16 << 20  # One journal file, or the block cache.

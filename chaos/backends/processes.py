@@ -21,7 +21,7 @@ from pytest_leveret.cluster import Cluster
 
 class Processes(Backend):
     offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS})
-    offers_to_all = frozenset({Means.LINKS})
+    offers_to_all = frozenset({Means.LINKS, Means.CLOCKS})
 
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
         cluster = Cluster(directory, len(NODES))

@@ -1,10 +1,14 @@
 import socket
+import subprocess
+import sys
+import time
 from contextlib import ExitStack, closing
 from itertools import islice
 from random import Random
 
 import pytest
 
+from chaos.backends.clock import Clock
 from chaos.backends.proxy import Proxy
 from chaos.background import Background
 from chaos.damage import DAMAGES, FILES
@@ -36,6 +40,21 @@ def test_damage_always_hits_bytes_that_were_written(tmp_path, how, seed):
         path.write_bytes(written + unwritten)
     DAMAGES[how](tmp_path, Random(seed))
     assert not all(path.exists() and path.read_bytes().startswith(written) for path in paths)
+
+
+def test_a_running_process_sees_its_clock_jump_and_return(tmp_path):
+    clock, program = Clock(tmp_path / "clock"), "import sys, time\nfor _ in sys.stdin: print(time.time(), flush=True)"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([sys.executable, "-c", program], env=clock.env, **pipes) as process:
+
+        def days_ahead():
+            process.stdin.write(b"\n")
+            return round((float(process.stdout.readline()) - time.time()) / 86400)
+
+        assert days_ahead() == 0
+        with clock.moved(-2 * 86400):
+            assert days_ahead() == -2
+        assert days_ahead() == 0
 
 
 def test_a_cut_holds_back_one_direction_until_it_heals():
