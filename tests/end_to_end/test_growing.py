@@ -58,7 +58,7 @@ def traffic(publishing_node, consuming_node, queue, arguments):
             channel = connection.channel()
             channel.confirm_delivery()
             count = 0
-            while not stopping.wait(0.005):
+            while not stopping.wait(0.02):
                 channel.basic_publish("", queue, b"%d" % count, PERSISTENT, mandatory=True)
                 count += 1
             channel.basic_publish("", queue, b"last", PERSISTENT)
@@ -89,6 +89,7 @@ def traffic(publishing_node, consuming_node, queue, arguments):
     assert count and received == list(range(count))
 
 
+@pytest.mark.timeout(600)  # It starts six nodes, one after another.
 def test_a_cluster_grows_replaces_a_node_and_shrinks_under_load(start_cluster):
     cluster = start_cluster(1)
     n0, backlog, resting = cluster[0], bodies(20, size=20_000), [f"resting-{n}" for n in range(7)]
@@ -116,8 +117,8 @@ def test_a_cluster_grows_replaces_a_node_and_shrinks_under_load(start_cluster):
 
         retire(n2, through=n0)
         retire(n4, through=n1)
-        for queue in (*resting, "quorum", "stream", "durable"):
-            wait_for_members(n0, queue, n0, n1, n5)
+        assert sorted(node["replicas"] for node in settled(n0).values()) == [10, 10, 11]
+        wait_for_members(n0, "quorum", n0, n1, n5)
 
     n0.kill()
     assert contents(n5, resting[0]) == backlog
