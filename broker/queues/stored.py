@@ -11,18 +11,20 @@ from raft.parts import read_parts, sizes_of
 NEVER: Final = 1 << 62
 DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is negative.
 SHELF_ENTRIES_MAX: Final = 32
+UNINDEXED_PICKS_MAX: Final = 8  # Finding where every part starts costs about as much as finding this many messages.
 STRETCH_ENTRIES_MAX: Final = 256  # Read in one go: the log fetches no more ahead, if each is in a block of its own.
 
 
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
-    __slots__ = ("_data", "_sizes", "_starts", "body_sizes", "count", "header", "time_ms")
+    __slots__ = ("_data", "_picks", "_sizes", "_starts", "body_sizes", "count", "header", "time_ms")
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
         self._data = data = entry.data
         self._starts: list[int] | None = None
+        self._picks = 0
         if entry.kind == COMMAND:
             self._sizes = sizes = sizes_of(data)
             start = 4 * len(sizes) + 4
@@ -45,6 +47,9 @@ class StoredBatch:
         if len(offsets) == offsets[-1] - offsets[0] + 1 and (len(offsets) > 1 or self.count == 1):
             return read_parts(self._data, self._sizes, 1 + 3 * offsets[0], 4 + 3 * offsets[-1])
         if self._starts is None:
+            self._picks += len(offsets)
+            if self._picks <= UNINDEXED_PICKS_MAX and len(offsets) == 1:
+                return read_parts(self._data, self._sizes, 1 + 3 * offsets[0], 4 + 3 * offsets[0])
             self._starts = list(accumulate(self._sizes, initial=4 * len(self._sizes) + 4))
         data, starts = self._data, self._starts
         return [data[starts[at] : starts[at + 1]] for offset in offsets for at in range(3 * offset + 1, 3 * offset + 4)]

@@ -174,6 +174,18 @@ def test_a_user_must_read_the_source_and_write_to_each_target(shared_cluster, na
     admin.delete(path("users", name))
 
 
+def test_messages_on_their_way_come_back_if_the_target_is_deleted(start_cluster):
+    cluster = start_cluster()
+    declare(cluster[1], {"target": CLASSIC})
+    fill(declare(cluster[0], {"source": QUORUM}), "source", "abc")
+    api, move = Api(cluster[2]), path("queues", "/", "source", "move")
+    cluster[1].kill()
+    api.post(move, {"to": "target"})
+    wait_until(lambda: {item["state"] for item in items(api, "source")} == {"moving"})
+    api.delete(path("queues", "/", "target"))
+    assert (outcome(api, "source"), held(api, "source")) == (("incomplete", 0, 3), "abc")
+
+
 def test_a_move_waits_for_its_target_and_then_outlives_crashes_with_no_loss_or_repeat(start_cluster):
     cluster = start_cluster()
     declare(cluster[1], {"target": CLASSIC})

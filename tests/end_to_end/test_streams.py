@@ -7,6 +7,7 @@ import pika
 import pytest
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
+from tests.management.client import Api, path
 from tests.support import STREAM, connect, wait_until
 
 
@@ -135,6 +136,14 @@ def test_a_named_reader_resumes_on_any_node_at_its_first_unacked_message(shared_
     assert Reader(shared_cluster[2], name, name="audit", offset="first").read(1) == [0]
 
 
+def test_a_forgotten_name_starts_where_it_asks_again(shared_cluster, name):
+    write(declare(shared_cluster[0], name), name, range(5))
+    Reader(shared_cluster[0], name, name="billing", offset="last").close()
+    forget = path("queues", "/", name, "readers", "billing")
+    assert [Api(shared_cluster[1]).status("DELETE", forget) for _ in range(2)] == [204, 404]
+    assert Reader(shared_cluster[2], name, name="billing", offset=1).read(1) == [1]
+
+
 def test_a_named_reader_s_position_passes_what_its_filter_leaves_out(shared_cluster, name):
     write(declare(shared_cluster[0], name), name, range(30), filter_of=lambda n: "red" if n in (5, 15) else "blue")
     reader = Reader(shared_cluster[1], name, name="paint", offset="first", filter="red")
@@ -179,7 +188,7 @@ def test_retention_overtakes_a_stalled_reader_and_its_space_is_reused(start_clus
     assert seen == sorted(set(seen)) and seen[0] == 0 and len(seen) < 100
     assert seen[oldest - 1600 :] == list(range(oldest, 1600))
     assert "Retention overtook a reader of" in node.log
-    database = max((path for path in node.data_dir.rglob("*.mdb")), key=lambda path: path.stat().st_blocks)
+    database = next(node.data_dir.rglob("*.mdb"))
     assert database.stat().st_blocks * 512 < 64 << 20  # Of the 200 MiB written.
 
 
