@@ -35,7 +35,7 @@ class Browser:
         self._post = post
         self._calls = calls
         self._servers = servers
-        calls.handlers[TOPIC] = self._answer
+        calls.handlers[TOPIC] = lambda parts: post.loop.create_task(self._answer(parts))
 
     async def page(self, sender: Sender, request: Browse) -> tuple[Page, Sequence[bytes]]:
         """The page shows all that was confirmed before it was asked for."""

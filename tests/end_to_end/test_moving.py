@@ -1,5 +1,6 @@
 import pika
 import pytest
+from pika.exceptions import NackError
 
 from tests.management.client import Api, path
 from tests.support import CLASSIC, PERSISTENT, QUORUM, STREAM, connect, receive, wait_until
@@ -174,16 +175,26 @@ def test_a_user_must_read_the_source_and_write_to_each_target(shared_cluster, na
     admin.delete(path("users", name))
 
 
-def test_messages_on_their_way_come_back_if_the_target_is_deleted(start_cluster):
+def test_messages_wait_for_a_target_that_is_down_until_it_returns_or_is_deleted(start_cluster):
     cluster = start_cluster()
-    declare(cluster[1], {"target": CLASSIC})
-    fill(declare(cluster[0], {"source": QUORUM}), "source", "abc")
+    declare(cluster[1], {"target": CLASSIC, "doomed": CLASSIC})
+    channel = declare(cluster[0], {"source": QUORUM})
+    channel.confirm_delivery()
+    fill(channel, "source", "abc")
     api, move = Api(cluster[2]), path("queues", "/", "source", "move")
     cluster[1].kill()
+    with pytest.raises(NackError):
+        channel.basic_publish("", "target", b"?", PERSISTENT)
+
+    api.post(move, {"to": "doomed"})
+    wait_until(lambda: api.get(move)["under_way"] == 3)
+    api.delete(path("queues", "/", "doomed"))
+    assert (outcome(api, "source"), held(api, "source")) == (("incomplete", 0, 3), "abc")
+
     api.post(move, {"to": "target"})
     wait_until(lambda: {item["state"] for item in items(api, "source")} == {"moving"})
-    api.delete(path("queues", "/", "target"))
-    assert (outcome(api, "source"), held(api, "source")) == (("incomplete", 0, 3), "abc")
+    cluster[1].start()
+    assert (outcome(api, "source"), held(api, "source"), held(api, "target")) == (("done", 3, 0), "", "abc")
 
 
 def test_a_move_waits_for_its_target_and_then_outlives_crashes_with_no_loss_or_repeat(start_cluster):
