@@ -8,6 +8,7 @@ from urllib.parse import quote
 import requests
 
 TIMEOUT_SECONDS: Final = 5
+USER: Final = ("guest", "guest")
 
 
 class Member(NamedTuple):
@@ -21,27 +22,25 @@ class Member(NamedTuple):
 class Api:
     def __init__(self, urls: Mapping[str, str]) -> None:
         self._urls = urls
-        self._session = requests.Session()
-        self._session.auth = ("guest", "guest")
-        self._session.trust_env = False  # No proxy stands between here and loopback.
-        self._session.headers["Connection"] = "close"  # Nodes come and go.
 
-    def _get(self, node: str, path: str) -> requests.Response | None:
-        with suppress(requests.RequestException):
-            response = self._session.get(self._urls[node] + path, timeout=TIMEOUT_SECONDS)
+    def _ask(self, node: str, path: str, method: str = "GET") -> requests.Response | None:
+        """On a connection of its own, as nodes come and go and several threads ask."""
+        with suppress(requests.RequestException), requests.Session() as session:
+            session.trust_env = False  # No proxy stands between here and loopback.
+            response = session.request(method, self._urls[node] + path, auth=USER, timeout=TIMEOUT_SECONDS)
             if response.ok:
                 return response
         return None
 
     def _ask_any(self, path: str) -> Any:
-        return next((response.json() for node in self._urls if (response := self._get(node, path))), None)
+        return next((response.json() for node in self._urls if (response := self._ask(node, path))), None)
 
     def is_ready(self, node: str) -> bool:
-        return self._get(node, "/ready") is not None
+        return self._ask(node, "/ready") is not None
 
     def is_dispensable(self, node: str) -> bool:
-        """Whether every group has a majority without it, the catalog and the queues of delayed messages included."""
-        return self._get(node, "/api/health/checks/node-is-quorum-critical") is not None
+        """Whether every group reaches a majority without it, including the catalog and queues of delayed messages."""
+        return self._ask(node, "/api/health/checks/node-is-quorum-critical") is not None
 
     def voters(self, queue: str, digests: bool = False) -> list[Member]:
         """Those that are up and answer."""
@@ -57,10 +56,9 @@ class Api:
 
     def redrive(self, node: str, queue: str) -> None:
         """Asks only if there is something to send, so that the queue can come to rest. It may well be refused."""
-        url = f"{self._urls[node]}/api/queues/%2F/{quote(queue, safe='')}"
-        with suppress(requests.RequestException):
-            if self._session.get(url, timeout=TIMEOUT_SECONDS).json().get("messages_ready"):
-                self._session.post(f"{url}/redrive", timeout=TIMEOUT_SECONDS)
+        path = f"/api/queues/%2F/{quote(queue, safe='')}"
+        if (response := self._ask(node, path)) and response.json().get("messages_ready"):
+            self._ask(node, f"{path}/redrive", "POST")
 
     def depth(self, queue: str) -> tuple[int, int] | None:
         """Ready and unacked messages."""

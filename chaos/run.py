@@ -25,7 +25,7 @@ from chaos.workloads import HUGE_BYTES, Workload
 POLL_SECONDS: Final = 0.1
 FILL_SECONDS: Final = 0.7
 MEASURE_SECONDS: Final = 2.0
-REDRIVE_SECONDS: Final = 0.2
+REDRIVE_SECONDS: Final = 0.5
 _TRACEBACK: Final = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)*(.*)", re.MULTILINE)
 
 
@@ -172,7 +172,9 @@ class _Run:
         return voters
 
     def _unrepaired(self) -> list[str]:
-        short = [group for group in self._groups if len(self._api.voters(group)) < len(NODES)]
+        with ThreadPoolExecutor(len(self._groups) or 1) as pool:
+            voters = dict(zip(self._groups, pool.map(self._api.voters, self._groups), strict=True))
+        short = [group for group in self._groups if len(voters[group]) < len(NODES)]
         return short or [f"one that cannot spare {node}" for node in NODES if not self._api.is_dispensable(node)]
 
     # Waiting
@@ -211,12 +213,12 @@ class _Run:
                 self._record(history.Measured(self._now(), node, *usage))
 
     def _redriver(self) -> Callable[[], None]:
-        api, nodes = Api({node: self._backend.http_url(node) for node in NODES}), cycle(NODES)
+        nodes = cycle(NODES)
 
         def redrive() -> None:
             for workload in self._plan.workloads:
                 if workload.redrives and self._stage.settling is not False:
-                    api.redrive(next(nodes), workload.name)
+                    self._api.redrive(next(nodes), workload.name)
 
         return redrive
 
