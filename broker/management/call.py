@@ -11,7 +11,7 @@ from broker.catalog.model import Queue, User, VHost
 from broker.catalog.refusals import missing, resource
 from broker.cluster.node import Node
 from broker.management.context import Context
-from broker.management.encoding import convert, parse
+from broker.management.encoding import convert, convert_field, parse
 from broker.routing.exchange import Exchange
 from broker.schema.catalog_pb2 import Change
 
@@ -52,7 +52,7 @@ class Call:
     def option(self, name: str, kind: type[T], default: T) -> T:
         """From the query string."""
         text = self.request.query.get(name)
-        return convert({name: text}, dict[str, kind])[name] if text else default  # type: ignore[valid-type]
+        return convert_field(name, text, kind) if text else default
 
     async def body(self, shape: type[T], /, **named: str) -> T:
         """`named` adds the fields that the path gives."""

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, NoReturn, TypeAlias, TypeVar
 import msgspec
 
 from broker.catalog.refusals import invalid
+from broker.protocol.errors import AmqpError
 from broker.protocol.tables import Table
 
 T = TypeVar("T")
@@ -56,6 +57,13 @@ def convert(document: object, shape: type[T]) -> T:
         return msgspec.convert(document, shape, strict=False)
     except (msgspec.ValidationError, UnicodeEncodeError) as error:
         raise invalid(str(error)) from None
+
+
+def convert_field(name: str, value: object, shape: type[T]) -> T:
+    try:
+        return convert(value, shape)
+    except AmqpError as error:
+        raise invalid(f"{name}: {error.detail}") from None
 
 
 def as_table(value: Object) -> Table:

@@ -13,7 +13,7 @@ from broker.catalog.state import STANDARD_EXCHANGES, State
 from broker.catalog.topology import TYPE_ARGUMENT
 from broker.management import records
 from broker.management.context import Context
-from broker.management.encoding import as_table, convert, parse
+from broker.management.encoding import as_table, convert, convert_field, parse
 from broker.management.exporting import OPERATOR_POLICY, VHOST_LIMITS
 from broker.management.pacing import mapped
 from broker.protocol.errors import AmqpError, ReplyCode
@@ -73,8 +73,7 @@ class Definitions:
         read = []
         for place, item in enumerate(self._sections[section], 1):
             name = f" ({item['name']!r})" if isinstance(item.get("name"), str) else ""
-            with _blaming(f"item {place}{name} of {section}"):
-                read.append(convert(item, shape))
+            read.append(convert_field(f"item {place}{name} of {section}", item, shape))
         return read
 
     async def apply(self, context: Context) -> None:
@@ -179,8 +178,7 @@ def _blaming(subject: str) -> Iterator[None]:
 
 
 def _items(section: str, value: object) -> list[dict[str, Any]]:
-    with _blaming(section):
-        return convert([] if value is None else value, list[dict[str, Any]])
+    return convert_field(section, [] if value is None else value, list[dict[str, Any]])
 
 
 async def hash_password_of(context: Context, record: records.UserRecord) -> None:

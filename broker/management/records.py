@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from broker.catalog import changes
 from broker.catalog.passwords import RABBITMQ_DIGESTS, SCRYPT, check_hash
 from broker.catalog.refusals import invalid
-from broker.management.encoding import Object, as_table, convert
+from broker.management.encoding import Object, as_table, convert, convert_field
 from broker.protocol.errors import AmqpError
 from broker.schema.catalog_pb2 import Change
 
@@ -22,7 +22,7 @@ def tag_list(tags: Tags | None) -> list[str] | None:
 
 
 def limits_in(value: object) -> dict[str, int]:
-    return convert(value or {}, dict[str, int])
+    return {name: convert_field(name, limit, int) for name, limit in convert(value or {}, dict[str, Any]).items()}
 
 
 class UserRecord(Struct):

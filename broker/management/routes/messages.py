@@ -19,7 +19,7 @@ from broker.cluster.futures import resolve
 from broker.cluster.outgoing import check_exchange, check_user_id, marks_of, with_copies
 from broker.cluster.subscription import Delivery, QueueSubscription
 from broker.management.call import Call, Tag
-from broker.management.encoding import Object, as_table, convert
+from broker.management.encoding import Object, as_table, convert_field
 from broker.management.listing import View
 from broker.management.message_views import describe_message
 from broker.management.pacing import PATIENCE_SECONDS, patiently, unavailable
@@ -83,10 +83,7 @@ class Answers:
 
 
 def _encode_properties(given: Object) -> bytes:
-    values: dict[str, Any] = {}
-    for name, value in as_table(given).items():
-        if name in _PROPERTY_TYPES:
-            values |= convert({name: value}, dict[str, _PROPERTY_TYPES[name]])  # type: ignore[valid-type]
+    values = {name: convert_field(name, as_table(given).get(name), shape) for name, shape in _PROPERTY_TYPES.items()}
     properties = Properties(**values)
     properties.headers = as_table(properties.headers) or None
     encoded = encode_properties(properties)
