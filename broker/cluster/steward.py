@@ -117,7 +117,7 @@ class Steward:
 
     def _evict_the_absent(self, server: Server) -> bool:
         machine, nodes = server.machine, self._catalog.machine.nodes
-        settled = machine.index >= server.group.history.last_index  # Or a lost node's consumer may be on its way.
+        settled = server.group.applied >= server.group.history.last_index  # Or a lost node's consumer may yet come.
         consuming: Collection[str] = ()
         if isinstance(machine, QueueMachine):
             consuming = {node for node, _ in machine.consumers.by_key}
