@@ -3,6 +3,7 @@
 import platform
 import resource
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Final, NamedTuple
 
 from prometheus_client import CollectorRegistry, generate_latest
@@ -94,10 +95,9 @@ async def render(context: Context, per_object: bool) -> bytes:
     families = list(_node_families(context, per_object, led=len(tables[0][1])))
 
     def as_text() -> bytes:
-        for series, rows in tables:
-            families.extend(_queue_families(series, rows, per_object))
+        of_queues = (family for series, rows in tables for family in _queue_families(series, rows, per_object))
         registry = CollectorRegistry()
-        registry.register(_Collected(families))
+        registry.register(_Collected(chain(families, of_queues)))
         return generate_latest(registry)
 
     return await node.loop.run_in_executor(None, as_text)
