@@ -32,6 +32,7 @@ soak: $(READY)  ## The same for at least 30 minutes and 300 faults
 compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
 	@$(BIN)/python -c 'from benchmarks.rabbitmq import find_program; find_program("rabbitmq-server")' 2>/dev/null || \
 		{ echo "Install RabbitMQ first (on Debian: apt-get install rabbitmq-server)"; exit 1; }
+	@command -v promtool >/dev/null || { echo "Install promtool first (on Debian: apt-get install prometheus)"; exit 1; }
 	@command -v node >/dev/null && command -v npm >/dev/null || \
 		{ echo "Install Node.js 18 or later and npm first (on Debian: apt-get install nodejs npm)"; exit 1; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
