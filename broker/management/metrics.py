@@ -192,6 +192,8 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
     yield _single(
         "leveret_dead_letters_dropped_total", "Dead letters that no queue took", counters.dead_letters_dropped
     )
+    overtaken = context.node.stream_reading.overtaken
+    yield _single("leveret_stream_readers_overtaken_total", "Times that retention passed a reader", overtaken)
     times = context.flush_times
     buckets = list(zip([*map(str, FLUSH_BUCKETS_SECONDS), "+Inf"], times.cumulative_counts(), strict=True))
     yield HistogramMetricFamily("leveret_raft_flush_seconds", "Time to flush the journal", buckets, times.seconds)

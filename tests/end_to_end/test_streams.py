@@ -1,3 +1,4 @@
+import re
 import threading
 import time
 from datetime import UTC, datetime
@@ -177,17 +178,19 @@ def test_retention_overtakes_a_stalled_reader_and_its_space_is_reused(start_clus
     node = start_cluster(size=1)[0]
     channel = declare(node, "log", max_length_bytes=2 << 20)
     reader = Reader(node, "log", prefetch=1)
+    write(channel, "log", [0])
+    seen = reader.read(1)
     for first in range(0, 1600, 100):
-        write(channel, "log", range(first, first + 100), padding=128 << 10)
+        write(channel, "log", range(first or 1, first + 100), padding=128 << 10)
     oldest = 1600 - length(channel, "log")
-    seen = []
     for offset in reader.offsets():
         seen.append(offset)
         if offset == 1599:
             break
-    assert seen == sorted(set(seen)) and seen[0] == 0 and len(seen) < 100
+    assert seen == sorted(set(seen)) and len(seen) < 100
     assert seen[oldest - 1600 :] == list(range(oldest, 1600))
     assert "Retention overtook a reader of" in node.log
+    assert re.search(rb"\nleveret_stream_readers_overtaken_total\S* [1-9]", Api(node).request("GET", "/metrics").data)
     database = next(node.data_dir.rglob("*.mdb"))
     assert database.stat().st_blocks * 512 < 64 << 20  # Of the 200 MiB written.
 
