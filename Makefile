@@ -7,7 +7,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 IMAGE_PYTHON ?= 3.11
 IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
 
-.PHONY: run test simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: run test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -41,6 +41,13 @@ compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:
 
 simulate: $(READY)  ## Run 10,000 seeds of the simulator on all cores
 	$(BIN)/python -m tests.simulator --seeds 10000
+
+bench: $(READY)  ## Measure beside an installed RabbitMQ and draw the chart; BENCH takes scenarios and options
+	$(BIN)/pip install --quiet --disable-pip-version-check matplotlib
+	$(BIN)/python -m benchmarks.compare --chart docs/images/speed.png $(BENCH)
+
+scale: $(READY)  ## Measure at size; CASES takes cases and options
+	$(BIN)/python -m benchmarks.scale $(or $(CASES),--help)
 
 fuzz: $(READY)  ## Feed the frame reader mutated traffic for ten minutes
 	$(BIN)/python -m tests.broker.protocol.fuzz --seconds 600
