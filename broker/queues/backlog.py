@@ -19,6 +19,7 @@ ENTRY_LENGTH: Final = SPAN_LENGTH // 2048
 MESSAGE_LENGTH: Final = SPAN_LENGTH // 8192
 SHORT_BACKLOG_ITEMS: Final = 4  # Up to this many, runs are kept as they are: most are about to be delivered.
 SWEEP_MESSAGES_MAX: Final = 8192  # For one entry, so that a mass expiry does not stall the node.
+STEP_BYTES_MAX: Final = 16 << 20  # Of bodies that one entry takes from the backlog, as they may be read from the disk.
 
 Item = Run | Span
 
@@ -43,7 +44,7 @@ class Backlog:
     def pass_entry(self, index: int, batch: StoredBatch) -> None:
         """Extends the open spans over an entry, once its messages have been added."""
         if self._open:
-            self._position += ENTRY_LENGTH + MESSAGE_LENGTH * batch.count + sum(batch.body_sizes)
+            self._position += ENTRY_LENGTH + MESSAGE_LENGTH * batch.count + batch.stored_bytes
             for span in list(self._open.values()):
                 span.last_index = index
                 if span.closes_at is not None and span.closes_at < self._position:
@@ -186,14 +187,14 @@ class Backlog:
         return NEVER
 
     def sweep(self, now_ms: int) -> list[Run]:
-        """Removes expired messages wherever they are, the longest overdue first, up to a bounded number."""
+        """Removes expired messages wherever they are, the longest overdue first, up to a bounded amount."""
         due: dict[Item, None] = {}
         while self.deadline_ms <= now_ms:
             due[heapq.heappop(self._timers)[1]] = None
         expired: list[Run] = []
-        count_before = self.count
+        count_before, size_before = self.count, self.size
         for item in sorted(due, key=_expiry_order):
-            if count_before - self.count < SWEEP_MESSAGES_MAX:
+            if count_before - self.count < SWEEP_MESSAGES_MAX and size_before - self.size < STEP_BYTES_MAX:
                 expired += self.sweep_item(item, now_ms)
             else:
                 heapq.heappush(self._timers, (item.deadline_ms, item))

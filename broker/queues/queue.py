@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Final
 
-from broker.queues.backlog import Backlog
+from broker.queues.backlog import STEP_BYTES_MAX, Backlog
 from broker.queues.consumers import Consumer, ConsumerKey, Consumers
 from broker.queues.ledger import Ledger
 from broker.queues.machine import BatchMachine, forwarded_offsets
@@ -22,7 +22,7 @@ from raft.ranges import IndexRange
 FORWARD_RETRY_MS: Final = 1000
 # While this many runs wait to be dead-lettered, expired messages stay where they take no memory.
 OUTGOING_RUNS_MAX: Final = 20_000
-DROP_RUNS_MAX: Final = 4096  # For one entry, as when a policy puts a low limit on a long queue.
+STEP_RUNS_MAX: Final = 4096  # Dealt or dropped by one entry, however large a prefetch or low a new limit is.
 MESSAGE_WEIGHT_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 
 
@@ -89,28 +89,43 @@ class QueueMachine(BatchMachine):
             else:
                 self._kept_runs -= 1
                 self.outgoing.add(run, run.count)
-        while backlog.count and self.consumers.lines:
-            self._deal()
+        if self._can_deal:
+            for head in self._heads():
+                if not self._expire_from(head):
+                    self._deal(head)
+                if not self.consumers.lines:
+                    break
         if self._expiry_ms <= now_ms:
             for run in backlog.sweep(now_ms):
                 self._discard(run, EXPIRED)
-        if self._limited:
+        if self._limited and self._has_excess and not self._can_deal:
             self._drop_excess()
 
-    def _live_head(self) -> Run | None:
-        """A message may be delivered in the millisecond of its deadline, which gives a TTL of 0 its meaning."""
-        while self.backlog.count:
-            head = self.backlog.head()
-            if head.deadline_ms >= self.now_ms:
-                return head
-            for run in self.backlog.sweep_item(head, self.now_ms - 1):
-                self._discard(run, EXPIRED)
-        return None
+    @property
+    def _can_deal(self) -> bool:
+        return bool(self.backlog.count and self.consumers.lines)
 
-    def _deal(self) -> None:
+    def _heads(self) -> Iterator[Run]:
+        """The first run, time after time, until this entry has done its share. Its own messages never wait."""
+        backlog = self.backlog
+        least_size, runs = backlog.size - STEP_BYTES_MAX, 0
+        while backlog.count:
+            head = backlog.head()
+            if (runs >= STEP_RUNS_MAX or backlog.size <= least_size) and head.index != self.index:
+                return
+            runs += 1
+            yield head
+
+    def _expire_from(self, head: Run) -> bool:
+        """A message may be delivered in the millisecond of its deadline, which gives a TTL of 0 its meaning."""
+        if head.deadline_ms >= self.now_ms:
+            return False
+        for run in self.backlog.sweep_item(head, self.now_ms - 1):
+            self._discard(run, EXPIRED)
+        return True
+
+    def _deal(self, head: Run) -> None:
         """Deals the first run round the consumers of the highest priority, one message each in turn."""
-        if (head := self._live_head()) is None:
-            return
         lines = self.consumers.lines
         takers = list(islice(lines[max(lines)], head.count))
         hands = len(takers)
@@ -119,8 +134,10 @@ class QueueMachine(BatchMachine):
             self._give(takers[0], run)
         else:
             del takers[run.count :]
+            size_of = self.shelf[run.index].size_of
             for place, taker in enumerate(takers):
-                self._give(taker, run.part(run.offsets[place::hands], run.size // hands))
+                offsets = run.offsets[place::hands]
+                self._give(taker, run.part(offsets, size_of(offsets)))
             ahead = run.count % len(takers)
             takers = takers[ahead:] + takers[:ahead]
         for taker in takers:
@@ -152,7 +169,7 @@ class QueueMachine(BatchMachine):
 
     def _requeue(self, run: Run, settlement: int) -> None:
         settings = self.settings
-        run.size = self.shelf[run.index].size_of(run.offsets)
+        run.size = run.size or self.shelf[run.index].size_of(run.offsets)
         if settlement == pb.UNSEEN:
             self.backlog.put(run)
             return
@@ -211,15 +228,14 @@ class QueueMachine(BatchMachine):
 
     def _drop_excess(self) -> None:
         backlog = self.backlog
-        for _ in range(DROP_RUNS_MAX):
-            if not self._has_excess:
-                return
-            head, excess_size = backlog.head(), backlog.size - self._max_size
-            count = backlog.count - self._max_count
+        for head in self._heads():
+            count, excess_size = backlog.count - self._max_count, backlog.size - self._max_size
             if excess_size > 0:
                 sizes = map(self.shelf[head.index].body_sizes.__getitem__, head.offsets)
                 count = max(count, 1 + sum(1 for _ in takewhile(excess_size.__gt__, accumulate(sizes))))
             self._discard(backlog.take(count), MAXLEN)
+            if not self._has_excess:
+                return
 
     # Commands
 
@@ -254,7 +270,9 @@ class QueueMachine(BatchMachine):
         if subscribe.once:
             self._catch_up()
             consumer.cancelled = True
-            if self._live_head():
+            while self.backlog.count and self._expire_from(self.backlog.head()):
+                pass
+            if self.backlog.count:
                 self._give(consumer, self.backlog.take(1))
         elif not self.consumers.admits(subscribe.exclusive):
             return Reply(refusal=Reply.EXCLUSIVE)
@@ -358,7 +376,7 @@ class QueueMachine(BatchMachine):
 
     @property
     def deadline_ms(self) -> int:
-        if self._limited and self._has_excess:
+        if self._can_deal or (self._limited and self._has_excess):
             return 0
         return min(self._expiry_ms, self._unused_until_ms, self.waiting[0][0] if self.waiting else NEVER)
 

@@ -13,7 +13,7 @@ from broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
 class Run:
     index: int
     offsets: Sequence[int]  # Ascending.
-    size: int = 0  # Of the bodies. Exact while the run is ready; afterwards only a guide to compaction.
+    size: int = 0  # Of the bodies. Zero may also mean unknown, unless the run is ready.
     priority: int = 0
     ttl_ms: int | None = None  # The queue's, when the messages came.
     deadline_ms: int = NEVER  # No message expires sooner.
@@ -86,7 +86,8 @@ class Run:
 def runs_in(pieces: Iterable[tuple[int, int, int, Run]]) -> Iterator[tuple[int, Run]]:
     """Each piece of a ledger as its first number and a run of its own."""
     for first, last, base, run in pieces:
-        yield first, run.part(run.offsets[first - base : last - base + 1], run.size)
+        offsets = run.offsets[first - base : last - base + 1]
+        yield first, run.part(offsets, run.size if len(offsets) == len(run.offsets) else 0)
 
 
 def encode_ledger(ledger: Ledger[Run]) -> list[RunState]:

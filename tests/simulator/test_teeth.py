@@ -53,7 +53,7 @@ def a_restart_forgets_the_vote():
 LOST_COMMIT = "a leader lacks a committed entry", "a committed entry changed", "a committed entry was overruled"
 BUGS = {
     replicas_confirm_before_the_flush: LOST_COMMIT,
-    an_unreplicated_queue_confirms_before_the_flush: ("a confirmed message was lost",),
+    an_unreplicated_queue_confirms_before_the_flush: ("a confirmed message was lost", "a move lost a message"),
     an_earlier_term_is_committed_by_counting: LOST_COMMIT,
     a_restart_forgets_the_vote: ("a replica forgot its vote", "a replica voted twice", "two leaders"),
 }

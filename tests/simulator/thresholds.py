@@ -30,7 +30,7 @@ CHOICES = {
     "broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1),
     "broker.queues.backlog.SWEEP_MESSAGES_MAX": (1,),
     "broker.queues.span.UPCOMING_MAX": (1, 3),
-    "broker.queues.queue.DROP_RUNS_MAX": (1,),
+    "broker.queues.queue.STEP_RUNS_MAX": (1,),
     "broker.queues.queue.OUTGOING_RUNS_MAX": (2,),
     "broker.queues.stored.SHELF_ENTRIES_MAX": (1,),
     "broker.queues.walks.STEP_MESSAGES_MAX": (1, 3),

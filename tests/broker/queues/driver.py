@@ -11,8 +11,8 @@ NODE = "n"
 class Driver:
     """Runs two replicas. One is never restored, and the other whenever the test says so: they must stay the same."""
 
-    def __init__(self, kind, settings):
-        self.log = {}
+    def __init__(self, kind, settings, log=None):
+        self.log = {} if log is None else log
         self.index = 1
         self.now_ms = 1_000_000
         self._kind = kind
