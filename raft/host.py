@@ -214,6 +214,13 @@ class Host:
         self.store.when_durable(callback)
         self._flush_soon()
 
+    @property
+    def congested(self) -> bool:
+        return self.store.congested
+
+    def when_relieved(self, callback: Callable[[], None]) -> None:
+        self.store.when_relieved(callback)
+
     def set_timer(self, group: Group, seconds: float | None) -> None:
         self._timers.set(group, seconds)
 

@@ -85,9 +85,10 @@ class Leadership:
             self._flushing_index = history.last_index
             if not history.log.volatile:
                 self._node.when_durable(partial(self._flushed, history.last_index))
-            # A removal must be flushed before it holds, as the removed replica is then told to erase itself.
-            if self.commits_unflushed and not self.followers and history.members_committed:
-                history.commit = history.last_index
+            if self.commits_unflushed and self._node.congested:  # Nothing else would slow those who propose.
+                self._node.when_relieved(self._relieved)
+            elif self.commits_unflushed:
+                self._commit_unflushed()
         needed = len(self.followers) if everyone or self.announces_commits else history.members.majority - 1
         for follower in self._by_speed:
             if follower.phase is Phase.STREAMING:
@@ -264,6 +265,17 @@ class Leadership:
     def _flushed(self, index: int) -> None:
         self.durable_index = index
         if not self._ended and (self._commit() or not self.followers):
+            self._driver.touch()
+
+    def _commit_unflushed(self) -> None:
+        history = self._history
+        # A removal must be flushed before it holds, as the removed replica is then told to erase itself.
+        if not self.followers and history.members_committed:
+            history.commit = history.last_index
+
+    def _relieved(self) -> None:
+        if self.commits_unflushed and not self._ended:
+            self._commit_unflushed()
             self._driver.touch()
 
     def _commit(self) -> bool:

@@ -32,6 +32,12 @@ class Surroundings(Protocol):
 
     def when_durable(self, callback: Callable[[], None]) -> None: ...
 
+    @property
+    def congested(self) -> bool:
+        """Whether too much waits to be written. If so, `when_relieved` tells when some of it has been."""
+
+    def when_relieved(self, callback: Callable[[], None]) -> None: ...
+
     def wall_time_ms(self) -> int: ...
 
 

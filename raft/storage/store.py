@@ -53,6 +53,7 @@ class Store:
         self._set_aside: dict[int, Log] = {}  # By slot.
         self._sweeping: dict[int, Log] = {}  # By slot, the longest waiting first.
         self._commit: _Commit | None = None
+        self._commit_waiters: dict[Done, None] = {}
         self._checkpointing = False  # From `before_checkpoint` until the commit completes.
         self._checkpoint_wanted = False
         self._under_load = False  # Since the last call to `checkpoint`, one has been started by size.
@@ -70,8 +71,9 @@ class Store:
 
     @property
     def congested(self) -> bool:
-        """Whether so much waits for the table that journal writes are held back."""
-        return self._shared.changed_bytes + (self._commit.size if self._commit else 0) > self._limits.congested_bytes
+        """Whether so much waits for the table that journal writes are held back until a commit ends."""
+        commit = self._commit
+        return commit is not None and self._shared.changed_bytes + commit.size > self._limits.congested_bytes
 
     def create(self, group: int, *, volatile: bool = False) -> Log:
         """A volatile log is never journaled, and is gone after a restart."""
@@ -111,6 +113,10 @@ class Store:
     def when_durable(self, callback: Done) -> None:
         """Calls back, in order and never from here, once all journaled writes so far are flushed."""
         self._journal.waiters.append((self._journal.sequence, callback))
+
+    def when_relieved(self, callback: Done) -> None:
+        """For a congested store. Calls back once, however often it is asked, when the commit under way has ended."""
+        self._commit_waiters[callback] = None
 
     def flush(self) -> None:
         """Ends a turn: a crash keeps all of its writes or none. Writes made by callbacks belong to the next turn."""
@@ -176,7 +182,7 @@ class Store:
             del self._shared.changed[log.slot]  # The table never heard of it.
 
     def _write_journal(self) -> None:
-        if not (self._commit and self.congested):
+        if not self.congested:
             self._shared.changed_bytes += self._journal.write()  # Padding fills the journal too.
 
     def _journal_written(self) -> None:
@@ -255,6 +261,9 @@ class Store:
             self._write_journal()
             if self._shared.changed_bytes >= self._limits.checkpoint_bytes:
                 self._start_checkpoint(ending_turn=False)
+            waiters, self._commit_waiters = self._commit_waiters, {}
+            for callback in waiters:
+                callback()
 
     def _finish_commit(self) -> None:
         if self._commit:
