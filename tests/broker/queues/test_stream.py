@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from broker.queues.stream import StreamMachine
+from broker.queues.walks import StreamWalk
 from broker.schema import queue_pb2 as pb
 from broker.schema.settings_pb2 import Settings
 from tests.broker.queues.driver import Driver
@@ -37,6 +38,14 @@ def read(machine, offset):
     return bodies
 
 
+def offset_at(machine, time_ms):
+    walk = StreamWalk(machine, 0, time_ms)
+    while not walk.is_over:
+        for met in walk.step():
+            return met.place[1]
+    return walk.place[1]
+
+
 def publish(driver, rng, model, seen_keys):
     keys = [rng.choice((b"", b"%d" % rng.randrange(12))) for _ in range(rng.choice((1, 2, 5)))]
     bodies = [b"%d.%d" % (driver.index, place) for place in range(len(keys))]
@@ -57,8 +66,7 @@ def seek(driver, rng, model, positions):
             ({"last": True}, max(first, end - 1)),
             ({}, end),
             ({"offset": offset}, max(first, min(offset, end))),
-            ({"time_ms": time_ms}, at_time),
-            ({"age_ms": driver.now_ms - time_ms}, at_time),
+            ({"offset": offset_at(driver.machine, time_ms)}, at_time),
         ]
     )
     name = rng.choice((b"", b"", b"a", b"b"))
