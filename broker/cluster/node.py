@@ -225,7 +225,9 @@ class Node:
             self.exclusive_queues.get(queue.owner.connection, {}).pop(queue.id, None)
         if sender := self.directory.senders.pop(queue.id, None):
             vhost = self.catalog.vhosts.get(queue.vhost)
-            sender.queue_deleted(has_successor=vhost is not None and queue.name in vhost.queues)
+            has_successor = vhost is not None and queue.name in vhost.queues
+            # Without a lease this is old news: the name may have been declared again before the last publish.
+            sender.queue_deleted(may_be_replaced=has_successor or not self.replica.is_current)
         self.host.erase(queue.id)
 
     def queue_changed(self, queue: Queue) -> None:

@@ -53,7 +53,7 @@ class Sender:
         self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
         self._owes_greeting = False  # The queue still holds consumers of an earlier session.
         self._gone: AmqpError | None = None
-        self._has_successor = False
+        self._may_be_replaced = False
         self._waiting_since: float | None = None
         self._locating: TimerHandle | None = None
         self._patience: TimerHandle | None = None
@@ -118,7 +118,7 @@ class Sender:
         if draft is None:
             return
         if self._gone:
-            draft.fail(self._gone, messages_too=self._has_successor)
+            draft.fail(self._gone, messages_too=self._may_be_replaced)
         elif self._home_is_down:
             draft.fail(self._home_down_error(), messages_too=self.queue.durable)
             self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
@@ -244,7 +244,7 @@ class Sender:
                 self._home_is_down = not self.post.reaches(self._home)
                 if self._home_is_down or now - self._waiting_since > 2 * HOME_PATIENCE_SECONDS:
                     self._start_over(self._home_down_error())
-        elif now - self._waiting_since > LEADER_PATIENCE_SECONDS and self._unanswered:
+        elif now - self._waiting_since > LEADER_PATIENCE_SECONDS:
             detail = f"{self.queue.subject} has had no reachable leader for {LEADER_PATIENCE_SECONDS:.0f} s"
             self._start_over(AmqpError(ReplyCode.CONNECTION_FORCED, detail))
             self.node_changed(self._home)
@@ -261,12 +261,12 @@ class Sender:
         self._fail_all(error, messages_too=self.queue.durable)
         self._owes_greeting = True  # Even with no subscribers: what was got, or kept past a cancel, is checked out.
 
-    def queue_deleted(self, has_successor: bool) -> None:
-        """What was published to it counts as taken, and deleted with it, unless another queue has its place."""
-        self._has_successor = has_successor
+    def queue_deleted(self, may_be_replaced: bool) -> None:
+        """What was published to it counts as taken, and deleted with it, unless it may be meant for a successor."""
+        self._may_be_replaced = may_be_replaced
         self._gone = AmqpError(ReplyCode.NOT_FOUND, f"no {self.queue.subject}")
         self.leader, self._owes_greeting = None, False
-        self._fail_all(self._gone, messages_too=has_successor)
+        self._fail_all(self._gone, messages_too=may_be_replaced)
 
     def _fail_all(self, error: AmqpError, messages_too: bool) -> None:
         drafts = [*(draft for draft, _ in self._unflushed), *self._unanswered, *filter(None, [self._draft])]

@@ -5,7 +5,7 @@ import pytest
 from broker.catalog import changes
 from broker.cluster import operations
 from broker.cluster.draft import Marks
-from broker.cluster.subscription import QueueSubscription
+from broker.cluster.subscription import QueueSubscription, StreamSubscription
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import encode_route
 from broker.schema import queue_pb2 as pb
@@ -28,9 +28,9 @@ class Script(Cluster):
     def await_whole(self):
         self.run_until(lambda: not health.ailment(self))
 
-    def declare(self, name, arguments=None):
+    def declare(self, name, arguments=None, **flags):
         """Its leader is n0."""
-        change = changes.declare_queue("/", name, arguments=arguments, node="n0")
+        change = changes.declare_queue("/", name, arguments=arguments, node="n0", **flags)
         self.call("n0", operations.declare_queue(self.node("n0"), change))
         self.await_whole()
 
@@ -66,10 +66,10 @@ class Script(Cluster):
         self.machines[name].stalled_until = 0
         self.machines[name].start()
 
-    def stall_disk(self, name):
+    def stall_disk(self, name, seconds=100):
         """Leaves a write under way, so that a crash loses all later ones."""
         self.clock.run_for(1)
-        self.machines[name].stalled_until = self.clock.now + 100
+        self.machines[name].stalled_until = self.clock.now + seconds
         store = self.machines[name].process.store
         store.put("stalled", b"")
         store.flush()
@@ -217,3 +217,49 @@ def test_a_queue_of_one_waits_for_the_disk_once_it_is_a_quorum_queue(script):
     script.sender("n0", "work").command(pb.Command(inspect=True))
     script.clock.run_for(0.5)
     assert script.sender("n0", "work").is_busy
+
+
+def test_a_publish_through_a_stale_node_is_not_confirmed_into_a_queue_that_was_replaced(script, monkeypatch):
+    monkeypatch.setattr("raft.group.COMPACTION_BYTES_MIN", 1 << 30)  # So the node learns of one change at a time.
+    script.declare("work")
+    heal = script.cut_off("n2")
+    node = script.node("n0")
+    script.call("n0", operations.delete_queue(node, script.queue("n0", "work")))
+    script.call("n0", operations.declare_queue(node, changes.declare_queue("/", "work", node="n0")))
+    script.clock.after(0.5, heal)
+    assert isinstance(script.publish("n2", "work", b"order"), AmqpError)
+
+
+@pytest.mark.parametrize("kind", ["quorum", "stream"])
+def test_a_consumer_that_only_waits_is_told_when_its_node_has_no_majority(script, kind):
+    script.declare("work", {"x-queue-type": kind})
+    sender = script.sender("n2", "work")
+    if kind == "stream":
+        subscription = StreamSubscription(sender, 1, (), False)
+        script.call("n2", subscription.start(pb.Seek()))
+    else:
+        subscription = QueueSubscription(sender, 1, 5)
+        script.call("n2", subscription.start())
+    script.clock.run_for(40)
+    script.cut_off("n2")
+    script.clock.run_for(25)
+    assert subscription.loss is None
+    script.run_until(lambda: subscription.loss)
+    assert subscription.loss.code == ReplyCode.CONNECTION_FORCED
+
+
+@pytest.mark.parametrize("durable", [True, False])
+def test_a_slow_disk_holds_back_publishes_that_need_no_flush(script, durable):
+    script.declare("work", CLASSIC, durable=durable)
+    script.stall_disk("n0", seconds=2)
+    size = script.limits.congested_bytes // 4
+    confirmed = []
+
+    class Receipt:
+        answered = confirmed.append
+
+    for _ in range(8):
+        script.sender("n0", "work").publish((encode_route("", "work"), b"\0\0", bytes(size)), size, Marks(), Receipt())
+        script.clock.run_for(0.1)
+    assert 0 < len(confirmed) <= 4
+    script.run_until(lambda: len(confirmed) == 8)
