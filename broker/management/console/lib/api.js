@@ -1,0 +1,56 @@
+// Requests to the node that served the page.
+
+const ANSWER_MS = 40_000; // Longer than the node waits for a queue, so that its own reason arrives first.
+
+export class ApiError extends Error {
+  constructor(message, status = 0) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** path`queues/${vhost}/${name}` encodes the names. */
+export function path(literals, ...names) {
+  return String.raw(literals, ...names.map((name) => encodeURIComponent(name)));
+}
+
+export function withQuery(base, parameters) {
+  const query = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value || value === 0));
+  return query.size ? `${base}?${query}` : base;
+}
+
+/** Keeps the digits of 64-bit integers, which `JSON.stringify` then writes back. */
+export function parseJson(text) {
+  return JSON.parse(text, (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value,
+  );
+}
+
+export async function requestText(method, target, body, patienceMs = ANSWER_MS) {
+  // A browser resolves these even when they are encoded, and the request would reach some other resource.
+  if (/\/\.\.?(\/|$)/.test(target.split("?")[0])) {
+    throw new ApiError("A browser cannot ask for the name “.” or “..”. Use the command line for it.", 400);
+  }
+  let response, text;
+  try {
+    response = await fetch(`api/${target}`, {
+      method,
+      headers: { "X-Requested-With": "console", "Content-Type": "application/json" },
+      body: body === undefined || body instanceof Blob ? body : JSON.stringify(body),
+      signal: AbortSignal.timeout(patienceMs),
+    });
+    text = await response.text();
+  } catch {
+    throw new ApiError(`The node at ${location.host} does not answer.`);
+  }
+  if (response.ok) return text;
+  const isOurs = response.headers.get("Content-Type")?.startsWith("application/json"); // A proxy's refusal is not.
+  const reason = (isOurs && JSON.parse(text).reason) || `the answer was ${response.status} ${response.statusText}`;
+  if (response.status === 401) dispatchEvent(new Event("refused"));
+  throw new ApiError(reason[0].toUpperCase() + reason.slice(1), response.status);
+}
+
+export async function request(...parameters) {
+  const text = await requestText(...parameters);
+  return text ? parseJson(text) : null;
+}

@@ -1,0 +1,140 @@
+// Connections, channels and consumers.
+
+import { path, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { bytes, count, moment, rate, rateOf } from "../lib/format.js";
+import { watch } from "../lib/live.js";
+import { go } from "../lib/route.js";
+import { may, session } from "../lib/session.js";
+import { consumerColumns, consumerKey } from "../parts/consumers.js";
+import { confirmDestruction } from "../parts/forms.js";
+import { column, inChosenVhost, pagedTable, search, table, toolbar, vhostFilter, watchPage, watchVhostNames } from "../parts/table.js";
+import { button, card, channelLink, chip, facts, figures, heading, link, loaded, pairs, quiet, shortName, status } from "../parts/widgets.js";
+import { amount } from "./queues.js";
+
+const STATES = {
+  running: ["good", "Running"],
+  flow: ["note", "Slowed"],
+  blocking: ["warning", "Will block"],
+  blocked: ["bad", "Blocked"],
+  closing: ["note", "Closing"],
+};
+
+const stateOf = ({ state }) => status(...STATES[state]);
+const throughput = (value) => `${bytes(value)}/s`;
+const connectionLink = ({ name }) => link(path`connections/${name}`, shortName(name));
+const modes = ({ confirm, transactional }) => [confirm && chip("confirms"), transactional && chip("transactions")];
+const counted = (title, name, kind = "number wide") => column(title, (item) => amount(item[name]), kind, name);
+const rated = (title, name) =>
+  column(title, (channel) => amount(rateOf(channel, name), rate), "number wide", `message_stats.${name}_details.rate`);
+const flowed = (title, name) =>
+  column(title, (connection) => amount(connection[name].rate, throughput), "number wide", `${name}.rate`);
+
+const WHO = [
+  column("User", (item) => item.user, "wide", "user"),
+  column("Vhost", (item) => quiet(item.vhost), "wide", "vhost"),
+  column("Node", (item) => quiet(item.node), "wide", "node"),
+];
+
+const CONNECTION_COLUMNS = [
+  column("Client", (each) => [connectionLink(each), typeof each.user_provided_name === "string" && chip(each.user_provided_name)], "", "name"),
+  ...WHO,
+  column("State", stateOf, "", "state"),
+  counted("Channels", "channels", "number"),
+  flowed("From client", "recv_oct_details"),
+  flowed("To client", "send_oct_details"),
+];
+
+const channelColumns = (who) => [
+  column("Channel", (channel) => [channelLink(channel), modes(channel)], "", "name"),
+  ...who,
+  column("State", stateOf, "", "state"),
+  counted("Consumers", "consumer_count"),
+  counted("Unacked", "messages_unacknowledged", "number"),
+  counted("Unconfirmed", "messages_unconfirmed"),
+  rated("Publish", "publish"),
+  rated("Deliver", "deliver_get"),
+];
+
+function listPage(title, controls, content) {
+  return [heading(title), h("section.card", toolbar(controls), content)];
+}
+
+const none = (things) => (may("monitoring") ? `There are no ${things}.` : `You have no ${things}. Those of other users need the tag “monitoring”.`);
+
+export const connectionsPage = () =>
+  listPage("Connections", search("Search by address"), pagedTable(watchPage("connections"), CONNECTION_COLUMNS, { none: none("connections") }));
+
+export const channelsPage = () =>
+  listPage("Channels", search("Search by address"), pagedTable(watchPage("channels"), channelColumns(WHO), { none: none("channels") }));
+
+export function consumersPage() {
+  const columns = consumerColumns({ withQueue: "sortable" });
+  const consumers = pagedTable(watchPage(inChosenVhost("consumers")), columns, { key: consumerKey, none: "Nothing is consuming." });
+  return listPage("Consumers", vhostFilter(watchVhostNames()), consumers);
+}
+
+export function connectionPage(name) {
+  const target = path`connections/${name}`;
+  const source = watch(target);
+  const mayClose = source.data && (may("administrator") || source.data.user === session.user.name);
+  return [
+    heading(shortName(name), {
+      above: link("connections", "Connections"),
+      beside: source.data && stateOf(source.data),
+      actions: mayClose && button("Close connection", () => askToClose(name), "risky"),
+    }),
+    loaded(source, (connection) => [
+      h("div.columns", card("Connection", connectionFacts(connection)), card("What the client says of itself", clientFacts(connection))),
+      card("Channels", pagedTable(watchPage(`${target}/channels`), channelColumns([]), { none: "It has no channel open." })),
+    ]),
+  ];
+}
+
+const connectionFacts = (connection) =>
+  facts({
+    User: `${connection.user}, by ${connection.auth_mechanism}`,
+    Vhost: connection.vhost,
+    Node: `${connection.node}, at ${connection.host}:${connection.port}`,
+    Since: moment(connection.connected_at),
+    Encryption: connection.ssl_protocol ?? "None",
+    Heartbeat: connection.timeout ? `${connection.timeout} s` : "Off",
+    "From client": `${bytes(connection.recv_oct)}, now ${throughput(connection.recv_oct_details.rate)}`,
+    "To client": `${bytes(connection.send_oct)}, now ${throughput(connection.send_oct_details.rate)}`,
+  });
+
+function clientFacts({ client_properties }) {
+  const shown = (value) => (typeof value === "string" ? value : pairs(value?.constructor === Object ? value : { value }));
+  return facts(Object.fromEntries(Object.entries(client_properties).map(([name, value]) => [name, shown(value)])));
+}
+
+function askToClose(name) {
+  const consequence = "Its unacked messages are requeued. Its exclusive queues are deleted, with their messages.";
+  confirmDestruction(`Close ${shortName(name)}?`, consequence, "Close connection", async () => {
+    await request("DELETE", path`connections/${name}`);
+    go("connections");
+    return "The connection is closed.";
+  });
+}
+
+export function channelPage(name) {
+  const source = watch(path`channels/${name}`);
+  const channel = source.data;
+  return [
+    heading(shortName(name), {
+      above: [link("channels", "Channels"), channel && [" of ", connectionLink(channel.connection_details)]],
+      beside: channel && [stateOf(channel), h("span", modes(channel))],
+    }),
+    loaded(source, () => [
+      figures({
+        Publish: rate(rateOf(channel, "publish")),
+        Deliver: rate(rateOf(channel, "deliver_get")),
+        Ack: rate(rateOf(channel, "ack")),
+        Unacked: count(channel.messages_unacknowledged),
+        Unconfirmed: count(channel.messages_unconfirmed),
+        Prefetch: channel.global_prefetch_count || channel.prefetch_count || "No limit",
+      }),
+      card("Consumers", table(consumerColumns({ withQueue: true }), channel.consumer_details, { key: consumerKey, none: "It has no consumer." })),
+    ]),
+  ];
+}

@@ -1,0 +1,106 @@
+// Which node leads and holds what.
+
+import { path, request } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { bytes, count, duration, plural } from "../lib/format.js";
+import { hurry, watch } from "../lib/live.js";
+import { currentRoute } from "../lib/route.js";
+import { may } from "../lib/session.js";
+import { act, ask } from "../parts/forms.js";
+import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
+import { column, filter, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
+import { button, callout, card, facts, heading, loaded, meter, queueLink, quiet, status } from "../parts/widgets.js";
+
+const PLACEMENT_FIELDS = "name,vhost,leader,members,online,joining,replica_lag";
+
+export function clusterPage() {
+  const [nodes, balance] = [watchNodes(), watch("rebalance/queues").data];
+  const queues = watchPage("queues", { columns: PLACEMENT_FIELDS, concern: currentRoute().query.concern });
+  const concerns = ["no_majority", "replica_missing", "replica_lagging", "unreplicated"];
+  const choices = [["", "All queues"], ...concerns.map((name) => [name, CONCERNS[name].label])];
+  const dutiesOf = (node) => balance?.nodes.find(({ name }) => name === node.name);
+  return [
+    heading("Cluster", { actions: may("administrator") && button("Rebalance leaders", askToRebalance) }),
+    balance && balance.queues_to_move + balance.leaders_to_move > 0 &&
+      callout("note", `Still to move: ${plural(balance.queues_to_move, "queue")} and ${plural(balance.leaders_to_move, "leader")}.`),
+    loaded(nodes, (all) => [
+      h("div.nodes", all.map((node) => nodeCard(node, dutiesOf(node)))),
+      card("Replicas", [
+        toolbar(search("Search queues"), filter("concern", "Concern", choices)),
+        h("div.placement", pagedTable(queues, placementColumns(all), { none: "There are no queues to show." })),
+      ]),
+    ]),
+  ];
+}
+
+function nodeCard(node, duties) {
+  const held = node.queue_replicas ?? duties?.replicas;
+  const gauge = (text, share) => [text, meter(share)];
+  const running = () => ({
+    Leads: gauge(`${count(node.queue_leaders)} of the ${count(held)} it holds`, node.queue_leaders / held),
+    Memory: gauge(`${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`, node.mem_used / node.mem_limit),
+    "Disk free": [bytes(node.disk_free), quiet(`, alarm at ${bytes(node.disk_free_limit)}`)],
+    Connections: count(node.connections),
+    "Up for": duration(node.uptime / 1000),
+  });
+  return h(
+    "section.card.node",
+    { key: node.name, class: !node.running && "down", "aria-label": `Node ${node.name}` },
+    h("header", h("h2", node.name), duties?.state === "leaving" && node.running ? status("note", "Leaving") : nodeStatus(node)),
+    facts({
+      ...(node.running ? running() : { Holds: plural(held, "replica") }),
+      "Replica lag": `${count(node.replica_lag)} log ${node.replica_lag === 1 ? "entry" : "entries"}`,
+      Address: node.address || null,
+    }),
+    may("administrator") &&
+      h("div.actions", node.being_drained ? button("Return to service", () => undrain(node)) : button("Drain", () => askToDrain(node))),
+  );
+}
+
+function placementColumns(nodes) {
+  const replica = (node) => (queue) => {
+    if (!queue.members.includes(node.name)) return null;
+    const lag = queue.replica_lag?.[node.name];
+    const behind = lag > 0 && h("small", `${count(lag)} behind`);
+    if (node.running && queue.joining.includes(node.name)) return [h("span.replica.joining", "Joining"), behind];
+    if (!node.running || !queue.online.includes(node.name)) return [status("bad", "Down"), behind];
+    return queue.leader === node.name ? h("span.replica.leader", "Leader") : [h("span.replica", "Follower"), behind];
+  };
+  return [
+    column("Queue", queueLink, "", "name"),
+    column("Vhost", (queue) => quiet(queue.vhost), "wide", "vhost"),
+    ...nodes.map((node) => column(node.name, replica(node), "holder")),
+  ];
+}
+
+function askToDrain({ name }) {
+  ask({
+    title: `Drain ${name}?`,
+    body: () => h("p", "It hands over its leaderships, closes its AMQP clients and takes no new ones. It still votes and stores."),
+    action: "Drain",
+    async submit() {
+      await request("PUT", path`nodes/${name}/drain`);
+      return `${name} is draining.`;
+    },
+  });
+}
+
+function undrain({ name }) {
+  act(async () => {
+    await request("DELETE", path`nodes/${name}/drain`);
+    return `${name} is back in service. Rebalance to give it leaders again.`;
+  });
+}
+
+function askToRebalance() {
+  ask({
+    title: "Rebalance leaders?",
+    body: () => h("p", "Leaders are shared out among the nodes in service. A queue pauses briefly as its leader changes."),
+    action: "Rebalance",
+    async submit() {
+      const { leaders_to_move } = await request("POST", "rebalance/queues");
+      hurry();
+      return leaders_to_move ? `Moving ${plural(leaders_to_move, "leader")}.` : "The leaders are already balanced.";
+    },
+  });
+}

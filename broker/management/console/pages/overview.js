@@ -1,0 +1,139 @@
+// Is my data safe, and is anything backing up?
+
+import { h } from "../lib/dom.js";
+import { bytes, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
+import { staleSource, watch } from "../lib/live.js";
+import { may } from "../lib/session.js";
+import { historyCharts } from "../parts/chart.js";
+import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
+import { column, table } from "../parts/table.js";
+import { card, figures, heading, icon, link, loaded, queueLink, quiet } from "../parts/widgets.js";
+import { readyWithTrend } from "./queues.js";
+
+export function overviewPage() {
+  const [overview, attention] = [watch("overview"), watch("attention")];
+  const nodes = may("monitoring") && watchNodes();
+  const history = may("monitoring") && watch("history");
+  return [
+    heading("Overview", { actions: overview.data && totals(overview.data) }),
+    loaded(overview, (cluster) =>
+      loaded(attention, (queues) => {
+        const down = nodes.data?.filter((node) => !node.running).map(({ name }) => name) ?? cluster.unreachable_nodes;
+        const state = { ...cluster, ...queues, down };
+        const problems = [...clusterProblems(state, nodes.data ?? []), ...queueProblems(state)];
+        return [
+          h("div.columns", verdict("Is my data safe?", safety(state)), verdict("Is anything backing up?", flow(state))),
+          problems.length > 0 && card("Needs attention", h("ul.problems", problems)),
+          history ? historyCharts(history, "Backlog, streams included") : currentRates(cluster),
+          h("div.columns", card("Longest queues", longest(queues.longest)), nodes && card("Nodes", loaded(nodes, nodeTable))),
+        ];
+      }),
+    ),
+  ];
+}
+
+function totals({ object_totals, node, product_version }) {
+  const total = (noun) => link(`${noun}s`, plural(object_totals[`${noun}s`], noun));
+  return h("p.totals", ["queue", "connection", "consumer"].map(total), quiet(`${product_version} on ${node}`));
+}
+
+const are = (amount) => `${plural(amount, "queue")} ${amount === 1 ? "is" : "are"}`;
+const have = (amount) => `${plural(amount, "queue")} ${amount === 1 ? "has" : "have"}`;
+const countOf = ({ concerns }, name) => concerns[name]?.count ?? 0;
+
+function safety(state) {
+  const { down, has_majority, node, node_count } = state;
+  const [stopped, electing, short, lagging, single] = ["no_majority", "no_leader", "replica_missing", "replica_lagging", "unreplicated"].map(
+    (name) => countOf(state, name),
+  );
+  const absent = down.length ? `${list(down)} ${down.length === 1 ? "is" : "are"} down. ` : "";
+  if (!has_majority) {
+    return ["bad", "This node has no majority", `${absent}${node} can confirm nothing that is replicated. Try another node.`];
+  }
+  if (stopped) {
+    return ["bad", `${are(stopped)} out of service`, `${absent}What was stored is out of reach until enough replicas return.`];
+  }
+  if (electing) return ["warning", `Yes, but ${are(electing)} paused`, `${absent}The replicas are electing a leader.`];
+  if (short || down.length) {
+    return ["warning", "Yes, with less to spare", `${absent}${short ? `${are(short)} short of a replica.` : "Every queue has a majority."}`];
+  }
+  if (node_count === 1) return ["note", "As safe as one disk", "This node is alone. Three nodes survive the loss of any one."];
+  if (single) return ["warning", `Yes, but ${have(single)} one copy`, "Every node is up, and all other durable queues are replicated."];
+  if (lagging) return ["warning", "Yes, with less to spare", `${have(lagging)} a replica that is catching up.`];
+  if (node_count === 2) return ["note", "Yes, while both nodes run", "Two nodes need each other. Three survive the loss of any one."];
+  return ["good", "Yes", `All ${node_count} nodes are up, and every durable queue has all its replicas.`];
+}
+
+function flow(state) {
+  const { alarms, messages_ready, longest: [first] } = state;
+  const growing = countOf(state, "growing_without_consumer") + countOf(state, "falling_behind");
+  const unknown = countOf(state, "no_majority") + countOf(state, "no_leader");
+  const waiting = first
+    ? [`${plural(messages_ready, "message")} waiting, ${count(first.messages_ready)} in `, queueLink(first), "."]
+    : "No message is waiting for a consumer.";
+  if (alarms.length) return ["bad", "Publishers are blocked", ["A node is low on memory or disk. ", waiting]];
+  if (growing) return ["warning", `Yes, ${are(growing)} growing`, waiting];
+  if (unknown) return ["note", `Unknown for ${plural(unknown, "queue")}`, "Without a leader there are no figures."];
+  return ["good", "No", waiting];
+}
+
+function verdict(question, answer) {
+  const [level, headline, detail] = staleSource() ? ["note", "Unknown", "This node has stopped answering."] : answer;
+  return h(
+    "section.card.verdict",
+    { class: level, "aria-label": question },
+    h("h2", question),
+    h("p.answer", { "aria-live": "polite" }, icon(level), headline),
+    h("p", detail),
+  );
+}
+
+const problem = (level, title, meaning, subjects) =>
+  h("li", { key: title }, icon(level), h("div", h("strong", title), " ", quiet(meaning), h("p.subjects", subjects)));
+
+function clusterProblems({ down, alarms }, nodes) {
+  const cutOff = nodes.filter(({ partitions }) => partitions.length);
+  return [
+    ...down.map((name) => problem("bad", `Node ${name} is down`, "It has stopped, or this node cannot reach it.")),
+    ...alarms.map(({ node, resource }) =>
+      problem("bad", `Node ${node} is low on ${resource}`, "All publishers are blocked. Consuming and purging go on."),
+    ),
+    ...cutOff.map(({ name, partitions }) => problem("warning", `Node ${name} is cut off`, `It cannot reach ${list(partitions)}.`)),
+    ...nodes.filter((node) => node.being_drained).map(({ name }) => problem("note", `Node ${name} is drained`, "It takes no clients.")),
+  ];
+}
+
+function queueProblems({ concerns }) {
+  return Object.entries(CONCERNS).flatMap(([name, { level, label, meaning }]) => {
+    if (!concerns[name]) return [];
+    const { count: total, queues } = concerns[name];
+    const more = total > queues.length && link(`queues?concern=${name}`, `and ${count(total - queues.length)} more`);
+    return problem(level, label, meaning, [queues.map(queueLink), more]);
+  });
+}
+
+function currentRates(cluster) {
+  const rates = { Publish: "publish", Confirm: "confirm", Deliver: "deliver_get", Ack: "ack" };
+  return figures(Object.fromEntries(Object.entries(rates).map(([label, name]) => [label, rate(rateOf(cluster, name))])));
+}
+
+function longest(queues) {
+  const columns = [
+    column("Queue", queueLink),
+    column("Ready", readyWithTrend, "number"),
+    column("Oldest", (queue) => duration(queue.oldest_message_age), "number"),
+    column("Consumers", (queue) => count(queue.consumers), "number wide"),
+  ];
+  return table(columns, queues, { none: "No queue has messages waiting." });
+}
+
+function nodeTable(nodes) {
+  const columns = [
+    column("Node", ({ name }) => link("cluster", name)),
+    column("State", nodeStatus),
+    column("Leads", (node) => count(node.queue_leaders), "number"),
+    column("Memory", (node) => bytes(node.mem_used), "number wide"),
+    column("Disk free", (node) => bytes(node.disk_free), "number"),
+  ];
+  return table(columns, nodes, { none: "The cluster has not formed yet." });
+}

@@ -1,0 +1,75 @@
+import { path, request, withQuery } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { plural } from "../lib/format.js";
+import { watch } from "../lib/live.js";
+import { ask, checkbox, input, select } from "../parts/forms.js";
+import { column, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
+import { button, chip, heading, link, pairs, quiet } from "../parts/widgets.js";
+import { amount } from "./queues.js";
+
+const NO_TYPE = "undefined"; // The API's word for it.
+
+export function vhostsPage() {
+  const byVhost = Map.groupBy(watch("permissions?columns=user,vhost").data ?? [], ({ vhost }) => vhost);
+  const limits = watch("vhost-limits").data;
+  const title = ({ name, protected_from_deletion, description }) => [
+    link(withQuery("queues", { vhost: name }), name),
+    protected_from_deletion && chip("protected"),
+    h("div.quiet", description),
+  ];
+  const users = ({ name }) => h("p.subjects", byVhost.get(name)?.map(({ user }) => link(path`users/${user}`, user)));
+  const buttons = (vhost) => [button("Edit", () => askForVhost(vhost)), button("Delete", () => askToDelete(vhost), "risky")];
+  const columns = [
+    column("Name", title, "", "name"),
+    column("Users", users, "wide"),
+    column("Default type", ({ default_queue_type: type }) => (type === NO_TYPE ? quiet("none") : type), "wide"),
+    column("Limits", ({ name }) => pairs(limits?.find(({ vhost }) => vhost === name)?.value), "wide"),
+    column("Messages", ({ messages }) => amount(messages), "number", "messages"),
+    column("Actions", buttons, "buttons"),
+  ];
+  return [
+    heading("Vhosts", { actions: button("New vhost", () => askForVhost(), "primary") }),
+    h("section.card", toolbar(search("Search vhosts")), pagedTable(watchPage("vhosts"), columns, { none: "There are no vhosts." })),
+  ];
+}
+
+function askForVhost(vhost) {
+  ask({
+    title: vhost ? `Edit ${vhost.name}` : "New vhost",
+    action: vhost ? "Save" : "Create",
+    body: () => [
+      !vhost && input("name", "Name", { required: true, hint: "You get every permission in it." }),
+      input("description", "Description", { value: vhost?.description }),
+      select("default_queue_type", "Default queue type", [[NO_TYPE, "None"], "quorum", "classic", "stream"], {
+        value: vhost?.default_queue_type ?? NO_TYPE,
+        hint: "For durable queues that name no type. With none, they are replicated classic queues.",
+      }),
+      checkbox("isProtected", "Protect from deletion", { checked: vhost?.protected_from_deletion }),
+    ],
+    async submit({ name = vhost.name, isProtected, ...values }) {
+      if (!vhost && (await request("GET", "vhosts?columns=name")).some((each) => each.name === name)) {
+        throw new Error(`There is already a vhost named ${name}.`);
+      }
+      await request("PUT", path`vhosts/${name}`, { ...values, protected_from_deletion: Boolean(isProtected) });
+      return `${name} is saved.`;
+    },
+  });
+}
+
+function askToDelete({ name, messages, queues_without_figures }) {
+  const held = `${queues_without_figures ? "at least " : ""}${plural(messages, "message")}`;
+  ask({
+    title: `Delete ${name}?`,
+    action: "Delete",
+    isDestructive: true,
+    body: () => [
+      h("p", `This destroys all its queues, exchanges and policies, and lately ${held}. It cannot be undone.`),
+      input("name", "Type its name to go on", { required: true }),
+    ],
+    async submit(values) {
+      if (values.name !== name) throw new Error("That is not its name.");
+      await request("DELETE", path`vhosts/${name}`);
+      return `${name} is deleted.`;
+    },
+  });
+}

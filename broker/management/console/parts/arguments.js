@@ -1,0 +1,53 @@
+// The settings of queues, explained. Each is a policy key, and with "x-" before it an argument.
+
+import { h } from "../lib/dom.js";
+import { input, jsonObject, select, textarea } from "./forms.js";
+
+const setting = (label, meaning, kind, applies = "queue") => ({ label, meaning, kind, applies });
+
+/** A kind is "number", "text" or a list of choices. */
+export const SETTINGS = {
+  "message-ttl": setting("Message TTL", "Milliseconds that a message may wait.", "number"),
+  expires: setting("Queue expiry", "Milliseconds unused, after which the queue is deleted.", "number"),
+  "max-length": setting("Most messages", "The limit on ready messages.", "number"),
+  "max-length-bytes": setting("Most bytes", "The limit on the size of what it holds.", "number", "both"),
+  overflow: setting("At a limit", "Drop the oldest message (the default), or refuse the newest.", [
+    "drop-head",
+    "reject-publish",
+    "reject-publish-dlx",
+  ]),
+  "delivery-limit": setting("Delivery limit", "How often a message may be given back.", "number"),
+  "dead-letter-exchange": setting("Dead-letter exchange", "Where rejected and expired messages go.", "text"),
+  "dead-letter-routing-key": setting("Dead-letter routing key", "Replaces their own. Alone, it names a queue.", "text"),
+  "max-priority": setting("Highest priority", "Up to 255. Higher priorities are delivered first.", "number"),
+  "single-active-consumer": setting("Single active consumer", "Delivers to one consumer at a time.", ["true"]),
+  "delayed-retry-type": setting("Delayed retry", "Which requeued messages wait first.", ["all", "failed", "returned"]),
+  "delayed-retry-min": setting("First retry after", "Milliseconds. A delayed retry needs it.", "number"),
+  "message-deduplication": setting("Deduplication", "Stores a repeated message id only once.", ["true"]),
+  "max-age": setting("Retention by age", "Such as 7D or 12h. By default all is kept.", "text", "stream"),
+};
+
+export function argumentFields(isStream) {
+  const field = ([key, { label, meaning, kind, applies }]) => {
+    if (applies === (isStream ? "queue" : "stream")) return null;
+    const hint = [meaning, " ", h("code", `x-${key}`)];
+    if (Array.isArray(kind)) return select(key, label, [["", "Not set"], ...kind], { hint });
+    return input(key, label, { hint, type: kind });
+  };
+  return h(
+    "details",
+    h("summary", isStream ? "Retention and other arguments" : "Limits, dead letters and other arguments"),
+    h("div.row", Object.entries(SETTINGS).map(field)),
+    textarea("arguments", "Other arguments", { hint: "A JSON object.", rows: 2 }),
+  );
+}
+
+export function argumentsFrom(values) {
+  const given = {};
+  for (const [key, { kind }] of Object.entries(SETTINGS)) {
+    const text = values[key];
+    if (text) given[`x-${key}`] = kind === "number" ? Number(text) : kind[0] === "true" ? true : text;
+  }
+  if (given["x-dead-letter-routing-key"]) given["x-dead-letter-exchange"] ??= "";
+  return { ...given, ...jsonObject(values.arguments, "Other arguments") };
+}

@@ -1,0 +1,44 @@
+// What the states of queues and nodes mean, in words.
+
+import { FAST_MS, hurry, watch } from "../lib/live.js";
+import { status } from "./widgets.js";
+
+const concern = (level, label, meaning) => ({ level, label, meaning });
+
+/** The gravest first. */
+export const CONCERNS = {
+  no_majority: concern("bad", "No majority", "Too few replicas are up. Nothing goes in or out until their nodes return."),
+  no_leader: concern("warning", "Electing a leader", "Clients wait until the replicas have chosen one."),
+  replica_missing: concern("warning", "Replica missing", "Still serving, with fewer copies than there should be."),
+  replica_lagging: concern("warning", "Replica lagging", "A copy is more than 1,000 log entries behind."),
+  growing_without_consumer: concern("warning", "Growing, no consumer", "Messages arrive, and nothing takes them."),
+  falling_behind: concern("warning", "Falling behind", "Messages arrive faster than the consumers take them."),
+  unreplicated: concern("warning", "Unreplicated", "Durable, but on one node only: losing its disk loses the messages."),
+  dropped_messages: concern("note", "Dropped messages", "A limit, a TTL or a rejection discarded some, with no dead letter."),
+};
+
+export function queueStatus({ concerns }) {
+  const gravest = Object.keys(CONCERNS).find((name) => concerns.includes(name));
+  return gravest ? status(CONCERNS[gravest].level, CONCERNS[gravest].label) : status("good", "Healthy");
+}
+
+export function nodeStatus(node) {
+  if (!node.running) return status("bad", "Down");
+  if (!node.has_majority) return status("bad", "No majority");
+  if (node.mem_alarm) return status("bad", "Memory alarm");
+  if (node.disk_free_alarm) return status("bad", "Disk alarm");
+  if (node.partitions.length) return status("warning", `Cut off from ${node.partitions.join(", ")}`);
+  return node.being_drained ? status("note", "Drained") : status("good", "Running");
+}
+
+let lastStates;
+
+/** A change among the nodes changes the queues too, so it brings every other poll forward. */
+export function watchNodes() {
+  const source = watch("nodes", FAST_MS);
+  const states = source.data?.map((node) => [node.running, node.has_majority, node.being_drained]).join();
+  const hasChanged = states && lastStates && states !== lastStates;
+  lastStates = states;
+  if (hasChanged) hurry();
+  return source;
+}

@@ -1,0 +1,92 @@
+// Tables, and lists that the node filters, sorts and pages.
+
+import { path, withQuery } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count } from "../lib/format.js";
+import { NORMAL_MS, SLOW_MS, watch } from "../lib/live.js";
+import { currentRoute, setQuery } from "../lib/route.js";
+import { button, empty, loaded } from "./widgets.js";
+
+const PAGE_SIZE = 50;
+const TYPING_MS = 150;
+
+/** `kind` may hold "number", "wide" (left out on a phone) and "buttons". `sort` is a field of the API. */
+export const column = (title, cell, kind = "", sort = null) => ({ title, cell, kind, sort });
+
+export const byName = (item) => JSON.stringify([item.vhost, item.name]);
+
+export function table(columns, items, { key = byName, none }) {
+  if (!items.length) return empty(none);
+  const shown = columns.filter(Boolean);
+  const row = (item) => h("tr", { key: key(item) }, shown.map(({ cell, kind }) => h("td", { class: kind }, [cell(item)])));
+  return h("div.scroller", h("table", h("thead", h("tr", shown.map(header))), h("tbody", items.map(row))));
+}
+
+function header({ title, kind, sort }) {
+  const props = { scope: "col", class: kind };
+  if (!sort) return h("th", props, h("span", { class: kind.includes("buttons") && "unseen" }, title));
+  const { query } = currentRoute();
+  const isSorted = query.sort === sort;
+  const reverse = isSorted ? !query.reverse : kind.includes("number"); // The largest number is the interesting one.
+  const order = isSorted && (query.reverse ? "descending" : "ascending");
+  return h("th", { ...props, "aria-sort": order }, button(title, () => setQuery({ sort, reverse, page: null })));
+}
+
+/** The page of a list that the address asks for. */
+export function watchPage(target, parameters = {}, everyMs = NORMAL_MS) {
+  const { name, sort, reverse, page } = currentRoute().query;
+  const paging = { name, sort, sort_reverse: reverse, page: page ?? 1, page_size: PAGE_SIZE };
+  return watch(withQuery(target, { ...paging, ...parameters }), everyMs, { slot: `page of ${target}` });
+}
+
+export function pagedTable(source, columns, { key, none }) {
+  return loaded(source, (page) => [
+    table(columns, page.items, { key, none: page.total_count ? "Nothing matches." : none }),
+    pager(page),
+  ]);
+}
+
+function pager({ page, page_count, page_size, item_count, filtered_count }) {
+  if (page === 1 && page_count <= 1) return null;
+  const first = (page - 1) * page_size;
+  const step = (label, to) =>
+    h("button", { type: "button", disabled: to < 1, onclick: () => setQuery({ page: to }) }, label);
+  return h(
+    "footer.pager",
+    h("span", item_count > 0 && `${count(first + 1)}–${count(first + item_count)} of ${count(filtered_count)}`),
+    step("Previous", Math.min(page - 1, Math.max(page_count, 1))),
+    step("Next", page < page_count ? page + 1 : 0),
+  );
+}
+
+export const toolbar = (...controls) => h("div.toolbar", { role: "search" }, controls);
+
+let typing;
+
+export function search(label) {
+  const oninput = ({ target }) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => target.isConnected && setQuery({ name: target.value, page: null }), TYPING_MS);
+  };
+  const value = currentRoute().query.name;
+  return h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput, spellcheck: "false" });
+}
+
+/** `choices` are pairs of a value and its label. */
+export function filter(parameter, label, choices) {
+  const chosen = currentRoute().query[parameter] ?? "";
+  const onchange = ({ target }) => setQuery({ [parameter]: target.value, page: null });
+  const option = ([value, text]) => h("option", { key: value, value, selected: value === chosen }, text);
+  return h("select", { "aria-label": label, value: chosen, onchange }, choices.map(option));
+}
+
+/** Undefined until they are known. */
+export const watchVhostNames = () => watch("vhosts?columns=name", SLOW_MS).data?.map(({ name }) => name);
+
+export const vhostFilter = (names = []) =>
+  filter("vhost", "Vhost", [["", "All vhosts"], ...names.map((name) => [name, name])]);
+
+export function inChosenVhost(kind) {
+  const { vhost } = currentRoute().query;
+  return vhost ? kind + path`/${vhost}` : kind;
+}
