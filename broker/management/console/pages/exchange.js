@@ -21,7 +21,7 @@ export function exchangePage(vhost, name = "") {
   const exchange = source.data;
   return [
     heading(exchangeName(exchange?.name ?? name), {
-      above: [link("exchanges", "Exchanges"), " in ", vhost],
+      above: [link("exchanges", "Exchanges"), " in vhost ", vhost],
       beside: exchange && h("span", chip(exchange.type), exchangeFlags(exchange), pairs(exchange.arguments)),
       actions: exchange && actions(exchange),
     }),

@@ -15,6 +15,7 @@ const TYPES = {
   topic: ["Topic", "To the bindings whose pattern, such as order.*.eu, matches the key."],
   fanout: ["Fanout", "To every binding."],
   headers: ["Headers", "To the bindings whose arguments match the message's headers."],
+  "x-consistent-hash": ["Consistent hash", "To one binding, always the same for a key. A binding's key is its weight."],
   [DELAYED]: ["Delayed", "Holds each message for the milliseconds in its x-delay header, then routes it."],
 };
 

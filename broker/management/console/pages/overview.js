@@ -53,15 +53,15 @@ function safety(state) {
   if (stopped) {
     return ["bad", `${are(stopped)} out of service`, `${absent}What was stored is out of reach until enough replicas return.`];
   }
-  if (electing) return ["warning", `Yes, but ${are(electing)} paused`, `${absent}The replicas are electing a leader.`];
+  if (electing) return ["warning", `Safe, but ${are(electing)} paused`, `${absent}The replicas are electing a leader.`];
   if (short || down.length) {
-    return ["warning", "Yes, with less to spare", `${absent}${short ? `${are(short)} short of a replica.` : "Every queue has a majority."}`];
+    return ["warning", "Safe, with less to spare", `${absent}${short ? `${are(short)} short of a replica.` : "Every queue has a majority."}`];
   }
   if (node_count === 1) return ["note", "As safe as one disk", "This node is alone. Three nodes survive the loss of any one."];
-  if (single) return ["warning", `Yes, but ${have(single)} one copy`, "Every node is up, and all other durable queues are replicated."];
-  if (lagging) return ["warning", "Yes, with less to spare", `${have(lagging)} a replica that is catching up.`];
-  if (node_count === 2) return ["note", "Yes, while both nodes run", "Two nodes need each other. Three survive the loss of any one."];
-  return ["good", "Yes", `All ${node_count} nodes are up, and every durable queue has all its replicas.`];
+  if (single) return ["warning", `${have(single)} only one copy`, "Every node is up, and all other durable queues are replicated."];
+  if (lagging) return ["warning", "Safe, with less to spare", `${have(lagging)} a replica that is catching up.`];
+  if (node_count === 2) return ["note", "Safe, while both nodes run", "Two nodes need each other. Three survive the loss of any one."];
+  return ["good", "Your data is safe", `All ${node_count} nodes are up, and every durable queue has all its replicas.`];
 }
 
 function flow(state) {
@@ -72,9 +72,9 @@ function flow(state) {
     ? [`${plural(messages_ready, "message")} waiting, ${count(first.messages_ready)} in `, queueLink(first), "."]
     : "No message is waiting for a consumer.";
   if (alarms.length) return ["bad", "Publishers are blocked", ["A node is low on memory or disk. ", waiting]];
-  if (growing) return ["warning", `Yes, ${are(growing)} growing`, waiting];
+  if (growing) return ["warning", `${are(growing)} growing`, waiting];
   if (unknown) return ["note", `Unknown for ${plural(unknown, "queue")}`, "Without a leader there are no figures."];
-  return ["good", "No", waiting];
+  return ["good", "Nothing is backing up", waiting];
 }
 
 function verdict(question, answer) {

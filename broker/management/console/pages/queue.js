@@ -2,7 +2,7 @@
 
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, literal, plural } from "../lib/format.js";
+import { bytes, count, duration, literal } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { go, queuePath } from "../lib/route.js";
 import { SETTINGS } from "../parts/arguments.js";
@@ -18,6 +18,8 @@ import { column, pagedTable, table, watchPage } from "../parts/table.js";
 import { button, callout, card, chip, figures, heading, link, loaded, quiet, status, tabs } from "../parts/widgets.js";
 import { readyWithTrend } from "./queues.js";
 
+const DURATIONS = /(ttl|expires|max-age|timeout|retry-min|retry-max)$/;
+
 const isStream = (queue) => queue.type === "stream";
 
 export function queuePage(vhost, name = "", tab) {
@@ -27,7 +29,7 @@ export function queuePage(vhost, name = "", tab) {
   const messages = `${target}/messages`;
   return [
     heading(name, {
-      above: [link("queues", "Queues"), " in ", vhost],
+      above: [link("queues", "Queues"), " in vhost ", vhost],
       beside: queue && [queueStatus(queue), flags(queue)],
       actions: queue && actions(queue),
     }),
@@ -130,16 +132,16 @@ function settings(queue) {
   }
   const columns = [
     column("Setting", ({ name }) => h("span", { title: SETTINGS[name]?.meaning }, name)),
-    column("Value", ({ value }) => h("code", literal(value))),
+    column("Value", ({ name, value }) => [h("code", literal(value)), DURATIONS.test(name) && quiet(` ms, ${duration(value / 1000)}`)]),
     column("From", ({ origin }) => quiet(origin)),
   ];
   return table(columns, inForce, { none: "No argument or policy sets anything." });
 }
 
-const howMany = (amount) => (amount === null ? "an unknown number of messages" : plural(amount, "message"));
+const howMany = (amount) => (amount === null ? "an unknown number" : count(amount));
 
 function askToPurge(queue) {
-  const consequence = `This destroys all that is ready, lately ${howMany(queue.messages_ready)}. It cannot be undone.`;
+  const consequence = `This destroys every ready message: ${howMany(queue.messages_ready)} at the last count. It cannot be undone.`;
   confirmDestruction(`Purge ${queue.name}?`, consequence, "Purge", async () => {
     await request("DELETE", `${queuePath(queue)}/contents`);
     return `${queue.name} is purged.`;
@@ -148,7 +150,7 @@ function askToPurge(queue) {
 
 function askToDelete(queue) {
   const held = queue.figures_missing ? null : queue.messages + queue.messages_waiting;
-  const consequence = `This destroys it with its bindings and all that it holds, lately ${howMany(held)}. It cannot be undone.`;
+  const consequence = `This destroys it with its bindings and all its messages: ${howMany(held)} at the last count. It cannot be undone.`;
   confirmDestruction(`Delete ${queue.name}?`, consequence, "Delete", async () => {
     await request("DELETE", queuePath(queue));
     go("queues");

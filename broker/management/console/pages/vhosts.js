@@ -63,7 +63,7 @@ function askToDelete({ name, messages, queues_without_figures }) {
     action: "Delete",
     isDestructive: true,
     body: () => [
-      h("p", `This destroys all its queues, exchanges and policies, and lately ${held}. It cannot be undone.`),
+      h("p", `This destroys all its queues, exchanges and policies, with ${held} at the last count. It cannot be undone.`),
       input("name", "Type its name to go on", { required: true }),
     ],
     async submit(values) {

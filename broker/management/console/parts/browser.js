@@ -55,10 +55,11 @@ function conditions(isStream, { contains, state = "", reason = "", cursor, since
     refresh();
   }
   const time = Number(since) ? moment(Number(since)).replace(" ", "T") : "";
+  const clearing = (other) => (event) => (event.target.form.elements[other].value = "");
   const choices = isStream
     ? [
-        input("cursor", "From offset", { type: "number", min: 0, value: cursor }),
-        input("time", "Or from time", { type: "datetime-local", step: 1, value: time }),
+        input("cursor", "From offset", { type: "number", min: 0, value: cursor, oninput: clearing("time") }),
+        input("time", "Or from time", { type: "datetime-local", step: 1, value: time, oninput: clearing("cursor") }),
       ]
     : [
         select("state", "State", [["", "Any"], ...STATES.map((name) => [name, words(name)])], { value: state }),

@@ -34,9 +34,10 @@ function header({ title, kind, sort }) {
 
 /** The page of a list that the address asks for. */
 export function watchPage(target, parameters = {}, everyMs = NORMAL_MS) {
-  const { name, sort, reverse, page } = currentRoute().query;
+  const { place, query } = currentRoute();
+  const { name, sort, reverse, page } = query;
   const paging = { name, sort, sort_reverse: reverse, page: page ?? 1, page_size: PAGE_SIZE };
-  return watch(withQuery(target, { ...paging, ...parameters }), everyMs, { slot: `page of ${target}` });
+  return watch(withQuery(target, { ...paging, ...parameters }), everyMs, { slot: `${target} for ${place}` });
 }
 
 export function pagedTable(source, columns, { key, none }) {
