@@ -14,6 +14,7 @@ from broker.management.table import Routes
 T = TypeVar("T")
 
 RUNNING: Final = "running"
+BEHIND_MS: Final = 10_000  # A growing queue whose oldest message is younger may only be taking a burst.
 
 routes = Routes()
 
@@ -120,9 +121,11 @@ class Census:
             concerns.append("replica_lagging")
         if len(figures.voters) == 1 and self.node_count > 1 and queue.durable:
             concerns.append("unreplicated")
-        if figures.ready and not figures.consumers and queue.type != "stream":
-            trend = self.trend(queue)
-            concerns += ["growing_without_consumer"] * bool(trend and trend[1] > 0)
+        if figures.ready and queue.type != "stream" and (trend := self.trend(queue)) and trend[1] > 0:
+            if not figures.consumers:
+                concerns.append("growing_without_consumer")
+            elif figures.oldest_ms and self.now_ms - figures.oldest_ms > BEHIND_MS:
+                concerns.append("falling_behind")
         if figures.dropped:
             concerns.append("dropped_messages")
         return concerns

@@ -4,6 +4,7 @@ from typing import Final
 
 from broker.management import census
 from broker.management.routes import (
+    attention,
     bindings,
     clients,
     contents,
@@ -22,6 +23,7 @@ from broker.management.routes import (
 )
 
 _MODULES: Final = (
+    attention,
     bindings,
     census,
     clients,

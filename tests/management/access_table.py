@@ -36,10 +36,10 @@ TOPICS = {"exchange": "source", "write": ".*", "read": ".*"}
 NO_SUCH_NODE = {"values": {"node": "absent"}, "status": 404}
 
 ROWS = [
-    *gets(ANYONE, "/ready", "/metrics"),
+    *gets(ANYONE, "/ready", "/metrics", "/api/login"),
     Row("POST", "/api/login", ANYONE, {"username": "guest", "password": "guest"}),
     Row("DELETE", "/api/login", ANYONE),
-    *gets(MANAGEMENT, "/api/overview", "/api/whoami", "/api/version", "/api/cluster-name"),
+    *gets(MANAGEMENT, "/api/overview", "/api/attention", "/api/whoami", "/api/version", "/api/cluster-name"),
     Row("PUT", "/api/cluster-name", ADMINISTRATOR, {"name": "renamed"}),
     *gets(MONITORING, "/api/nodes", "/api/nodes/{node}", "/api/nodes/{node}/memory", "/api/history"),
     *gets(MONITORING, "/api/feature-flags", "/api/deprecated-features", "/api/deprecated-features/used"),

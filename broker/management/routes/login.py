@@ -32,6 +32,14 @@ async def show_identity(call: Call) -> object:
     return _identity(call.user)
 
 
+@routes("GET", "/api/login", tag=Tag.ANYONE)
+async def show_login(call: Call) -> object:
+    """Being logged out is no error here, so a page can ask before it shows its form."""
+    sessions = call.context.sessions
+    user = await sessions.user_of(call.request.cookies.get(sessions.cookie_name, ""))
+    return {"user": _identity(user) if user and Tag.MANAGEMENT.admits(user) else None}
+
+
 @routes("POST", "/api/login", tag=Tag.ANYONE, needs_majority=False)
 async def log_in(call: Call) -> object:
     request, sessions = call.request, call.context.sessions

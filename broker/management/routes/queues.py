@@ -40,6 +40,8 @@ async def list_queues(call: Call) -> object:
         queues = await filtered(lambda queue: node in census.figures(queue).voters, queues)
     if call.option("concerns", bool, False):
         queues = await filtered(lambda queue: census.concerns(queue, census.standing(queue)), queues)
+    if concern := call.option("concern", str, ""):
+        queues = await filtered(lambda queue: concern in census.concerns(queue, census.standing(queue)), queues)
     return await list_items(call, queues, partial(queue_views.describe, census), queue_views.shortcuts(census))
 
 

@@ -1,0 +1,49 @@
+"""What an operator should look at first, from one pass over the queues."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from heapq import nlargest
+from typing import Final
+
+from broker.catalog import keys
+from broker.catalog.model import Queue
+from broker.management import queue_views
+from broker.management.call import Call, Tag
+from broker.management.census import take_census
+from broker.management.pacing import slices
+from broker.management.routes.queues import visible_queues
+from broker.management.table import Routes
+
+QUEUES_NAMED_MAX: Final = 5  # In each list. The list of queues has the rest.
+
+routes = Routes()
+
+
+@routes("GET", "/api/attention", tag=Tag.MANAGEMENT)
+async def show_attention(call: Call) -> object:
+    queues = visible_queues(call)
+    census = await take_census(call.context)
+    concerned, waiting = defaultdict[str, list[Queue]](list), list[Queue]()
+    async for some in slices(queues):
+        for queue in some:
+            standing = census.standing(queue)
+            for concern in census.concerns(queue, standing):
+                concerned[concern].append(queue)
+            if standing.figures.ready and queue.type != keys.STREAM:
+                waiting.append(queue)
+
+    def ready(queue: Queue) -> int:
+        return census.figures(queue).ready
+
+    def longest(among: Iterable[Queue]) -> list[Queue]:
+        return nlargest(QUEUES_NAMED_MAX, among, key=ready)
+
+    return {
+        "node_count": census.node_count,
+        "messages_ready": sum(map(ready, waiting)),
+        "longest": [queue_views.describe(census, queue) for queue in longest(waiting)],
+        "concerns": {
+            concern: {"count": len(all_of), "queues": [{"vhost": q.vhost, "name": q.name} for q in longest(all_of)]}
+            for concern, all_of in concerned.items()
+        },
+    }
