@@ -52,7 +52,7 @@ function nodeCard(node, duties) {
       "Replica lag": `${count(node.replica_lag)} log ${node.replica_lag === 1 ? "entry" : "entries"}`,
       Address: node.address || null,
     }),
-    may("administrator") &&
+    may("administrator") && (node.running || node.being_drained) &&
       h("div.actions", node.being_drained ? button("Return to service", () => undrain(node)) : button("Drain", () => askToDrain(node))),
   );
 }

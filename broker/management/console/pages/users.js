@@ -106,12 +106,11 @@ const permissionPath = (kind, { vhost, user, exchange }) =>
 
 function permissionsCard(kind, user) {
   const vhosts = watchVhostNames();
-  const right = ([name, [label]]) => column(label, (each) => (each[name] ? h("code", each[name]) : quiet("nothing")));
+  const rights = (each) => pairs(Object.fromEntries(Object.keys(kind.rights).map((name) => [name, each[name]])));
   const buttons = (each) => [button("Edit", () => askToGrant(kind, each, [each.vhost])), button("Revoke", () => askToRevoke(kind, each))];
   const columns = [
-    column("Vhost", ({ vhost }) => vhost),
-    kind.isByExchange && column("Exchange", ({ exchange }) => exchange),
-    ...Object.entries(kind.rights).map(right),
+    column("Vhost", ({ vhost, exchange }) => [vhost, exchange && h("div.quiet", `exchange ${exchange}`)]),
+    column("Patterns", rights),
     column("Actions", buttons, "buttons"),
   ];
   const rows = (all) => table(columns, all, { key: (each) => permissionPath(kind, each), none: kind.none });
