@@ -1,19 +1,52 @@
 """The `leveret` command."""
 
+from importlib import import_module
+from typing import Final
+
 import click
 
-from broker.cli.bench import bench
-from broker.cli.recover import recover
-from broker.cli.serve import cluster, serve
+_MODULES: Final = {
+    "bench": "bench",
+    "bindings": "client.routing",
+    "cluster": "serve",
+    "connections": "client.connections",
+    "consume": "client.consuming",
+    "definitions": "client.definitions",
+    "exchanges": "client.routing",
+    "nodes": "client.nodes",
+    "policies": "client.policies",
+    "publish": "client.publishing",
+    "queues": "client.queues",
+    "recover": "recover",
+    "serve": "serve",
+    "status": "client.status",
+    "stream": "client.streams",
+    "users": "client.users",
+    "vhosts": "client.vhosts",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class Commands(click.Group):
+    """Imports only the command that is run, so that a client starts without the server."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return getattr(import_module(f"broker.cli.{_MODULES[name]}"), name) if name in _MODULES else None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="leveret")
 def main() -> None:
-    """Leveret, a clustered AMQP 0-9-1 message broker."""
+    """Leveret, a clustered AMQP 0-9-1 message broker.
 
+    Options follow the command. Set LEVERET_URL, LEVERET_USER and LEVERET_PASSWORD to reach a node elsewhere.
 
-main.add_command(serve)
-main.add_command(cluster)
-main.add_command(recover)
-main.add_command(bench)
+    \b
+    Examples:
+      leveret serve
+      leveret queues declare orders
+      seq 3 | leveret publish orders
+      leveret consume orders
+    """

@@ -1,0 +1,102 @@
+"""The HTTP API of one node."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Final
+from urllib.parse import quote, unquote, urlencode
+
+import urllib3
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
+
+from broker.cli.client.failures import Exit, Failure
+
+CONNECT_SECONDS: Final = 5
+ANSWER_SECONDS: Final = 60  # A node gives up on its own slowest work, a search, after 30.
+_EXITS: Final = {401: Exit.DENIED, 403: Exit.DENIED, 404: Exit.NOT_FOUND} | dict.fromkeys(
+    (502, 503, 504), Exit.UNAVAILABLE
+)
+
+
+def path(*names: str) -> str:
+    if "" in names:  # It would turn the path into that of something else.
+        raise Failure("a name may not be empty", Exit.USAGE)
+    return "/".join(quote(name, safe="", errors="surrogateescape") for name in names)
+
+
+class Address:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = urllib3.util.parse_url(url if "://" in url else f"http://{url}")
+        except HTTPError:
+            parsed = urllib3.util.Url()
+        if parsed.scheme not in ("http", "https") or not parsed.host:
+            raise Failure("the URL must be that of a node's HTTP port, such as http://127.0.0.1:15672", Exit.USAGE)
+        self.origin = f"{parsed.scheme}://{parsed.netloc}"  # Without the login, so that it can be shown.
+        self.prefix = (parsed.path or "").rstrip("/")
+        self.user, _, self.password = map(unquote, (parsed.auth or "").partition(":"))
+
+
+class Api:
+    def __init__(self, address: Address, user: str, password: str, ca_file: str | None) -> None:
+        if ca_file and not address.origin.startswith("https:"):
+            raise Failure("a CA file needs an https:// URL; nothing was sent", Exit.USAGE)
+        self._address = address
+        login = f"{user}:{password}".encode(errors="surrogateescape").decode("latin-1")
+        self._headers = urllib3.make_headers(basic_auth=login) | {"Content-Type": "application/json"}
+        self._pool = urllib3.connection_from_url(
+            address.origin,
+            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=ANSWER_SECONDS),
+            retries=False,  # A publish that was sent twice would arrive twice.
+            **({"ca_certs": ca_file} if ca_file else {}),
+        )
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def get(self, target: str, **query: object) -> Any:
+        return self.request("GET", target, query=query)
+
+    def put(self, target: str, body: object = None) -> Any:
+        return self.request("PUT", target, body)
+
+    def post(self, target: str, body: object = None) -> Any:
+        return self.request("POST", target, body)
+
+    def delete(self, target: str, **query: object) -> Any:
+        return self.request("DELETE", target, query=query)
+
+    def request(
+        self,
+        method: str,
+        target: str,
+        body: object = None,
+        query: Mapping[str, object] = {},
+        headers: Mapping[str, str] = {},
+    ) -> Any:
+        """Leaves out parameters that are None. A body that is not bytes goes as JSON."""
+        origin, url = self._address.origin, f"{self._address.prefix}/api/{target}"
+        if given := {name: json.dumps(each) if isinstance(each, bool) else each for name, each in present(query).items()}:
+            url += "?" + urlencode(given, errors="surrogateescape")
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        try:
+            response = self._pool.urlopen(method, url, data, {**self._headers, **headers}, redirect=False)
+        except SSLError as error:
+            raise Failure(f"no TLS with {origin}: {error}. Check --url and --ca-file", Exit.UNAVAILABLE) from None
+        except ConnectTimeoutError as error:  # A refused connection is one too.
+            message = f"cannot reach {origin}: {error.__cause__}. Is the node running? --url or LEVERET_URL names it"
+            raise Failure(message, Exit.UNAVAILABLE) from None
+        except HTTPError as error:
+            doubt = "" if method == "GET" else "; the request may have taken effect"
+            raise Failure(f"no answer from {origin} ({error.args[-1]}){doubt}", Exit.UNAVAILABLE) from None
+        code = _EXITS.get(response.status, Exit.FAILED)
+        try:
+            answer = json.loads(response.data or b"null")
+            if response.status >= 300:
+                raise Failure(str(answer["reason"]), code)
+        except (ValueError, TypeError, KeyError):
+            raise Failure(f"{origin} answered {response.status}, and not as a Leveret node does", code) from None
+        return answer
+
+
+def present(values: Mapping[str, object]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,52 @@
+"""`leveret vhosts`."""
+
+import click
+
+from broker.cli.client.api import path, present
+from broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
+from broker.cli.client.output import View
+
+
+@command("list", "leveret vhosts")
+def list_vhosts(session: Session) -> None:
+    """List vhosts."""
+    columns = {"name": "name", "messages": "messages", "protected": "protected_from_deletion"}
+    session.table(session.api.get("vhosts"), columns | {"description": "description"})
+
+
+@command("declare", "leveret vhosts declare shop --default-queue-type quorum --protected")
+@click.argument("name")
+@click.option("--description", help="What it is for.")
+@click.option("--default-queue-type", type=click.Choice(["quorum", "classic", "stream"]), help="For its new queues.")
+@click.option("--protected/--unprotected", "protected_from_deletion", default=None, help="Against deletion.")
+def declare(session: Session, name: str, **body: object) -> None:
+    """Create or change a vhost. Its creator gets every permission in it."""
+    session.api.put(path("vhosts", name), present(body))
+    session.done(f"Declared {name}.")
+
+
+@command("delete", "leveret vhosts delete staging")
+@click.argument("name")
+@yes_option
+def delete(session: Session, name: str, yes: bool) -> None:
+    """Delete a vhost with everything in it."""
+    confirm(f"Delete vhost {name} with all its queues and messages?", yes)
+    session.api.delete(path("vhosts", name))
+    session.done(f"Deleted {name}.")
+
+
+@command("limits", "leveret vhosts limits")
+def limits(session: Session) -> None:
+    """List the vhosts' limits."""
+    session.table(session.api.get("vhost-limits"), {"vhost": "vhost", "limits": "value"})
+
+
+@command("set-limits", "leveret vhosts set-limits shop max-queues=500 max-connections=-1")
+@click.argument("name")
+@click.argument("limits", nargs=-1, required=True, metavar="LIMIT=NUMBER...", callback=parse_pairs)
+def set_vhost_limits(session: Session, name: str, limits: View) -> None:
+    """Set max-connections or max-queues. -1 lifts a limit."""
+    set_limits(session, "vhost-limits", name, limits)
+
+
+vhosts = Noun("vhosts", [list_vhosts, declare, delete, limits, set_vhost_limits], help="Manage vhosts.")
