@@ -12,6 +12,7 @@ import msgspec
 from broker.amqp.frontend import Frontend
 from broker.cluster.maintenance import Maintenance
 from broker.management.encoding import encode
+from broker.management.leases import Lease
 from broker.management.pacing import patiently
 from broker.management.sessions import Sessions
 from broker.management.statistics import Statistics
@@ -56,6 +57,7 @@ class Context:
         self.certificate_expiry: Callable[[], datetime] | None = None  # Set if there are TLS listeners.
         self.started_at = self.node.loop.time()
         self.statistics = Statistics(frontend)
+        self.leases: dict[str, Lease] = {}
         self.sessions = Sessions(self.node, cluster_secret)
 
     @property

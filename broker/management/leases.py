@@ -23,7 +23,8 @@ class Lease:
         if sum(lease.user == user for lease in leases.values()) >= LEASES_PER_USER_MAX:
             raise invalid(f"user '{user}' has {LEASES_PER_USER_MAX} leases on this node already")
         self.id = secrets.token_hex(16)
-        self.queue, self.user = queue, user
+        self.queue = queue
+        self.user: str = user
         self.subscription = QueueSubscription(node.directory.sender(queue), next(node.consumer_ids), prefetch)
         self._loop, self._leases, self._prefetch = node.loop, leases, prefetch
         self._taken = self._done = 0

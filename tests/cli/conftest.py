@@ -13,8 +13,8 @@ class Leveret:
     def __init__(self, node, vhost="/"):
         self.env = {"LEVERET_URL": node.http_url, "LEVERET_VHOST": vhost}
 
-    def __call__(self, *args, input=None, code=0, env={}):  # noqa: B006
-        result = CliRunner().invoke(main, args, input, self.env | env, catch_exceptions=False)
+    def __call__(self, *args, input=None, code=0, env=None):
+        result = CliRunner().invoke(main, args, input, self.env | (env or {}), catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result
 

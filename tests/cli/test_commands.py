@@ -36,14 +36,17 @@ def test_every_example_is_valid(tmp_path, monkeypatch):
 
 def test_client_commands_import_nothing_of_the_server():
     nouns = sorted({words[0] for words, _ in client_commands()})
-    code = f"import sys; from broker.cli.main import main; [main.get_command(None, n) for n in {nouns}]; print(*sys.modules)"
+    code = f"from broker.cli.main import main; [main.get_command(None, noun) for noun in {nouns}]"
+    code += "; import sys; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "broker.cli.client.status" in modules
     heavy = ("broker.", "raft", "aiohttp", "grpc", "asyncio", "rich", "lmdb")
     assert [name for name in modules if name.startswith(heavy) and not name.startswith("broker.cli")] == []
 
 
-@pytest.mark.parametrize("noun", ["queues", "exchanges", "bindings", "connections", "users", "vhosts", "policies", "nodes"])
+@pytest.mark.parametrize(
+    "noun", ["queues", "exchanges", "bindings", "connections", "users", "vhosts", "policies", "nodes"]
+)
 def test_a_bare_noun_lists(leveret, noun):
     assert len(leveret(noun).stdout.splitlines()) == 1 + len(leveret.json(noun))
 

@@ -60,6 +60,9 @@ ROWS = [
     Row("DELETE", QUEUE, MANAGEMENT, permission=True),
     Row("DELETE", QUEUE + "/contents", MANAGEMENT, permission=True),
     Row("POST", QUEUE + "/get", MANAGEMENT, {"count": 1, "ackmode": "ack_requeue_true"}, permission=True),
+    Row("POST", QUEUE + "/leases", MANAGEMENT, {}, permission=True, values={"queue": "log"}, status=400),
+    Row("POST", QUEUE + "/leases/{id}", MANAGEMENT, {}, permission=True, status=404),
+    Row("DELETE", QUEUE + "/leases/{id}", MANAGEMENT, permission=True, status=404),
     Row("PATCH", QUEUE, MANAGEMENT, {"arguments": {"x-max-length": 100}}, permission=True),
     # What is in a queue
     Row("GET", QUEUE + "/messages", MANAGEMENT, permission=True),
@@ -88,6 +91,7 @@ ROWS = [
     Row("PUT", EXCHANGE, MANAGEMENT, {"type": "topic"}, permission=True),
     Row("DELETE", EXCHANGE, MANAGEMENT, permission=True),
     Row("POST", EXCHANGE + "/publish", MANAGEMENT, {"routing_key": "k", "payload": ""}, permission=True),
+    Row("POST", EXCHANGE + "/publish-batch", MANAGEMENT, {"messages": []}, permission=True),
     Row("POST", EXCHANGE + "/route", MANAGEMENT, {"routing_key": "k"}),
     *gets(MANAGEMENT, "/api/bindings", "/api/bindings/{vhost}"),
     *gets(MANAGEMENT, EXCHANGE + "/bindings/source", EXCHANGE + "/bindings/destination"),

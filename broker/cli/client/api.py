@@ -75,7 +75,9 @@ class Api:
     ) -> Any:
         """Leaves out parameters that are None. A body that is not bytes goes as JSON."""
         origin, url = self._address.origin, f"{self._address.prefix}/api/{target}"
-        if given := {name: json.dumps(each) if isinstance(each, bool) else each for name, each in present(query).items()}:
+        if given := {
+            name: json.dumps(each) if isinstance(each, bool) else each for name, each in present(query).items()
+        }:
             url += "?" + urlencode(given, errors="surrogateescape")
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         try:

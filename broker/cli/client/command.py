@@ -15,6 +15,7 @@ from broker.cli.client.failures import Exit, Failure
 from broker.cli.client.output import Columns, View, print_details, print_json, print_table, printable
 
 POLL_SECONDS: Final = 0.2
+STDOUT_DESCRIPTOR: Final = 1
 DEFAULT_LOGIN: Final = "guest"
 
 yes_option: Final = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
@@ -99,7 +100,7 @@ def _clean_endings() -> Iterator[None]:
 def _abandon_output(code: Exit) -> NoReturn:
     """Python would try again, as it exits, to write what is buffered."""
     if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT_DESCRIPTOR)
     sys.exit(code)
 
 

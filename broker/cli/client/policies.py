@@ -31,7 +31,9 @@ def list_policies(session: Session, all_vhosts: bool, kind: str) -> None:
 @operator_option
 def set_policy(session: Session, name: str, apply_to: str | None, kind: str, **rule: object) -> None:
     """Create or replace a policy."""
-    session.api.put(session.path(kind, name), rule | {"apply-to": apply_to or ("all" if kind == "policies" else "queues")})
+    session.api.put(
+        session.path(kind, name), rule | {"apply-to": apply_to or ("all" if kind == "policies" else "queues")}
+    )
     session.done(f"Set {name}.")
 
 

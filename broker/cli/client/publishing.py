@@ -19,7 +19,20 @@ BATCH_MESSAGES: Final = 1000  # The most that a node takes.
 BATCH_BYTES: Final = 1 << 20
 MESSAGE_BYTES_MAX: Final = 7 << 20  # As base64, this fits in the largest request that a node takes.
 PERSISTENT: Final = 2
-PROPERTIES: Final = ("content_type", "content_encoding", "delivery_mode", "priority", "correlation_id", "reply_to", "expiration", "message_id", "timestamp", "type", "user_id", "app_id")
+PROPERTIES: Final = (
+    "content_type",
+    "content_encoding",
+    "delivery_mode",
+    "priority",
+    "correlation_id",
+    "reply_to",
+    "expiration",
+    "message_id",
+    "timestamp",
+    "type",
+    "user_id",
+    "app_id",
+)
 _COMPLAINTS: Final = {"unroutable": "would reach no queue", "refused": "was refused by a full queue"}
 
 
@@ -140,7 +153,9 @@ def publish(
     properties: View = dict(setting.split("=", 1) for setting in settings)
     if unknown := properties.keys() - PROPERTIES:
         raise click.UsageError(f"there is no property {min(unknown)!r}; there are {', '.join(PROPERTIES)}")
-    publisher = Publisher(session, exchange or DEFAULT_EXCHANGE, key, properties | ({"headers": headers} if headers else {}))
+    publisher = Publisher(
+        session, exchange or DEFAULT_EXCHANGE, key, properties | ({"headers": headers} if headers else {})
+    )
     source = cast(BufferedIOBase, sys.stdin.buffer)
     arrivals: Iterable[list[bytes]]
     if bodies:

@@ -69,7 +69,9 @@ def show(session: Session, queue: str) -> None:
     session.details(view, shown)
 
 
-@command("declare", "leveret queues declare orders --arg x-max-length=10000", "leveret queues declare log --type stream")
+@command(
+    "declare", "leveret queues declare orders --arg x-max-length=10000", "leveret queues declare log --type stream"
+)
 @click.argument("queue")
 @click.option("--type", type=TYPES, help="Without one, it is replicated unless the vhost says otherwise.")
 @pairs_option("--arg", "arguments", "An argument. May be repeated.")

@@ -18,7 +18,9 @@ _QUEUE_FIELDS: Final = ("vhost", "name", "state", "online", "concerns")
 def problems_of(overview: View, nodes: list[View], at_risk: list[View]) -> list[str]:
     problems = [f"{node['name']} is {state_of(node)}" for node in nodes if state_of(node) in ("down", "cut off")]
     problems += [f"{node['name']} does not reach {other}" for node in nodes for other in node["partitions"]]
-    problems += [f"{each['node']} is short of {each['resource']}, which blocks publishers" for each in overview["alarms"]]
+    problems += [
+        f"{each['node']} is short of {each['resource']}, which blocks publishers" for each in overview["alarms"]
+    ]
     return problems + [f"queues at risk: {len(at_risk)}"] * bool(at_risk)
 
 

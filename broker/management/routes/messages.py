@@ -5,7 +5,8 @@ from base64 import b64decode
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
-from typing import Annotated, Any, Final, Literal
+from functools import partial
+from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -22,7 +23,7 @@ from broker.management.call import Call, Tag
 from broker.management.encoding import Object, as_table, convert_field
 from broker.management.listing import View
 from broker.management.message_views import describe_message
-from broker.management.pacing import PATIENCE_SECONDS, patiently, unavailable
+from broker.management.pacing import PATIENCE_SECONDS, mapped, patiently, unavailable
 from broker.management.routes.exchanges import EXCHANGE
 from broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from broker.management.table import Routes
@@ -32,6 +33,7 @@ from broker.protocol.properties import Properties, encode_properties, encode_rou
 from broker.protocol.traits import traits_of
 from broker.schema import queue_pb2 as pb
 
+BATCH_MESSAGES_MAX: Final = 1000  # They are routed in one turn of the loop, which keeps their order.
 GET_MESSAGES_MAX: Final = 10_000
 GET_BYTES_MAX: Final = 32 << 20  # A get stops with the message that passes this, as its response is held in memory.
 SETTLEMENTS: Final = {
@@ -41,6 +43,8 @@ SETTLEMENTS: Final = {
     "reject_requeue_false": pb.REJECT,
 }
 _PROPERTY_TYPES: Final[dict[str, Any]] = {field.name: field.type for field in fields(Properties)} | {"headers": Object}
+
+Outcome = Literal["confirmed", "unroutable", "refused"]
 
 routes = Routes()
 
@@ -55,6 +59,10 @@ class Publication(Envelope):
     payload_encoding: Literal["string", "base64"] = "string"
 
 
+class Batch(Struct):
+    messages: Annotated[list[Publication], Meta(max_length=BATCH_MESSAGES_MAX)]
+
+
 class Get(Struct):
     count: Annotated[int, Meta(ge=1, le=GET_MESSAGES_MAX)]
     ackmode: Literal["ack_requeue_true", "reject_requeue_true", "ack_requeue_false", "reject_requeue_false"]
@@ -62,24 +70,36 @@ class Get(Struct):
     truncate: Annotated[int, Meta(ge=0)] | None = None
 
 
+class Prepared(NamedTuple):
+    keys: Sequence[str]
+    parts: list[bytes]
+    marks: Marks
+
+
 class Answers:
     """A receipt that can be waited for."""
 
     def __init__(self, call: Call, queues: int) -> None:
-        self.outcome: asyncio.Future[AmqpError | None] = call.node.loop.create_future()
+        self._complete: asyncio.Future[None] = call.node.loop.create_future()
         self._unanswered = queues
+        self._is_refused = False
         self._error: AmqpError | None = None
 
     def answered(self, refused: Sequence[int]) -> None:
-        if refused:
-            self._error = invalid("a queue is full and refused the message; other queues may have taken it")
+        self._is_refused |= bool(refused)
         self._unanswered -= 1
         if not self._unanswered:
-            resolve(self.outcome, self._error)
+            resolve(self._complete, None)
 
     def failed(self, error: AmqpError) -> None:
         self._error = unavailable(error.detail)
         self.answered(())
+
+    async def outcome(self) -> Outcome:
+        await self._complete
+        if self._error:
+            raise self._error
+        return "refused" if self._is_refused else "confirmed"
 
 
 def _encode_properties(given: Object) -> bytes:
@@ -116,38 +136,58 @@ def _body(publication: Publication, most_bytes: int) -> bytes:
     return body
 
 
-@routes("POST", EXCHANGE + "/publish", tag=Tag.MANAGEMENT)
-async def publish(call: Call) -> object:
-    """Answers once the queues have the message, as a confirm does."""
-    publication = await call.body(Publication)
-    node, frontend, vhost, exchange = call.node, call.context.frontend, call.vhost, call.exchange_name()
-    check_exchange(node.access, call.user, vhost, exchange)
+def _prepare(call: Call, publication: Publication) -> Prepared:
+    exchange = call.exchange_name()
     keys, properties, marks = _address(publication)
-    node.access.check_topic(call.user.name, vhost.name, "write", exchange, keys)
+    call.node.access.check_topic(call.user.name, call.vhost.name, "write", exchange, keys)
     if (user_id := traits_of(properties).user_id) is not None:
         check_user_id(call.user, user_id)
-    if reason := node.alarms.reason:
-        raise unavailable(f"publishers are blocked, as the cluster is {reason}")
-    parts = [
-        encode_route(exchange, publication.routing_key),
-        properties,
-        _body(publication, frontend.max_message_bytes),
-    ]
+    body = _body(publication, call.context.frontend.max_message_bytes)
+    return Prepared(keys, [encode_route(exchange, publication.routing_key), properties, body], marks)
 
+
+def _send(call: Call, message: Prepared) -> Answers | Outcome:
+    node, frontend, vhost, exchange = call.node, call.context.frontend, call.vhost, call.exchange_name()
+    keys, parts, marks = message
     addresses = [key for key in dict.fromkeys(keys) if not exchange and key.startswith(REPLY_PREFIX)]
     if addresses:
         frontend.replies.send(vhost.name, addresses, parts)
-    targets = node.directory.route(vhost, exchange, keys, properties)
+    targets = node.directory.route(vhost, exchange, keys, parts[1])
     node.counters.count_flow(vhost.name, exchange, 1, len(targets))
     frontend.past_traffic.add(Traffic(publish=1, return_unroutable=not (targets or addresses)))
-    if targets:
-        answers = Answers(call, len(targets))
-        directory.publish(targets, parts, sum(map(len, parts)), marks, answers)
-        async with patiently("a queue has not confirmed the message, and may yet take it"):
-            if error := await answers.outcome:
-                raise error
-    frontend.past_traffic.confirm += 1
-    return {"routed": bool(targets or addresses)}
+    if not targets:
+        return "confirmed" if addresses else "unroutable"
+    answers = Answers(call, len(targets))
+    directory.publish(targets, parts, sum(map(len, parts)), marks, answers)
+    return answers
+
+
+async def _publish(call: Call, publications: list[Publication]) -> list[Outcome]:
+    """Answers once the queues have the messages, as a confirm does. If one is invalid, none is sent."""
+    check = partial(check_exchange, call.node.access, call.user, call.vhost, call.exchange_name())
+    check()
+    messages = await mapped(partial(_prepare, call), publications)
+    check()  # The exchange may have gone meanwhile.
+    if reason := call.node.alarms.reason:
+        raise unavailable(f"publishers are blocked, as the cluster is {reason}")
+    sent = [_send(call, message) for message in messages]
+    async with patiently("a queue has not confirmed a message, and may yet take it"):
+        outcomes = [await each.outcome() if isinstance(each, Answers) else each for each in sent]
+    call.context.frontend.past_traffic.confirm += len(outcomes) - outcomes.count("refused")
+    return outcomes
+
+
+@routes("POST", EXCHANGE + "/publish", tag=Tag.MANAGEMENT)
+async def publish(call: Call) -> object:
+    [outcome] = await _publish(call, [await call.body(Publication)])
+    if outcome == "refused":
+        raise invalid("a queue is full and refused the message; other queues may have taken it")
+    return {"routed": outcome == "confirmed"}
+
+
+@routes("POST", EXCHANGE + "/publish-batch", tag=Tag.MANAGEMENT)
+async def publish_batch(call: Call) -> object:
+    return {"outcomes": await _publish(call, (await call.body(Batch)).messages)}
 
 
 @routes("POST", EXCHANGE + "/route", tag=Tag.MANAGEMENT, needs_majority=False)
