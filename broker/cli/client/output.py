@@ -58,7 +58,9 @@ def print_json(value: object) -> None:
 
 def print_table(views: Iterable[View], columns: Columns, has_header: bool = True) -> None:
     """A pipe gets a line of tab-separated cells for each row."""
-    rows: list[list[Any]] = [[how(view) if callable(how) else view.get(how) for how in columns.values()] for view in views]
+    rows: list[list[Any]] = [
+        [how(view) if callable(how) else view.get(how) for how in columns.values()] for view in views
+    ]
     if not sys.stdout.isatty():
         lines = [list(columns), *rows] if has_header else rows
         click.echo("".join("\t".join(map(cell, line)) + "\n" for line in lines), nl=False)
