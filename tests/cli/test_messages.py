@@ -74,6 +74,13 @@ def test_a_file_that_cannot_grow_loses_nothing(leveret, tmp_path):
     assert (tmp_path / "out").read_text().split("\n")[:-1] + leveret.bodies("q") == NUMBERS
 
 
+@pytest.mark.parametrize("descriptor", [0, 1])
+def test_a_closed_standard_stream_is_refused(leveret, descriptor):
+    consumer = leveret.start("consume", "q", preexec_fn=lambda: os.close(descriptor))
+    assert b"is closed" in consumer.communicate()[1]
+    assert consumer.returncode == 2
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_slow_writer_reaches_a_follower_who_can_be_stopped(leveret, number):
     consumer = leveret.start("consume", "q", "-f", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))

@@ -113,6 +113,8 @@ class ClientCommand(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         assert self.callback is not None
+        if None in (sys.stdin, sys.stdout, sys.stderr):  # The socket would take its descriptor.
+            raise click.UsageError("a standard stream is closed; redirect it to /dev/null instead")
         given = dict(ctx.params)
         login = [given.pop(name) for name in ("url", "user", "password", "ca_file")]
         with _clean_endings(), closing(_connect(*login)) as api:

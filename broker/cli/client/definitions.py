@@ -29,6 +29,8 @@ def export(session: Session, file: Path, only_vhost: bool) -> None:
     if file.exists() and not file.is_file():
         raise click.UsageError("FILE must be a regular file; leave it out to write to a pipe")
     file = file.resolve()
+    if not file.parent.is_dir():
+        raise click.UsageError(f"there is no directory {str(file.parent)!r}")
     with NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:  # A failure must spare the last backup.
         try:
             print(json.dumps(document, indent=2), file=draft, flush=True)
