@@ -17,7 +17,9 @@ PREFIX: Final = "LEVERET_"
 CONFIG_VARIABLE: Final = "LEVERET_CONFIG"
 FILE_BYTES_MAX: Final = 1 << 16  # Twenty times a file that sets and explains everything.
 FIELDS: Final = {each.name: each for each in fields(Settings)}
-CLIENT_VARIABLES: Final = frozenset(PREFIX + name for name in ("URL", "USER", "PASSWORD", "CA_FILE", "VHOST"))
+CLIENT_VARIABLES: Final = frozenset(
+    PREFIX + name for name in ("URL", "USER", "PASSWORD", "CA_FILE", "CERT_FILE", "VHOST")
+)
 # Kubernetes sets these in every pod, for each service whose name begins with "leveret".
 _SERVICE_VARIABLE: Final = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)|PORT=(tcp|udp|sctp)://)")
 

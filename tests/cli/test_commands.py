@@ -6,6 +6,7 @@ import sys
 
 import click
 import pytest
+import trustme
 
 from broker.cli.client.command import ClientCommand
 from broker.cli.main import main
@@ -170,3 +171,19 @@ def test_a_cluster_is_maintained(start_cluster, leveret_at):
     leveret("nodes", "remove", "n2", "-y")
     assert [node["name"] for node in leveret.json("nodes")] == ["n0", "n1"]
     assert leveret("consume", "q").stdout == "kept\n"
+
+
+def test_tls_is_verified_both_ways(start_cluster, leveret_at, tmp_path):
+    authority, port = trustme.CA(), Port()
+    ca, own, client = (str(tmp_path / name) for name in ("ca.pem", "node.pem", "client.pem"))
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    authority.issue_cert("operator.example").private_key_and_cert_chain_pem.write_to_path(client)
+    cluster = start_cluster(1, options=[f"--https={port}", f"--tls-cert={own}", f"--tls-client-ca={ca}"])
+    leveret, secure = leveret_at(cluster[0]), {"LEVERET_URL": f"https://{port}"}
+    wait_until(lambda: "is ready" in cluster[0].log)
+    leveret("status", "--ca-file", ca, "--cert-file", client, env=secure)
+    assert "verify failed" in leveret("status", "--cert-file", client, env=secure, code=3).stderr
+    leveret("status", "--ca-file", ca, env=secure, code=3)
+    leveret("status", "--ca-file", ca, code=2)
+    port.release()

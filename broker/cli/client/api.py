@@ -37,9 +37,9 @@ class Address:
 
 
 class Api:
-    def __init__(self, address: Address, user: str, password: str, ca_file: str | None) -> None:
-        if ca_file and not address.origin.startswith("https:"):
-            raise Failure("a CA file needs an https:// URL; nothing was sent", Exit.USAGE)
+    def __init__(self, address: Address, user: str, password: str, tls_files: Mapping[str, str]) -> None:
+        if tls_files and not address.origin.startswith("https:"):
+            raise Failure("--ca-file and --cert-file need an https:// URL; nothing was sent", Exit.USAGE)
         self._address = address
         login = f"{user}:{password}".encode(errors="surrogateescape").decode("latin-1")
         self._headers = urllib3.make_headers(basic_auth=login) | {"Content-Type": "application/json"}
@@ -47,7 +47,7 @@ class Api:
             address.origin,
             timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=ANSWER_SECONDS),
             retries=False,  # A publish that was sent twice would arrive twice.
-            **({"ca_certs": ca_file} if ca_file else {}),
+            **tls_files,
         )
 
     def close(self) -> None:
