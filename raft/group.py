@@ -104,7 +104,14 @@ class Group:
         """Passes the leadership to whichever follower can take it now."""
         resting = self._host.resting
         followers = [node for node in self.leadership.followers if node not in resting] if self.leadership else []
-        return any(self.replica.hand_over(followers[(self.id + n) % len(followers)]) for n in range(len(followers)))
+        return any(self.hand_over_to(followers[(self.id + n) % len(followers)]) for n in range(len(followers)))
+
+    def hand_over_to(self, node: str) -> bool:
+        try:
+            return self.replica.hand_over(node)
+        except DamageError as damage:  # The successor is sent the rest of the log first.
+            self._host.repair(self.id, damage)
+            return False
 
     # Driving
 

@@ -38,7 +38,7 @@ def reconcile(group: Group, host: Host, homes: Sequence[str], nodes: Collection[
         return Standing.SETTLED
     if not unready and host.name not in homes:
         turn = group.id % len(homes)
-        any(group.replica.hand_over(name) for name in (*homes[turn:], *homes[:turn]) if name not in host.resting)
+        any(group.hand_over_to(name) for name in (*homes[turn:], *homes[:turn]) if name not in host.resting)
     return Standing.BLOCKED if unready and not any(name in host.linked for name in unready) else Standing.MOVING
 
 

@@ -77,7 +77,7 @@ class Relocator:
 
     def _pass_on(self, server: Server) -> bool:
         successor, attempts = self.successors.pop(server.group.id, ("", 0))
-        if not attempts or successor in self._host.resting or server.group.replica.hand_over(successor):
+        if not attempts or successor in self._host.resting or server.group.hand_over_to(successor):
             return False
         self.successors[server.group.id] = successor, attempts - 1
         return True

@@ -146,7 +146,7 @@ class QueueSubscription(Subscription):
     def __init__(self, sender: Sender, consumer_id: int, prefetch: int) -> None:
         super().__init__(sender, consumer_id)
         self._is_unlimited = not prefetch
-        self._prefetch = self._granted = prefetch or UNWRITTEN_MAX
+        self._granted = prefetch or UNWRITTEN_MAX
         self._patient_settles = (0, 0)  # The batch that they are in, and how many they are.
         self.is_paused = False
         self.redelivered_before = 0
