@@ -10,6 +10,8 @@ from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import encode_route
 from broker.schema import queue_pb2 as pb
 from broker.schema.cluster_pb2 import Note
+from raft.core.leadership import Leadership
+from raft.entry import DamageError
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -263,3 +265,19 @@ def test_a_slow_disk_holds_back_publishes_that_need_no_flush(script, durable):
         script.clock.run_for(0.1)
     assert 0 < len(confirmed) <= 4
     script.run_until(lambda: len(confirmed) == 8)
+
+
+def test_damage_met_while_handing_over_costs_the_replica_and_not_the_node(script, monkeypatch):
+    script.declare("work")
+    script.publish("n0", "work", b"order")
+
+    def read_the_rest_of_the_log(leadership, node):
+        monkeypatch.undo()
+        raise DamageError("a block fails its checksum")
+
+    monkeypatch.setattr(Leadership, "ready_successor", read_the_rest_of_the_log)
+    group = script.leader(script.queue("n0", "work").id)
+    script.node("n0").steward.relocator.hand_over(group.id, "n1")
+    script.run_until(lambda: not group.is_open)
+    script.await_whole()
+    assert script.get("n0", "work")[1].parts[2] == b"order"
