@@ -8,6 +8,7 @@ from broker.protocol.properties import Properties
 from broker.queues.walks import QueueWalk
 from broker.schema.browsing_pb2 import Browse
 from broker.schema.queue_pb2 import Command, Move, Reply, Selection
+from raft.entry import DamageError
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Workload
 
@@ -67,7 +68,21 @@ class MoveWorkload(Workload):
     def unfinished(self):
         if not all(map(self.machine, (self.name, *self.targets))):
             return "a queue has no leader"
-        return super().unfinished() or ("a move has not ended" if self.machine(self.name).is_sending else None)
+        if reason := super().unfinished():
+            return reason
+        if self.machine(self.name).is_sending:
+            return "a move has not ended"
+        return None if all(map(self._is_readable, (self.name, *self.targets))) else "a replica is being repaired"
+
+    def _is_readable(self, name):
+        """Nobody consumes these queues, so damage first shows here. It is reported as any reader would."""
+        try:
+            self._held(name)
+        except DamageError as damage:
+            leader = self.cluster.leader(self.cluster.catalog.vhost(VHOST).queues[name].id)
+            self.cluster.machines[leader.leader].process.host.repair(leader.id, damage)
+            return False
+        return True
 
     def _held(self, name):
         machine, held = self.machine(name), []
