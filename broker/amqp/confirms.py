@@ -103,6 +103,7 @@ class Confirms:
             first, count, refusals = publication.first_tag, publication.count, publication.refusals
             confirmed += count
             if refusals:
+                confirmed -= len(refusals)
                 frames += [
                     (nack_frame if n in refusals else ack_frame)(channel, first + n, False) for n in range(count)
                 ]

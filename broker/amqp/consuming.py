@@ -10,6 +10,7 @@ from broker.amqp.dispatch import Dispatcher
 from broker.amqp.publishing import Publisher
 from broker.amqp.replies import Replies
 from broker.catalog.consuming import ConsumeOptions, consume_options
+from broker.catalog.keys import CLASSIC
 from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import operations
@@ -144,13 +145,18 @@ class Consumers:
             outlet.send(deliver_frames(self._line.number, self._client.frame_max, tag, unacked.next, False, parts))
             unacked.next += count
             self._line.traffic.deliver_no_ack += count
+            self._node.counters.by_queue_type[CLASSIC].deliver_no_ack += count
 
     async def get(self, queue_name: str, no_ack: bool) -> None:
         await self._client.outlet.drained()
         if self._client.outlet.transport.is_closing():
             return
         line, queue = self._line, await self._readable(queue_name)
-        counters = line.traffic, self._node.directory.sender(queue).traffic
+        counters = (
+            line.traffic,
+            self._node.directory.sender(queue).traffic,
+            self._node.counters.by_queue_type[queue.type],
+        )
         got = await operations.get_message(self._node, queue)
         for traffic in counters:
             traffic.get_empty += got is None

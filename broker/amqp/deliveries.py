@@ -37,6 +37,7 @@ class Deliveries:
         self.transaction: list[tuple[int, list[Piece]]] | None = None
         self._line = line
         self._now = line.client.node.loop.time
+        self._by_queue_type = line.client.node.counters.by_queue_type
         self._touched: dict[Sender, None] = {}
 
     def record(self, consumer: Consumer, first_number: int, count: int) -> int:
@@ -93,6 +94,7 @@ class Deliveries:
             if settlement == ACK:
                 self._line.traffic.ack += count
                 subscription.sender.traffic.ack += count
+                self._by_queue_type[subscription.sender.queue.type].ack += count
             if subscription.sender not in self._touched:
                 self.touch(subscription.sender)
 

@@ -87,7 +87,7 @@ class Dispatcher:
         first_tag = self._deliveries.record(consumer, delivery.first, count)
         tag = to_bytes(consumer.tag or "")
         self._outlet.deliver(deliver_frames(line.number, line.client.frame_max, tag, first_tag, redelivered, parts))
-        for traffic in (line.traffic, sender.traffic):
+        for traffic in (line.traffic, sender.traffic, line.client.node.counters.by_queue_type[sender.queue.type]):
             if consumer.no_ack:
                 traffic.deliver_no_ack += count
             else:

@@ -98,9 +98,11 @@ class Publisher:
         self.transaction.append(Routed(burst, marks, targets, addresses))
 
     def _send(self, burst: Burst, marks: Marks, targets: Sequence[Sender], reply_addresses: Sequence[str]) -> None:
-        count, traffic = len(burst.parts) // 3, self._line.traffic
+        count, traffic, counters = len(burst.parts) // 3, self._line.traffic, self._client.node.counters
         traffic.publish += count
-        self._client.node.counters.count_flow(self._client.vhost.name, burst.exchange, count, len(targets))
+        counters.received_confirm += count * self.confirms.is_selected
+        counters.count_bodies(burst.parts)
+        counters.count_flow(self._client.vhost.name, burst.exchange, count, len(targets))
         publication = self.confirms.begin(count, burst.size, len(targets) + bool(reply_addresses))
         if reply_addresses:
             self._replies.send(self._client.vhost.name, reply_addresses, burst.parts, publication)

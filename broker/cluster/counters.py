@@ -1,6 +1,13 @@
 """What a node has done since it started."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Final
+
+from broker.catalog.keys import CLASSIC, QUORUM, STREAM
+from raft.histogram import Histogram
+
+BODY_BUCKETS_BYTES: Final = (100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000)  # RabbitMQ's.
 
 
 @dataclass(slots=True)
@@ -38,6 +45,14 @@ class Counters:
     dead_letters_dropped: int = 0
     routed: int = 0
     flows: dict[tuple[str, str], list[int]] = field(default_factory=dict)  # In and out, by vhost and exchange.
+    received_confirm: int = 0  # Messages whose publisher asked for a confirm.
+    body_sizes: Histogram = field(default_factory=lambda: Histogram(BODY_BUCKETS_BYTES))
+    # Only deliveries and acks.
+    by_queue_type: dict[str, Traffic] = field(default_factory=lambda: {t: Traffic() for t in (CLASSIC, QUORUM, STREAM)})
+
+    def count_bodies(self, parts: Sequence[bytes]) -> None:
+        count = len(parts) // 3
+        self.body_sizes.add(len(parts[2]) if count == 1 else sum(map(len, parts[2::3])), count)
 
     def count_flow(self, vhost: str, exchange: str, messages: int, queues: int) -> None:
         flow = self.flows.get((vhost, exchange)) or self.flows.setdefault((vhost, exchange), [0, 0])

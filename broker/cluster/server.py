@@ -40,6 +40,8 @@ class Server:
         self.group = group
         self.in_office = False  # It leads, and its state is current.
         self.feeds: dict[ConsumerKey, Feed] = {}
+        self.commit_seconds = 0.0  # From proposing to applying, for the last batch that was timed.
+        self._timed: tuple[int, float] | None = None  # One batch at a time: its index, and when it came.
         self._post = post
         self._duties = duties
         self._clients: dict[str, None] = {}  # The nodes to tell when the leadership ends.
@@ -58,6 +60,7 @@ class Server:
         if kind == Note.PROPOSE:
             if self.group.propose(parts[0]):
                 self._clients[node] = None
+                self._timed = self._timed or (self.group.history.last_index, self._post.loop.time())
             else:
                 self._send(node, Note(kind=Note.NOT_LEADING))
         elif kind == Note.LOCATE:
@@ -92,6 +95,7 @@ class Server:
     def leader_changed(self) -> None:
         self._post.stirred[self.group.id] = None
         self.in_office, self._heeded_settings = False, None
+        self.commit_seconds, self._timed = 0.0, None
         if leadership := self.group.leadership:
             # The settings are not known until the log has been replayed, so the machine decides whether this matters.
             if not leadership.followers and leadership.term > 1 and self._post.host.store.get(CRASHED_KEY):
@@ -113,6 +117,8 @@ class Server:
         machine = self.machine
         if self.group.leadership:
             self._post.stirred[self.group.id] = None
+            if self._timed and machine.index >= self._timed[0]:
+                self.commit_seconds, self._timed = self._post.loop.time() - self._timed[1], None
             if machine.to_answer:
                 self._answer()
             if not self.in_office and self.group.is_authoritative:

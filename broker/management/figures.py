@@ -14,6 +14,9 @@ from raft.core.history import History
 from raft.entry import DamageError
 
 LAG_ENTRIES_MAX: Final = 1000  # An entry is a batch. A follower that keeps up is a few dozen behind at most.
+# For estimating a replica's memory, as tracemalloc sees it. Bodies are on disk, or in a cache that all queues share.
+REPLICA_BYTES: Final = 6500
+RUN_BYTES: Final = 300
 
 
 class Figures(Struct, array_like=True, gc=False):
@@ -34,6 +37,8 @@ class Figures(Struct, array_like=True, gc=False):
     oldest_ms: int | None = None
     next_offset: int = 0
     active_consumer: tuple[str, int] | None = None
+    commit_seconds: float = 0
+    memory: int = REPLICA_BYTES
 
 
 def measure(server: Server, own_name: str) -> Figures | None:
@@ -46,6 +51,7 @@ def measure(server: Server, own_name: str) -> Figures | None:
     figures = Figures(None, group.replica.term, tuple(members.voters), learners)
     if group.leadership and group.is_authoritative:
         figures.leader = own_name
+        figures.commit_seconds = server.commit_seconds
         followers = group.leadership.followers.values()
         figures.lags = {each.node: history.commit - each.match for each in followers if each.match < history.commit}
         figures.lags = figures.lags or None
@@ -72,6 +78,8 @@ def _count_queue(figures: Figures, machine: QueueMachine) -> None:
     figures.unacked, figures.waiting, figures.dropped = machine.unacked_count, machine.held_count, machine.dropped
     figures.consumers, figures.has_credit = machine.consumers.count, bool(machine.consumers.lines)
     figures.active_consumer = machine.consumers.active.key if machine.consumers.active else None
+    checked_out = sum(len(each.unsettled.pieces) for each in machine.consumers.by_key.values())
+    figures.memory += RUN_BYTES * (checked_out + sum(1 for _ in machine.backlog.items_from(0)))
 
 
 def _oldest_ms(server: Server) -> int | None:

@@ -10,23 +10,26 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from broker.catalog.keys import CLASSIC, QUORUM, STREAM
 from broker.catalog.model import Queue
 from broker.cluster.alarms import DISK, MEMORY
 from broker.management.context import Context
 from broker.management.exporting import RABBITMQ_VERSION, VERSIONS
 from broker.management.pacing import mapped
-from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC
+from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, counts_of
 from broker.management.routes.overview import open_files
 from broker.management.statistics import CHURN
-from raft.storage.flush_times import FLUSH_BUCKETS_SECONDS
+from raft.histogram import Histogram
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 
-_TRAFFIC: Final = {
+_INCOMING: Final = {
     "received": ("publish", "Messages received from publishers"),
     "confirmed": ("confirm", "Messages confirmed to publishers"),
     "unroutable_dropped": ("drop_unroutable", "Messages that reached no queue and were dropped"),
     "unroutable_returned": ("return_unroutable", "Messages returned to their publisher"),
+}
+_OUTGOING: Final = {
     "delivered": ("deliver_get", "Messages delivered in any way"),
     "delivered_consume_manual_ack": ("deliver", "Messages delivered to consumers that acknowledge"),
     "delivered_consume_auto_ack": ("deliver_no_ack", "Messages delivered to consumers that do not acknowledge"),
@@ -36,6 +39,12 @@ _TRAFFIC: Final = {
     "redelivered": ("redeliver", "Messages delivered again"),
     "acknowledged": ("ack", "Messages acknowledged by consumers"),
 }
+_QUEUE_TYPE_LABELS: Final = {
+    CLASSIC: "rabbit_classic_queue",
+    QUORUM: "rabbit_quorum_queue",
+    STREAM: "rabbit_stream_queue",
+}
+_PROTOCOL: Final = {"protocol": "amqp091"}
 
 
 class Series(NamedTuple):
@@ -58,6 +67,7 @@ _LED: Final = (
     Series("leveret_queue_oldest_message_age_seconds", "Age of the oldest message", max),
     Series("leveret_raft_replica_lag_entries", "Committed entries that the slowest replica lacks", max),
     Series("leveret_raft_replicas_offline", "Replicas that their leader does not reach"),
+    Series("rabbitmq_raft_commit_latency_seconds", "Time that a recent batch took to commit", max),
 )
 _HELD: Final = (
     Series("rabbitmq_raft_term", "Raft term"),
@@ -128,6 +138,7 @@ def _led_row(context: Context, queue_id: int) -> Sequence[float] | None:
         max(0, context.node.host.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms else 0,
         max(figures.lags.values()) if figures.lags else 0,
         len(figures.voters) - sum(map(context.node.post.reaches, figures.voters)),
+        figures.commit_seconds,
     )
 
 
@@ -150,6 +161,12 @@ def _family(name: str, help: str, labels: Iterable[str]) -> CounterMetricFamily 
 def _single(name: str, help: str, value: float, labels: Mapping[str, str] = {}) -> Metric:
     family = _family(name, help, labels)
     family.add_metric(list(labels.values()), value)
+    return family
+
+
+def _histogram(name: str, help: str, histogram: Histogram, labels: Mapping[str, str] = {}) -> Metric:
+    family = HistogramMetricFamily(name, help, labels=list(labels))
+    family.add_metric(list(labels.values()), histogram.buckets(), histogram.total)
     return family
 
 
@@ -183,7 +200,8 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
     yield _single("rabbitmq_queues", "Queues that this node leads", led)
     for name in CHURN.values():
         yield _single(f"rabbitmq_{name}_total", name.replace("_", " ").capitalize(), getattr(counters, name))
-    yield from _client_families(context, per_object)
+    yield from _client_families(context)
+    yield from _traffic_families(context, per_object)
     yield from _resource_families(context)
     yield _single("leveret_ready", "1 while the node can serve clients", context.hindrance is None)
     yield _single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one does not reach", len(node.down))
@@ -194,13 +212,10 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
     )
     overtaken = context.node.stream_reading.overtaken
     yield _single("leveret_stream_readers_overtaken_total", "Times that retention passed a reader", overtaken)
-    times = context.flush_times
-    buckets = list(zip([*map(str, FLUSH_BUCKETS_SECONDS), "+Inf"], times.cumulative_counts(), strict=True))
-    yield HistogramMetricFamily("leveret_raft_flush_seconds", "Time to flush the journal", buckets, times.seconds)
+    yield _histogram("leveret_raft_flush_seconds", "Time to flush the journal", context.flush_times)
 
 
-def _client_families(context: Context, per_object: bool) -> Iterator[Metric]:
-    protocol = {"protocol": "amqp091"}
+def _client_families(context: Context) -> Iterator[Metric]:
     connections = [each for each in context.frontend.connections if each.client]
     channels = [channel for connection in connections for channel in connection.channels.values()]
     consumers = sum(len(channel.consumers.by_tag) for channel in channels)
@@ -208,14 +223,26 @@ def _client_families(context: Context, per_object: bool) -> Iterator[Metric]:
     yield _single("rabbitmq_connections", "Open connections", len(connections))
     yield _single("rabbitmq_channels", "Open channels", len(channels))
     yield _single("rabbitmq_consumers", "Consumers connected here", consumers)
-    yield _single("rabbitmq_global_consumers", "Consumers connected here", consumers, protocol)
-    yield _single("rabbitmq_global_publishers", "Open channels that have published", publishers, protocol)
-    traffic, routed = dict(zip(MESSAGE_STATS, context.statistics.traffic(), strict=True)), context.node.counters.routed
-    for name, (field, help) in _TRAFFIC.items():
-        yield _single(f"rabbitmq_global_messages_{name}_total", help, traffic[field], protocol)
-    yield _single("rabbitmq_global_messages_routed_total", "Copies of messages routed to queues", routed, protocol)
+    yield _single("rabbitmq_global_consumers", "Consumers connected here", consumers, _PROTOCOL)
+    yield _single("rabbitmq_global_publishers", "Open channels that have published", publishers, _PROTOCOL)
+
+
+def _traffic_families(context: Context, per_object: bool) -> Iterator[Metric]:
+    counters, traffic = context.node.counters, context.statistics.traffic()
+    incoming = {name: (help, traffic[MESSAGE_STATS.index(field)]) for name, (field, help) in _INCOMING.items()}
+    incoming["received_confirm"] = "Messages received from publishers that want confirms", counters.received_confirm
+    incoming["routed"] = "Copies of messages routed to queues", counters.routed
+    for name, (help, count) in incoming.items():
+        yield _single(f"rabbitmq_global_messages_{name}_total", help, count, _PROTOCOL)
+    for name, (field, help) in _OUTGOING.items():
+        family = _family(f"rabbitmq_global_messages_{name}_total", help, [*_PROTOCOL, "queue_type"])
+        for kind, label in _QUEUE_TYPE_LABELS.items():
+            count = counts_of(counters.by_queue_type[kind])[MESSAGE_STATS.index(field)]
+            family.add_metric([*_PROTOCOL.values(), label], count)
+        yield family
+    yield _histogram("rabbitmq_message_size_bytes", "Size of published bodies", counters.body_sizes, _PROTOCOL)
     if not per_object:
-        yield _single(_PUBLISHED.name, _PUBLISHED.help, routed)
+        yield _single(_PUBLISHED.name, _PUBLISHED.help, counters.routed)
 
 
 def _resource_families(context: Context) -> Iterator[Metric]:

@@ -21,6 +21,7 @@ def describe(census: Census, queue: Queue) -> View:
         "messages_waiting": figures.waiting,
         "messages_dropped": figures.dropped,
         "message_bytes_ready": figures.ready_bytes,
+        "memory": figures.memory,
         "consumers": census.consumers(queue),
         "consumer_utilisation": float(figures.has_credit),
         "oldest_message_at": oldest_ms,
@@ -71,6 +72,7 @@ def shortcuts(census: Census) -> dict[str, Callable[[Queue], Any]]:
         "messages_ready": partial(counted, attrgetter("ready")),
         "messages_unacknowledged": partial(counted, attrgetter("unacked")),
         "message_bytes_ready": partial(counted, attrgetter("ready_bytes")),
+        "memory": partial(counted, attrgetter("memory")),
         "oldest_message_age": partial(counted, lambda figures: figures.oldest_ms and -figures.oldest_ms),
         **{f"message_stats.{name}_details.rate": partial(rate, place) for place, name in enumerate(MESSAGE_STATS)},
     }
