@@ -1,6 +1,8 @@
 """JSON in and out."""
 
 import json
+import re
+from itertools import islice
 from typing import Annotated, Any, Final, NoReturn, TypeAlias, TypeVar
 
 import msgspec
@@ -14,6 +16,10 @@ T = TypeVar("T")
 # Erlang writes an empty object as `[]`, and tools have learnt it from there.
 Object: TypeAlias = dict[str, Any] | Annotated[list[Any], msgspec.Meta(max_length=0)] | None
 
+# Tables are encoded on the event loop, at a microsecond a value. The largest that is allowed seldom has 10,000.
+BODY_TOKENS_MAX: Final = 50_000
+
+_TOKEN: Final = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)  # A string, or what comes before a value.
 _ENCODER: Final = msgspec.json.Encoder(enc_hook=int, decimal_format="number")  # The hook is for AMQP timestamps.
 
 
@@ -35,10 +41,17 @@ def _repaired(value: object) -> object:
     return value
 
 
-def parse(data: bytes) -> Any:
+def parse(data: bytes, most_tokens: int | None = BODY_TOKENS_MAX) -> Any:
     """Takes UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
-        return json.loads(data, parse_constant=_refuse_constant)
+        text = data.decode(json.detect_encoding(data))
+        if most_tokens and len(text) > most_tokens and any(islice(_TOKEN.finditer(text), most_tokens, None)):
+            raise invalid(f"the JSON has more than {most_tokens} strings, commas and brackets")
+        document = json.loads(text, parse_constant=_refuse_constant)
+        _ENCODER.encode(document)  # An escape can spell half a character, which nothing further on could store.
+        return document
+    except UnicodeEncodeError as error:
+        raise invalid(f"not valid JSON: {error.object[error.start]!a} is half of a character") from None
     except UnicodeDecodeError as error:
         raise invalid(f"not valid UTF-8 at byte {error.start}: save it as UTF-8") from None
     except ValueError as error:

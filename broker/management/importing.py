@@ -33,7 +33,7 @@ class Definitions:
     """Raises AmqpError if the file is malformed. With `into`, all of it goes to that vhost."""
 
     def __init__(self, data: bytes, into: str | None = None) -> None:
-        document = parse(data)
+        document = parse(data, most_tokens=None)
         if not isinstance(document, dict) or document.keys().isdisjoint(SECTIONS):
             raise invalid(f"these are not definitions: expected an object with some of {', '.join(SECTIONS)}")
         self.not_applied: list[str] = []

@@ -34,7 +34,6 @@ class UserRecord(Struct):
     limits: Object = None
 
     def __post_init__(self) -> None:
-        (self.password or "").encode()  # JSON can spell half a character.
         if self.password and self.password_hash:
             raise ValueError("give a password or a password_hash, not both")
         if self.password == "" and self.password_hash is None:

@@ -1,0 +1,110 @@
+"""What clients see at the moment that a queue's leader, or its active consumer, changes."""
+
+import pytest
+
+from broker.catalog import changes
+from broker.cluster import operations
+from broker.cluster.subscription import QueueSubscription
+from broker.schema import queue_pb2 as pb
+from tests.broker.cluster.test_scripted import script  # noqa: F401 - A fixture.
+
+
+def leader_of(script, name):
+    return script.leader(script.queue("n1", name).id)
+
+
+def drain(script, node, name):
+    bodies = []
+    while got := script.call(node, operations.get_message(script.node(node), script.queue(node, name))):
+        subscription, delivery, _ = got
+        bodies.append(delivery.parts[2])
+        subscription.settle(pb.ACK, delivery.first, delivery.first)
+    return bodies
+
+
+@pytest.mark.parametrize("stopped", [["n0"], ["n0", "n1", "n2"]])
+def test_the_first_answers_after_an_election_or_a_restart_include_all_that_was_confirmed(script, stopped):
+    script.declare("work")
+    script.publish("n0", "work", b"first")
+    script.publish("n0", "work", b"last")
+    for name in stopped:
+        script.machines[name].stop()
+    for name in stopped[1:]:
+        script.machines[name].start()
+    script.run_until(lambda: script.machines["n1"].process.is_serving)
+    node, queue = script.node("n1"), script.queue("n1", "work")
+    assert script.call("n1", operations.inspect_queue(node, queue)).messages == 2
+    assert drain(script, "n1", "work") == [b"first", b"last"]
+
+
+def test_a_publish_is_enqueued_once_if_its_leader_dies_between_commit_and_answer(script):
+    script.declare("work")
+    script.publish("n1", "work", b"first")
+    committed_by = leader_of(script, "work").service.service
+    committed_by._answer = lambda: script.clock.after(0, script.machines["n0"].stop)
+
+    assert script.publish("n1", "work", b"second") is None
+
+    assert script.machines["n0"].process is None
+    assert committed_by.machine.backlog.count == 2
+    assert drain(script, "n1", "work") == [b"first", b"second"]
+
+
+def test_a_replaced_active_consumer_settles_nothing_with_its_late_ack(script):
+    script.declare("work", {"x-single-active-consumer": True})
+    old, new = (QueueSubscription(script.sender(node, "work"), 1, 5) for node in ("n2", "n1"))
+    script.call("n2", old.start())
+    script.call("n1", new.start())
+    script.publish("n0", "work", b"order")
+    script.run_until(lambda: old.inbox)
+    held = old.take(1)
+    assert not new.inbox
+    heal = script.cut_off("n2")
+    old.settle(pb.ACK, held.first, held.first)
+    script.run_until(lambda: new.inbox)
+    assert new.take(1).acquired
+
+    heal()
+    script.call("n2", old.sender.handed_over())
+    script.run_until(lambda: old.loss)
+
+    assert script.state("work").unacked_count == 1
+    script.publish("n0", "work", b"next")
+    script.run_until(lambda: new.inbox)
+    assert not old.inbox
+
+
+@pytest.mark.parametrize("deleting", [False, True])
+@pytest.mark.parametrize("seconds", [0.001, 0.004, 0.01, 0.03, 0.1])
+def test_a_queue_works_after_its_node_crashed_in_a_declare_or_a_delete(script, deleting, seconds):
+    for machine in script.machines.values():
+        machine.disk_seconds = 0.01
+    node = script.node("n0")
+    if deleting:
+        script.declare("work")
+        node.background.start(operations.delete_queue(node, script.queue("n0", "work")))
+    else:
+        node.background.start(operations.declare_queue(node, changes.declare_queue("/", "work", node="n0")))
+    script.clock.run_for(seconds)
+    script.machines["n0"].stop()
+    script.clock.run_for(3)
+
+    script.call("n1", operations.declare_queue(script.node("n1"), changes.declare_queue("/", "work", node="n1")))
+
+    assert script.publish("n1", "work", b"order") is None
+    assert drain(script, "n2", "work") == [b"order"]
+
+
+@pytest.mark.parametrize("seconds", [0.5, 0.99, 1.01, 1.02, 1.03, 1.05])
+def test_a_message_expires_into_its_target_once_whenever_the_leader_dies(script, seconds):
+    for machine in script.machines.values():
+        machine.disk_seconds = 0.01
+    script.declare("dead")
+    script.declare("work", {"x-message-ttl": 1000, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": "dead"})
+    published_at = script.clock.now
+    script.publish("n0", "work", b"order")
+    script.clock.run_for(published_at + seconds - script.clock.now)
+    script.machines["n0"].stop()
+    script.clock.run_for(5)
+    assert drain(script, "n1", "dead") == [b"order"]
+    assert drain(script, "n1", "work") == []
