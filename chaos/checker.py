@@ -148,8 +148,17 @@ class Checker:
 
     def _exited(self, event: history.Exited) -> None:
         self.exits.append(event)
-        if not any(each.injected.may_stop and event.node in each.injected.nodes for each in self.episodes):
+        if not self._has_bad_disk(event.node):
             self.findings.add(Check.CRASHED, f"{event.node} stopped at {event.at:.1f} s: {event.status}")
+
+    def _has_bad_disk(self, node: str) -> bool:
+        """Damage may lie unnoticed until the next wipe. A disk that was full has room again by the next fault."""
+        for age, fault in enumerate(each.injected for each in reversed(self.episodes)):
+            if node in fault.nodes and fault.fault == "wipe":
+                return False
+            if node in fault.nodes and fault.may_stop and not (age and fault.fault == "full-disk"):
+                return True
+        return False
 
     def _inspected(self, event: history.Inspected) -> None:
         self._terms[event.group].append(event.term)

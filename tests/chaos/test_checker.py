@@ -171,6 +171,15 @@ def test_only_a_node_with_a_bad_disk_may_stop():
     assert failures(correct(), *damage, h.Logged(3, "n1", "KeyError: 1")) == {Check.CRASHED}
 
 
+def test_a_disk_that_is_sound_again_excuses_no_stop():
+    def then(fault, next_fault):
+        harm = h.Injected(1, fault, ["n1"], may_stop=True), h.Lifted(2)
+        return failures(correct(), *harm, h.Injected(3, next_fault, ["n1"]), h.Lifted(4), h.Exited(5, "n1", "killed"))
+
+    assert then("flip-bits", "pause") == set()
+    assert then("flip-bits", "wipe") == then("full-disk", "pause") == {Check.CRASHED}
+
+
 def test_an_election_fails_a_run_without_faults():
     assert failures(correct(faults=())) == set()
     assert failures(changed(correct(faults=()), h.Inspected, {"at": 20}, term=2)) == {Check.ELECTED}
