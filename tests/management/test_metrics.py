@@ -17,7 +17,8 @@ def totals(node):
     """By name, and also by name and each label's value."""
     found = Counter()
     for sample in scrape(Api(node, None), "/metrics"):
-        found.update({key: sample.value for key in (sample.name, *((sample.name, v) for v in sample.labels.values()))})
+        for key in (sample.name, *((sample.name, value) for value in sample.labels.values())):
+            found[key] += sample.value
     return found
 
 

@@ -6,7 +6,9 @@ from broker.catalog import changes
 from broker.cluster import operations
 from broker.cluster.subscription import QueueSubscription
 from broker.schema import queue_pb2 as pb
-from tests.broker.cluster.test_scripted import script  # noqa: F401 - A fixture.
+from tests.broker.cluster import test_scripted
+
+script = test_scripted.script
 
 
 def leader_of(script, name):
