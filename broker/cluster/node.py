@@ -202,8 +202,13 @@ class Node:
         self.steward.review_all()
         self.balancer.nodes_changed()
 
+    @property
+    def _counts_for_cluster(self) -> bool:
+        """Every node sees each queue come and go, and sees it again when it replays the catalog."""
+        return bool(self.replica.group and self.replica.group.is_authoritative)
+
     def queue_created(self, queue: Queue) -> None:
-        self.counters.queues_created += 1
+        self.counters.queues_created += self._counts_for_cluster
         if queue.id > self._founded and (self.name, self._directory_id) in queue.founders:
             self._founded = queue.id
             self.host.store.put(FOUNDED_KEY, b"%d" % queue.id)
@@ -220,7 +225,7 @@ class Node:
                 self.replica.submit(changes.delete_queue(queue.id))
 
     def queue_deleted(self, queue: Queue) -> None:
-        self.counters.queues_deleted += 1
+        self.counters.queues_deleted += self._counts_for_cluster
         if queue.owner and queue.owner[:2] == (self.name, self.directory.boot):
             self.exclusive_queues.get(queue.owner.connection, {}).pop(queue.id, None)
         if sender := self.directory.senders.pop(queue.id, None):

@@ -69,7 +69,7 @@ class Statistics:
         self._node = frontend.node
         self._active: dict[int, None] = {}  # Queues that have stirred, and not yet been still for a whole period.
         self._led_levels: dict[int, Numbers] = {}
-        self._queues_deleted = 0
+        self._unused_ids = 0  # Grows with each queue that is deleted.
         self._refreshing = asyncio.Lock()
         self._node.calls.handlers[TOPIC] = self._heard
 
@@ -154,8 +154,9 @@ class Statistics:
             del self._active[queue_id]
 
     def _forget_deleted_queues(self) -> None:
-        if self._queues_deleted != self._node.counters.queues_deleted:
-            self._queues_deleted, queues = self._node.counters.queues_deleted, self._node.catalog.queues_by_id
+        queues = self._node.catalog.queues_by_id
+        if self._unused_ids != (unused_ids := self._node.catalog.next_queue_id - len(queues)):
+            self._unused_ids = unused_ids
             self.counts = {queue_id: counts for queue_id, counts in self.counts.items() if queue_id in queues}
             self.readers = {queue_id: count for queue_id, count in self.readers.items() if queue_id in queues}
             self.queue_traffic.keep_only(queues)

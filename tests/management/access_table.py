@@ -47,6 +47,7 @@ ROWS = [
     # Health
     *gets(MANAGEMENT, "/api/healthchecks/node", "/api/aliveness-test/{vhost}"),
     *gets(MANAGEMENT, CHECKS + "alarms", CHECKS + "local-alarms", CHECKS + "virtual-hosts", CHECKS + "is-in-service"),
+    *gets(MANAGEMENT, CHECKS + "below-node-connection-limit"),
     *gets(MANAGEMENT, CHECKS + "port-listener/{port}", CHECKS + "protocol-listener/{protocols}"),
     *gets(MANAGEMENT, CHECKS + "ready-to-serve-clients", CHECKS + "reached-target-cluster-size"),
     *gets(MANAGEMENT, CHECKS + "metadata-store/initialized", CHECKS + "metadata-store/initialized/with-data"),

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from broker.cli.client.publishing import _batches
 from broker.management.encoding import BODY_TOKENS_MAX, parse
 from broker.protocol.errors import AmqpError
 from tests.management.client import Api, path
@@ -34,3 +35,9 @@ def test_definitions_may_have_any_number_of_values(api, vhost):
     many = {"queues": [], "remark": {"of": [0] * BODY_TOKENS_MAX}}
     assert api.status("POST", path("definitions", vhost), many) == 204
     assert "more than" in api.request("PUT", path("queues", vhost, "orders"), many).json["reason"]
+
+
+def test_the_command_line_keeps_its_batches_within_the_limit():
+    messages = [{"payload": "", "properties": {"headers": {"hops": [0] * 100}}}] * 1000
+    bodies = [parse(b'{"messages":[%b]}' % b",".join(batch)) for batch in _batches(messages)]
+    assert [message for body in bodies for message in body["messages"]] == messages

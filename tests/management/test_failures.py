@@ -1,5 +1,6 @@
 """What the API says while nodes are missing."""
 
+import resource
 from contextlib import suppress
 
 from tests.management.client import Api, holds, path
@@ -21,6 +22,7 @@ def test_the_api_stays_truthful_as_nodes_freeze_die_and_return(start_cluster):
     message = {"routing_key": "safe", "payload": "x", "properties": {"delivery_mode": 2}}
     api.post("/api/exchanges/%2F/amq.default/publish", message)
     assert api.status("GET", CHECKS + "node-is-quorum-critical") == 200
+    api.put(path("users", "outsider"), {"tags": "management", "password": "secret"})
 
     cluster[2].pause()
     holds(api.get(lone), state="down", messages=None, figures_missing=True, concerns=["no_majority"], online=[])
@@ -33,6 +35,8 @@ def test_the_api_stays_truthful_as_nodes_freeze_die_and_return(start_cluster):
     holds(overview, unreachable_nodes=["n2"], queues_without_figures=1)
     assert overview["queue_totals"]["messages"] == 2
     assert api.request("GET", CHECKS + "node-is-quorum-critical").json["queues"][0]["name"] == "safe"
+    outsider = Api(cluster[0], "outsider", "secret")
+    holds(outsider.request("GET", CHECKS + "node-is-quorum-critical").json, queues=[], queue_count=0)
     assert api.get("/api/queues/quorum/%2F/safe/status")[2]["Raft State"] == "noproc"
 
     cluster[1].pause()
@@ -61,3 +65,11 @@ def test_an_alarm_refuses_publishes_and_fails_its_checks(start_cluster):
         assert api.request("GET", CHECKS + check).json["alarms"] == [{"node": "n0", "resource": "memory"}]
     assert api.get("/api/nodes/n0")["mem_alarm"]
     assert readiness(api.node) == 200  # Consumers must still find it.
+
+
+def test_a_node_says_when_it_has_no_room_for_more_connections(lone_node):
+    api, pid = Api(lone_node), lone_node.process.pid
+    assert api.status("GET", CHECKS + "below-node-connection-limit") == 200
+    limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (api.get("/api/nodes/n0")["fd_used"] + 16, limits[1]))
+    assert api.status("GET", CHECKS + "below-node-connection-limit") == 503

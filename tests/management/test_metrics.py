@@ -5,7 +5,7 @@ import pytest
 from pika.exceptions import NackError
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.management.client import Api
+from tests.management.client import Api, path
 
 
 def scrape(api, target):
@@ -68,3 +68,23 @@ def test_sizes_queue_types_and_nacks_are_told_apart(shared_cluster, channel):
     assert growth["rabbitmq_global_messages_acknowledged_total", "rabbit_quorum_queue"] == 3
     assert [growth["rabbitmq_message_size_bytes_bucket", bound] for bound in ("100", "1000", "10000")] == [1, 2, 5]
     assert growth["rabbitmq_message_size_bytes_sum"] == 15_201
+
+
+def test_the_nodes_together_count_a_queue_and_its_messages_over_http_once(shared_cluster, api, vhost):
+    def of_all_nodes():
+        return sum(map(totals, shared_cluster.nodes), Counter())
+
+    before, queue = of_all_nodes(), path("queues", vhost, "orders")
+    api.put(queue, {})
+    empty = api.get(queue)["memory"]
+    api.post(path("exchanges", vhost, "amq.default", "publish"), {"routing_key": "orders", "payload": "tea"})
+    assert api.get(queue)["memory"] > empty > 0
+    api.post(queue + "/get", {"count": 1, "ackmode": "ack_requeue_false"})
+    api.delete(queue)
+
+    growth = of_all_nodes() - before
+
+    assert growth["rabbitmq_queues_created_total"] == 1
+    assert growth["rabbitmq_queues_deleted_total"] >= 1  # An earlier test's queue may expire meanwhile.
+    assert growth["rabbitmq_global_messages_acknowledged_total", "rabbit_classic_queue"] == 1
+    assert growth["rabbitmq_message_size_bytes_sum"] == len("tea")

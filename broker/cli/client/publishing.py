@@ -17,6 +17,7 @@ from broker.cli.client.routing import DEFAULT_EXCHANGE
 
 BATCH_MESSAGES: Final = 1000  # The most that a node takes.
 BATCH_BYTES: Final = 1 << 20
+BATCH_PUNCTUATION: Final = 40_000  # A node takes 50,000 strings, commas and opening brackets in one request.
 MESSAGE_BYTES_MAX: Final = 7 << 20  # As base64, this fits in the largest request that a node takes.
 PERSISTENT: Final = 2
 PROPERTIES: Final = (
@@ -59,14 +60,16 @@ def arriving_records(source: BufferedIOBase, separator: bytes) -> Iterator[list[
 
 
 def _batches(messages: Iterable[View]) -> Iterator[list[bytes]]:
-    batch, size = list[bytes](), 0
+    batch, size, punctuation = list[bytes](), 0, 0
     for message in messages:
         encoded = json.dumps(message).encode()
-        if batch and (len(batch) == BATCH_MESSAGES or size + len(encoded) > BATCH_BYTES):
+        marks = len(encoded) - len(encoded.translate(None, b'",[{'))
+        is_full = size + len(encoded) > BATCH_BYTES or punctuation + marks > BATCH_PUNCTUATION
+        if batch and (is_full or len(batch) == BATCH_MESSAGES):
             yield batch
-            batch, size = [], 0
+            batch, size, punctuation = [], 0, 0
         batch.append(encoded)
-        size += len(encoded)
+        size, punctuation = size + len(encoded), punctuation + marks
     if batch:
         yield batch
 

@@ -1,6 +1,7 @@
 """The readiness probe and the health checks."""
 
 import re
+import resource
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Final
@@ -15,12 +16,13 @@ from broker.management.census import RUNNING, Standing, take_census
 from broker.management.encoding import encode
 from broker.management.listing import View
 from broker.management.pacing import filtered
-from broker.management.routes.overview import named_node, node_view
+from broker.management.routes.overview import named_node, node_view, open_files
 from broker.management.table import Routes
 
 CHECKS: Final = "/api/health/checks/"
 LEADERLESS: Final = CHECKS + "quorum-queues-without-elected-leaders/"
 QUEUES_NAMED_MAX: Final = 100
+SPARE_FILES: Final = 32  # For the store and the peers. With none to spare, the check could not even be asked.
 DAYS_IN: Final = {"days": 1, "weeks": 7, "months": 30, "years": 365}
 PROTOCOL_ALIASES: Final = {"amqp091": "amqp", "amqp0-9-1": "amqp", "amqps": "amqp/ssl", "prometheus": "http"}
 
@@ -67,6 +69,14 @@ async def check_alarms(call: Call) -> object:
 async def check_local_alarms(call: Call) -> object:
     alarms = [alarm for alarm in call.context.alarms if alarm["node"] == call.node.name]
     return verdict("There are alarms in effect on the node" if alarms else None, alarms=alarms)
+
+
+@routes("GET", CHECKS + "below-node-connection-limit", tag=Tag.MANAGEMENT)
+async def check_connection_limit(call: Call) -> object:
+    """A node's only limit on connections is that on its open files."""
+    files, limit = open_files(), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    has_room = files is not None and files + SPARE_FILES < limit
+    return verdict(None if has_room else f"node {call.node.name} is at its limit of {limit} open files")
 
 
 @routes("GET", CHECKS + "port-listener/{port}", tag=Tag.MANAGEMENT)
@@ -135,9 +145,8 @@ async def _queues_that(call: Call, queues: list[Queue], fail: Callable[[Standing
 
 def _failed_for(call: Call, reason: str, queues: list[Queue]) -> web.Response:
     visible = {vhost.name for vhost in call.vhosts}
+    queues = [queue for queue in queues if queue.vhost in visible]
     named: list[View] = [
-        {"name": queue.name, "virtual_host": queue.vhost, "type": queue.type}
-        for queue in queues
-        if queue.vhost in visible and not queue.hidden
+        {"name": queue.name, "virtual_host": queue.vhost, "type": queue.type} for queue in queues if not queue.hidden
     ]
     return verdict(reason, queues=named[:QUEUES_NAMED_MAX], queue_count=len(queues))

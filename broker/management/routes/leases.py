@@ -12,6 +12,7 @@ from broker.management.call import Call, Tag
 from broker.management.leases import LEASE_SECONDS, Lease
 from broker.management.message_views import describe_message
 from broker.management.pacing import mapped, patiently
+from broker.management.routes.messages import count_taken
 from broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from broker.management.table import Routes
 from broker.schema import queue_pb2 as pb
@@ -58,16 +59,11 @@ def _lease(call: Call) -> Lease:
     return lease
 
 
-def _count(call: Call, lease: Lease, traffic: Traffic) -> None:
-    lease.subscription.sender.traffic.add(traffic)
-    call.context.frontend.past_traffic.add(traffic)
-
-
 @routes("POST", LEASE, tag=Tag.MANAGEMENT)
 async def take_messages(call: Call) -> object:
     request, lease = await call.body(Take), _lease(call)
     lease.renew()
-    _count(call, lease, lease.acknowledge(request.done))
+    count_taken(call, lease.subscription.sender, lease.acknowledge(request.done))
     if request.count and request.wait:
         await lease.arrival(request.wait)
     elif request.count:
@@ -78,14 +74,14 @@ async def take_messages(call: Call) -> object:
     for delivery in lease.take(request.count):
         parts = operations.with_delivery_counts(delivery, lease.queue)
         messages += [(parts[at : at + 3], delivery.acquired > 0) for at in range(0, len(parts), 3)]
-    _count(call, lease, Traffic(get=len(messages)))
+    count_taken(call, lease.subscription.sender, Traffic(get=len(messages)))
     return await mapped(lambda each: describe_message(each[0], request.encoding) | {"redelivered": each[1]}, messages)
 
 
 @routes("DELETE", LEASE, tag=Tag.MANAGEMENT)
 async def end_lease(call: Call) -> None:
     lease = _lease(call)
-    _count(call, lease, lease.acknowledge(call.option("done", int, 0)))
+    count_taken(call, lease.subscription.sender, lease.acknowledge(call.option("done", int, 0)))
     lease.end(pb.UNSEEN)
     async with patiently(no_answer(lease.queue)):
         await lease.subscription.sender.handed_over()

@@ -18,6 +18,7 @@ from broker.cluster.counters import Traffic
 from broker.cluster.draft import Marks
 from broker.cluster.futures import resolve
 from broker.cluster.outgoing import check_exchange, check_user_id, marks_of, with_copies
+from broker.cluster.sender import Sender
 from broker.cluster.subscription import Delivery, QueueSubscription
 from broker.management.call import Call, Tag
 from broker.management.encoding import Object, as_table, convert_field
@@ -154,6 +155,8 @@ def _send(call: Call, message: Prepared) -> Answers | Outcome:
         frontend.replies.send(vhost.name, addresses, parts)
     targets = node.directory.route(vhost, exchange, keys, parts[1])
     node.counters.count_flow(vhost.name, exchange, 1, len(targets))
+    node.counters.count_bodies(parts)
+    node.counters.received_confirm += 1
     frontend.past_traffic.add(Traffic(publish=1, return_unroutable=not (targets or addresses)))
     if not targets:
         return "confirmed" if addresses else "unroutable"
@@ -218,12 +221,16 @@ async def get_messages(call: Call) -> object:
     finally:
         for subscription, delivery, _ in held:
             subscription.settle(settlement, delivery.first, delivery.first)
-    traffic = Traffic(get=len(held), get_empty=not held, ack=len(held) * (settlement == pb.ACK))
-    sender.traffic.add(traffic)
-    call.context.frontend.past_traffic.add(traffic)
+    count_taken(call, sender, Traffic(get=len(held), get_empty=not held, ack=len(held) * (settlement == pb.ACK)))
     with suppress(TimeoutError):  # The settlements may still arrive, so the client must have the messages.
         await asyncio.wait_for(sender.handed_over(), PATIENCE_SECONDS)
     return views
+
+
+def count_taken(call: Call, sender: Sender, traffic: Traffic) -> None:
+    of_type = call.node.counters.by_queue_type[sender.queue.type]
+    for total in sender.traffic, of_type, call.context.frontend.past_traffic:
+        total.add(traffic)
 
 
 async def _check_out(call: Call, queue: Queue, count: int, held: list[tuple[QueueSubscription, Delivery, int]]) -> None:

@@ -89,16 +89,12 @@ def _cluster_figures(context: Context, answers: dict[str, Totals]) -> View:
         parts = answers.values()
         return added(totals.counts[name] for totals in parts), added(totals.rates[name] for totals in parts)
 
-    churn = with_rates(list(CHURN), *summed("churn"))
-    if own := answers.get(context.node.name):  # Every node sees each queue come and go.
-        seen = with_rates(list(CHURN), own.counts["churn"], own.rates["churn"])
-        churn |= {name: value for name, value in seen.items() if name.startswith(("queue_created", "queue_deleted"))}
     led = sum(totals.queues_led for totals in answers.values())
     return {
         "queue_totals": with_rates(LEVELS, *summed("levels")),
         "queues_without_figures": max(0, len(context.catalog.queues_by_id) - led),
         "message_stats": message_stats(*summed("traffic")),
-        "churn_rates": churn,
+        "churn_rates": with_rates(list(CHURN), *summed("churn")),
         "listeners": [listener for totals in answers.values() for listener in totals.listeners],
     }
 
