@@ -110,3 +110,15 @@ def test_a_message_expires_into_its_target_once_whenever_the_leader_dies(script,
     script.clock.run_for(5)
     assert drain(script, "n1", "dead") == [b"order"]
     assert drain(script, "n1", "work") == []
+
+
+def test_a_leader_times_its_commits_and_a_new_one_starts_afresh(script):
+    script.declare("work")
+    server = leader_of(script, "work").service.service
+    for machine in script.machines.values():
+        machine.disk_seconds = 0.1
+    began = script.clock.now
+    script.publish("n0", "work", b"order")
+    assert 0.02 <= server.commit_seconds <= script.clock.now - began
+    server.group.replica.hand_over("n1")
+    script.run_until(lambda: not server.commit_seconds)
