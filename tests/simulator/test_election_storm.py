@@ -1,0 +1,33 @@
+from broker.catalog import changes
+from raft.storage.store import Limits
+from tests.simulator import health
+from tests.simulator.world import Cluster
+
+QUEUES = 2000
+
+
+def test_the_restart_of_a_node_that_leads_thousands_of_queues_costs_about_one_election_each():
+    with Cluster(0).running({}) as cluster:
+        cluster.limits, cluster.disk_seconds = Limits(), 0.005
+        cluster.add_machines("n0", "n1", "n2")
+        cluster.run_until(lambda: not health.ailment(cluster))
+        declarations = [changes.declare_queue("/", f"q{number}", node="n0") for number in range(QUEUES)]
+        cluster.machines["n0"].process.node.replica.submit(changes.import_all(declarations))
+        cluster.clock.run_for(5)
+
+        def leaders():
+            return [cluster.leader(queue_id) for queue_id in cluster.catalog.queues_by_id]
+
+        assert len(leaders()) == QUEUES
+        assert {group.leader for group in leaders()} == {"n0"}
+
+        cluster.machines["n0"].stop()
+        cluster.clock.run_for(5)
+        assert all(leaders())
+        terms = [group.replica.term for group in leaders()]
+        assert sum(term - 1 for term in terms) <= 1.2 * QUEUES
+
+        cluster.machines["n0"].start()
+        cluster.clock.run_for(10)
+        assert not health.ailment(cluster)
+        assert [group.replica.term for group in leaders()] == terms
