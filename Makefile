@@ -7,7 +7,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 IMAGE_PYTHON ?= 3.11
 IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
 
-.PHONY: run test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: run test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,6 +19,11 @@ run: $(READY)  ## Start three local nodes
 
 test: $(READY)  ## Run the tests
 	$(BIN)/pytest -q -n 2
+
+console-test: $(READY)  ## Test the web console in the chromium on the PATH
+	@command -v chromium >/dev/null || { echo "Install Chromium first (on Debian: apt-get install chromium)"; exit 1; }
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[console-test]'
+	$(BIN)/pytest -q tests/console
 
 chaos: $(READY)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
 	$(BIN)/python -m chaos $(CHAOS)

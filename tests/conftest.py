@@ -7,7 +7,7 @@ import pytest
 from pytest_leveret.cluster import Cluster
 from tests.support import assert_no_internal_errors
 
-collect_ignore = ["compatibility"]  # They need other programs: `make compatibility` runs them.
+collect_ignore = ["compatibility", "console"]  # They need other programs, and have make targets of their own.
 
 
 @contextmanager

@@ -51,7 +51,12 @@ function page([first, ...names]) {
   const view = names[0] ? found?.detail : found?.list;
   if (!view) return [heading("No such page"), empty("This link leads nowhere. ", link("", "Go to the overview."))];
   if (!may(found.tag)) return [heading(found.label), callout("note", `This page needs the tag “${found.tag}”.`)];
-  return view(...names);
+  try {
+    return view(...names);
+  } catch (error) {
+    reportError(error); // The last drawing must not stay on show, as if it were current.
+    return [heading(found.label), callout("bad", `The console cannot show this page: ${error.message}`)];
+  }
 }
 
 function setMenu(isOpen) {
@@ -73,7 +78,11 @@ function sidebar(current) {
     { class: isMenuOpen && "open" },
     h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), h("span", "Leveret", h("small", cluster))),
     h("button.menu", { "aria-expanded": `${isMenuOpen}`, onclick: () => setMenu(!isMenuOpen) }, "Menu"),
-    h("nav", { "aria-label": "Pages", onclick: () => setMenu(false) }, MENU.map((group) => h("div", group.map(entry)))),
+    h(
+      "nav",
+      { "aria-label": "Pages", onclick: () => setMenu(false) },
+      MENU.map((group) => h("div", group.map(entry))),
+    ),
     h(
       "footer",
       h("p", session.user.name, h("small", session.user.tags.join(", "))),

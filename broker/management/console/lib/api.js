@@ -1,5 +1,7 @@
 // Requests to the node that served the page.
 
+import { parseJson, writeJson } from "./json.js";
+
 const ANSWER_MS = 40_000; // Longer than the node waits for a queue, so that its own reason arrives first.
 
 export class ApiError extends Error {
@@ -19,13 +21,6 @@ export function withQuery(base, parameters) {
   return query.size ? `${base}?${query}` : base;
 }
 
-/** Keeps the digits of 64-bit integers, which `JSON.stringify` then writes back. */
-export function parseJson(text) {
-  return JSON.parse(text, (_, value, context) =>
-    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value,
-  );
-}
-
 export async function requestText(method, target, body, patienceMs = ANSWER_MS) {
   // A browser resolves these even when they are encoded, and the request would reach some other resource.
   if (/\/\.\.?(\/|$)/.test(target.split("?")[0])) {
@@ -36,7 +31,7 @@ export async function requestText(method, target, body, patienceMs = ANSWER_MS) 
     response = await fetch(`api/${target}`, {
       method,
       headers: { "X-Requested-With": "console", "Content-Type": "application/json" },
-      body: body === undefined || body instanceof Blob ? body : JSON.stringify(body),
+      body: body === undefined || body instanceof Blob ? body : writeJson(body),
       signal: AbortSignal.timeout(patienceMs),
     });
     text = await response.text();

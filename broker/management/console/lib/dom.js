@@ -57,7 +57,9 @@ function patchChildren(parent, children) {
 
 function create(parent, tag) {
   if (tag === TEXT) return document.createTextNode("");
-  return tag === "svg" || parent.namespaceURI === SVG ? document.createElementNS(SVG, tag) : document.createElement(tag);
+  return tag === "svg" || parent.namespaceURI === SVG
+    ? document.createElementNS(SVG, tag)
+    : document.createElement(tag);
 }
 
 function patch(node, id, { tag, props, children }) {
@@ -76,7 +78,8 @@ function patch(node, id, { tag, props, children }) {
 function setProperty(node, name, value) {
   if (name === "key") return;
   if (name.startsWith("on")) node[name] = value;
-  else if (name.startsWith("--")) node.style.setProperty(name, value); // The security policy forbids a style attribute.
+  else if (name.startsWith("--"))
+    node.style.setProperty(name, value); // The security policy forbids a style attribute.
   else if (name === "value" && node.matches("select, textarea, input:not([type=radio])")) {
     if (node !== document.activeElement) node.value = value ?? "";
   } else if (value == null || value === false) node.removeAttribute(name);

@@ -1,11 +1,13 @@
 // Values as people read them. What is unknown is a dash, never a zero.
 
+import { writeJson } from "./json.js";
+
 const UNKNOWN = "–";
 const JSON_DEPTH_MAX = 32; // Indentation grows with the square of the depth.
 const HEX_ROW_BYTES = 16;
 
 const numbers = (options) => new Intl.NumberFormat("en", options).format;
-const known = (format) => (value) => (value == null ? UNKNOWN : format(value));
+const known = (format) => (value) => (value == null ? UNKNOWN : format(Number(value)));
 const whole = numbers({ maximumFractionDigits: 0 });
 const tenths = numbers({ maximumFractionDigits: 1 });
 
@@ -17,7 +19,7 @@ export const moment = known((ms) => new Date(ms).toLocaleString("sv")); // Swedi
 export const list = (names) => new Intl.ListFormat("en-GB").format(names);
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
-export const literal = (value) => (typeof value === "string" && value ? value : JSON.stringify(value));
+export const literal = (value) => (typeof value === "string" && value ? value : writeJson(value));
 export const rateOf = (item, name) => item.message_stats?.[`${name}_details`]?.rate;
 
 export const bytes = known((amount) => {

@@ -6,11 +6,35 @@ import { bytes, count, moment, rate, rateOf } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { go } from "../lib/route.js";
 import { may, session } from "../lib/session.js";
+import { amount, countColumn, rateColumn } from "../parts/cells.js";
 import { consumerColumns, consumerKey } from "../parts/consumers.js";
 import { confirmDestruction } from "../parts/forms.js";
-import { column, inChosenVhost, pagedTable, search, table, toolbar, vhostFilter, watchPage, watchVhostNames } from "../parts/table.js";
-import { button, card, channelLink, chip, facts, figures, heading, link, loaded, pairs, quiet, shortName, status } from "../parts/widgets.js";
-import { amount } from "./queues.js";
+import {
+  column,
+  inChosenVhost,
+  pagedTable,
+  search,
+  table,
+  toolbar,
+  vhostFilter,
+  watchPage,
+  watchVhostNames,
+} from "../parts/table.js";
+import {
+  button,
+  card,
+  channelLink,
+  chip,
+  facts,
+  figures,
+  heading,
+  link,
+  loaded,
+  pairs,
+  quiet,
+  shortName,
+  status,
+} from "../parts/widgets.js";
 
 const STATES = {
   running: ["good", "Running"],
@@ -24,9 +48,6 @@ const stateOf = ({ state }) => status(...STATES[state]);
 const throughput = (value) => `${bytes(value)}/s`;
 const connectionLink = ({ name }) => link(path`connections/${name}`, shortName(name));
 const modes = ({ confirm, transactional }) => [confirm && chip("confirms"), transactional && chip("transactions")];
-const counted = (title, name, kind = "number wide") => column(title, (item) => amount(item[name]), kind, name);
-const rated = (title, name) =>
-  column(title, (channel) => amount(rateOf(channel, name), rate), "number wide", `message_stats.${name}_details.rate`);
 const flowed = (title, name) =>
   column(title, (connection) => amount(connection[name].rate, throughput), "number wide", `${name}.rate`);
 
@@ -37,10 +58,15 @@ const WHO = [
 ];
 
 const CONNECTION_COLUMNS = [
-  column("Client", (each) => [connectionLink(each), typeof each.user_provided_name === "string" && chip(each.user_provided_name)], "", "name"),
+  column(
+    "Client",
+    (each) => [connectionLink(each), typeof each.user_provided_name === "string" && chip(each.user_provided_name)],
+    "",
+    "name",
+  ),
   ...WHO,
   column("State", stateOf, "", "state"),
-  counted("Channels", "channels", "number"),
+  countColumn("Channels", "channels", "number"),
   flowed("From client", "recv_oct_details"),
   flowed("To client", "send_oct_details"),
 ];
@@ -49,28 +75,42 @@ const channelColumns = (who) => [
   column("Channel", (channel) => [channelLink(channel), modes(channel)], "", "name"),
   ...who,
   column("State", stateOf, "", "state"),
-  counted("Consumers", "consumer_count"),
-  counted("Unacked", "messages_unacknowledged", "number"),
-  counted("Unconfirmed", "messages_unconfirmed"),
-  rated("Publish", "publish"),
-  rated("Deliver", "deliver_get"),
+  countColumn("Consumers", "consumer_count"),
+  countColumn("Unacked", "messages_unacknowledged", "number"),
+  countColumn("Unconfirmed", "messages_unconfirmed"),
+  rateColumn("Publish", "publish"),
+  rateColumn("Deliver", "deliver_get"),
 ];
 
 function listPage(title, controls, content) {
   return [heading(title), h("section.card", toolbar(controls), content)];
 }
 
-const none = (things) => (may("monitoring") ? `There are no ${things}.` : `You have no ${things}. Those of other users need the tag “monitoring”.`);
+const none = (things) =>
+  may("monitoring")
+    ? `There are no ${things}.`
+    : `You have no ${things}. Those of other users need the tag “monitoring”.`;
 
 export const connectionsPage = () =>
-  listPage("Connections", search("Search by address"), pagedTable(watchPage("connections"), CONNECTION_COLUMNS, { none: none("connections") }));
+  listPage(
+    "Connections",
+    search("Search by address"),
+    pagedTable(watchPage("connections"), CONNECTION_COLUMNS, { none: none("connections") }),
+  );
 
 export const channelsPage = () =>
-  listPage("Channels", search("Search by address"), pagedTable(watchPage("channels"), channelColumns(WHO), { none: none("channels") }));
+  listPage(
+    "Channels",
+    search("Search by address"),
+    pagedTable(watchPage("channels"), channelColumns(WHO), { none: none("channels") }),
+  );
 
 export function consumersPage() {
   const columns = consumerColumns({ withQueue: "sortable" });
-  const consumers = pagedTable(watchPage(inChosenVhost("consumers")), columns, { key: consumerKey, none: "Nothing is consuming." });
+  const consumers = pagedTable(watchPage(inChosenVhost("consumers")), columns, {
+    key: consumerKey,
+    none: "Nothing is consuming.",
+  });
   return listPage("Consumers", vhostFilter(watchVhostNames()), consumers);
 }
 
@@ -85,8 +125,15 @@ export function connectionPage(name) {
       actions: mayClose && button("Close connection", () => askToClose(name), "risky"),
     }),
     loaded(source, (connection) => [
-      h("div.columns", card("Connection", connectionFacts(connection)), card("What the client says of itself", clientFacts(connection))),
-      card("Channels", pagedTable(watchPage(`${target}/channels`), channelColumns([]), { none: "It has no channel open." })),
+      h(
+        "div.columns",
+        card("Connection", connectionFacts(connection)),
+        card("What the client says of itself", clientFacts(connection)),
+      ),
+      card(
+        "Channels",
+        pagedTable(watchPage(`${target}/channels`), channelColumns([]), { none: "It has no channel open." }),
+      ),
     ]),
   ];
 }
@@ -104,7 +151,8 @@ const connectionFacts = (connection) =>
   });
 
 function clientFacts({ client_properties }) {
-  const shown = (value) => (typeof value === "string" ? value : pairs(value?.constructor === Object ? value : { value }));
+  const shown = (value) =>
+    typeof value === "string" ? value : pairs(value?.constructor === Object ? value : { value });
   return facts(Object.fromEntries(Object.entries(client_properties).map(([name, value]) => [name, shown(value)])));
 }
 
@@ -134,7 +182,13 @@ export function channelPage(name) {
         Unconfirmed: count(channel.messages_unconfirmed),
         Prefetch: channel.global_prefetch_count || channel.prefetch_count || "No limit",
       }),
-      card("Consumers", table(consumerColumns({ withQueue: true }), channel.consumer_details, { key: consumerKey, none: "It has no consumer." })),
+      card(
+        "Consumers",
+        table(consumerColumns({ withQueue: true }), channel.consumer_details, {
+          key: consumerKey,
+          none: "It has no consumer.",
+        }),
+      ),
     ]),
   ];
 }

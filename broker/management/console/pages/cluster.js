@@ -21,10 +21,17 @@ export function clusterPage() {
   const dutiesOf = (node) => balance?.nodes.find(({ name }) => name === node.name);
   return [
     heading("Cluster", { actions: may("administrator") && button("Rebalance leaders", askToRebalance) }),
-    balance && balance.queues_to_move + balance.leaders_to_move > 0 &&
-      callout("note", `Still to move: ${plural(balance.queues_to_move, "queue")} and ${plural(balance.leaders_to_move, "leader")}.`),
+    balance &&
+      balance.queues_to_move + balance.leaders_to_move > 0 &&
+      callout(
+        "note",
+        `Still to move: ${plural(balance.queues_to_move, "queue")} and ${plural(balance.leaders_to_move, "leader")}.`,
+      ),
     loaded(nodes, (all) => [
-      h("div.nodes", all.map((node) => nodeCard(node, dutiesOf(node)))),
+      h(
+        "div.nodes",
+        all.map((node) => nodeCard(node, dutiesOf(node))),
+      ),
       card("Replicas", [
         toolbar(search("Search queues"), filter("concern", "Concern", choices)),
         h("div.placement", pagedTable(queues, placementColumns(all), { none: "There are no queues to show." })),
@@ -46,14 +53,22 @@ function nodeCard(node, duties) {
   return h(
     "section.card.node",
     { key: node.name, class: !node.running && "down", "aria-label": `Node ${node.name}` },
-    h("header", h("h2", node.name), duties?.state === "leaving" && node.running ? status("note", "Leaving") : nodeStatus(node)),
+    h(
+      "header",
+      h("h2", node.name),
+      duties?.state === "leaving" && node.running ? status("note", "Leaving") : nodeStatus(node),
+    ),
     facts({
       ...(node.running ? running() : { Holds: plural(held, "replica") }),
       "Replica lag": `${count(node.replica_lag)} log ${node.replica_lag === 1 ? "entry" : "entries"}`,
       Address: node.address || null,
     }),
-    may("administrator") && (node.running || node.being_drained) &&
-      h("div.actions", node.being_drained ? button("Return to service", () => undrain(node)) : button("Drain", () => askToDrain(node))),
+    may("administrator") &&
+      (node.running || node.being_drained) &&
+      h(
+        "div.actions",
+        node.being_drained ? button("Return to service", () => undrain(node)) : button("Drain", () => askToDrain(node)),
+      ),
   );
 }
 
@@ -76,7 +91,11 @@ function placementColumns(nodes) {
 function askToDrain({ name }) {
   ask({
     title: `Drain ${name}?`,
-    body: () => h("p", "It hands over its leaderships, closes its AMQP clients and takes no new ones. It still votes and stores."),
+    body: () =>
+      h(
+        "p",
+        "It hands over its leaderships, closes its AMQP clients and takes no new ones. It still votes and stores.",
+      ),
     action: "Drain",
     async submit() {
       await request("PUT", path`nodes/${name}/drain`);
@@ -95,7 +114,8 @@ function undrain({ name }) {
 function askToRebalance() {
   ask({
     title: "Rebalance leaders?",
-    body: () => h("p", "Leaders are shared out among the nodes in service. A queue pauses briefly as its leader changes."),
+    body: () =>
+      h("p", "Leaders are shared out among the nodes in service. A queue pauses briefly as its leader changes."),
     action: "Rebalance",
     async submit() {
       const { leaders_to_move } = await request("POST", "rebalance/queues");

@@ -20,14 +20,22 @@ export function definitionsPage() {
   const exporting = h(
     "form.fields",
     { onsubmit: download },
-    h("p", "Users, vhosts, permissions, policies, exchanges, queues and bindings, without messages. The whole cluster's file holds password hashes."),
+    h(
+      "p",
+      "Users, vhosts, permissions, policies, exchanges, queues and bindings, without messages. ",
+      "The whole cluster's file holds password hashes.",
+    ),
     select("vhost", "Export from", scopes),
     h("div.actions", h("button", "Export")),
   );
   const importing = h(
     "form.fields",
     { onsubmit: upload },
-    h("p", "A file from Leveret or RabbitMQ. It overwrites users, permissions and policies, and leaves existing queues and exchanges as they are. An invalid file changes nothing."),
+    h(
+      "p",
+      "A file from Leveret or RabbitMQ. It overwrites users, permissions and policies, ",
+      "and leaves existing queues and exchanges as they are. An invalid file changes nothing.",
+    ),
     input("file", "File", { type: "file", accept: ".json,application/json", required: true }),
     select("vhost", "Import into", scopes),
     h("div.actions", h("button", "Import")),
@@ -55,7 +63,14 @@ async function upload(event) {
   try {
     const remarks = (await request("POST", target(vhost), file))?.not_applied;
     report = remarks
-      ? callout("warning", `${file.name} is imported, except for:`, h("ul", remarks.map((remark) => h("li", literal(remark)))))
+      ? callout(
+          "warning",
+          `${file.name} is imported, except for:`,
+          h(
+            "ul",
+            remarks.map((remark) => h("li", literal(remark))),
+          ),
+        )
       : callout("good", `${file.name} is imported.`);
   } catch (error) {
     report = callout("bad", error.message);

@@ -3,6 +3,7 @@
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, list, literal, plural, rate, rateOf } from "../lib/format.js";
+import { writeJson } from "../lib/json.js";
 import { NORMAL_MS, watch } from "../lib/live.js";
 import { currentRoute, exchangePath, go, setQuery } from "../lib/route.js";
 import { askToBind, BINDING_COLUMNS, bindingKey, destinationLink, sourceLink, TO } from "../parts/bindings.js";
@@ -10,7 +11,21 @@ import { messageBrowser } from "../parts/browser.js";
 import { confirmDestruction, input, jsonObject, valuesOf } from "../parts/forms.js";
 import { askToPublish } from "../parts/publish.js";
 import { pagedTable, watchPage } from "../parts/table.js";
-import { button, callout, card, chip, exchangeLink, exchangeName, figures, heading, icon, link, loaded, pairs, queueLink } from "../parts/widgets.js";
+import {
+  button,
+  callout,
+  card,
+  chip,
+  exchangeLink,
+  exchangeName,
+  figures,
+  heading,
+  icon,
+  link,
+  loaded,
+  pairs,
+  queueLink,
+} from "../parts/widgets.js";
 import { DELAYED, exchangeFlags } from "./exchanges.js";
 
 const SOURCES_MAX = 50;
@@ -29,7 +44,9 @@ export function exchangePage(vhost, name = "") {
       const outbound = watchPage(`${target}/bindings/source`);
       const inbound = watch(`${target}/bindings/destination?page=1&page_size=${SOURCES_MAX}`);
       const trial = watchTrial(target);
-      const picture = loaded(outbound, (to) => loaded(inbound, (from) => diagram(exchange, from, to, trial?.data?.queues)));
+      const picture = loaded(outbound, (to) =>
+        loaded(inbound, (from) => diagram(exchange, from, to, trial?.data?.queues)),
+      );
       return [
         figures({
           In: rate(rateOf(exchange, "publish_in")),
@@ -37,8 +54,15 @@ export function exchangePage(vhost, name = "") {
           Bindings: count(outbound.data?.total_count),
           Delayed: exchange.type === DELAYED ? count(exchange.messages_delayed) : null,
         }),
-        card("Where would this routing key go?", [trialForm(), trial && loaded(trial, (found) => outcome(vhost, found)), picture]),
-        card("Bindings", pagedTable(outbound, [TO, ...BINDING_COLUMNS], { key: bindingKey, none: "Nothing is bound to it." })),
+        card("Where would this routing key go?", [
+          trialForm(),
+          trial && loaded(trial, (found) => outcome(vhost, found)),
+          picture,
+        ]),
+        card(
+          "Bindings",
+          pagedTable(outbound, [TO, ...BINDING_COLUMNS], { key: bindingKey, none: "Nothing is bound to it." }),
+        ),
         exchange.type === DELAYED && [h("h2", "Delayed messages"), messageBrowser({ target, vhost })],
       ];
     }),
@@ -74,7 +98,7 @@ function watchTrial(target) {
   if (!trial) return null;
   try {
     const body = { routing_key: key, properties: { headers: jsonObject(headers, "Headers") } };
-    return watch(`${target}/route`, NORMAL_MS, { slot: JSON.stringify([target, body]), body });
+    return watch(`${target}/route`, NORMAL_MS, { slot: writeJson([target, body]), body });
   } catch (error) {
     return { error };
   }
@@ -83,14 +107,18 @@ function watchTrial(target) {
 function outcome(vhost, { queues, delayed_by }) {
   if (!queues.length) return callout("warning", "It would reach no queue.");
   const delay = delayed_by.length > 0 && `, after a delay in ${list(delayed_by)}`;
-  const links = h("p.subjects", queues.map((name) => queueLink({ vhost, name })));
+  const links = h(
+    "p.subjects",
+    queues.map((name) => queueLink({ vhost, name })),
+  );
   return callout("good", `It would reach ${plural(queues.length, "queue")}`, delay, ".", links);
 }
 
 /** One box for each neighbour, with the keys of all the bindings to it. */
 function neighbours(page, end, linkOf, reached) {
   const groups = Map.groupBy(page.items, (binding) => `${binding.destination_type} ${binding[end]}`);
-  const condition = (binding) => binding.routing_key || (Object.keys(binding.arguments).length ? literal(binding.arguments) : "no key");
+  const condition = (binding) =>
+    binding.routing_key || (Object.keys(binding.arguments).length ? literal(binding.arguments) : "no key");
   const boxes = [...groups.values()].map((bindings) => ({
     kind: end === "source" ? "exchange" : bindings[0].destination_type,
     label: linkOf(bindings[0]),
@@ -107,7 +135,11 @@ function diagram(exchange, inbound, outbound, reached) {
   const destinations = neighbours(outbound, "destination", destinationLink, reached);
   if (!internal) sources.unshift({ kind: "others", label: "Publishers" });
   if (alternate_exchange) {
-    destinations.push({ kind: "exchange", label: exchangeLink({ vhost, name: alternate_exchange }), keys: "whatever no binding matches" });
+    destinations.push({
+      kind: "exchange",
+      label: exchangeLink({ vhost, name: alternate_exchange }),
+      keys: "whatever no binding matches",
+    });
   }
   if (!destinations.length) destinations.push({ kind: "others", label: "Nothing: messages are dropped" });
   const box = ({ kind, label, keys, isReached }) =>

@@ -2,12 +2,20 @@
 
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { rate, rateOf } from "../lib/format.js";
 import { exchangePath, go } from "../lib/route.js";
+import { rateColumn } from "../parts/cells.js";
 import { ask, checkbox, input, jsonObject, radios, row, select, textarea, vhostSelect } from "../parts/forms.js";
-import { column, inChosenVhost, pagedTable, search, toolbar, vhostFilter, watchPage, watchVhostNames } from "../parts/table.js";
+import {
+  column,
+  inChosenVhost,
+  pagedTable,
+  search,
+  toolbar,
+  vhostFilter,
+  watchPage,
+  watchVhostNames,
+} from "../parts/table.js";
 import { button, chip, exchangeLink, heading, quiet } from "../parts/widgets.js";
-import { amount } from "./queues.js";
 
 export const DELAYED = "x-delayed-message";
 const TYPES = {
@@ -20,19 +28,21 @@ const TYPES = {
 };
 
 export function exchangeFlags({ durable, auto_delete, internal, policy }) {
-  const flags = [!durable && "transient", auto_delete && "auto-delete", internal && "internal", policy && `policy ${policy}`];
+  const flags = [
+    !durable && "transient",
+    auto_delete && "auto-delete",
+    internal && "internal",
+    policy && `policy ${policy}`,
+  ];
   return flags.filter(Boolean).map(chip);
 }
-
-const rateColumn = (title, name, kind) =>
-  column(title, (exchange) => amount(rateOf(exchange, name), rate), kind, `message_stats.${name}_details.rate`);
 
 const COLUMNS = [
   column("Name", (exchange) => [exchangeLink(exchange), exchangeFlags(exchange)], "", "name"),
   column("Vhost", (exchange) => quiet(exchange.vhost), "", "vhost"),
   column("Type", (exchange) => exchange.type, "", "type"),
   rateColumn("In", "publish_in", "number"),
-  rateColumn("Out", "publish_out", "number wide"),
+  rateColumn("Out", "publish_out"),
 ];
 
 export function exchangesPage() {
@@ -54,7 +64,12 @@ function askToCreate(vhosts) {
     body: ({ type }) => [
       row(input("name", "Name", { required: true }), vhostSelect(vhosts)),
       radios("type", "Type", TYPES),
-      type === DELAYED && select("routing", "Then routes as", Object.keys(TYPES).filter((name) => name !== DELAYED)),
+      type === DELAYED &&
+        select(
+          "routing",
+          "Then routes as",
+          Object.keys(TYPES).filter((name) => name !== DELAYED),
+        ),
       h(
         "details",
         h("summary", "More options"),

@@ -4,11 +4,11 @@ import { h } from "../lib/dom.js";
 import { bytes, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
 import { staleSource, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
+import { readyWithTrend } from "../parts/cells.js";
 import { historyCharts } from "../parts/chart.js";
 import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
 import { column, table } from "../parts/table.js";
 import { card, figures, heading, icon, link, loaded, queueLink, quiet } from "../parts/widgets.js";
-import { readyWithTrend } from "./queues.js";
 
 export function overviewPage() {
   const [overview, attention] = [watch("overview"), watch("attention")];
@@ -25,7 +25,11 @@ export function overviewPage() {
           h("div.columns", verdict("Is my data safe?", safety(state)), verdict("Is anything backing up?", flow(state))),
           problems.length > 0 && card("Needs attention", h("ul.problems", problems)),
           history ? historyCharts(history, "Backlog, streams included") : currentRates(cluster),
-          h("div.columns", card("Longest queues", longest(queues.longest)), nodes && card("Nodes", loaded(nodes, nodeTable))),
+          h(
+            "div.columns",
+            card("Longest queues", longest(queues.longest)),
+            nodes && card("Nodes", loaded(nodes, nodeTable)),
+          ),
         ];
       }),
     ),
@@ -43,29 +47,56 @@ const countOf = ({ concerns }, name) => concerns[name]?.count ?? 0;
 
 function safety(state) {
   const { down, has_majority, node, node_count } = state;
-  const [stopped, electing, short, lagging, single] = ["no_majority", "no_leader", "replica_missing", "replica_lagging", "unreplicated"].map(
-    (name) => countOf(state, name),
-  );
+  const [stopped, electing, short, lagging, single] = [
+    "no_majority",
+    "no_leader",
+    "replica_missing",
+    "replica_lagging",
+    "unreplicated",
+  ].map((name) => countOf(state, name));
   const absent = down.length ? `${list(down)} ${down.length === 1 ? "is" : "are"} down. ` : "";
   if (!has_majority) {
-    return ["bad", "This node has no majority", `${absent}${node} can confirm nothing that is replicated. Try another node.`];
+    return [
+      "bad",
+      "This node has no majority",
+      `${absent}${node} can confirm nothing that is replicated. Try another node.`,
+    ];
   }
   if (stopped) {
-    return ["bad", `${are(stopped)} out of service`, `${absent}What was stored is out of reach until enough replicas return.`];
+    return [
+      "bad",
+      `${are(stopped)} out of service`,
+      `${absent}What was stored is out of reach until enough replicas return.`,
+    ];
   }
   if (electing) return ["warning", `Safe, but ${are(electing)} paused`, `${absent}The replicas are electing a leader.`];
   if (short || down.length) {
-    return ["warning", "Safe, with less to spare", `${absent}${short ? `${are(short)} short of a replica.` : "Every queue has a majority."}`];
+    return [
+      "warning",
+      "Safe, with less to spare",
+      `${absent}${short ? `${are(short)} short of a replica.` : "Every queue has a majority."}`,
+    ];
   }
-  if (node_count === 1) return ["note", "As safe as one disk", "This node is alone. Three nodes survive the loss of any one."];
-  if (single) return ["warning", `${have(single)} only one copy`, "Every node is up, and all other durable queues are replicated."];
+  if (node_count === 1)
+    return ["note", "As safe as one disk", "This node is alone. Three nodes survive the loss of any one."];
+  if (single)
+    return [
+      "warning",
+      `${have(single)} only one copy`,
+      "Every node is up, and all other durable queues are replicated.",
+    ];
   if (lagging) return ["warning", "Safe, with less to spare", `${have(lagging)} a replica that is catching up.`];
-  if (node_count === 2) return ["note", "Safe, while both nodes run", "Two nodes need each other. Three survive the loss of any one."];
+  if (node_count === 2)
+    return ["note", "Safe, while both nodes run", "Two nodes need each other. Three survive the loss of any one."];
   return ["good", "Your data is safe", `All ${node_count} nodes are up, and every durable queue has all its replicas.`];
 }
 
 function flow(state) {
-  const { alarms, messages_ready, longest: [first] } = state;
+  const {
+    alarms,
+    messages_ready,
+    longest: [first],
+  } = state;
   const growing = countOf(state, "growing_without_consumer") + countOf(state, "falling_behind");
   const unknown = countOf(state, "no_majority") + countOf(state, "no_leader");
   const waiting = first
@@ -98,8 +129,12 @@ function clusterProblems({ down, alarms }, nodes) {
     ...alarms.map(({ node, resource }) =>
       problem("bad", `Node ${node} is low on ${resource}`, "All publishers are blocked. Consuming and purging go on."),
     ),
-    ...cutOff.map(({ name, partitions }) => problem("warning", `Node ${name} is cut off`, `It cannot reach ${list(partitions)}.`)),
-    ...nodes.filter((node) => node.being_drained).map(({ name }) => problem("note", `Node ${name} is drained`, "It takes no clients.")),
+    ...cutOff.map(({ name, partitions }) =>
+      problem("warning", `Node ${name} is cut off`, `It cannot reach ${list(partitions)}.`),
+    ),
+    ...nodes
+      .filter((node) => node.being_drained)
+      .map(({ name }) => problem("note", `Node ${name} is drained`, "It takes no clients.")),
   ];
 }
 
@@ -114,7 +149,9 @@ function queueProblems({ concerns }) {
 
 function currentRates(cluster) {
   const rates = { Publish: "publish", Confirm: "confirm", Deliver: "deliver_get", Ack: "ack" };
-  return figures(Object.fromEntries(Object.entries(rates).map(([label, name]) => [label, rate(rateOf(cluster, name))])));
+  return figures(
+    Object.fromEntries(Object.entries(rates).map(([label, name]) => [label, rate(rateOf(cluster, name))])),
+  );
 }
 
 function longest(queues) {

@@ -1,6 +1,7 @@
 import { path, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { words } from "../lib/format.js";
+import { writeJson } from "../lib/json.js";
 import { watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { SETTINGS } from "../parts/arguments.js";
@@ -26,7 +27,11 @@ const OPERATOR_POLICIES = {
 
 const policyPath = (kind, { vhost, name }) => kind.target + path`/${vhost}/${name}`;
 
-export const policiesPage = () => [heading("Policies"), policiesCard(POLICIES), may("administrator") && policiesCard(OPERATOR_POLICIES)];
+export const policiesPage = () => [
+  heading("Policies"),
+  policiesCard(POLICIES),
+  may("administrator") && policiesCard(OPERATOR_POLICIES),
+];
 
 function policiesCard(kind) {
   const vhosts = watchVhostNames();
@@ -44,7 +49,11 @@ function policiesCard(kind) {
     column("Actions", buttons, "buttons"),
   ];
   const create = vhosts && button(`New ${kind.noun}`, () => askForPolicy(kind, vhosts));
-  return card(kind.title, loaded(watch(kind.target), (policies) => table(columns, policies, kind)), create);
+  return card(
+    kind.title,
+    loaded(watch(kind.target), (policies) => table(columns, policies, kind)),
+    create,
+  );
 }
 
 function askForPolicy(kind, vhosts, policy) {
@@ -53,23 +62,45 @@ function askForPolicy(kind, vhosts, policy) {
     title: policy ? `Edit ${policy.name}` : `New ${kind.noun}`,
     action: "Save",
     body: () => [
-      row(input("name", "Name", { required: true, value: policy?.name, readonly: Boolean(policy) }), vhostSelect(vhosts)),
-      input("pattern", "Pattern", { value: policy?.pattern, hint: "A regular expression for names. An empty one matches all." }),
       row(
-        select("apply-to", "Applies to", SUBJECTS.map((name) => [name, words(name)]), { value: policy?.["apply-to"] ?? SUBJECTS[0] }),
-        input("priority", "Priority", { type: "number", value: policy?.priority ?? 0, hint: "Only the highest match applies." }),
+        input("name", "Name", { required: true, value: policy?.name, readonly: Boolean(policy) }),
+        vhostSelect(vhosts),
+      ),
+      input("pattern", "Pattern", {
+        value: policy?.pattern,
+        hint: "A regular expression for names. An empty one matches all.",
+      }),
+      row(
+        select(
+          "apply-to",
+          "Applies to",
+          SUBJECTS.map((name) => [name, words(name)]),
+          { value: policy?.["apply-to"] ?? SUBJECTS[0] },
+        ),
+        input("priority", "Priority", {
+          type: "number",
+          value: policy?.priority ?? 0,
+          hint: "Only the highest match applies.",
+        }),
       ),
       textarea("definition", "Definition", {
         required: true,
         rows: 5,
-        value: policy && JSON.stringify(policy.definition, null, 2),
+        value: policy && writeJson(policy.definition, 2),
         placeholder: '{"max-length": 10000, "overflow": "reject-publish"}',
         hint: "It takes effect at once: a lower length limit may drop messages that are waiting.",
       }),
-      h("details", h("summary", "Common keys"), facts(Object.fromEntries(keys.map(([key, { meaning }]) => [key, meaning])))),
+      h(
+        "details",
+        h("summary", "Common keys"),
+        facts(Object.fromEntries(keys.map(([key, { meaning }]) => [key, meaning]))),
+      ),
     ],
     async submit(values) {
-      if (!policy && (await request("GET", kind.target + path`/${values.vhost}`)).some(({ name }) => name === values.name)) {
+      if (
+        !policy &&
+        (await request("GET", kind.target + path`/${values.vhost}`)).some(({ name }) => name === values.name)
+      ) {
         throw new Error(`There is already one named ${values.name} in that vhost.`);
       }
       const definition = jsonObject(values.definition, "Definition");

@@ -8,6 +8,7 @@ import { go, queuePath } from "../lib/route.js";
 import { SETTINGS } from "../parts/arguments.js";
 import { askToBind, BINDING_COLUMNS, bindingKey, FROM } from "../parts/bindings.js";
 import { messageBrowser } from "../parts/browser.js";
+import { readyWithTrend } from "../parts/cells.js";
 import { historyCharts } from "../parts/chart.js";
 import { consumerColumns, consumerKey } from "../parts/consumers.js";
 import { confirmDestruction } from "../parts/forms.js";
@@ -16,7 +17,6 @@ import { askToMove, askToRedrive, moveProgress } from "../parts/moves.js";
 import { askToPublish } from "../parts/publish.js";
 import { column, pagedTable, table, watchPage } from "../parts/table.js";
 import { button, callout, card, chip, figures, heading, link, loaded, quiet, status, tabs } from "../parts/widgets.js";
-import { readyWithTrend } from "./queues.js";
 
 const DURATIONS = /(ttl|expires|max-age|timeout|retry-min|retry-max)$/;
 
@@ -34,16 +34,29 @@ export function queuePage(vhost, name = "", tab) {
       actions: queue && actions(queue),
     }),
     loaded(source, () => [
-      queue.concerns.map((each) => callout(CONCERNS[each].level, h("strong", `${CONCERNS[each].label}. `), CONCERNS[each].meaning)),
+      queue.concerns.map((each) =>
+        callout(CONCERNS[each].level, h("strong", `${CONCERNS[each].label}. `), CONCERNS[each].meaning),
+      ),
       figures(isStream(queue) ? streamFigures(queue) : queueFigures(queue)),
-      tabs([[target, "Details"], [messages, "Messages"]], tab === "messages" ? messages : target),
+      tabs(
+        [
+          [target, "Details"],
+          [messages, "Messages"],
+        ],
+        tab === "messages" ? messages : target,
+      ),
       h("div.page", { key: tab }, tab === "messages" ? contents(queue) : details(queue)),
     ]),
   ];
 }
 
 function flags({ type, durable, auto_delete, exclusive }) {
-  return h("span", [type, durable ? "durable" : "transient", auto_delete && "auto-delete", exclusive && "exclusive"].filter(Boolean).map(chip));
+  return h(
+    "span",
+    [type, durable ? "durable" : "transient", auto_delete && "auto-delete", exclusive && "exclusive"]
+      .filter(Boolean)
+      .map(chip),
+  );
 }
 
 function actions(queue) {
@@ -98,7 +111,11 @@ function details(queue) {
     card("Consumers", consumers),
     queue.stored_offsets?.length > 0 && card("Named readers", readers(queue)),
     h("div.columns", card("Replicas", replicas(queue)), card("Settings in force", settings(queue))),
-    card("Bindings", pagedTable(watchPage(`${target}/bindings`), [FROM, ...BINDING_COLUMNS], { key: bindingKey }), button("Add binding", bind)),
+    card(
+      "Bindings",
+      pagedTable(watchPage(`${target}/bindings`), [FROM, ...BINDING_COLUMNS], { key: bindingKey }),
+      button("Add binding", bind),
+    ),
   ];
 }
 
@@ -125,23 +142,34 @@ function replicas({ members, online, joining, leader, replica_lag }) {
 }
 
 function settings(queue) {
-  const origins = { argument: "Argument", policy: `Policy ${queue.policy}`, operator_policy: `Operator policy ${queue.operator_policy}` };
-  const inForce = Object.entries(queue.settings).map(([name, { value, source }]) => ({ name, value, origin: origins[source] }));
+  const origins = {
+    argument: "Argument",
+    policy: `Policy ${queue.policy}`,
+    operator_policy: `Operator policy ${queue.operator_policy}`,
+  };
+  const inForce = Object.entries(queue.settings).map(([name, { value, source }]) => ({
+    name,
+    value,
+    origin: origins[source],
+  }));
   if (queue.delivery_limit !== null && !queue.settings["delivery-limit"]) {
     inForce.push({ name: "delivery-limit", value: queue.delivery_limit, origin: "Default" });
   }
   const columns = [
     column("Setting", ({ name }) => h("span", { title: SETTINGS[name]?.meaning }, name)),
-    column("Value", ({ name, value }) => [h("code", literal(value)), DURATIONS.test(name) && quiet(` ms, ${duration(value / 1000)}`)]),
+    column("Value", ({ name, value }) => [
+      h("code", literal(value)),
+      DURATIONS.test(name) && quiet(` ms, ${duration(Number(value) / 1000)}`),
+    ]),
     column("From", ({ origin }) => quiet(origin)),
   ];
   return table(columns, inForce, { none: "No argument or policy sets anything." });
 }
 
-const howMany = (amount) => (amount === null ? "an unknown number" : count(amount));
+const howMany = (amount) => (amount === null ? "an unknown number" : `${count(amount)} at the last count`);
 
 function askToPurge(queue) {
-  const consequence = `This destroys every ready message: ${howMany(queue.messages_ready)} at the last count. It cannot be undone.`;
+  const consequence = `This destroys every ready message: ${howMany(queue.messages_ready)}. It cannot be undone.`;
   confirmDestruction(`Purge ${queue.name}?`, consequence, "Purge", async () => {
     await request("DELETE", `${queuePath(queue)}/contents`);
     return `${queue.name} is purged.`;
@@ -150,7 +178,7 @@ function askToPurge(queue) {
 
 function askToDelete(queue) {
   const held = queue.figures_missing ? null : queue.messages + queue.messages_waiting;
-  const consequence = `This destroys it with its bindings and all its messages: ${howMany(held)} at the last count. It cannot be undone.`;
+  const consequence = `This destroys it with its bindings and all its messages: ${howMany(held)}. It cannot be undone.`;
   confirmDestruction(`Delete ${queue.name}?`, consequence, "Delete", async () => {
     await request("DELETE", queuePath(queue));
     go("queues");

@@ -2,12 +2,23 @@
 
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, duration, rate, rateOf } from "../lib/format.js";
+import { duration } from "../lib/format.js";
 import { currentRoute, go, queuePath } from "../lib/route.js";
 import { argumentFields, argumentsFrom } from "../parts/arguments.js";
+import { amount, countColumn, rateColumn, readyWithTrend } from "../parts/cells.js";
 import { ask, input, radios, row, vhostSelect } from "../parts/forms.js";
 import { CONCERNS, queueStatus } from "../parts/health.js";
-import { column, filter, inChosenVhost, pagedTable, search, toolbar, vhostFilter, watchPage, watchVhostNames } from "../parts/table.js";
+import {
+  column,
+  filter,
+  inChosenVhost,
+  pagedTable,
+  search,
+  toolbar,
+  vhostFilter,
+  watchPage,
+  watchVhostNames,
+} from "../parts/table.js";
 import { button, heading, queueLink, quiet } from "../parts/widgets.js";
 
 const FIELDS = [
@@ -22,26 +33,15 @@ const TYPES = {
   default: ["No type", "As most clients declare it: the vhost's default type, or else a replicated classic queue."],
 };
 
-export const amount = (value, format = count) => (value ? format(value) : quiet(format(value)));
-
-export function readyWithTrend({ messages_ready, messages_ready_details }) {
-  const trend = messages_ready_details?.rate;
-  const arrow = trend ? h("small.trend", `${trend > 0 ? "↑" : "↓"} ${rate(Math.abs(trend))}`) : null;
-  return [arrow, amount(messages_ready)];
-}
-
-const rateColumn = (title, name) =>
-  column(title, (queue) => amount(rateOf(queue, name), rate), "number wide", `message_stats.${name}_details.rate`);
-
 const COLUMNS = [
   column("Name", queueLink, "", "name"),
   column("Vhost", (queue) => quiet(queue.vhost), "wide", "vhost"),
   column("Type", (queue) => quiet(queue.type), "wide", "type"),
   column("State", queueStatus, "", "state"),
   column("Ready", readyWithTrend, "number", "messages_ready"),
-  column("Unacked", (queue) => amount(queue.messages_unacknowledged), "number wide", "messages_unacknowledged"),
+  countColumn("Unacked", "messages_unacknowledged"),
   column("Oldest", (queue) => amount(queue.oldest_message_age, duration), "number wide", "oldest_message_age"),
-  column("Consumers", (queue) => amount(queue.consumers), "number wide", "consumers"),
+  countColumn("Consumers", "consumers"),
   rateColumn("In", "publish"),
   rateColumn("Out", "deliver_get"),
 ];
@@ -52,7 +52,10 @@ export function queuesPage() {
   const queues = watchPage(inChosenVhost("queues"), { columns: FIELDS, ...narrowing });
   const vhosts = watchVhostNames();
   const concerns = Object.entries(CONCERNS).map(([name, { label }]) => [name, label]);
-  const none = type || concern || vhost ? "Nothing matches." : "There are no queues yet. Clients declare them, or you can create one.";
+  const none =
+    type || concern || vhost
+      ? "Nothing matches."
+      : "There are no queues yet. Clients declare them, or you can create one.";
   return [
     heading("Queues and streams", { actions: vhosts && button("New queue", () => askToCreate(vhosts), "primary") }),
     h(
@@ -60,7 +63,12 @@ export function queuesPage() {
       toolbar(
         search("Search queues"),
         vhostFilter(vhosts),
-        filter("type", "Type", [["", "All types"], ["quorum", "Quorum"], ["classic", "Classic"], ["stream", "Stream"]]),
+        filter("type", "Type", [
+          ["", "All types"],
+          ["quorum", "Quorum"],
+          ["classic", "Classic"],
+          ["stream", "Stream"],
+        ]),
         filter("concern", "Concern", [["", "Any state"], ["any", "Needs attention"], ...concerns]),
       ),
       pagedTable(queues, COLUMNS, { none }),

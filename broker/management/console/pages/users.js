@@ -48,12 +48,24 @@ export function usersPage() {
   const columns = [
     column("Name", ({ name }) => link(userPath(name), name), "", "name"),
     column("Tags", tagsOf),
-    column("Vhosts", ({ name }) => byUser.get(name)?.map(({ vhost }) => vhost).join(", ") ?? (permissions && quiet("none"))),
+    column(
+      "Vhosts",
+      ({ name }) =>
+        byUser
+          .get(name)
+          ?.map(({ vhost }) => vhost)
+          .join(", ") ??
+        (permissions && quiet("none")),
+    ),
     column("Limits", ({ limits }) => pairs(limits), "wide"),
   ];
   return [
     heading("Users", { actions: button("New user", () => askForUser(), "primary") }),
-    h("section.card", toolbar(search("Search users")), pagedTable(watchPage("users", { columns: "name,tags,limits" }), columns, {})),
+    h(
+      "section.card",
+      toolbar(search("Search users")),
+      pagedTable(watchPage("users", { columns: "name,tags,limits" }), columns, {}),
+    ),
   ];
 }
 
@@ -94,11 +106,16 @@ function askForUser(user) {
 }
 
 function askToDelete(name) {
-  confirmDestruction(`Delete ${name}?`, "Their permissions go, and their connections are closed.", "Delete", async () => {
-    await request("DELETE", userPath(name));
-    go("users");
-    return `${name} is deleted.`;
-  });
+  confirmDestruction(
+    `Delete ${name}?`,
+    "Their permissions go, and their connections are closed.",
+    "Delete",
+    async () => {
+      await request("DELETE", userPath(name));
+      go("users");
+      return `${name} is deleted.`;
+    },
+  );
 }
 
 const permissionPath = (kind, { vhost, user, exchange }) =>
@@ -107,7 +124,10 @@ const permissionPath = (kind, { vhost, user, exchange }) =>
 function permissionsCard(kind, user) {
   const vhosts = watchVhostNames();
   const rights = (each) => pairs(Object.fromEntries(Object.keys(kind.rights).map((name) => [name, each[name]])));
-  const buttons = (each) => [button("Edit", () => askToGrant(kind, each, [each.vhost])), button("Revoke", () => askToRevoke(kind, each))];
+  const buttons = (each) => [
+    button("Edit", () => askToGrant(kind, each, [each.vhost])),
+    button("Revoke", () => askToRevoke(kind, each)),
+  ];
   const columns = [
     column("Vhost", ({ vhost, exchange }) => [vhost, exchange && h("div.quiet", `exchange ${exchange}`)]),
     column("Patterns", rights),
@@ -124,9 +144,12 @@ function askToGrant(kind, present, vhosts) {
     action: "Grant",
     body: () => [
       vhostSelect(vhosts),
-      kind.isByExchange && input("exchange", "Exchange", { required: true, value: present.exchange, readonly: "exchange" in present }),
+      kind.isByExchange &&
+        input("exchange", "Exchange", { required: true, value: present.exchange, readonly: "exchange" in present }),
       h("p", "Each is a regular expression. ", h("code", ".*"), " allows everything, and an empty one nothing."),
-      Object.entries(kind.rights).map(([name, [label, hint]]) => input(name, label, { hint, value: present[name] ?? ".*" })),
+      Object.entries(kind.rights).map(([name, [label, hint]]) =>
+        input(name, label, { hint, value: present[name] ?? ".*" }),
+      ),
     ],
     async submit(values) {
       await request("PUT", permissionPath(kind, { ...present, ...values }), values);
@@ -137,7 +160,9 @@ function askToGrant(kind, present, vhosts) {
 
 function askToRevoke(kind, permission) {
   const { user, vhost, exchange } = permission;
-  const consequence = kind.isByExchange ? `${user} may then use any routing key on ${exchange}.` : `${user} can then no longer use ${vhost}.`;
+  const consequence = kind.isByExchange
+    ? `${user} may then use any routing key on ${exchange}.`
+    : `${user} can then no longer use ${vhost}.`;
   confirmDestruction(`Revoke this ${kind.noun}?`, consequence, "Revoke", async () => {
     await request("DELETE", permissionPath(kind, permission));
     return `The ${kind.noun} is revoked.`;

@@ -2,10 +2,10 @@ import { path, request, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { plural } from "../lib/format.js";
 import { watch } from "../lib/live.js";
+import { countColumn } from "../parts/cells.js";
 import { ask, checkbox, input, select } from "../parts/forms.js";
 import { column, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
 import { button, chip, heading, link, pairs, quiet } from "../parts/widgets.js";
-import { amount } from "./queues.js";
 
 const NO_TYPE = "undefined"; // The API's word for it.
 
@@ -17,19 +17,30 @@ export function vhostsPage() {
     protected_from_deletion && chip("protected"),
     h("div.quiet", description),
   ];
-  const users = ({ name }) => h("p.subjects", byVhost.get(name)?.map(({ user }) => link(path`users/${user}`, user)));
-  const buttons = (vhost) => [button("Edit", () => askForVhost(vhost)), button("Delete", () => askToDelete(vhost), "risky")];
+  const users = ({ name }) =>
+    h(
+      "p.subjects",
+      byVhost.get(name)?.map(({ user }) => link(path`users/${user}`, user)),
+    );
+  const buttons = (vhost) => [
+    button("Edit", () => askForVhost(vhost)),
+    button("Delete", () => askToDelete(vhost), "risky"),
+  ];
   const columns = [
     column("Name", title, "", "name"),
     column("Users", users, "wide"),
     column("Default type", ({ default_queue_type: type }) => (type === NO_TYPE ? quiet("none") : type), "wide"),
     column("Limits", ({ name }) => pairs(limits?.find(({ vhost }) => vhost === name)?.value), "wide"),
-    column("Messages", ({ messages }) => amount(messages), "number", "messages"),
+    countColumn("Messages", "messages", "number"),
     column("Actions", buttons, "buttons"),
   ];
   return [
     heading("Vhosts", { actions: button("New vhost", () => askForVhost(), "primary") }),
-    h("section.card", toolbar(search("Search vhosts")), pagedTable(watchPage("vhosts"), columns, { none: "There are no vhosts." })),
+    h(
+      "section.card",
+      toolbar(search("Search vhosts")),
+      pagedTable(watchPage("vhosts"), columns, { none: "There are no vhosts." }),
+    ),
   ];
 }
 
@@ -63,7 +74,10 @@ function askToDelete({ name, messages, queues_without_figures }) {
     action: "Delete",
     isDestructive: true,
     body: () => [
-      h("p", `This destroys all its queues, exchanges and policies, with ${held} at the last count. It cannot be undone.`),
+      h(
+        "p",
+        `This destroys all its queues, exchanges and policies, with ${held} at the last count. It cannot be undone.`,
+      ),
       input("name", "Type its name to go on", { required: true }),
     ],
     async submit(values) {

@@ -23,7 +23,7 @@ export const BINDING_COLUMNS = [
 ];
 
 function askToUnbind(binding) {
-  const consequence = `What only this binding routes from ${binding.source} will no longer reach ${binding.destination}.`;
+  const consequence = `What only it routes from ${binding.source} will no longer reach ${binding.destination}.`;
   confirmDestruction("Remove this binding?", consequence, "Unbind", async () => {
     await request("DELETE", bindingKey(binding));
     return "The binding is removed.";
@@ -37,10 +37,15 @@ export function askToBind(known) {
     action: "Bind",
     body: () => [
       known.source
-        ? row(input("destination", "Destination", { required: true }), select("destination_type", "Kind", ["queue", "exchange"]))
+        ? row(
+            input("destination", "Destination", { required: true }),
+            select("destination_type", "Kind", ["queue", "exchange"]),
+          )
         : input("source", "From exchange", { required: true }),
       input("key", "Routing key", { hint: "On a topic exchange, * stands for one word and # for any number." }),
-      textarea("arguments", "Arguments", { hint: 'For a headers exchange, such as {"x-match": "all", "region": "eu"}.' }),
+      textarea("arguments", "Arguments", {
+        hint: 'For a headers exchange, such as {"x-match": "all", "region": "eu"}.',
+      }),
     ],
     async submit(values) {
       const binding = { routing_key: values.key, arguments: jsonObject(values.arguments, "Arguments") };

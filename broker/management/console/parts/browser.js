@@ -65,7 +65,11 @@ function conditions(isStream, { contains, state = "", reason = "", cursor, since
         select("state", "State", [["", "Any"], ...STATES.map((name) => [name, words(name)])], { value: state }),
         select("reason", "Last death", [["", "Any"], ...Object.entries(REASONS)], { value: reason }),
       ];
-  const text = input("contains", "Containing", { type: "search", value: contains, placeholder: "Text in a body or header" });
+  const text = input("contains", "Containing", {
+    type: "search",
+    value: contains,
+    placeholder: "Text in a body or header",
+  });
   return h("form.toolbar", { onsubmit }, text, choices, h("button", "Show"));
 }
 
@@ -87,7 +91,11 @@ function messageView(holder, message) {
       "summary",
       h("span.quiet.id", message.id),
       h("code.preview", preview),
-      h("span", death && chip(reasonOf(death)), !holder.isStream && message.state !== "ready" && chip(words(message.state))),
+      h(
+        "span",
+        death && chip(reasonOf(death)),
+        !holder.isStream && message.state !== "ready" && chip(words(message.state)),
+      ),
       h("span.quiet.wide.size", bytes(message.payload_bytes)),
       h("span.quiet.wide", moment(message.arrived_at)),
     ),
@@ -110,7 +118,8 @@ function bodyView(message, isText) {
   return [
     h("h3", "Body"),
     h("pre", { class: !isText && "hex", tabindex: 0 }, text),
-    size < message.payload_bytes && callout("note", `These are the first ${count(size)} of ${count(message.payload_bytes)} bytes.`),
+    size < message.payload_bytes &&
+      callout("note", `These are the first ${count(size)} of ${count(message.payload_bytes)} bytes.`),
   ];
 }
 

@@ -14,8 +14,14 @@ let pointedAt = null; // A time. All charts share it, so that they can be read a
 export function historyCharts(source, levelsTitle = "Backlog") {
   return h(
     "div.columns",
-    card("Message rates", loaded(source, (history) => chart(history, RATES, rate))),
-    card(levelsTitle, loaded(source, (history) => chart(history, LEVELS, count))),
+    card(
+      "Message rates",
+      loaded(source, (history) => chart(history, RATES, rate)),
+    ),
+    card(
+      levelsTitle,
+      loaded(source, (history) => chart(history, LEVELS, count)),
+    ),
   );
 }
 
@@ -69,7 +75,10 @@ function chart(history, labels, format) {
   return h(
     "div.chart",
     h("dl.legend", names.map(entry)),
-    h("div.scale", [top, top / 2, 0].map((value) => h("span", compact(value)))),
+    h(
+      "div.scale",
+      [top, top / 2, 0].map((value) => h("span", compact(value))),
+    ),
     h(
       "div.plot",
       reading,
@@ -83,6 +92,9 @@ function chart(history, labels, format) {
       pointed >= 0 && h("span.reading", clock(timestamps[pointed])),
       timestamps.length === 0 && h("span.reading", "No traffic has been recorded yet"),
     ),
-    h("div.times", [SPAN_MS, SPAN_MS / 2, 0].map((ago) => h("span", clock(end - ago).slice(0, 5)))),
+    h(
+      "div.times",
+      [SPAN_MS, SPAN_MS / 2, 0].map((ago) => h("span", clock(end - ago).slice(0, 5))),
+    ),
   );
 }

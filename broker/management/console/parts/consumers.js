@@ -21,6 +21,10 @@ export const consumerColumns = ({ withQueue }) => [
   column("Consumer", (consumer) => [h("code", consumer.consumer_tag), remarks(consumer)]),
   column("Channel", ({ channel_details }) => channelLink(channel_details), "wide"),
   column("User", ({ channel_details }) => channel_details.user, "wide"),
-  column("Prefetch", ({ prefetch_count }) => (prefetch_count ? count(prefetch_count) : quiet("no limit")), "number wide"),
+  column(
+    "Prefetch",
+    ({ prefetch_count }) => (prefetch_count ? count(prefetch_count) : quiet("no limit")),
+    "number wide",
+  ),
   column("Unacked", (consumer) => count(consumer.messages_unacknowledged), "number"),
 ];

@@ -1,7 +1,7 @@
 // Dialogs, their fields, and the notices that follow them.
 
-import { parseJson } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
+import { parseJson } from "../lib/json.js";
 import { refresh } from "../lib/live.js";
 import { currentRoute } from "../lib/route.js";
 import { button, callout } from "./widgets.js";
@@ -40,9 +40,16 @@ export function ask({ title, body, action, isDestructive = false, submit }) {
     const { values, problem, isBusy } = Object.assign(state, changes);
     const oninput = ({ currentTarget }) => update({ values: valuesOf(currentTarget) });
     const proceed = h("button", { class: isDestructive ? "destructive" : "primary", "aria-busy": `${isBusy}` }, action);
-    const footer = h("footer", button("Cancel", () => dialog.close()), proceed);
+    const footer = h(
+      "footer",
+      button("Cancel", () => dialog.close()),
+      proceed,
+    );
     const fields = h("div.fields", body(values));
-    render(dialog, h("form", { onsubmit, oninput }, h("h2", title), fields, problem && callout("bad", problem), footer));
+    render(
+      dialog,
+      h("form", { onsubmit, oninput }, h("h2", title), fields, problem && callout("bad", problem), footer),
+    );
   }
 
   async function onsubmit(event) {
@@ -84,7 +91,8 @@ function field(name, label, hint, tag, props, children) {
 
 const VERBATIM = { autocomplete: "off", autocapitalize: "off", spellcheck: "false" };
 
-export const input = (name, label, { hint, ...props } = {}) => field(name, label, hint, "input", { ...VERBATIM, ...props });
+export const input = (name, label, { hint, ...props } = {}) =>
+  field(name, label, hint, "input", { ...VERBATIM, ...props });
 
 export const textarea = (name, label, { hint, ...props } = {}) =>
   field(name, label, hint, "textarea", { rows: 3, ...VERBATIM, ...props });
@@ -92,12 +100,20 @@ export const textarea = (name, label, { hint, ...props } = {}) =>
 /** A choice is a value, or a pair of a value and its label. */
 export function select(name, label, choices, { hint, ...props } = {}) {
   const option = ([value, text = value]) => h("option", { value }, text);
-  return field(name, label, hint, "select", props, choices.map((choice) => option([choice].flat())));
+  return field(
+    name,
+    label,
+    hint,
+    "select",
+    props,
+    choices.map((choice) => option([choice].flat())),
+  );
 }
 
 const choice = (props, label, hint) => h("label.choice", h("input", props), h("span", label, hint && h("small", hint)));
 
-export const checkbox = (name, label, { hint, checked } = {}) => choice({ type: "checkbox", name, checked }, label, hint);
+export const checkbox = (name, label, { hint, checked } = {}) =>
+  choice({ type: "checkbox", name, checked }, label, hint);
 
 /** `choices` gives each value's label and explanation. The first is chosen. */
 export function radios(name, legend, choices) {

@@ -7,14 +7,26 @@ const concern = (level, label, meaning) => ({ level, label, meaning });
 
 /** The gravest first. */
 export const CONCERNS = {
-  no_majority: concern("bad", "No majority", "Too few replicas are up. Nothing goes in or out until their nodes return."),
+  no_majority: concern(
+    "bad",
+    "No majority",
+    "Too few replicas are up. Nothing goes in or out until their nodes return.",
+  ),
   no_leader: concern("warning", "Electing a leader", "Clients wait until the replicas have chosen one."),
   replica_missing: concern("warning", "Replica missing", "Still serving, with fewer copies than there should be."),
   replica_lagging: concern("warning", "Replica lagging", "A copy is more than 1,000 log entries behind."),
   growing_without_consumer: concern("warning", "Growing, no consumer", "Messages arrive, and nothing takes them."),
   falling_behind: concern("warning", "Falling behind", "Messages arrive faster than the consumers take them."),
-  unreplicated: concern("warning", "Unreplicated", "Durable, but on one node only: losing its disk loses the messages."),
-  dropped_messages: concern("note", "Dropped messages", "A limit, a TTL or a rejection discarded some, with no dead letter."),
+  unreplicated: concern(
+    "warning",
+    "Unreplicated",
+    "Durable, but on one node only: losing its disk loses the messages.",
+  ),
+  dropped_messages: concern(
+    "note",
+    "Dropped messages",
+    "A limit, a TTL or a rejection discarded some, with no dead letter.",
+  ),
 };
 
 export function queueStatus({ concerns }) {

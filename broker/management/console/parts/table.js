@@ -18,7 +18,12 @@ export const byName = (item) => JSON.stringify([item.vhost, item.name]);
 export function table(columns, items, { key = byName, none }) {
   if (!items.length) return empty(none);
   const shown = columns.filter(Boolean);
-  const row = (item) => h("tr", { key: key(item) }, shown.map(({ cell, kind }) => h("td", { class: kind }, [cell(item)])));
+  const row = (item) =>
+    h(
+      "tr",
+      { key: key(item) },
+      shown.map(({ cell, kind }) => h("td", { class: kind }, [cell(item)])),
+    );
   return h("div.scroller", h("table", h("thead", h("tr", shown.map(header))), h("tbody", items.map(row))));
 }
 
@@ -29,7 +34,11 @@ function header({ title, kind, sort }) {
   const isSorted = query.sort === sort;
   const reverse = isSorted ? !query.reverse : kind.includes("number"); // The largest number is the interesting one.
   const order = isSorted && (query.reverse ? "descending" : "ascending");
-  return h("th", { ...props, "aria-sort": order }, button(title, () => setQuery({ sort, reverse, page: null })));
+  return h(
+    "th",
+    { ...props, "aria-sort": order },
+    button(title, () => setQuery({ sort, reverse, page: null })),
+  );
 }
 
 /** The page of a list that the address asks for. */

@@ -1,0 +1,42 @@
+import pytest
+from playwright.sync_api import expect
+
+from benchmarks.chromium import chromium, log_in
+from tests.console.driver import Console
+from tests.management.conftest import api, channel, vhost  # noqa: F401
+
+PATIENCE_MS = 30_000
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def open_console(browser):
+    """Gives a console that is logged out. Any error that the test has not taken from `errors` fails it."""
+    opened = []
+
+    def open_on(node, **options):
+        opened.append(Console(browser.new_page(base_url=node.http_url, **options)))
+        opened[-1].page.goto("/")
+        return opened[-1]
+
+    yield open_on
+    errors = [error for console in opened for error in console.errors]
+    for console in opened:
+        console.page.context.close()
+    assert not errors
+
+
+@pytest.fixture
+def console(vhost, open_console, shared_cluster):  # noqa: F811
+    """Logged in as an administrator. It closes before the test's vhost is deleted."""
+    console = open_console(shared_cluster[0])
+    log_in(console.page)
+    console.expect_heading("Overview")
+    return console
