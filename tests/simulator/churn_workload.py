@@ -21,6 +21,10 @@ class ChurnWorkload(Workload):
     async def declare(self, node):
         pass
 
+    def may_nack(self, error):
+        """A node that hears of a delete late cannot tell whether the publish was meant for a later queue."""
+        return self.is_fragile or error.detail.startswith(f"no queue '{self.name}'")
+
     def clients(self, process):
         self.busy[process] = process
         return [self._churn(process)]

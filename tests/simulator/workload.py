@@ -52,7 +52,7 @@ class Receipt:
 
     def failed(self, error):
         self._close()
-        require(self._workload.is_fragile, "a client on a surviving node got a nack", self._message, error)
+        require(self._workload.may_nack(error), "a client on a surviving node got a nack", self._message, error)
 
 
 class Workload:
@@ -88,6 +88,9 @@ class Workload:
 
     def check(self):
         """Runs when the cluster is at rest."""
+
+    def may_nack(self, error):
+        return self.is_fragile
 
     async def declare_queue(self, node, name, arguments, **flags):
         change = changes.declare_queue(VHOST, name, arguments=arguments, node=node.name, down=node.down, **flags)
