@@ -41,6 +41,7 @@ class Portion:
     runs: list[int] = field(default_factory=list)
     parts: list[bytes] = field(default_factory=list)
     size: int = 0
+    read_bytes: int = 0  # Of a stream, with what a filter left out.
     is_all: bool = True
     passed: int = 0  # If a filter left out the last messages, the offset after them.
 
@@ -101,13 +102,13 @@ class StreamReading:
     def portion(self, feed: Feed, machine: StreamMachine, stream_id: int, start: Cursor, stop_index: int) -> Portion:
         portion, room, offset = Portion(), min(feed.credit_bytes, PORTION_BYTES), start.offset
         for cursor, batch, taken in machine.scan(start, stop_index):
-            if room <= 0:
+            if portion.read_bytes >= room:
                 stop_index = cursor.index
                 break
             offset += len(taken)
             if offset > feed.position:
                 stamped = self._stamp(stream_id, cursor, batch, taken)
-                room -= stamped.size
+                portion.read_bytes += stamped.size
                 self._select(feed, cursor.offset, stamped, portion)
                 feed.position = offset
         feed.cursor, portion.is_all = Cursor(stop_index, offset), feed.position >= machine.next_offset

@@ -19,6 +19,7 @@ from raft.group import Group
 from raft.parts import pack
 
 CRASHED_KEY: Final = "crashed"  # Set in the store from a crash until every unreplicated queue has been told of it.
+TURN_BYTES_MAX: Final = 8 << 20  # Read for all consumers in one turn: a tenth of a second, if they filter.
 TICK_SECONDS_MIN: Final = 0.01  # Deadlines closer together than this share an entry.
 TICK_SECONDS_MAX: Final = 10.0  # The clock is read again this often, in case it was set.
 
@@ -166,8 +167,13 @@ class Server:
         self.group.touch()
 
     def _feed(self) -> None:
-        due, self._to_feed = self._to_feed, {}
-        for key in due:
+        """Whoever is served and wants more goes to the back of the line."""
+        room = TURN_BYTES_MAX
+        for key in list(self._to_feed):
+            if room <= 0:
+                self.group.touch()
+                return
+            del self._to_feed[key]
             feed = self.feeds.get(key)
             if feed is None:
                 continue
@@ -179,6 +185,7 @@ class Server:
                 del self.feeds[key]
                 self._send(feed.node, Note(kind=Note.CANCELLED, consumer=key[1], generation=request.generation))
                 continue
+            room -= portion.read_bytes or portion.size
             if portion.parts or portion.passed:
                 feed.credit_bytes -= portion.size
                 note = Note(kind=Note.DELIVER, consumer=key[1], generation=request.generation, runs=portion.runs)

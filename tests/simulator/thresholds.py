@@ -20,6 +20,7 @@ CHOICES = {
     "broker.cluster.sender.BATCH_BYTES": (1, 200),
     "broker.cluster.subscription.FEED_WINDOW_BYTES": (4, 400),
     "broker.cluster.subscription.UNWRITTEN_MAX": (2, 6),
+    "broker.cluster.server.TURN_BYTES_MAX": (1,),
     "broker.cluster.feeds.PORTION_BYTES": (1, 300),
     "broker.queues.stored.STRETCH_ENTRIES_MAX": (1, 3),
     "broker.cluster.feeds.STAMPED_BYTES_MAX": (1000,),

@@ -281,3 +281,23 @@ def test_damage_met_while_handing_over_costs_the_replica_and_not_the_node(script
     script.run_until(lambda: not group.is_open)
     script.await_whole()
     assert script.get("n0", "work")[1].parts[2] == b"order"
+
+
+def test_many_readers_of_a_stream_take_turns_with_the_rest_of_the_node(script, monkeypatch):
+    monkeypatch.setattr("broker.cluster.server.TURN_BYTES_MAX", 5000)
+    script.declare("events", {"x-queue-type": "stream"})
+    readers = [StreamSubscription(script.sender("n0", "events"), n, [b"rare"], False) for n in range(1, 21)]
+    for reader in readers:
+        script.call("n0", reader.start(pb.Seek()))
+    service = script.replicas(script.queue("n0", "events").id)["n0"].service
+    advanced, served = service.advanced, []
+
+    def count_served():
+        before = sum(reader.position for reader in readers)
+        advanced()
+        served.append(sum(reader.position for reader in readers) - before)
+
+    service.advanced = count_served
+    script.publish("n0", "events", bytes(1000))
+    script.run_until(lambda: sum(served) == len(readers))
+    assert max(served) <= 5
