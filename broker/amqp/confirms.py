@@ -50,6 +50,7 @@ class Confirms:
         self.refused = 0  # Messages, since the last transaction.
         self._outlet = line.client.outlet
         self._next_tag = 1
+        self._highest_nacked = 0
         self._in_flight = 0
         self._unconfirmed: OrderedDict[int, Publication] = OrderedDict()
         self._finished: list[Publication] = []
@@ -79,6 +80,7 @@ class Confirms:
             publication.refusals = None
         elif publication.refusals:
             self.refused += len(publication.refusals)
+            self._highest_nacked = max(self._highest_nacked, publication.first_tag)
         if publication.first_tag:
             del self._unconfirmed[publication.first_tag]
             if not self._finished:
@@ -94,7 +96,10 @@ class Confirms:
         self.tell()
 
     def tell(self) -> None:
-        """One ack covers all below the oldest open tag. Those above go singly: a slow queue holds up no other."""
+        """One ack covers all below the oldest open tag. Those above go singly: a slow queue holds up no other.
+
+        So do those below a nack. Some clients keep it until all before it is told, and let a multiple ack overwrite it.
+        """
         finished, self._finished = self._finished, []
         channel, oldest_open = self.line.number, next(iter(self._unconfirmed), self._next_tag)
         frames: list[bytes] = []
@@ -107,7 +112,7 @@ class Confirms:
                 frames += [
                     (nack_frame if n in refusals else ack_frame)(channel, first + n, False) for n in range(count)
                 ]
-            elif first < oldest_open:
+            elif self._highest_nacked < first < oldest_open:
                 covered += count
                 highest = max(highest, first + count - 1)
             else:

@@ -12,13 +12,18 @@ ONE_AT_MOST = {"x-max-length": 1, "x-overflow": "reject-publish"}
 
 
 def outcomes(client, count):
-    """Whether each of the first publishes was acked. No tag may be named twice."""
-    acked = {}
+    """Whether each of the first publishes was acked. No tag may be named twice.
+
+    Some clients pass outcomes on in order, and let a multiple ack overwrite a nack that waits for its turn.
+    """
+    acked, told = {}, 0
     while len(acked) < count:
         got = client.expect(m.BasicAck | m.BasicNack)
         assert got.delivery_tag not in acked
-        for tag in range(1 if got.multiple else got.delivery_tag, got.delivery_tag + 1):
-            acked.setdefault(tag, isinstance(got, m.BasicAck))
+        for tag in range(told + 1 if got.multiple else got.delivery_tag, got.delivery_tag + 1):
+            acked[tag] = isinstance(got, m.BasicAck)
+        while told + 1 in acked:
+            told += 1
     return [acked[tag] for tag in range(1, count + 1)]
 
 
@@ -137,3 +142,10 @@ def test_what_was_sent_before_the_socket_closed_takes_effect(here, there, name):
     there.write(m.QueueDeclare(name, durable=True, no_wait=True), *[there.publish_frames(name)] * 3)
     there.close()
     wait_until(lambda: here.call(m.QueueDeclare(name, durable=True)).message_count == 3)
+
+
+def test_a_multiple_ack_never_covers_a_nack(here, queue):
+    full = here.declare(f"{queue}-full", ONE_AT_MOST)
+    here.fill(full, 1)
+    here.write(m.ConfirmSelect(no_wait=True), *map(here.publish_frames, [queue, full, queue] * 20))
+    assert outcomes(here, 60) == [True, False, True] * 20
