@@ -11,6 +11,7 @@ from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
 from raft.parts import pack
 
 DEDUPLICATION_HEADER: Final = "x-deduplication-header"
+_NO_KEY: Final = (None, "", b"")  # Programs send an empty string for a field that they never set.
 
 
 class Marks(NamedTuple):
@@ -167,6 +168,6 @@ class Draft:
 
 def _deduplication_key(properties: bytes) -> bytes:
     key = header_value(properties, DEDUPLICATION_HEADER)
-    if key is None:
+    if key in _NO_KEY:
         key = message_id_of(properties)
-    return b"" if key is None else blake2b(encode_table({"": key}), digest_size=16).digest()
+    return b"" if key in _NO_KEY else blake2b(encode_table({"": key}), digest_size=16).digest()

@@ -44,6 +44,13 @@ def test_a_repeat_is_confirmed_and_not_stored(shared_cluster, name, kind):
         assert [properties.headers["x-stream-offset"] for _, properties, _ in messages] == [0, 1, 2, 3, 4]
 
 
+def test_an_empty_key_is_no_key(shared_cluster, name):
+    channel = declare(shared_cluster[0], name, {})
+    for message_id in ["", "", "a", "a"]:
+        send(channel, name, message_id, b"body", x_deduplication_header="")
+    assert length(channel, name) == 3
+
+
 def test_a_key_outlives_its_message_until_newer_keys_push_it_out(shared_cluster, name):
     channel = declare(shared_cluster[0], name, {"x-cache-size": 2})
     send(channel, name, "a")
