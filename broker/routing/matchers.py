@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import decode_properties, header_value, headers_of
-from broker.protocol.tables import FieldValue, Table, decode_table, encode_table, to_bytes
+from broker.protocol.tables import FieldValue, Table, decode_table, encode_table, to_bytes, to_text
 from broker.routing.trie import Destination, Targets, Trie, union
 
 HASH_WEIGHT_MAX: Final = 10_000  # RabbitMQ's limit.
@@ -137,7 +137,9 @@ class Topic(Matcher[Destination]):
 
 
 def _comparable(value: FieldValue) -> str | bytes | None:
-    """Equal for integers of any width, and different for 1, 1.0 and true."""
+    """Equal for integers of any width and for text sent as bytes, and different for 1, 1.0 and true."""
+    if isinstance(value, bytes):
+        return to_text(value)
     return value if value is None or isinstance(value, str) else encode_table({"": value})
 
 

@@ -102,8 +102,11 @@ def test_many_wildcards_do_not_explode(word):
 
 
 def headers_match(mode, conditions, headers):
+    def typed(value):
+        return (str, value.decode()) if isinstance(value, bytes) else (type(value), value)
+
     holds = [
-        name in headers and (value is None or (type(value), value) == (type(headers[name]), headers[name]))
+        name in headers and (value is None or typed(value) == typed(headers[name]))
         for name, value in conditions.items()
         if mode.endswith("with-x") or not name.startswith("x-")
     ]
