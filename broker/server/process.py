@@ -4,6 +4,7 @@ import ctypes
 import gc
 import resource
 import sys
+from contextlib import suppress
 from typing import Final
 
 SWITCH_INTERVAL_SECONDS: Final = 0.0005  # The disk's threads wait this long for the GIL while the loop is busy.
@@ -20,7 +21,7 @@ def tune_process() -> None:
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS_MAX, 20, 20)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < hard:
+    with suppress(ValueError, OSError):  # macOS has a ceiling of its own, below the hard limit.
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES_MAX)), hard))
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         for option, value in _MALLOC_OPTIONS.items():

@@ -1,14 +1,14 @@
 """Measures disk and memory for the alarms, and gives back what it can while one is on."""
 
 import gc
-import mmap
-import os
 import shutil
 from asyncio import AbstractEventLoop
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Final
+
+import psutil
 
 from broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
 from broker.server.process import trim_heap
@@ -35,13 +35,13 @@ class ResourceWatch:
         self._loop = loop
         limit = settings.memory_limit
         self._memory_limit = limit if isinstance(limit, int) else int(limit * available_memory())
-        self._statm = open("/proc/self/statm", "rb", buffering=0)  # noqa: SIM115 - Clients may use up all descriptors.
+        self._process = psutil.Process()
+        self._memory_used = 0
         self._relief_at = 0.0
         self._look()
 
     def close(self) -> None:
         self._timer.cancel()
-        self._statm.close()
 
     def _look(self) -> None:
         reading = self._read()
@@ -55,15 +55,16 @@ class ResourceWatch:
         self._timer = self._loop.call_later(min(max(seconds, LOOK_SECONDS_MIN), LOOK_SECONDS_MAX), self._look)
 
     def _read(self) -> Reading:
-        # Pages of files, the database's among them, do not count: the system can drop those.
-        _, resident, of_files, *_ = map(int, os.pread(self._statm.fileno(), 256, 0).split())
+        with suppress(OSError):  # Clients may have used up all descriptors.
+            memory = self._process.memory_info()
+            # Pages of files, the database's among them, do not count: the system can drop those. Only Linux tells.
+            self._memory_used = memory.rss - getattr(memory, "shared", 0)
         volume, settings = shutil.disk_usage(self._settings.data_dir), self._settings
         disk_limit = settings.disk_free_limit
         if disk_limit is None:
             reserve = DISK_RESERVE_BYTES + DISK_RESERVE_MESSAGES * settings.max_message_size
             disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
-        used = (resident - of_files) * mmap.PAGESIZE
-        return Reading(used, self._memory_limit, volume.free, disk_limit, self._disk.reusable_bytes())
+        return Reading(self._memory_used, self._memory_limit, volume.free, disk_limit, self._disk.reusable_bytes())
 
     def _relieve(self, raised: frozenset[str], reading: Reading) -> None:
         if MEMORY in raised:
@@ -75,7 +76,7 @@ class ResourceWatch:
 
 def available_memory(root: Path = Path("/")) -> int:
     """The machine's memory, or the limit of this process's container or service if that is less."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE]
+    limits = [psutil.virtual_memory().total]
     for file in _cgroup_limit_files(root):
         with suppress(OSError, ValueError):  # The group is not visible from here, or its limit is "max".
             limits.append(int(file.read_text()))
@@ -84,7 +85,8 @@ def available_memory(root: Path = Path("/")) -> int:
 
 def _cgroup_limit_files(root: Path) -> Iterator[Path]:
     """For both versions of cgroups. The limit of any enclosing group applies too."""
-    for line in (root / "proc/self/cgroup").read_text().splitlines():
+    memberships = root / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, path = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"

@@ -1,6 +1,7 @@
 """One of the two journal files."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Final
 
@@ -28,8 +29,8 @@ class JournalFile:
         if not self._is_whole():
             raise DamageError(f"{self.path} is missing or cut short")
         content = self.path.read_bytes()
-        # Reading caches it in large folios, which make small writes dearer.
-        os.posix_fadvise(self._open(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if sys.platform == "linux":  # Reading caches it in large folios, which make small writes dearer.
+            os.posix_fadvise(self._open(), 0, 0, os.POSIX_FADV_DONTNEED)
         return content
 
     def write(self, offset: int, parts: list[bytes]) -> None:

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pika
+import psutil
 import pytest
 
 from broker.cluster.alarms import DISK, MEMORY, Reading, shortages
@@ -162,3 +163,7 @@ def test_a_containers_limit_counts_as_all_the_memory_there_is(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_memory(tmp_path) == 1000
+
+
+def test_a_system_without_cgroups_has_all_its_memory(tmp_path):
+    assert available_memory(tmp_path) == psutil.virtual_memory().total

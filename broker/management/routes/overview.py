@@ -5,6 +5,7 @@ import resource
 from collections import Counter
 from contextlib import suppress
 
+import psutil
 from msgspec import Struct
 
 from broker.amqp.handshake import VERSION
@@ -164,7 +165,7 @@ async def list_features(_: Call) -> object:
 
 def open_files() -> int | None:
     with suppress(OSError):  # There may be no descriptor left to look with.
-        return len(os.listdir("/proc/self/fd"))
+        return psutil.Process().num_fds()
     return None
 
 
