@@ -68,6 +68,13 @@ class Node:
         return self.process is not None and self.process.poll() is None
 
     def start(self, wait: bool = True) -> None:
+        """Does nothing to a node that is running."""
+        if not self.is_running:
+            self._launch()
+        if wait:
+            self.wait_until_ready()
+
+    def _launch(self) -> None:
         # -P keeps the working directory, and any `broker` in it, off the node's import path.
         command = [sys.executable, "-P", "-m", "broker", "serve", "--name", self.name, "--peers", self.peers]
         command += ["--data-dir", str(self.data_dir), "--amqp", str(self.amqp), "--http", str(self.http), *self.options]
@@ -78,8 +85,6 @@ class Node:
             self.process = subprocess.Popen(
                 command, env=inherited | self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
-        if wait:
-            self.wait_until_ready()
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -110,6 +115,7 @@ class Node:
     def _end(self, number: int) -> None:
         if self.process:
             self.process.send_signal(number)
+            self.resume()
             self.process.wait(START_SECONDS)
 
     def restart(self) -> None:

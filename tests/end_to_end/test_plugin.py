@@ -46,3 +46,13 @@ def test_a_project_that_uses_no_fixture_pays_nothing(tmp_path):
     (tmp_path / "test_unused.py").write_text(UNUSED_TEST)
     output = run_pytest(tmp_path)
     assert "1 passed" in output, output
+
+
+def test_starting_a_running_node_leaves_no_process_behind_and_a_paused_one_stops(start_cluster):
+    node = start_cluster(1)[0]
+    process = node.process
+    node.start()
+    assert node.process is process
+    node.pause()
+    node.stop()
+    assert process.returncode == 0
