@@ -2,15 +2,16 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Final
+from typing import Final, NamedTuple
 
 from broker.catalog.model import Queue
 from broker.cluster.catalog_replica import CatalogReplica
 from broker.cluster.counters import Counters
-from broker.cluster.deaths import dead_letter, keys_in, unpack_keys
+from broker.cluster.deaths import cycle_in, dead_letter, keys_in, unpack_keys
+from broker.cluster.delivery_counts import shows_counts, with_delivery_count, without_delivery_count
 from broker.cluster.directory import Directory, publish
 from broker.cluster.draft import Marks
 from broker.cluster.mover import Mover
@@ -42,6 +43,8 @@ class _Parcel:
     unanswered: int
     outcome: str = ""  # Why it did not reach all its targets.
     in_doubt: bool = False  # A target that was given up on may take it all the same.
+    place: tuple[int, int] = (0, 0)
+    reached: set[int] = field(default_factory=set)  # The ids of the targets that have it, if it has several.
 
     def answered(self, refused: Sequence[int]) -> None:
         if refused:
@@ -54,6 +57,21 @@ class _Parcel:
         self.must_arrive, self.outcome = True, error.detail
         self.in_doubt |= error.code == ReplyCode.CONNECTION_FORCED
         self.answered(())
+
+
+class _Leg(NamedTuple):
+    """A parcel's way to one of its targets."""
+
+    parcel: _Parcel
+    target: int
+
+    def answered(self, refused: Sequence[int]) -> None:
+        if not refused:
+            self.parcel.reached.add(self.target)
+        self.parcel.answered(refused)
+
+    def failed(self, error: AmqpError) -> None:
+        self.parcel.failed(error)
 
 
 class Courier:
@@ -83,6 +101,8 @@ class Courier:
         self._done: list[IndexRange] = []
         self._kept: list[IndexRange] = []
         self._in_doubt: list[int] = []
+        # By place, the targets that have a kept message. It is tried again under a new number, which they would take.
+        self._reached: dict[tuple[int, int], set[int]] = {}
         self._reported_at = -float("inf")
 
     def advance(self) -> None:
@@ -90,6 +110,8 @@ class Courier:
         machine, outgoing = self._server.machine, self._server.machine.outgoing
         if machine.moves.is_searching and not machine.doomed and self._catalog.is_current:
             self._mover.advance()
+        if len(self._reached) > machine.waiting_count + outgoing.count:  # They were purged.
+            self._reached.clear()
         if self._in_doubt and self._catalog.is_current:
             self._forward_again()
         if self._position >= outgoing.next or not self._catalog.is_current:
@@ -144,7 +166,7 @@ class Courier:
             parcel = _Parcel(self._note_fate, number, len(route) + len(properties) + len(body), True, 1)
             self._bytes_in_flight += parcel.size
             marks = self._marks(number, Forwarded.MOVED, decode_properties(properties), hidden_keys)
-            self._mover.send((route, properties, body), marks, parcel)
+            self._mover.send((route, without_delivery_count(properties), body), marks, parcel)
             return
         targets: list[Sender] = []
         marks = Marks(persistent=True, origin=(self._queue.id, self._floor, number, Forwarded.DEAD_LETTER))
@@ -158,22 +180,41 @@ class Courier:
             marks = self._marks(number, kind, decoded, hidden_keys)
         elif settings.HasField("dead_letter_exchange"):
             now_ms = self._post.host.wall_time_ms()
+            if run.failed and shows_counts(settings):
+                properties = with_delivery_count(properties, run.failed)
             letter = dead_letter(route, properties, hidden_keys, self._queue.name, settings, run.reason, now_ms)
+            cycle = cycle_in(letter.history, self._has_default_limit)
             route, properties = letter.route, letter.properties
             routed = directory.route(vhost, settings.dead_letter_exchange, letter.keys, properties)
-            targets = [target for target in routed if target.queue.name not in letter.cycle]
+            targets = [target for target in routed if target.queue.name not in cycle]
             marks = marks._replace(priority=letter.priority, hidden_keys=letter.hidden_keys)
             is_cycle = bool(routed) and not targets
             by_default = run.reason == DELIVERY_LIMIT and settings.delivery_limit_is_default
             must_arrive = (settings.dead_letter_at_least_once or by_default) and not is_cycle
         size = len(route) + len(properties) + len(body)
-        parcel = _Parcel(self._finished, number, size, must_arrive, len(targets))
+        parcel = _Parcel(self._finished, number, size, must_arrive, len(targets), place=(run.index, offset))
         self._bytes_in_flight += size
         if targets:
-            publish(targets, (route, properties, body), size, marks, parcel)
+            self._send(parcel, targets, (route, properties, body), marks)
         else:
+            self._reached.pop(parcel.place, None)
             parcel.outcome = "it would go round a cycle" if is_cycle else "no queue is bound for it"
             parcel.answered(())
+
+    def _has_default_limit(self, queue_name: str) -> bool:
+        queue = self._catalog.machine.vhosts[self._queue.vhost].queues.get(queue_name)
+        return queue is not None and queue.settings.delivery_limit_is_default
+
+    def _send(self, parcel: _Parcel, targets: Sequence[Sender], parts: Sequence[bytes], marks: Marks) -> None:
+        parcel.reached = self._reached.pop(parcel.place, parcel.reached)
+        if len(targets) == 1 and not parcel.reached:
+            publish(targets, parts, parcel.size, marks, parcel)
+            return
+        for target in targets:
+            if target.queue.id in parcel.reached:
+                parcel.answered(())
+            else:
+                publish((target,), parts, parcel.size, marks, _Leg(parcel, target.queue.id))
 
     def _note_fate(self, parcel: _Parcel) -> bool:
         """Says whether the queue keeps it."""
@@ -184,6 +225,8 @@ class Courier:
         return keep
 
     def _finished(self, parcel: _Parcel) -> None:
+        if parcel.reached and parcel.must_arrive and parcel.outcome:
+            self._reached[parcel.place] = parcel.reached
         if parcel.in_doubt:
             self._bytes_in_flight -= parcel.size
             self._in_doubt.append(parcel.number)

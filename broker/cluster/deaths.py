@@ -1,6 +1,6 @@
 """What dead-lettering writes into a message, and reads from it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from broker.protocol.frames import FRAME_BYTES_MAX
@@ -21,7 +21,7 @@ class DeadLetter(NamedTuple):
     keys: list[str]
     hidden_keys: bytes
     priority: int | None
-    cycle: set[str]  # The queues that it would loop through with no client involved.
+    history: list[Table]
 
 
 def pack_keys(keys: Sequence[str]) -> bytes:
@@ -79,7 +79,7 @@ def dead_letter(
         keys + unpack_keys(hidden_keys),
         hidden_keys,
         decoded.priority,
-        _cycle(history),
+        history,
     )
 
 
@@ -105,11 +105,16 @@ def _ever_shorter(history: list[Table], plain_death: Table) -> Iterator[list[Tab
     yield [newest]
 
 
-def _cycle(history: list[Table]) -> set[str]:
+def cycle_in(history: list[Table], has_default_limit: Callable[[str], bool]) -> set[str]:
+    """The queues that a letter would loop through with no client involved.
+
+    Passing a delivery limit that nobody set counts as a rejection, since no default may discard a message.
+    """
     queues = set()
     for entry in history:
-        if entry.get("reason") == "rejected":
+        reason, queue = entry.get("reason"), entry.get("queue")
+        if reason == "rejected" or (reason == "delivery_limit" and has_default_limit(str(queue))):
             break
-        if isinstance(queue := entry.get("queue"), str):
+        if isinstance(queue, str):
             queues.add(queue)
     return queues

@@ -6,15 +6,16 @@ from typing import Final
 
 from broker.catalog import changes
 from broker.catalog.model import Owner, Queue
+from broker.cluster.delivery_counts import shows_counts, with_delivery_count
 from broker.cluster.node import Node
 from broker.cluster.subscription import Delivery, QueueSubscription, refusal_error
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import with_headers
-from broker.protocol.tables import Table
 from broker.schema.catalog_pb2 import Change
 from broker.schema.queue_pb2 import Command, Doom, Reply
 
 DELETE_PATIENCE_SECONDS: Final = 5  # For a count. A queue that has lost its replicas must still be deletable.
+DEPARTURE_POLL_SECONDS: Final = 0.005
 
 
 async def find_queue(node: Node, vhost: str, name: str, connection: Owner | None) -> Queue:
@@ -66,8 +67,31 @@ async def _inspect(node: Node, queue: Queue) -> Reply:
             raise
         return Reply(refusal=Reply.GONE)
     if reply.refusal:
-        await node.replica.change(changes.delete_queue(queue.id))
+        await _bury(node, queue)
     return reply
+
+
+async def _bury(node: Node, queue: Queue) -> None:
+    """Takes a doomed queue out of the catalog. Its leader does that too, once its last dead letters have left."""
+    if queue.settings.HasField("dead_letter_exchange"):
+        with suppress(TimeoutError):
+            async with asyncio.timeout(DELETE_PATIENCE_SECONDS):
+                while queue.id in node.catalog.queues_by_id:
+                    await asyncio.sleep(DEPARTURE_POLL_SECONDS)
+    await node.replica.change(changes.delete_queue(queue.id))
+
+
+async def let_dead_letters_leave(node: Node, owner: Owner) -> None:
+    """Deletes those of a connection's exclusive queues that cannot simply be dropped with it."""
+    owned = node.exclusive_queues.get(owner.connection, {}).values()
+    if dying := [queue for queue in owned if queue.settings.HasField("dead_letter_exchange")]:
+        await asyncio.gather(*(_delete_if_there(node, queue) for queue in dying))
+
+
+async def _delete_if_there(node: Node, queue: Queue) -> None:
+    if queue.id in node.catalog.queues_by_id:
+        with suppress(AmqpError):
+            await delete_queue(node, queue)
 
 
 async def purge_queue(node: Node, queue: Queue) -> int:
@@ -83,16 +107,17 @@ async def purge_queue(node: Node, queue: Queue) -> int:
 async def delete_queue(node: Node, queue: Queue, if_unused: bool = False, if_empty: bool = False) -> int:
     """Returns the number of messages that were ready."""
     sender, is_conditional = node.directory.sender(queue), if_unused or if_empty
-    reply = Reply()
     try:
         async with asyncio.timeout(None if is_conditional else DELETE_PATIENCE_SECONDS):
             reply = await sender.ask(Command(doom=Doom(if_unused=if_unused, if_empty=if_empty)))
     except (AmqpError, TimeoutError):
         if is_conditional and queue.id in node.catalog.queues_by_id:
             raise
+        await node.replica.change(changes.delete_queue(queue.id))
+        return 0
     if reply.refusal not in (Reply.NONE, Reply.GONE):
         raise refusal_error(reply, sender)
-    await node.replica.change(changes.delete_queue(queue.id))
+    await _bury(node, queue)
     return reply.messages
 
 
@@ -114,9 +139,8 @@ async def get_message(node: Node, queue: Queue) -> tuple[QueueSubscription, Deli
 def with_delivery_counts(delivery: Delivery, queue: Queue) -> list[bytes]:
     """The parts of redelivered messages, as a quorum queue or one with a delivery limit shows them."""
     parts = list(delivery.parts)
-    if delivery.acquired and (queue.settings.quorum or queue.settings.HasField("delivery_limit")):
-        counts: Table = {"x-acquired-count": delivery.acquired}
+    if delivery.acquired and shows_counts(queue.settings):
+        parts[1::3] = [with_headers(properties, {"x-acquired-count": delivery.acquired}) for properties in parts[1::3]]
         if delivery.failed:
-            counts["x-delivery-count"] = delivery.failed
-        parts[1::3] = [with_headers(properties, counts) for properties in parts[1::3]]
+            parts[1::3] = [with_delivery_count(properties, delivery.failed) for properties in parts[1::3]]
     return parts

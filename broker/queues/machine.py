@@ -112,7 +112,7 @@ class BatchMachine(ABC):
                 self._evict(command.evict.node)
                 if command.evict.for_good:
                     del self.sessions[command.evict.node]
-        elif self.doomed:
+        elif self.doomed and kind != "forwarding":  # It is deleted only once its dead letters have left.
             return Reply(refusal=Reply.GONE)
         else:
             return self._perform_own(node, kind, command)

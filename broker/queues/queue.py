@@ -33,7 +33,7 @@ class QueueMachine(BatchMachine):
     outgoing: Ledger[Run]  # Dead letters and moved messages, for the leader to forward.
     moves: Moves
     dropped: int
-    _waiting_count: int
+    waiting_count: int
     _kept_runs: int
     _last_used_ms: int
 
@@ -83,7 +83,7 @@ class QueueMachine(BatchMachine):
         backlog, waiting, now_ms = self.backlog, self.waiting, self.now_ms
         while waiting and waiting[0][0] <= now_ms:
             run = heapq.heappop(waiting)[3]
-            self._waiting_count -= run.count
+            self.waiting_count -= run.count
             if run.reason == ALIVE:
                 backlog.put(run)
             else:
@@ -187,7 +187,7 @@ class QueueMachine(BatchMachine):
             self.backlog.put(run)
 
     def _hold(self, run: Run, delay_ms: int) -> None:
-        self._waiting_count += run.count
+        self.waiting_count += run.count
         self._kept_runs += run.reason != ALIVE
         heapq.heappush(self.waiting, (self.now_ms + delay_ms, run.index, run.offsets[0], run))
 
@@ -259,7 +259,7 @@ class QueueMachine(BatchMachine):
         if kind == "doom":
             if command.doom.if_unused and reply.consumers:
                 reply.refusal = Reply.IN_USE
-            elif command.doom.if_empty and (reply.messages or self._waiting_count):
+            elif command.doom.if_empty and (reply.messages or self.waiting_count):
                 reply.refusal = Reply.NOT_EMPTY
             self.doomed = not reply.refusal
         return reply
@@ -317,7 +317,7 @@ class QueueMachine(BatchMachine):
                 is_picked = index in picks and (dead_too or run.reason == ALIVE)
                 if is_picked and (split := run.split(picks[index], self.shelf[index])):
                     extracted.append(split[0])
-                    self._waiting_count -= split[0].count
+                    self.waiting_count -= split[0].count
                     run = split[1]
                     self._kept_runs -= run.reason != ALIVE and not run.count
                 if run.count:
@@ -327,10 +327,10 @@ class QueueMachine(BatchMachine):
 
     def _purge(self) -> Reply:
         self._catch_up()
-        reply = Reply(messages=self.backlog.count + self._waiting_count)
+        reply = Reply(messages=self.backlog.count + self.waiting_count)
         self.backlog = Backlog(self.shelf)
         self.waiting.clear()
-        self._waiting_count = self._kept_runs = 0
+        self.waiting_count = self._kept_runs = 0
         return reply
 
     def _configure(self, settings: Settings) -> None:
@@ -364,7 +364,7 @@ class QueueMachine(BatchMachine):
     @property
     def held_count(self) -> int:
         """Messages that wait for a retry, or for a dead-letter target to take them."""
-        return self._waiting_count + (self.outgoing.count if self.settings.dead_letter_at_least_once else 0)
+        return self.waiting_count + (self.outgoing.count if self.settings.dead_letter_at_least_once else 0)
 
     @property
     def _expiry_ms(self) -> int:
@@ -422,7 +422,7 @@ class QueueMachine(BatchMachine):
         self.consumers = Consumers(self.settings)
         self.consumers.load(state)
         self.waiting = []
-        self._waiting_count = self._kept_runs = 0
+        self.waiting_count = self._kept_runs = 0
         for saved in state.waiting:
             self._hold(Run.decode(saved), saved.number - self.now_ms)
         self.outgoing = decode_ledger(state.outgoing, state.next_outgoing)

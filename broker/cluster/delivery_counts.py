@@ -1,0 +1,29 @@
+"""The header that says how often a message has failed. A dead letter takes it along, and is counted on from there."""
+
+from typing import Final
+
+from broker.protocol.properties import header_value, with_headers
+from broker.schema.settings_pb2 import Settings
+
+DELIVERY_COUNT: Final = "x-delivery-count"
+CARRIED_COUNT_MAX: Final = 1 << 62  # Publishers can set the header, and the sum must fit its type.
+
+
+def shows_counts(settings: Settings) -> bool:
+    return settings.quorum or settings.HasField("delivery_limit")
+
+
+def with_delivery_count(properties: bytes, failed: int) -> bytes:
+    """`failed` counts the failures in its present queue."""
+    return with_headers(properties, {DELIVERY_COUNT: _carried(properties) + failed})
+
+
+def without_delivery_count(properties: bytes) -> bytes:
+    return with_headers(properties, {}, remove=(DELIVERY_COUNT,)) if _carried(properties) else properties
+
+
+def _carried(properties: bytes) -> int:
+    count = header_value(properties, DELIVERY_COUNT)
+    if type(count) is int and 0 < count < CARRIED_COUNT_MAX and header_value(properties, "x-death"):
+        return count
+    return 0
