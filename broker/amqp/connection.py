@@ -17,6 +17,7 @@ from broker.amqp.replies import Replies
 from broker.catalog.model import User
 from broker.cluster.logins import Logins
 from broker.cluster.node import Node
+from broker.cluster.operations import let_dead_letters_leave
 from broker.cluster.sender import LEADER_PATIENCE_SECONDS
 from broker.protocol import methods as m
 from broker.protocol.errors import AmqpError, ReplyCode
@@ -74,7 +75,8 @@ class Connection(asyncio.Protocol):
         self.received_bytes = 0
         self._reception = reception
         self._node = reception.node
-        self._reader = FrameReader(self, max_message_bytes=0)  # Nothing is kept for a client until it has logged in.
+        # Nothing is kept for a client until it has logged in.
+        self._reader = FrameReader(self, max_message_bytes=0, channel_max=1)
         self._header = b""
         self._user: User | None = None
         self._early: list[m.Method] = []
@@ -231,7 +233,7 @@ class Connection(asyncio.Protocol):
         )
         reception.limits.count_connection(self, self.client.user, self.client.vhost)
         self.state, self._ticks_left = State.RUNNING, None
-        self._reader.max_message_bytes = reception.max_message_bytes
+        self._reader.max_message_bytes, self._reader.channel_max = reception.max_message_bytes, self.tuning.channel_max
         node.counters.connections_opened += 1
         self._send(m.ConnectionOpenOk())
 
@@ -376,6 +378,8 @@ class Connection(asyncio.Protocol):
         async def finish() -> None:
             for channel in list(self.channels.values()):
                 await channel.finish()
+            assert self.client is not None
+            await let_dead_letters_leave(self._node, self.client.owner)
             if deletions := self._release():
                 await asyncio.wait(deletions, timeout=LEADER_PATIENCE_SECONDS)
             if farewell and self.state is State.FINISHING:

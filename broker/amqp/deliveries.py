@@ -73,7 +73,7 @@ class Deliveries:
     def _settle(self, settlement: int, pieces: list[Piece]) -> None:
         if self.transaction is None:
             self.send(settlement, pieces)
-        else:
+        elif pieces:
             self.transaction.append((settlement, pieces))
 
     def held_by(self, consumer: Consumer) -> list[Piece]:

@@ -23,13 +23,13 @@ from broker.catalog.settings import REPLICAS_MAX
 from broker.catalog.state import Plan, State
 from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError
 from broker.protocol.tables import Table, decode_table, encode_table, to_text
+from broker.protocol.traits import DIRECT_REPLY_TO
 from broker.routing.exchange import Binding, Exchange, check_exchange_type
 from broker.schema import catalog_pb2 as pb
 
 ARGUMENT_BYTES_MAX: Final = 128 << 10  # What a method frame of the usual greatest size can carry.
 FORMER_FORMS_MAX: Final = 16  # The original declaration and the latest others stay equivalent.
 TYPE_ARGUMENT: Final = "x-queue-type"
-REPLY_TO: Final = "amq.rabbitmq.reply-to"
 
 
 def connection_of(change: pb.Change) -> Owner | None:
@@ -230,7 +230,7 @@ def binding_from(request: pb.Binding) -> Binding:
     check_not_default(request.source)
     if request.to_exchange:
         check_not_default(request.destination)
-    elif request.destination.startswith(REPLY_TO):
+    elif request.destination.startswith(DIRECT_REPLY_TO):
         raise refused(f"cannot bind or unbind to a volatile {resource('queue', request.destination, request.vhost)}")
     if len(request.key) > SHORT_STRING_BYTES_MAX:
         raise invalid(f"a binding key may have at most {SHORT_STRING_BYTES_MAX} bytes")

@@ -85,12 +85,13 @@ class _Unfinished:
 class FrameReader:
     """Reads what follows the protocol header, and calls the handler in wire order.
 
-    `frame_max` and `max_message_bytes` may be changed at any time, also from inside a call to the handler.
+    Its three limits may be changed at any time, also from inside a call to the handler.
     """
 
-    def __init__(self, handler: FrameHandler, max_message_bytes: int) -> None:
+    def __init__(self, handler: FrameHandler, max_message_bytes: int, channel_max: int) -> None:
         self.frame_max: int = UNTUNED_FRAME_BYTES_MAX
         self.max_message_bytes = max_message_bytes
+        self.channel_max = channel_max
         self._handler = handler
         self.is_stopped = False
         self._shapes = Shapes()
@@ -200,6 +201,8 @@ class FrameReader:
 
     def _read_method(self, channel: int, payload: bytes) -> None:
         if channel and payload.startswith(_PUBLISH_ID):
+            if len(self._unfinished) >= self.channel_max:
+                raise AmqpError(ReplyCode.CHANNEL_ERROR, "expected 'channel.open'")
             self._unfinished[channel] = _Unfinished(_target_of(payload))
             return
         method = decode_method(payload)

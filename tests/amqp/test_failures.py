@@ -115,6 +115,23 @@ def test_open_transactions_are_limited_for_a_connection_as_a_whole(here, name):
     assert here.call(m.TxCommit()) == m.TxCommitOk()
 
 
+def test_a_transaction_keeps_nothing_for_acks_that_settle_nothing(start_cluster, dial):
+    node = start_cluster(1)[0]
+    client = dial(node).open()
+    client.call(m.TxSelect())
+    before = anonymous_bytes(node)
+    client.write(m.method_frame(1, m.BasicAck(0, multiple=True)) * 150_000)
+    client.call(m.ChannelFlow(True))
+    assert anonymous_bytes(node) - before < 10 * MIB
+
+
+def test_a_stranger_cannot_leave_publishes_unfinished_on_many_channels(shared_cluster, dial):
+    stranger = dial(shared_cluster[0])
+    stranger.greet()
+    stranger.write(*(m.method_frame(channel, m.BasicPublish("", "key")) for channel in range(1, 4)))
+    assert stranger.closing().reply_code == 504
+
+
 NUMBERS = [-(2**63), -1, 0, 1, 255, 2**32, DURATION_MS_MAX, 2**63 - 1]
 OTHERS = ["", "\udcff" * 255, "x" * 256, "999999999999Y", True, None, 1e308, float("nan"), Decimal("1E-255")]
 EXTREMES = [*NUMBERS, *OTHERS, Timestamp(2**64 - 1), b"", [{}]]

@@ -44,7 +44,7 @@ class Recorder:
     """`calls` are as the reader made them. `events` has one item per command, so it does not depend on batching."""
 
     def __init__(self, max_message_bytes=100_000):
-        self.reader = FrameReader(self, max_message_bytes)
+        self.reader = FrameReader(self, max_message_bytes, channel_max=2047)
         self.calls = []
         self.events = []
 
