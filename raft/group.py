@@ -63,7 +63,6 @@ class Group:
         self.applied = self.snapshot_index = snapshot.index
         self.deadline: float | None = None
         self.is_open = True
-        self.applies_lazily = False  # As a follower. For a service that reads nothing from followers, it is cheaper.
         self._host = host
         self._log_bytes = ENTRY_WEIGHT_BYTES * (snapshot.index - snapshot.base_index)  # From the base to `applied`.
         self._snapshot_bytes = len(stored)
@@ -137,7 +136,7 @@ class Group:
             return
         try:
             self.replica.advance(everyone)
-            if self.applies_lazily and not everyone and self.replica.leadership is None:
+            if not (everyone or self.replica.is_watched or self.replica.leadership):
                 self.touch_soon()
                 return
             if self.applied < self.history.commit:

@@ -207,8 +207,6 @@ class CatalogReplica:
         assert self.group is not None
         self._in_office = False
         self._lease_until = min(self._lease_until, self._post.host.now() + LEASE_SECONDS)
-        if self.group.leadership:
-            self.group.leadership.announces_commits = True
         self.resend()
 
     def advanced(self) -> None:

@@ -39,6 +39,7 @@ class Server:
 
     def __init__(self, group: Group, post: Post, duties: Duties) -> None:
         self.group = group
+        group.replica.set_watched(False)
         self.in_office = False  # It leads, and its state is current.
         self.feeds: dict[ConsumerKey, Feed] = {}
         self.commit_seconds = 0.0  # From proposing to applying, for the last batch that was timed.
@@ -226,7 +227,6 @@ class QueueServer(Server):
     def __init__(self, group: Group, post: Post, duties: Duties) -> None:
         super().__init__(group, post, duties)
         self.machine = QueueMachine(group.log.entry)
-        group.applies_lazily = True
 
     def _note_who_is_due(self) -> None:
         if self.machine.to_feed:
@@ -248,10 +248,9 @@ class StreamServer(Server):
         self._name = name
         self._fed_offset = 0
 
-    def leader_changed(self) -> None:
-        if self.group.leadership:
-            self.group.leadership.announces_commits = True  # Followers have readers of their own.
-        super().leader_changed()
+    def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
+        super().receive(node, note, parts)
+        self.group.replica.set_watched(bool(self.feeds))
 
     def _feeds_as_follower(self, node: str) -> bool:
         return node == self._post.name

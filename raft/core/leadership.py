@@ -28,7 +28,6 @@ class Leadership:
         self.first_index = history.last_index + 1  # Of this term.
         self.followers: dict[str, Progress] = {}
         self.commits_unflushed = history.log.volatile
-        self.announces_commits = False
         self._group = group
         self._history = history
         self._node = node
@@ -89,16 +88,16 @@ class Leadership:
                 self._node.when_relieved(self._relieved)
             elif self.commits_unflushed:
                 self._commit_unflushed()
-        needed = len(self.followers) if everyone or self.announces_commits else history.members.majority - 1
+        needed = len(self.followers) if everyone else history.members.majority - 1
         for follower in self._by_speed:
             if follower.phase is Phase.STREAMING:
                 if follower.next <= history.last_index:
-                    if needed > 0:
+                    if needed > 0 or follower.is_watched:
                         self._stream_to(follower)
                     else:
                         self._driver.touch_soon()
                 elif follower.told_commit < history.commit:
-                    if self.announces_commits:
+                    if follower.is_watched:
                         self._send_append(follower, ())
                     else:
                         self._set_timer()
@@ -235,7 +234,7 @@ class Leadership:
 
     def _appended(self, follower: Progress, message: Message) -> None:
         index = message.index
-        follower.commit = message.commit
+        follower.commit, follower.is_watched = message.commit, message.flag
         if follower.phase is Phase.STREAMING:
             follower.acknowledged(index)
         elif follower.transfer is None or index >= follower.transfer.snapshot.index:

@@ -54,6 +54,7 @@ class Progress:
         "_window",
         "caught_up_at",
         "commit",
+        "is_watched",
         "match",
         "next",
         "node",
@@ -73,6 +74,7 @@ class Progress:
         self.next = next_index
         self.commit = 0  # As the follower last reported it.
         self.told_commit = 0
+        self.is_watched = False  # Someone reads its state, so it gets entries and commits at once.
         self.caught_up_at = 0  # A learner that matches this far becomes a voter.
         self.transfer: Transfer | None = None
         self._window = window

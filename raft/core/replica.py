@@ -46,6 +46,7 @@ class Replica:
         self.leader: str | None = None
         self.leadership: Leadership | None = None
         self.awaits_successor = False
+        self.is_watched = True
         self._group = group
         self._node = node
         self._driver = driver
@@ -85,7 +86,15 @@ class Replica:
         elif self._owed_reply:
             (leader, replica, matched), self._owed_reply = self._owed_reply, None
             commit = self.history.commit
-            self._promise(leader, Message.APPENDED, to_replica=replica, index=max(matched, commit), commit=commit)
+            index, watched = max(matched, commit), self.is_watched
+            self._promise(leader, Message.APPENDED, to_replica=replica, index=index, commit=commit, flag=watched)
+
+    def set_watched(self, is_watched: bool) -> None:
+        """Says whether anyone reads this replica while it follows. If not, it is kept up in fewer, larger steps."""
+        is_news, self.is_watched = is_watched and not self.is_watched, is_watched
+        if is_news and not self.leadership and (leader := self.history.members.by_node.get(self.leader or "")):
+            self._owed_reply = self._owed_reply or (leader.node, leader.replica, 0)
+            self._driver.touch()
 
     def timeout(self) -> None:
         if self.leadership:
