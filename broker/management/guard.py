@@ -1,6 +1,7 @@
 """Who is asking, and whether a browser was tricked into it."""
 
 import logging
+from ipaddress import ip_address
 from typing import Final
 from urllib.parse import urlsplit
 
@@ -9,6 +10,7 @@ from aiohttp import BasicAuth, hdrs, web
 from broker.amqp.connection import is_loopback
 from broker.catalog.model import User
 from broker.catalog.refusals import refused
+from broker.cluster.logins import LOOPBACK_USER
 from broker.management.call import NOBODY, Tag
 from broker.management.context import MAJORITY_SECONDS, Context
 from broker.management.pacing import PATIENCE_SECONDS, patiently
@@ -44,10 +46,25 @@ def is_local(request: web.Request) -> bool:
     if hdrs.FORWARDED in request.headers or hdrs.X_FORWARDED_FOR in request.headers:
         return False
     try:
-        host = urlsplit(f"//{request.host}").hostname or ""
+        host = _host_of(request)
         return is_loopback(request.remote or "") and (host == "localhost" or is_loopback(host))
     except ValueError:
         return False
+
+
+def _host_of(request: web.Request) -> str:
+    return urlsplit(f"//{request.host}").hostname or ""
+
+
+def _could_be_rebound(request: web.Request) -> bool:
+    """Whether it came under a domain name, which a web page's owner could have pointed at this node."""
+    host = "."
+    try:
+        host = _host_of(request)
+        ip_address(host)
+    except ValueError:
+        return "." in host
+    return False
 
 
 def wants_prompt(request: web.Request) -> bool:
@@ -56,6 +73,8 @@ def wants_prompt(request: web.Request) -> bool:
 
 
 async def log_in(context: Context, request: web.Request, name: str, password: str) -> User:
+    if name == LOOPBACK_USER and _could_be_rebound(request):  # Any page can guess that user's password.
+        raise refused(f"{LOOPBACK_USER} must ask for this node by its address, or by a name without dots")
     complaint = "the login could not be checked: this node is busy, or does not reach a majority of the cluster"
     async with patiently(complaint, PATIENCE_SECONDS + MAJORITY_SECONDS):
         user = await context.frontend.logins.authenticate(name, password, is_local(request), request.remote or "")
