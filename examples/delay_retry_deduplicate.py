@@ -1,11 +1,11 @@
 """A job that is published twice, arrives once after a delay, is retried with backoff, and then dies."""
 
-import sys
+import os
 from itertools import islice
 
 import pika
 
-url = sys.argv[1] if len(sys.argv) > 1 else "amqp://guest:guest@127.0.0.1:5672/%2F"
+url = os.environ.get("AMQP_URL", "amqp://guest:guest@127.0.0.1:5672/%2F")
 
 with pika.BlockingConnection(pika.URLParameters(url)) as connection:
     channel = connection.channel()

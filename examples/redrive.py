@@ -1,7 +1,7 @@
 """Browses dead letters, removes one, sends the rest back, and turns their queue into a quorum queue."""
 
 import json
-import sys
+import os
 import time
 from base64 import b64encode
 from typing import Any
@@ -10,8 +10,8 @@ from urllib.request import Request, urlopen
 
 import pika
 
-amqp = pika.URLParameters(sys.argv[1] if len(sys.argv) > 1 else "amqp://guest:guest@127.0.0.1:5672/%2F")
-http_url = sys.argv[2] if len(sys.argv) > 2 else "http://127.0.0.1:15672"
+amqp = pika.URLParameters(os.environ.get("AMQP_URL", "amqp://guest:guest@127.0.0.1:5672/%2F"))
+http_url = os.environ.get("HTTP_URL", "http://127.0.0.1:15672")
 
 
 def api(method: str, path: str, body: object = None) -> Any:
@@ -28,25 +28,25 @@ def payloads(queue: str) -> list[str]:
 
 with pika.BlockingConnection(amqp) as connection:
     channel = connection.channel()
-    channel.queue_declare("orders.dead", durable=True)
-    dead_lettering = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "orders.dead"}
-    channel.queue_declare("orders", durable=True, arguments=dead_lettering)
-    for order in ("apples", "garbage", "pears"):
-        channel.basic_publish("", "orders", order.encode())
-        channel.basic_reject(channel.basic_get("orders")[0].delivery_tag, requeue=False)
+    channel.queue_declare("baskets.dead", durable=True)
+    dead_lettering = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": "baskets.dead"}
+    channel.queue_declare("baskets", durable=True, arguments=dead_lettering)
+    for basket in ("apples", "garbage", "pears"):
+        channel.basic_publish("", "baskets", basket.encode())
+        channel.basic_reject(channel.basic_get("baskets")[0].delivery_tag, requeue=False)
 
-while len(dead := payloads("orders.dead")) < 3:
+while len(dead := payloads("baskets.dead")) < 3:
     time.sleep(0.05)
 print("dead:", dead)
 
-for item in api("GET", "orders.dead/messages?contains=garbage")["items"]:
-    api("DELETE", f"orders.dead/messages/{item['id']}")
+for item in api("GET", "baskets.dead/messages?contains=garbage")["items"]:
+    api("DELETE", f"baskets.dead/messages/{item['id']}")
 
-progress = api("POST", "orders.dead/redrive", {"reason": "rejected"})
+progress = api("POST", "baskets.dead/redrive", {"reason": "rejected"})
 while progress["state"] == "running":
     time.sleep(0.05)
-    progress = api("GET", "orders.dead/redrive")
+    progress = api("GET", "baskets.dead/redrive")
 print("redrive:", progress["state"], progress["moved"])
 
-api("PATCH", "orders", {"type": "quorum"})
-print(api("GET", "orders")["type"], "queue:", payloads("orders"))
+api("PATCH", "baskets", {"type": "quorum"})
+print(api("GET", "baskets")["type"], "queue:", payloads("baskets"))

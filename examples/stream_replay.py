@@ -1,11 +1,11 @@
 """Writes to a stream, reads it from an offset, and resumes a named reader where it stopped."""
 
-import sys
+import os
 from itertools import islice
 
 import pika
 
-url = sys.argv[1] if len(sys.argv) > 1 else "amqp://guest:guest@127.0.0.1:5672/%2F"
+url = os.environ.get("AMQP_URL", "amqp://guest:guest@127.0.0.1:5672/%2F")
 
 
 def read(count: int, arguments: dict[str, object]) -> list[tuple[int, str]]:
