@@ -64,6 +64,7 @@ class Group:
         self.deadline: float | None = None
         self.is_open = True
         self._host = host
+        self._kept_for_transfer = False  # The log holds entries that only a snapshot on its way needs.
         self._log_bytes = ENTRY_WEIGHT_BYTES * (snapshot.index - snapshot.base_index)  # From the base to `applied`.
         self._snapshot_bytes = len(stored)
         self.service = serve(self)
@@ -177,18 +178,19 @@ class Group:
         """Takes a snapshot if that is worth it. True if log was kept for a follower, and can go later."""
         history, applied = self.history, self.applied
         freed = self._log_bytes + max(0, self._pinned_bytes - self._machine.pinned_bytes)
-        if freed < max(COMPACTION_BYTES_MIN, COMPACTION_GAIN * self._snapshot_bytes):
+        if freed < max(COMPACTION_BYTES_MIN, COMPACTION_GAIN * self._snapshot_bytes) and not self._kept_for_transfer:
             return False
         needed_after, sending = self.leadership.still_needed() if self.leadership else (applied, [])
         base = min(max(needed_after, history.base_index), applied)
         kept_bytes = self._log_bytes * (applied - base) // max(1, applied - history.base_index)
         if kept_bytes > FOLLOWER_LAG_BYTES_MAX:
             base, kept_bytes = applied, 0
-        if applied > self.snapshot_index or base > history.base_index:
+        transfer_ended, self._kept_for_transfer = self._kept_for_transfer and not sending, bool(sending)
+        if applied > self.snapshot_index or base > history.base_index or transfer_ended:
             snapshot = history.describe(applied, self._machine.snapshot(), base)
             history.compact(snapshot, merged([*self._machine.pinned(), *sending, (base + 1, applied)]))
             self._snapshot_taken(snapshot, kept_bytes)
-        return base < applied
+        return base < applied or bool(sending)
 
     def _snapshot_taken(self, snapshot: pb.Snapshot, log_bytes: int) -> None:
         self.snapshot_index = snapshot.index
