@@ -5,6 +5,7 @@ import pytest
 from raft.core.members import Member, Members
 from raft.entry import COMMAND
 from raft.parts import pack, unpack
+from raft.storage import records
 from tests.simulator.world import World
 
 GROUP = 7
@@ -188,6 +189,22 @@ def test_a_follower_behind_the_log_gets_a_snapshot_with_the_entries_that_it_pins
     world.machines[behind].start()
     world.await_words([behind], [b"two", b"three"])
     assert world.events["install"] == installs + 1
+
+
+def test_entries_kept_for_a_transfer_go_when_it_ends(world, monkeypatch):
+    leader = roles(world)[0]
+    group = world.group(leader)
+    word = group.history.last_index
+
+    def holds_blocks():
+        return any(key.startswith(records.blocks_prefix(group.log.slot)) for key in world.machines[leader].disk.table)
+
+    with monkeypatch.context() as during_transfer:
+        during_transfer.setattr(group.leadership, "still_needed", lambda: (group.applied, [(word, word)]))
+        world.write(leader, *[b"padding"] * 20, b"clear")
+        world.run_until(lambda: group.history.base_index == group.history.last_index)
+        world.run_until(holds_blocks)
+    world.run_until(lambda: not holds_blocks())
 
 
 def test_a_wiped_replica_replaces_its_old_self(world):
