@@ -10,9 +10,7 @@ from broker.catalog.model import User, VHost
 from broker.catalog.refusals import invalid, missing, refused, resource
 from broker.cluster.deaths import keys_in, pack_keys
 from broker.cluster.draft import Marks
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX
 from broker.protocol.properties import headers_of, with_headers
-from broker.protocol.tables import to_bytes
 from broker.protocol.traits import Traits
 
 IMPERSONATOR_TAG: Final = "impersonator"
@@ -49,5 +47,5 @@ def with_copies(routing_key: str, properties: bytes, marks: Marks) -> tuple[Sequ
         if not isinstance(headers.get(name, []), list):
             raise invalid(f"invalid message: the {name} header must be an array of strings")
     shown, hidden = keys_in(headers.get("CC")), keys_in(headers.get("BCC"))
-    marks = marks._replace(hidden_keys=pack_keys([k for k in hidden if len(to_bytes(k)) <= SHORT_STRING_BYTES_MAX]))
+    marks = marks._replace(hidden_keys=pack_keys(hidden))
     return [routing_key, *shown, *hidden], with_headers(properties, {}, remove=("BCC",)), marks
