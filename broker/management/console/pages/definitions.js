@@ -3,8 +3,8 @@
 import { path, request, requestText } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { literal } from "../lib/format.js";
-import { redraw, refresh } from "../lib/live.js";
-import { act, input, select, valuesOf } from "../parts/forms.js";
+import { redraw } from "../lib/live.js";
+import { act, confirmDestruction, input, select, valuesOf } from "../parts/forms.js";
 import { watchVhostNames } from "../parts/table.js";
 import { callout, card, heading } from "../parts/widgets.js";
 
@@ -30,7 +30,7 @@ export function definitionsPage() {
   );
   const importing = h(
     "form.fields",
-    { onsubmit: upload },
+    { onsubmit: askToImport },
     h(
       "p",
       "A file from Leveret or RabbitMQ. It overwrites users, permissions and policies, ",
@@ -55,26 +55,20 @@ function download(event) {
   });
 }
 
-async function upload(event) {
+function askToImport(event) {
   event.preventDefault();
   const { vhost, file } = valuesOf(event.target);
-  report = callout("note", "Importing…");
+  const consequence =
+    `It overwrites what has the same name in ${vhost ? `vhost ${vhost}` : "the whole cluster"}. ` +
+    "Its policies take effect at once: a length limit or a TTL may destroy messages that are waiting.";
+  report = null;
   redraw();
-  try {
+  confirmDestruction(`Import ${file.name}?`, consequence, "Import", async () => {
     const remarks = (await request("POST", target(vhost), file))?.not_applied;
-    report = remarks
-      ? callout(
-          "warning",
-          `${file.name} is imported, except for:`,
-          h(
-            "ul",
-            remarks.map((remark) => h("li", literal(remark))),
-          ),
-        )
+    const items = remarks?.map((remark) => h("li", literal(remark)));
+    report = items
+      ? callout("warning", `${file.name} is imported, except for:`, h("ul", items))
       : callout("good", `${file.name} is imported.`);
-  } catch (error) {
-    report = callout("bad", error.message);
-  }
-  refresh();
-  redraw();
+    return "The import has finished.";
+  });
 }

@@ -135,6 +135,8 @@ export function jsonObject(text, label) {
   } catch (error) {
     throw new Error(`${label}: ${error.message}`);
   }
-  if (value?.constructor !== Object) throw new Error(`${label}: this must be a JSON object, such as {"name": "value"}`);
+  if (value === null || typeof value !== "object" || Array.isArray(value)) {
+    throw new Error(`${label}: this must be a JSON object, such as {"name": "value"}`);
+  }
   return value;
 }
