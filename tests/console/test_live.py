@@ -58,6 +58,22 @@ def test_nodes_die_and_return(start_cluster, open_console):
     console.errors[:] = [error for error in console.errors if not error.startswith("Failed to load resource")]
 
 
+def test_a_death_shows_while_the_figures_are_late(start_cluster, open_console):
+    cluster = start_cluster()
+    console = open_console(cluster[0])
+    log_in(console.page)
+    safety = console.card("Is my data safe?")
+    expect(safety).to_contain_text("Your data is safe")
+    console.page.route(re.compile(r"/api/(nodes|attention)$"), lambda _: None)  # Never answered.
+    cluster[2].kill()
+    expect(safety).to_contain_text("Checking the queues")
+    console.visit("cluster")
+    expect(console.card("Node n2")).to_contain_text("Down")
+    cluster[2].start()
+    expect(console.card("Node n2")).to_contain_text("Running")
+    expect(console.main).not_to_contain_text("NaN")
+
+
 def test_the_overview_names_a_backlog_and_an_alarm(start_cluster, open_console):
     cluster = start_cluster(1)
     api = Api(cluster[0])

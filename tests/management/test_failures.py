@@ -26,7 +26,9 @@ def test_the_api_stays_truthful_as_nodes_freeze_die_and_return(start_cluster):
 
     cluster[2].pause()
     holds(api.get(lone), state="down", messages=None, figures_missing=True, concerns=["no_majority"], online=[])
-    assert [node["running"] for node in api.get("/api/nodes")] == [True, True, False]
+    for query in "", "?figures=false":
+        assert [node["running"] for node in api.get(f"/api/nodes{query}")] == [True, True, False]
+    assert api.get("/api/attention")["unreachable_nodes"] == ["n2"]
     wait_until(lambda: api.get("/api/queues")[1]["state"] == "running")
     holds(api.get(safe), messages=1, online=["n0", "n1"], concerns=["replica_missing"])
     api.post("/api/exchanges/%2F/amq.default/publish", message)

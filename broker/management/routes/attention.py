@@ -40,6 +40,7 @@ async def show_attention(call: Call) -> object:
 
     return {
         "node_count": census.node_count,
+        "unreachable_nodes": sorted(call.context.catalog.nodes.keys() - census.reports.keys()),
         "messages_ready": sum(map(ready, waiting)),
         "longest": [queue_views.describe(census, queue) for queue in longest(waiting)],
         "concerns": {

@@ -201,14 +201,20 @@ async def node_view(context: Context, _: None) -> View:
     }
 
 
-def _describe_node(node: Node, answers: dict[str, View]) -> View:
-    own = answers.get(node.name, {})
+def _outline_node(node: Node, is_running: bool) -> View:
     return {
         "name": node.name,
         "type": "disc",
         "address": node.address,
-        "running": bool(own),
+        "running": is_running,
         "being_drained": node.draining,
+    }
+
+
+def _describe_node(node: Node, answers: dict[str, View]) -> View:
+    own = answers.get(node.name, {})
+    return {
+        **_outline_node(node, bool(own)),
         "partitions": [name for name in answers if own and name != node.name and name not in own["linked"]],
         "replica_lag": sum(answer["follower_lag"].get(node.name, 0) for answer in answers.values()),
         **own,
@@ -217,10 +223,11 @@ def _describe_node(node: Node, answers: dict[str, View]) -> View:
 
 @routes("GET", "/api/nodes", tag=Tag.MONITORING)
 async def list_nodes(call: Call) -> object:
+    nodes = [node for _, node in sorted(call.node.catalog.nodes.items())]
+    if not call.option("figures", bool, True):  # The links tell who is up, however busy the peers are.
+        return await list_views(call, [_outline_node(node, call.node.post.reaches(node.name)) for node in nodes])
     answers = await call.context.ask(node_view, None)
-    return await list_views(
-        call, [_describe_node(node, answers) for _, node in sorted(call.node.catalog.nodes.items())]
-    )
+    return await list_views(call, [_describe_node(node, answers) for node in nodes])
 
 
 @routes("GET", "/api/nodes/{node}", tag=Tag.MONITORING)

@@ -2,7 +2,7 @@
 
 import { request } from "./api.js";
 
-export const FAST_MS = 1000; // Only for the nodes, whose answer does not grow with the traffic.
+export const FAST_MS = 1000; // Only for which nodes are up, which a node knows without asking.
 export const NORMAL_MS = 5000; // Rates are sampled no more often.
 export const SLOW_MS = 60_000;
 export const ONCE = Infinity;

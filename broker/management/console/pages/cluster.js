@@ -48,7 +48,7 @@ function nodeCard(node, duties) {
     Memory: gauge(`${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`, node.mem_used / node.mem_limit),
     "Disk free": [bytes(node.disk_free), quiet(`, alarm at ${bytes(node.disk_free_limit)}`)],
     Connections: count(node.connections),
-    "Up for": duration(node.uptime / 1000),
+    "Up for": duration(node.uptime && node.uptime / 1000),
   });
   return h(
     "section.card.node",

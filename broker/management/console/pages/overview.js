@@ -62,6 +62,8 @@ function safety(state) {
       `${absent}${node} can confirm nothing that is replicated. Try another node.`,
     ];
   }
+  // A death is known before what it did to the queues, and the counts from before it must not reassure.
+  if (down.some((name) => !state.unreachable_nodes.includes(name))) return ["warning", "Checking the queues", absent];
   if (stopped) {
     return [
       "bad",
@@ -123,7 +125,7 @@ const problem = (level, title, meaning, subjects) =>
   h("li", { key: title }, icon(level), h("div", h("strong", title), " ", quiet(meaning), h("p.subjects", subjects)));
 
 function clusterProblems({ down, alarms }, nodes) {
-  const cutOff = nodes.filter(({ partitions }) => partitions.length);
+  const cutOff = nodes.filter(({ partitions }) => partitions?.length);
   return [
     ...down.map((name) => problem("bad", `Node ${name} is down`, "It has stopped, or this node cannot reach it.")),
     ...alarms.map(({ node, resource }) =>

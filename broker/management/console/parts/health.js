@@ -36,21 +36,26 @@ export function queueStatus({ concerns }) {
 
 export function nodeStatus(node) {
   if (!node.running) return status("bad", "Down");
-  if (!node.has_majority) return status("bad", "No majority");
+  if (node.has_majority === false) return status("bad", "No majority");
   if (node.mem_alarm) return status("bad", "Memory alarm");
   if (node.disk_free_alarm) return status("bad", "Disk alarm");
-  if (node.partitions.length) return status("warning", `Cut off from ${node.partitions.join(", ")}`);
+  if (node.partitions?.length) return status("warning", `Cut off from ${node.partitions.join(", ")}`);
   return node.being_drained ? status("note", "Drained") : status("good", "Running");
 }
 
 let lastStates;
 
-/** A change among the nodes changes the queues too, so it brings every other poll forward. */
+/**
+ * Who is up is asked apart from the figures, which wait for every peer, and so a running node may lack them.
+ * A change among the nodes changes the queues too, so it brings every other poll forward.
+ */
 export function watchNodes() {
-  const source = watch("nodes", FAST_MS);
-  const states = source.data?.map((node) => [node.running, node.has_majority, node.being_drained]).join();
+  const { data: outlines, error } = watch("nodes?figures=false", FAST_MS);
+  const described = watch("nodes").data;
+  const states = outlines?.map((node) => [node.running, node.being_drained]).join();
   const hasChanged = states && lastStates && states !== lastStates;
   lastStates = states;
   if (hasChanged) hurry();
-  return source;
+  const figuresOf = (node) => described?.find(({ name, running }) => name === node.name && running === node.running);
+  return { data: outlines?.map((node) => ({ ...figuresOf(node), ...node })), error };
 }
