@@ -10,6 +10,9 @@ from broker.protocol.tables import encode_table
 from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
 from raft.parts import pack
 
+# Below both of these, a batch is mostly the cost of its round.
+SMALL_BATCH_MESSAGES: Final = 128  # Published or settled.
+SMALL_BATCH_BYTES: Final = 64 << 10
 DEDUPLICATION_HEADER: Final = "x-deduplication-header"
 _NO_KEY: Final = (None, "", b"")  # Programs send an empty string for a field that they never set.
 
@@ -111,6 +114,11 @@ class Draft:
             settles[-1] = last
         else:
             settles += consumer, settlement, first, last
+
+    @property
+    def is_small(self) -> bool:
+        settled = sum(self.settles[3::4]) - sum(self.settles[2::4]) + len(self.settles) // 4
+        return self.count + settled < SMALL_BATCH_MESSAGES and self.size < SMALL_BATCH_BYTES and not self._commands
 
     def add_command(self, command: Command, on_reply: OnReply | None) -> None:
         self._commands.append(command)

@@ -49,6 +49,7 @@ class Sender:
         self._draft: Draft | None = None
         self._unanswered: deque[Draft] = deque()
         self._unflushed: deque[tuple[Draft, Outcome | None]] = deque()
+        self._is_gathering = False
         self._answered = 0
         self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
         self._owes_greeting = False  # The queue still holds consumers of an earlier session.
@@ -104,7 +105,7 @@ class Sender:
             await future
 
     def _open_draft(self) -> Draft:
-        self.post.turn.gather.add(self._seal)
+        self.post.turn.gather.add(self._seal_if_due)
         draft = self._draft = self._draft or Draft()
         return draft
 
@@ -112,6 +113,13 @@ class Sender:
         self._patience = None
         if self._draft:
             self._open_draft()
+
+    def _seal_if_due(self) -> None:
+        """A small batch waits for the one before it. Rounds cost far more than messages, so all then arrive sooner."""
+        draft = self._draft
+        self._is_gathering = bool(draft and self._unanswered and self.leader and draft.is_small)
+        if not self._is_gathering:
+            self._seal()
 
     def _seal(self) -> None:
         draft, self._draft = self._draft, None
@@ -167,6 +175,8 @@ class Sender:
             else:
                 draft.confirm(outcome)
             draft.applied(outcome)
+        if self._is_gathering:
+            self.post.turn.gather.add(self._seal_if_due)
 
     def _confirm_flushed(self, sequence: int) -> None:
         while self._unflushed and self._unflushed[0][0].sequence <= sequence:
