@@ -45,6 +45,8 @@ class GroupHost(Surroundings, Protocol):
 
     def advance_soon(self, group: "Group") -> None: ...
 
+    def apply_later(self, group: "Group") -> None: ...
+
     def note_growth(self, group: "Group") -> None: ...
 
     def erase(self, group_id: int) -> None: ...
@@ -138,7 +140,7 @@ class Group:
         try:
             self.replica.advance(everyone)
             if not (everyone or self.replica.is_watched or self.replica.leadership):
-                self.touch_soon()
+                self._host.apply_later(self)
                 return
             if self.applied < self.history.commit:
                 self._apply()

@@ -15,6 +15,7 @@ from raft.formation import Formation, new_replica_id
 from raft.group import Group, Service
 from raft.peers.peer import TICK_SECONDS, Peer
 from raft.peers.transport import Link, Transport
+from raft.postponed import Postponed
 from raft.schema import raft_pb2 as pb
 from raft.storage.store import Log, Store
 from raft.timers import GroupTimers
@@ -23,8 +24,8 @@ from raft.turn import Turn
 Message = pb.Message
 logger = logging.getLogger(__name__)
 
-# How long work that no client waits for is gathered: appends that no majority needs, and a follower's applying.
-UNHURRIED_SECONDS: Final = 0.008
+SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower that no majority is waiting for.
+UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS: Final = 15  # Of waiting for one flush, after which healthy peers had better lead.
 START_PATIENCE_SECONDS: Final = 0.2
@@ -79,7 +80,8 @@ class Host:
         self._wall_time = wall_time
         self._timers = GroupTimers(loop, self.groups, lambda group: self._guarded(group, group.replica.timeout))
         self._windows: defaultdict[str, Window] = defaultdict(Window)
-        self._due_soon: dict[Group, None] = {}
+        self._spare_appends = Postponed(loop, SPARE_APPEND_SECONDS)
+        self._unwatched_applies = Postponed(loop, UNWATCHED_APPLY_SECONDS)
         self._grown: dict[Group, None] = {}
         self._filling: list[Group] = []  # Those that do not count towards a majority yet.
         self._ticks = self._stalled_ticks = self._flushes_seen = 0
@@ -225,24 +227,22 @@ class Host:
         self._timers.set(group, seconds)
 
     def advance_soon(self, group: Group) -> None:
-        if not self._due_soon:
-            self.loop.call_later(UNHURRIED_SECONDS, self._advance_due)
-        self._due_soon[group] = None
+        self._spare_appends.add(group)
+
+    def apply_later(self, group: Group) -> None:
+        self._unwatched_applies.add(group)
 
     def note_growth(self, group: Group) -> None:
         self._grown[group] = None
         self._flush_soon()
 
-    def _advance_due(self) -> None:
-        due, self._due_soon = self._due_soon, {}
-        for group in due:
-            group.advance(everyone=True)
-
     def _flush_soon(self) -> None:
         self.turn.output.add(self.store.flush)
 
     def _compact(self) -> None:
-        self._advance_due()  # What is applied and sent by now may never need to reach the table.
+        # What is sent and applied by now may never need to reach the table.
+        self._spare_appends.run()
+        self._unwatched_applies.run()
         grown, self._grown = self._grown, {}
         for group in grown:
             self._guarded(group, partial(self._compact_group, group))

@@ -9,7 +9,7 @@ from raft.ranges import IndexRange
 from raft.schema import raft_pb2 as pb
 from raft.storage.store import Log
 
-READ_BYTES_MAX: Final = 1 << 19  # Of log in one read or one message: well within a piece.
+READ_BYTES_MAX: Final = 1000 << 10  # Of log in one read or one message, which then nearly fills a piece.
 
 
 class History:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
+from math import inf
 from typing import Final
 
 from raft.core.history import READ_BYTES_MAX, History
@@ -16,8 +17,8 @@ from raft.schema import raft_pb2 as pb
 
 Message = pb.Message
 
-# How long news of a commit waits for an append to carry it, and how soon an absent follower is asked again.
-TIMER_SECONDS: Final = 0.1
+COMMIT_NEWS_SECONDS: Final = 1.0  # How long news of a commit waits for an append to carry it.
+ABSENT_RETRY_SECONDS: Final = 0.1
 MESSAGE_OVERHEAD_BYTES: Final = 256  # Counted against the window, so that tiny appends fill it too.
 
 
@@ -34,7 +35,7 @@ class Leadership:
         self._driver = driver
         self._replica = history.members.by_node[node.name].replica
         self._flushing_index = history.commit
-        self._timer_set = False
+        self._timer_seconds = inf
         self._ended = False
         self._by_speed: list[Progress] = []  # The followers that last completed a majority come first.
         self._follow_members()
@@ -100,7 +101,7 @@ class Leadership:
                     if follower.is_watched:
                         self._send_append(follower, ())
                     else:
-                        self._set_timer()
+                        self._set_timer(COMMIT_NEWS_SECONDS)
                 needed -= 1
             elif follower.phase is Phase.INSTALLING:
                 self._transfer_to(follower)
@@ -108,7 +109,7 @@ class Leadership:
                 self._probe(follower)
 
     def timeout(self) -> None:
-        self._timer_set = False
+        self._timer_seconds = inf
         for follower in self.followers.values():
             if follower.phase is Phase.ABSENT:
                 self._probe(follower)
@@ -121,10 +122,10 @@ class Leadership:
             follower.next = self._history.last_index + 1
             follower.commit = 0  # A restart takes it back to the follower's snapshot.
 
-    def _set_timer(self) -> None:
-        if not self._timer_set:
-            self._timer_set = True
-            self._driver.set_timer(TIMER_SECONDS)
+    def _set_timer(self, seconds: float) -> None:
+        if seconds < self._timer_seconds:
+            self._timer_seconds = seconds
+            self._driver.set_timer(seconds)
 
     def _send(self, follower: Progress, kind: Message.Kind, parts: Sequence[bytes] = (), **fields: object) -> None:
         message = Message(
@@ -170,7 +171,7 @@ class Leadership:
         if entries:
             follower.next += len(entries)
             follower.sent(follower.next - 1, sum(map(len, parts)) + MESSAGE_OVERHEAD_BYTES)
-            self._set_timer()
+            self._set_timer(COMMIT_NEWS_SECONDS)
 
     # Snapshots
 
@@ -217,7 +218,7 @@ class Leadership:
             return
         if kind == Message.ABSENT:
             follower.enter(Phase.ABSENT)
-            self._set_timer()
+            self._set_timer(ABSENT_RETRY_SECONDS)
         elif message.from_replica != follower.replica:
             follower.enter(Phase.PROBED)
             follower.successor_replica = message.from_replica

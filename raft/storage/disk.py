@@ -11,7 +11,7 @@ Record = tuple[bytes, bytes | bytearray]  # Key and value.
 class JournalWrite(NamedTuple):
     file: int  # 0 or 1.
     offset: int
-    parts: list[bytes]
+    data: bytes | bytearray
 
 
 class Reader(Protocol):

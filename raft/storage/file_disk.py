@@ -152,7 +152,7 @@ class FileDisk:
         self._complete(done)
 
     def _write(self, write: JournalWrite) -> None:
-        self._journal[write.file].write(write.offset, write.parts)
+        self._journal[write.file].write(write.offset, write.data)
 
     def _consider_compaction(self) -> None:
         database, rule = self._database, self._compaction

@@ -115,18 +115,19 @@ class Journal:
         if self._switch_wanted:
             assert self._last_in_file[1 - self._file] <= self.checkpointed, "reused a file that recovery needs"
             self._file, self._offset, self._switch_wanted = 1 - self._file, self._page_bytes, False
-        operations = b"".join(self._operations[: self._ready_operations])
-        bodies = b"".join(self._bodies[: self._ready_bodies])
+        operations, bodies = self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
         del self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
         self._ready_operations = self._ready_bodies = 0
 
-        count = self.ready - self.durable
-        sizes = len(operations), len(bodies)
-        fields = BATCH.pack(self._salt, self.durable, count, *sizes, checksum(operations), checksum(bodies))
-        size = HEADER_BYTES + len(operations) + len(bodies)
+        sizes = sum(map(len, operations)), sum(map(len, bodies))
+        middle, size = HEADER_BYTES + sizes[0], HEADER_BYTES + sum(sizes)
         padding = -size % self._page_bytes
-        parts = [fields, _header_checksum(fields, self._file, self._offset), operations, bodies, bytes(padding)]
-        write = JournalWrite(self._file, self._offset, parts)
+        data = bytearray().join((bytes(HEADER_BYTES), *operations, *bodies, bytes(padding)))
+        view = memoryview(data)
+        checksums = checksum(view[HEADER_BYTES:middle]), checksum(view[middle:size])
+        fields = BATCH.pack(self._salt, self.durable, self.ready - self.durable, *sizes, *checksums)
+        view[:HEADER_BYTES] = fields + _header_checksum(fields, self._file, self._offset)
+        write = JournalWrite(self._file, self._offset, data)
         self._offset += size + padding
         self._sent = self._last_in_file[self._file] = self.ready
         self._disk.write_journal(write, self.seal(self.ready), self._written)
@@ -134,7 +135,7 @@ class Journal:
 
     def seal(self, sequence: int) -> JournalWrite:
         fields = BATCH.pack(self._salt, sequence, 0, 0, 0, 0, 0)
-        return JournalWrite(1 - self._file, 0, [fields, _header_checksum(fields, 1 - self._file, 0)])
+        return JournalWrite(1 - self._file, 0, fields + _header_checksum(fields, 1 - self._file, 0))
 
     def switch_files(self) -> None:
         """Called as a checkpoint begins. The one before it has taken all that is in the other file."""

@@ -33,14 +33,14 @@ class JournalFile:
             os.posix_fadvise(self._open(), 0, 0, os.POSIX_FADV_DONTNEED)
         return content
 
-    def write(self, offset: int, parts: list[bytes]) -> None:
+    def write(self, offset: int, data: bytes | bytearray) -> None:
         """Durable on return, and normally one system call, since each one ends in a wait for the GIL."""
-        size = sum(map(len, parts))
+        size = len(data)
         if offset + size > self.size:
             self._resize(offset + size + (FIRST_SIZE_BYTES - offset - size) % STEP_BYTES)
-        written = os.pwritev(self._open(), parts, offset)
+        written = os.pwrite(self._open(), data, offset)
         while written < size:
-            written += os.pwrite(self._open(), memoryview(b"".join(parts))[written:], offset + written)
+            written += os.pwrite(self._open(), memoryview(data)[written:], offset + written)
 
     def trim(self) -> None:
         self._resize(FIRST_SIZE_BYTES)

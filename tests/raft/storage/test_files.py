@@ -321,7 +321,7 @@ def test_an_io_error_is_reported_and_nothing_becomes_durable_after_it(node, monk
         raise OSError("the disk is on fire")
 
     store, durable = node.start(), []
-    monkeypatch.setattr(os, "pwritev", refuse)
+    monkeypatch.setattr(os, "pwrite", refuse)
     store.put("id", b"1")
     store.when_durable(lambda: durable.append(True))
     store.flush()
