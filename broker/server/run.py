@@ -189,11 +189,11 @@ async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) 
             logger.info("Waiting for all the listed nodes, to form a cluster")
 
     joining = asyncio.create_task(node.start(first_user))
-    await asyncio.sleep(0)  # Its first step reads the catalog.
-    if node.host.transport is None and CATALOG_GROUP in node.host.store.set_aside_groups:
-        raise _beyond_repair(settings, "its definitions failed a check")
     notice = node.loop.call_later(WAITING_NOTICE_SECONDS, explain)
-    await asyncio.wait([joining, stopping], return_when=asyncio.FIRST_COMPLETED)
+    while not (await asyncio.wait([joining, stopping], timeout=0.1, return_when=asyncio.FIRST_COMPLETED))[0]:
+        # Damage can show at any point of the replay.
+        if node.host.transport is None and CATALOG_GROUP in node.host.store.set_aside_groups:
+            raise _beyond_repair(settings, "its definitions failed a check")
     notice.cancel()
     if joining.done():
         joining.result()
