@@ -7,11 +7,13 @@ import random
 import resource
 import tempfile
 import time
+from base64 import b64encode
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Final
 
+import aiohttp
 import click
 import uvloop
 
@@ -28,6 +30,7 @@ from pytest_leveret.cluster import Cluster
 Report = dict[str, object]
 Case = Callable[[Cluster, float], Coroutine[Any, Any, Report]]
 CASES: Final[dict[str, Case]] = {}
+GUEST: Final = f"Basic {b64encode(b'guest:guest').decode()}"
 QUORUM: Final[dict[str, Any]] = {"x-queue-type": "quorum"}
 
 
@@ -160,6 +163,28 @@ async def connections(cluster: Cluster, scale: float) -> Report:
     report |= {"rate_alone": alone, "rate_beside_them": await rate_of(Flow(), session_on(cluster))}
     idle.check_connections()
     return report | {"heap_mib": footprint(cluster)[0]}
+
+
+@case
+async def polling(cluster: Cluster, scale: float) -> Report:
+    """What the requests of the console's overview cost a busy pair, beside ten thousand other queues."""
+    declares = (m.QueueDeclare(f"q{n}", durable=True, arguments=QUORUM) for n in range(int(10_000 * scale)))
+    await session_on(cluster).in_parallel(declares)
+    load, rates = session_on(cluster, seconds=3600), {False: 0.0, True: 0.0}
+    loading = asyncio.ensure_future(rate_of(Flow(), load))
+    async with aiohttp.ClientSession(cluster[0].http_url, headers={"Authorization": GUEST}) as http:
+        for place, is_open in enumerate([True] + [False, True, True, False] * 3):  # The first only warms up.
+            done, began = load.tally.done, time.perf_counter()
+            for second in range(5):
+                paths = ["nodes?figures=false", *(() if second else ("nodes", "overview", "attention", "history"))]
+                for path in paths * is_open:
+                    async with http.get(f"/api/{path}", raise_for_status=True) as response:
+                        await response.read()
+                await asyncio.sleep(began + second + 1 - time.perf_counter())
+            rates[is_open] += bool(place) * (load.tally.done - done) / (time.perf_counter() - began) / 6
+    load.seconds = 0
+    await loading
+    return {"rate_closed": round(rates[False]), "rate_open": round(rates[True])}
 
 
 @case
