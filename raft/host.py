@@ -237,7 +237,7 @@ class Host:
         self._flush_soon()
 
     def _flush_soon(self) -> None:
-        self.turn.output.add(self.store.flush)
+        self.turn.flush.add(self.store.flush)
 
     def _compact(self) -> None:
         # What is sent and applied by now may never need to reach the table.

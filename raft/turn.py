@@ -36,7 +36,8 @@ class Turn:
         self._scheduled = False
         self.gather = Stage(self._schedule)  # Commands become proposals.
         self.decide = Stage(self._schedule)  # Groups replicate and apply.
-        self.output = Stage(self._schedule)  # The disk, peers and clients are written to.
+        self.output = Stage(self._schedule)  # Peers and clients are written to.
+        self.flush = Stage(self._schedule)  # The disk is.
 
     def _schedule(self) -> None:
         if not self._scheduled:
@@ -47,6 +48,9 @@ class Turn:
         self.gather.run()
         self.decide.run()
         self.output.run()
+        if self.flush:
+            # After the links that were just woken: a follower's flush has further to go than this node's.
+            self._loop.call_soon(self.flush.run)
         self._scheduled = False
         if self.gather or self.decide or self.output:
             self._schedule()

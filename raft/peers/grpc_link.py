@@ -133,6 +133,7 @@ class GrpcLink:
         while (piece := await receive(self._pieces)) != _GOODBYE and self._handler is not None:
             if not self._leaving:
                 self._handler.piece_received(piece)
+                await asyncio.sleep(0)  # What the piece set off goes first: asking for the next one takes a while.
 
     async def _write_beats(self) -> None:
         while True:
