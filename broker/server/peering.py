@@ -11,6 +11,10 @@ def own_address(settings: Settings, store: Store) -> str:
     return str(settings.peers.get(settings.name) or remembered_addresses(store).get(settings.name, ""))
 
 
+def has_peers(settings: Settings, store: Store) -> bool:
+    return bool((settings.peers.keys() | remembered_addresses(store).keys()) - {settings.name})
+
+
 async def open_transport(settings: Settings, store: Store) -> GrpcTransport | None:
     """A lone node with a secret and an address listens too, so that others can join it."""
     address, others = own_address(settings, store), sorted(remembered_addresses(store).keys() - {settings.name})

@@ -27,7 +27,7 @@ from broker.management.context import Context, Listener
 from broker.schema.catalog_pb2 import Change
 from broker.server.definitions import DefinitionsError, DefinitionsFile
 from broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
-from broker.server.peering import open_transport, own_address
+from broker.server.peering import has_peers, open_transport, own_address
 from broker.server.process import tune_process
 from broker.server.recovery import mark_replaced, replacement_notice
 from broker.server.resources import ResourceWatch
@@ -192,7 +192,7 @@ async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) 
     notice = node.loop.call_later(WAITING_NOTICE_SECONDS, explain)
     while not (await asyncio.wait([joining, stopping], timeout=0.1, return_when=asyncio.FIRST_COMPLETED))[0]:
         # Damage can show at any point of the replay.
-        if node.host.transport is None and CATALOG_GROUP in node.host.store.set_aside_groups:
+        if CATALOG_GROUP in node.host.store.set_aside_groups and not has_peers(settings, node.host.store):
             raise _beyond_repair(settings, "its definitions failed a check")
     notice.cancel()
     if joining.done():
