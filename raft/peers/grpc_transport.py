@@ -280,6 +280,9 @@ class GrpcTransport:
     async def _answer_pieces(self, _: object, context: _Context) -> None:
         with reporting_bugs():
             hello = self._admit(await receive(context), context)
+            # Left to the first write, which a closing link cancels, the headers would be sent again with the status.
+            with suppress(grpc.aio.BaseError):
+                await context.send_initial_metadata(())
             waiting = self._waiting.pop(hello.ticket, None)
             if waiting is None or waiting.peer != hello.name or waiting.link.done():
                 return
