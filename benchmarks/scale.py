@@ -235,33 +235,27 @@ async def stream(cluster: Cluster, scale: float) -> Report:
 
 @case
 async def delays(cluster: Cluster, scale: float) -> Report:
-    """A million messages with random delays of one to four minutes, and how late they come."""
-    session, count, lateness, came = session_on(cluster), int(1_000_000 * scale), Latencies(), 0
+    """A million messages with random delays of up to an hour, and how late they come beside 1,000 others a second."""
+    session, count, lateness = session_on(cluster), int(1_000_000 * scale), Latencies()
 
     def properties(_: int) -> Properties:
-        return Properties(delivery_mode=2, headers={"x-delay": random.randint(60_000, 60_000 + int(180_000 * scale))})
+        return Properties(delivery_mode=2, headers={"x-delay": random.randint(1, 3_600_000)})
 
     def received(messages: list[Message]) -> None:
-        nonlocal came
-        came, now = came + len(messages), time.perf_counter_ns()
+        now = time.perf_counter_ns()
         for _, _, encoded, body in messages:
             delay_ms = header_value(encoded, "x-delay")
             assert isinstance(delay_ms, int)
-            lateness.add([now - STAMP.unpack_from(body)[2] - abs(delay_ms) * 1_000_000])
+            due = STAMP.unpack_from(body)[2] + abs(delay_ms) * 1_000_000  # From when it was sent, not stored.
+            lateness.add([now - due] * (due > watching_since))
 
-    flow = Flow(exchange="delayed", consumers=0, size=100, window=100, messages=count, properties=properties)
+    flow = Flow(exchange="delayed", consumers=0, size=100, window=200, messages=count, properties=properties)
     queue = await fill(session, replace(flow, variants=10_007))
-    waiting = footprint(cluster)[0]
-    channel = await session.channel()
+    channel, watching_since = await session.channel(), time.perf_counter_ns() + 3_000_000_000
     channel.on_messages = received
     await channel.request(m.BasicConsume(queue, "", no_ack=True))
-    samples = await watched(cluster, seconds_until(lambda: came >= count))
-    return {
-        "messages": count,
-        "heap_mib": waiting,
-        "peak_heap_mib": max(samples)[0],
-        "late_ms": lateness.percentiles_ms(),
-    }
+    samples = await watched(cluster, rate_of(Flow(rate=1000), session_on(cluster, seconds=23)))
+    return {"messages": count, "peak_heap_mib": max(samples)[0], "late_ms": lateness.percentiles_ms()}
 
 
 @case
