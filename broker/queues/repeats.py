@@ -32,11 +32,12 @@ class Repeats:
     def first_copies(self, header: Batch, count: int, settings: Settings, now_ms: int) -> list[int]:
         """For each message, the offset of its first copy in this batch, or -1 if it was taken earlier."""
         firsts = list(range(count))
+        numbered: dict[tuple[int, int], int] = {}  # A node that leads again can send a number twice in one batch.
         for forwarded in header.forwarded:
-            if origin := self._origins.get(forwarded.source):
-                for offset, number in enumerate(forwarded.numbers, forwarded.first_offset):
-                    if number < origin.floor or number in origin.seen:
-                        firsts[offset] = -1
+            origin = self._origins.get(forwarded.source) or Origin()
+            for offset, number in enumerate(forwarded.numbers, forwarded.first_offset):
+                is_known = number < origin.floor or number in origin.seen
+                firsts[offset] = -1 if is_known else numbered.setdefault((forwarded.source, number), offset)
         if settings.deduplicate:
             self._forget_keys(settings, now_ms)
             here: dict[bytes, int] = {}
