@@ -195,7 +195,8 @@ class QueueWorkload(Workload):
         if not delivery.acquired:  # The first delivery may reach a node late, after the queue has given up on it.
             earlier = self._holdings[name, message]
             is_late = self._may_lose_consumers(name) and not any(each.was_first for each in earlier)
-            is_resent = self.is_fragile and name == self.name and (self.exchange or message.sends > 1)
+            # A second copy that a delayed exchange sent to an unreplicated queue may also die and go down the chain.
+            is_resent = self.is_fragile and (self.exchange or (name == self.name and message.sends > 1))
             require(is_late or is_resent, "a repeat was not flagged as redelivered", name, message)
         if last.process.alive and not self._may_lose_consumers(name):
             require(last.settlement not in (None, pb.ACK, pb.REJECT), "a needless redelivery", name, message)
