@@ -260,4 +260,5 @@ class QueueWorkload(Workload):
         arrived = sum(last in message.seen_in for message in self.messages.values())
         enqueued = self.machine(last).enqueued
         # An unreplicated queue may deliver a message that it then forgets, and is sent again what it may have.
-        require(enqueued == arrived or (self.is_fragile and last == self.name), "not exactly once", last, enqueued)
+        may_differ = self.is_fragile and (last == self.name or (self.exchange and enqueued > arrived))
+        require(enqueued == arrived or may_differ, "not exactly once", last, enqueued)
