@@ -32,7 +32,7 @@ async def measure(
     finally:
         running.cancel()
         await session.close()
-    tally, server = session.tally, session.connections[0].server_properties if session.connections else {}
+    tally, server = session.tally, session.server_properties
     return {
         "scenario": name,
         "broker": " ".join(str(server[key]) for key in ("product", "version") if key in server),

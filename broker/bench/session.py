@@ -64,12 +64,15 @@ class Session:
         self.tally = Tally()
         self.prefix = f"bench-{secrets.token_hex(4)}"  # So that it touches nothing else on the broker.
         self.connections: list[Connection] = []
+        self.server_properties: dict[str, object] = {}
         self._urls = urls
         self._ca_file = ca_file
         self._cleanup: list[m.Method] = []
 
     async def dial(self, node: int = 0) -> Connection:
-        return await connect(self._urls[node % len(self._urls)], self._ca_file)
+        connection = await connect(self._urls[node % len(self._urls)], self._ca_file)
+        self.server_properties = connection.server_properties
+        return connection
 
     async def channel(self, node: int = 0) -> Channel:
         """On a new connection, which lasts as long as the session."""

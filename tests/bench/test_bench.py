@@ -24,6 +24,7 @@ def test_a_scenario_runs_without_a_fault(shared_cluster, scenario):
     overrides = SMALL | SLOW_TO_SET_UP.get(scenario, {}) | ({"idle_bindings": 50} if scenario == "bindings" else {})
     result = uvloop.run(measure(scenario, urls, 0.02, overrides))
     assert result["count"] > 0
+    assert result["broker"].startswith("Leveret ")
     assert not any(result["faults"].values())
 
 
