@@ -1,5 +1,6 @@
 """The gRPC library, set up for peer links. Import it from here: its core reads the environment only once."""
 
+import logging
 import os
 from typing import Final
 
@@ -13,6 +14,9 @@ os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_li
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import grpc
+
+# This one prints a traceback when a call ends as its peer goes away. Our own faults reach the loop by `reporting_bugs`.
+logging.getLogger("grpc._cython.cygrpc").setLevel(logging.CRITICAL)
 
 __all__ = ["CHANNEL_OPTIONS", "MESSAGE_BYTES_MAX", "SERVER_OPTIONS", "grpc"]
 
