@@ -1,4 +1,4 @@
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pika
 import pytest
@@ -99,10 +99,10 @@ def test_a_repeat_through_a_delayed_exchange_is_dropped_too(shared_cluster, name
 def test_a_publisher_that_resends_after_losing_its_node_enqueues_exactly_once(start_cluster):
     cluster = start_cluster()
     channel, ids = declare(cluster[0], "orders", QUORUM), [str(number) for number in range(200)]
-    with pytest.raises(AMQPError):
+    with ThreadPoolExecutor() as meanwhile, pytest.raises(AMQPError):
         for message_id in ids * 1000:
             if message_id == "100":
-                threading.Thread(target=cluster[0].kill).start()
+                meanwhile.submit(cluster[0].kill)
             send(channel, "orders", message_id)
     channel = declare(cluster[1], "orders", QUORUM)
     for message_id in ids:

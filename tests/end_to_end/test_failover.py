@@ -1,5 +1,6 @@
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from pika.exceptions import AMQPConnectionError
@@ -28,10 +29,11 @@ def test_confirmed_messages_arrive_once_and_in_order_while_the_leader_is_killed(
     consumer.start()
     publisher = connect(cluster[1]).channel()
     publisher.confirm_delivery()
-    for body in bodies:
-        if body == b"300":
-            threading.Thread(target=cluster[0].kill).start()
-        publisher.basic_publish("", "orders", body, PERSISTENT)
+    with ThreadPoolExecutor() as meanwhile:
+        for body in bodies:
+            if body == b"300":
+                meanwhile.submit(cluster[0].kill)
+            publisher.basic_publish("", "orders", body, PERSISTENT)
     consumer.join()
 
     assert received == [(body, False) for body in bodies]
@@ -63,13 +65,12 @@ def test_killing_every_node_under_a_publisher_loses_nothing_that_was_confirmed(s
         channel.queue_bind(queue, "amq.fanout")
     channel.confirm_delivery()
     sent = []
-    with pytest.raises(AMQPConnectionError):
+    with ThreadPoolExecutor() as meanwhile, pytest.raises(AMQPConnectionError):
         for n in itertools.count():
             if n == 200:
-                threading.Thread(target=cluster.kill).start()
+                meanwhile.submit(cluster.kill)
             sent.append(b"%d" % n)
             channel.basic_publish("amq.fanout", "", sent[-1], PERSISTENT)
-    cluster.kill()
     cluster.start()
 
     for node, queue in zip(cluster.nodes, kinds, strict=True):

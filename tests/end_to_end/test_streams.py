@@ -1,6 +1,7 @@
 import re
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from itertools import islice
 
@@ -234,10 +235,11 @@ def test_offsets_times_and_positions_outlive_the_leader_and_then_the_whole_clust
         thread.start()
     writer = connect(cluster[1]).channel()
     writer.confirm_delivery()
-    for number in range(400):
-        if number == 200:
-            threading.Thread(target=cluster[0].kill).start()
-        writer.basic_publish("", "log", b"%d" % number)
+    with ThreadPoolExecutor() as meanwhile:
+        for number in range(400):
+            if number == 200:
+                meanwhile.submit(cluster[0].kill)
+            writer.basic_publish("", "log", b"%d" % number)
     for thread in threads:
         thread.join()
     assert seen == [list(range(400))] * 2
