@@ -135,6 +135,32 @@ def test_a_failed_connection_takes_nothing_that_it_was_about_to_ask_for(shared_c
         assert here.counts(queue) == (1, 0)
 
 
+def test_a_tag_that_is_reused_at_once_on_another_node_loses_and_strands_nothing(here, there, queue):
+    reuse = m.BasicCancel("same", no_wait=True), m.BasicConsume(queue, "same", no_wait=True)
+    here.fill(queue, 30)
+    there.consume(queue, "same", prefetch=3)
+    acked, rejected, kept = there.take(3)
+
+    there.write(*reuse * 5)  # All but the last are cancelled with messages checked out to them.
+    held = there.take(3)
+    assert numbers(held) == [3, 4, 5]
+    there.write(m.BasicAck(acked.tag), m.BasicReject(rejected.tag, True))
+    assert there.counts(queue) == (25, 1), "settling the old consumer's deliveries gives the new one no credit"
+
+    there.write(*(m.BasicAck(message.tag) for message in held))
+    rest = []
+    for _ in range(25):  # Now deliveries are on their way as their consumer is replaced.
+        rest.append(there.message())
+        there.write(*reuse, m.BasicAck(rest[-1].tag))
+    assert [(int(each.body), each.method.redelivered) for each in rest] == [(n, n == 1) for n in (1, *range(6, 30))]
+    assert {each.method.consumer_tag for each in held + rest} == {"same"}
+    assert there.counts(queue) == (0, 1)
+
+    there.call(m.ChannelClose(200, ""))
+    assert not there.messages
+    assert here.drain(queue) == [kept.body]
+
+
 def test_an_exclusive_consumer_has_the_queue_to_itself(here, there, queue):
     tag = here.consume(queue, exclusive=True)
     with pytest.raises(Closed, match="in exclusive use"):
