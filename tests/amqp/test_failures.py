@@ -26,8 +26,10 @@ def test_the_clients_of_the_surviving_nodes_when_one_dies(start_cluster, dial):
     tag = watcher.consume("single")
     watcher.message()
     watcher.fill("delay", 100)
+    logged = len(cluster[1].log)
     cluster[0].kill()
 
+    wait_until(lambda: "Lost n0" in cluster[1].log[logged:])  # Until then, the queue's owner counts as connected.
     assert survivor.declare("own", exclusive=True) == "own"
     assert not survivor.confirmed("single", b"refused", delivery_mode=2)
     assert watcher.expect(m.BasicCancel).consumer_tag == tag

@@ -69,7 +69,7 @@ def test_a_revoked_permission_stops_a_publisher_and_a_consumer(tenant):
     publisher.basic_publish("", "orders", b"second")
     with pytest.raises((ChannelClosedByBroker, StopIteration)):
         next(deliveries)
-    assert publisher.queue_declare("orders", passive=True).method.message_count == 1
+    wait_until(lambda: publisher.queue_declare("orders", passive=True).method.message_count == 1)
 
     tenant.permit(write="^other$")
     with pytest.raises(ChannelClosedByBroker, match=r"403.*write access"):

@@ -94,7 +94,7 @@ def test_the_alarm_of_a_dead_node_lapses_and_returns_with_it(start_cluster):
     cluster[2].restart()
     publisher = Publisher(cluster[0])
     assert publisher.publish_until_blocked("orders") == "low on disk"
-    before = contents(cluster[1], "orders")
+    before = contents(cluster[0], "orders")  # Through the probes' node, so after any that it took.
     assert Publisher(cluster[0]).publish_until_blocked("orders") == "low on disk"
     assert contents(cluster[0], "orders") == before
 

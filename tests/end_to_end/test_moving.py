@@ -64,6 +64,7 @@ def test_dead_letters_go_back_to_where_each_died_as_they_first_came(shared_clust
     channel.queue_bind(orders, "amq.topic", f"{name}.*")
     channel.basic_publish("amq.topic", f"{name}.paid", b"o", pika.BasicProperties(message_id="1", priority=2))
     channel.basic_reject(wait_until(lambda: channel.basic_get(orders)[0]).delivery_tag, requeue=False)
+    wait_until(lambda: length(channel, name) == 1)
     kill_messages(channel, mails, "mn")
     wait_until(lambda: length(channel, name) == 3)
 

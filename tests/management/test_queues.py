@@ -212,14 +212,15 @@ def test_rates_and_their_history_are_kept_without_being_asked_for(api, vhost, ch
 
     def charted():
         channel.basic_publish("", "q", b"")
-        return any(api.get(queue + "/history")["publish"])
+        # Each node samples by itself, and may do so between a publish and its confirm.
+        own, overall = api.get(queue + "/history"), api.get("/api/history")
+        return all(any(chart[line]) for chart in (own, overall) for line in ("publish", "confirm", "messages_ready"))
 
     wait_until(charted)
     view, history = api.get(queue), api.get("/api/history")
     assert view["message_stats"]["publish_details"]["rate"] > 0
     assert view["concerns"] == ["growing_without_consumer"]
     assert api.get("/api/overview")["message_stats"]["confirm_details"]["rate"] > 0
-    assert any(history["confirm"]) and any(history["messages_ready"])
     assert len(history["timestamps"]) == len(history["ack"])
 
 
