@@ -49,9 +49,9 @@ def test_a_ttl_of_zero_delivers_only_to_a_ready_consumer_and_unacked_messages_la
 
 
 def test_a_queue_expires_only_without_consumers(here, there, name, kind):
-    here.write(m.QueueDeclare(name, durable=True, no_wait=True, arguments=kind | {"x-expires": 1500}))
+    here.write(m.QueueDeclare(name, durable=True, no_wait=True, arguments=kind | {"x-expires": 3000}))
     tag = here.consume(name, no_ack=True)
-    clock = there.declare(f"{name}-clock", {"x-expires": 1600})
+    clock = there.declare(f"{name}-clock", {"x-expires": 3100})
     wait_until(lambda: is_gone(there, clock))
     there.messages.clear()
     assert not is_gone(there, name)

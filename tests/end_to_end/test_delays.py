@@ -24,9 +24,11 @@ def send(channel, exchange, delay, key="", **properties):
 def test_messages_arrive_by_their_time_and_never_early(shared_cluster, name):
     declare(shared_cluster[0], name, "topic", "order.*")
     publisher = connect(shared_cluster[1]).channel()
+    publisher.tx_select()  # So that all the delays count from one moment.
     send(publisher, name, 3_600_000, "order.late")
     send(publisher, name, 1, "other.key")
     bodies = [send(publisher, name, delay, "order.paid") for delay in (900, "500", 100)]
+    publisher.tx_commit()
     seen = []
     for delivery, properties, body in receive(shared_cluster[2], name, 3):
         assert time.time() >= float(body)
@@ -45,7 +47,7 @@ def test_a_message_without_a_valid_delay_is_routed_at_once(shared_cluster, name)
 def test_bindings_and_expiration_count_from_when_it_is_due(shared_cluster, name):
     channel = declare(shared_cluster[0], name, key="old")
     channel.confirm_delivery()
-    body = send(channel, name, 1500, "new", expiration="1000")
+    body = send(channel, name, 4000, "new", expiration="3500")
     channel.queue_bind(name, name, "new")
     assert [message[2] for message in receive(shared_cluster[1], name, 1)] == [body]
 

@@ -162,7 +162,7 @@ def test_old_messages_go_while_nothing_is_published(shared_cluster, name):
     channel = declare(shared_cluster[0], name, max_age="1s")
     write(channel, name, range(10))
     wait_until(lambda: length(channel, name) == 0)
-    reader = Reader(shared_cluster[1], name, offset="first")
+    reader = Reader(shared_cluster[0], name, offset="first")  # The leader feeds it before the message can grow old.
     write(channel, name, [10])
     assert reader.read(1) == [10]
 
