@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pika
 import pytest
@@ -132,23 +133,25 @@ def test_sigterm_tells_clients_hands_over_and_loses_nothing(start_cluster):
     assert contents(cluster[2], "orders") == bodies(20)
 
 
-def free_first_port():
+@pytest.fixture
+def first_port():
     """`leveret cluster` takes three ports in a row, and those 10000 and 20000 above."""
     for first in range(10_100, 12_000, 3):
-        try:
-            for port in (first + step + offset for step in range(3) for offset in (0, 10_000, 20_000)):
-                socket.create_server(("127.0.0.1", port)).close()
-                with socket.socket(type=socket.SOCK_DGRAM) as token:  # How the fixtures reserve theirs.
-                    token.bind(("127.0.0.1", port))
-            return first
-        except OSError:
-            continue
+        with ExitStack() as tokens:
+            try:
+                for port in (first + step + offset for step in range(3) for offset in (0, 10_000, 20_000)):
+                    # How the fixtures reserve theirs, and so what keeps them off these.
+                    tokens.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
+                    socket.create_server(("127.0.0.1", port)).close()
+            except OSError:
+                continue
+            yield first
+            return
     raise AssertionError("no ports are free")
 
 
-def test_leveret_cluster_prints_how_to_connect_and_stops_at_ctrl_c(tmp_path):
-    port = free_first_port()
-    command = [sys.executable, "-P", "-m", "broker", "cluster", "--data-dir", tmp_path, "--port", str(port)]
+def test_leveret_cluster_prints_how_to_connect_and_stops_at_ctrl_c(tmp_path, first_port):
+    command = [sys.executable, "-P", "-m", "broker", "cluster", "--data-dir", tmp_path, "--port", str(first_port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env={}) as process:
         try:
             url = next(word for line in process.stdout for word in line.split() if word.startswith("amqp://"))

@@ -7,17 +7,19 @@ import signal
 import socket
 import sys
 from collections import deque
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import pytest
 import uvloop
 
+from pytest_leveret.cluster import Port
 from raft.peers import grpc_complaints, grpc_transport, tls
 from raft.peers.grpc_runtime import MESSAGE_BYTES_MAX
 from raft.peers.grpc_transport import GrpcTransport, TransportError
 
 SECRET = "twenty characters or more"
 issue_identity = functools.cache(tls.issue_identity)
+reservations = ExitStack()
 
 
 class Handler:
@@ -102,8 +104,10 @@ class Network:
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    """No other test is given it until this one has ended."""
+    port = Port()
+    reservations.callback(port.release)
+    return str(port)
 
 
 async def until(condition):
@@ -116,7 +120,8 @@ async def until(condition):
 def network(monkeypatch):
     monkeypatch.setattr(tls, "issue_identity", issue_identity)
     monkeypatch.setattr(grpc_transport, "RETRY_INTERVAL_S", 0.03)
-    return Network()
+    with reservations:
+        yield Network()
 
 
 def on_loop(test):
