@@ -43,6 +43,8 @@ def scatter_flipped_bits(node):
     for start in range(0, len(content), 512):
         content[start + seeded.randrange(512)] ^= 1 << seeded.randrange(8)
     path.write_bytes(content)
+    # The layout differs between runs, so those may have hit only entries, which would not cost the whole store.
+    spoil(node, "data.mdb", b"identity")
 
 
 def truncate_database(node):
