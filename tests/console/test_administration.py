@@ -24,6 +24,7 @@ def test_a_new_user_sees_their_vhost_and_leaves_no_password_behind(console, api,
 
     console.visit("queues")
     console.press("Log out", page)
+    expect(page.get_by_label("Username")).to_be_visible()
     page.reload()
     log_in(page, name, "wrong")
     expect(page.get_by_role("alert")).to_have_text("Login failed")
@@ -40,7 +41,8 @@ def test_a_new_user_sees_their_vhost_and_leaves_no_password_behind(console, api,
     console.press("Create", console.dialog)
     expect(console.dialog.get_by_role("alert")).to_contain_text("refused")
     api.delete(path("users", name))
-    expect(page.get_by_role("alert")).to_have_text("Your session has ended.")
+    # As a list, since there are two other alerts for a moment, which would fail a single text at once.
+    expect(page.get_by_role("alert")).to_have_text(["Your session has ended."])
     console.expect_refusals("401")
 
     log_in(page)
