@@ -11,6 +11,7 @@ import pytest
 from broker.cluster.alarms import DISK, MEMORY, Reading, shortages
 from broker.server.resources import available_memory
 from tests.end_to_end.orders import contents, declare, publish, wait_for_log
+from tests.management.client import Api
 from tests.support import PERSISTENT, connect, wait_until
 
 MIB = 1 << 20
@@ -75,7 +76,12 @@ def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_dra
     cluster.start()
     declare(other, "orders")
 
+    def spare_bytes():
+        view = Api(small).get("/api/nodes/n0")
+        return view["disk_free"] - view["disk_free_limit"]
+
     for _ in range(2):  # The second time, the room is inside the database's file.
+        wait_until(lambda: spare_bytes() > 40 * MIB)  # The alarm clears before all that was consumed is freed.
         confirmed = fill(other, "orders")
         assert confirmed > 20
         publisher = Publisher(other)
