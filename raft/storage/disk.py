@@ -1,6 +1,6 @@
 """What the store needs from the machine: two journal files and an ordered table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ Record = tuple[bytes, bytes | bytearray]  # Key and value.
 class JournalWrite(NamedTuple):
     file: int  # 0 or 1.
     offset: int
-    data: bytes | bytearray
+    parts: Sequence[bytes]  # Together they fill whole pages.
 
 
 class Reader(Protocol):

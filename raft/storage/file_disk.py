@@ -16,6 +16,7 @@ from raft.storage.disk import Done, JournalWrite, Reader, Record
 from raft.storage.files import make_folder
 from raft.storage.flush_times import FlushTimes
 from raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
+from raft.storage.page_buffer import PageBuffer
 from raft.storage.worker import Worker
 
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
@@ -59,6 +60,7 @@ class FileDisk:
         self._closed = False
         make_folder(folder)
         self._journal = [JournalFile(folder / f"journal-{file}") for file in (0, 1)]
+        self._buffer = PageBuffer()  # The flusher's.
         self._database = Database(folder, self._fail)
         self._flusher = Worker("journal", SEAL_AFTER_SECONDS, self._fail)
         self._committer = Worker("checkpoint", IDLE_SECONDS, self._fail)
@@ -102,6 +104,8 @@ class FileDisk:
     def trim_journal(self, file: int) -> None:
         if self._journal[file].size > FIRST_SIZE_BYTES:
             self._flusher.submit(self._journal[file].trim)
+        if self._buffer.has_grown:
+            self._flusher.submit(self._buffer.shrink)
 
     def reader(self) -> AbstractContextManager[Reader]:
         return self._database.reader()
@@ -152,7 +156,7 @@ class FileDisk:
         self._complete(done)
 
     def _write(self, write: JournalWrite) -> None:
-        self._journal[write.file].write(write.offset, write.data)
+        self._journal[write.file].write(write.offset, self._buffer.join(write.parts))
 
     def _consider_compaction(self) -> None:
         database, rule = self._database, self._compaction

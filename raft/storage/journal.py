@@ -11,6 +11,7 @@ from enum import IntEnum
 from struct import Struct
 from typing import Final, NamedTuple
 
+from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 
 from raft.entry import DamageError, Entry
@@ -60,6 +61,16 @@ def _header_checksum(fields: bytes, file: int, offset: int) -> bytes:
     return CHECKSUM.pack(checksum(fields, offset * len(FILES) + file))
 
 
+def _joint_checksum(parts: Sequence[bytes]) -> int:
+    """As of their concatenation."""
+    if len(parts) == 1:
+        return checksum(parts[0])
+    state = xxh3_64()
+    for part in parts:
+        state.update(part)
+    return state.intdigest()
+
+
 class Journal:
     """The writing side. Operations are *open* until `end_turn`, then *ready*, then in flight, then durable."""
 
@@ -68,6 +79,7 @@ class Journal:
         self._disk = disk
         self._salt = salt
         self._page_bytes = page_bytes
+        self._seal_padding = bytes(page_bytes - HEADER_BYTES)
         self._on_written = on_written
         self.flushes = 0
         self.waiters: deque[tuple[int, Done]] = deque()
@@ -115,19 +127,17 @@ class Journal:
         if self._switch_wanted:
             assert self._last_in_file[1 - self._file] <= self.checkpointed, "reused a file that recovery needs"
             self._file, self._offset, self._switch_wanted = 1 - self._file, self._page_bytes, False
-        operations, bodies = self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
+        operations, bodies = b"".join(self._operations[: self._ready_operations]), self._bodies[: self._ready_bodies]
         del self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
         self._ready_operations = self._ready_bodies = 0
 
-        sizes = sum(map(len, operations)), sum(map(len, bodies))
-        middle, size = HEADER_BYTES + sizes[0], HEADER_BYTES + sum(sizes)
+        sizes = len(operations), sum(map(len, bodies))
+        size = HEADER_BYTES + sum(sizes)
         padding = -size % self._page_bytes
-        data = bytearray().join((bytes(HEADER_BYTES), *operations, *bodies, bytes(padding)))
-        view = memoryview(data)
-        checksums = checksum(view[HEADER_BYTES:middle]), checksum(view[middle:size])
+        checksums = checksum(operations), _joint_checksum(bodies)
         fields = BATCH.pack(self._salt, self.durable, self.ready - self.durable, *sizes, *checksums)
-        view[:HEADER_BYTES] = fields + _header_checksum(fields, self._file, self._offset)
-        write = JournalWrite(self._file, self._offset, data)
+        header = fields + _header_checksum(fields, self._file, self._offset)
+        write = JournalWrite(self._file, self._offset, (header, operations, *bodies, bytes(padding)))
         self._offset += size + padding
         self._sent = self._last_in_file[self._file] = self.ready
         self._disk.write_journal(write, self.seal(self.ready), self._written)
@@ -135,7 +145,9 @@ class Journal:
 
     def seal(self, sequence: int) -> JournalWrite:
         fields = BATCH.pack(self._salt, sequence, 0, 0, 0, 0, 0)
-        return JournalWrite(1 - self._file, 0, fields + _header_checksum(fields, 1 - self._file, 0))
+        return JournalWrite(
+            1 - self._file, 0, (fields, _header_checksum(fields, 1 - self._file, 0), self._seal_padding)
+        )
 
     def switch_files(self) -> None:
         """Called as a checkpoint begins. The one before it has taken all that is in the other file."""

@@ -1,7 +1,7 @@
 """One of the two journal files."""
 
+import errno
 import os
-import sys
 from pathlib import Path
 from typing import Final
 
@@ -12,12 +12,17 @@ STEP_BYTES: Final = 16 << 20  # About what is written between two checkpoints.
 # A file is always some steps and one page long, so any other length shows that it was cut short.
 FIRST_SIZE_BYTES: Final = STEP_BYTES + 4096
 
+_FLAGS: Final = os.O_WRONLY | os.O_DSYNC
+# Only a start reads the journal, so the page cache would merely cost a copy. macOS has no such flag.
+_DIRECT: Final[int] = getattr(os, "O_DIRECT", 0)
+
 
 class JournalFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.size = path.stat().st_size if path.exists() else 0
         self._descriptor: int | None = None
+        self._flags = _FLAGS | _DIRECT
 
     def prepare(self) -> None:
         if not self._is_whole():
@@ -28,19 +33,22 @@ class JournalFile:
     def read(self) -> bytes:
         if not self._is_whole():
             raise DamageError(f"{self.path} is missing or cut short")
-        content = self.path.read_bytes()
-        if sys.platform == "linux":  # Reading caches it in large folios, which make small writes dearer.
-            os.posix_fadvise(self._open(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return content
+        return self.path.read_bytes()
 
-    def write(self, offset: int, data: bytes | bytearray) -> None:
+    def write(self, offset: int, data: memoryview) -> None:
         """Durable on return, and normally one system call, since each one ends in a wait for the GIL."""
         size = len(data)
         if offset + size > self.size:
             self._resize(offset + size + (FIRST_SIZE_BYTES - offset - size) % STEP_BYTES)
-        written = os.pwrite(self._open(), data, offset)
+        written = 0
         while written < size:
-            written += os.pwrite(self._open(), memoryview(data)[written:], offset + written)
+            try:
+                written += os.pwrite(self._open(), data[written:], offset + written)
+            except OSError as error:
+                if error.errno != errno.EINVAL or self._flags == _FLAGS:
+                    raise
+                self.close()  # This file system takes no direct writes, or only larger ones.
+                self._flags = _FLAGS
 
     def trim(self) -> None:
         self._resize(FIRST_SIZE_BYTES)
@@ -55,10 +63,11 @@ class JournalFile:
 
     def _open(self) -> int:
         if self._descriptor is None:
-            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_DSYNC)
+            self._descriptor = os.open(self.path, self._flags)
         return self._descriptor
 
     def _resize(self, size: int) -> None:
-        os.ftruncate(self._open(), size)
-        os.fsync(self._open())
+        with self.path.open("r+b") as file:
+            file.truncate(size)
+            os.fsync(file)
         self.size = size

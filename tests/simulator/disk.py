@@ -141,7 +141,7 @@ class SimulatedDisk:
             self.table[key] = bytes(value)
 
     def _store(self, write):
-        self._store_at(write.file, write.offset, write.data)
+        self._store_at(write.file, write.offset, b"".join(write.parts))
 
     def _store_at(self, file, offset, data):
         content = self.journals[file]
@@ -151,7 +151,7 @@ class SimulatedDisk:
 
     def _tear(self, write):
         """None of the sectors arrive, or all, or any of them; one that does not may be left as noise."""
-        data = write.data
+        data = b"".join(write.parts)
         share = self.rng.choice((0, 0.5, 0.9, 1))
         for start in range(0, len(data) if share else 0, SECTOR_BYTES):
             sector = data[start : start + SECTOR_BYTES]

@@ -1,6 +1,8 @@
 """The store on real files."""
 
 import asyncio
+import errno
+import fcntl
 import os
 import random
 import shutil
@@ -331,6 +333,24 @@ def test_an_io_error_is_reported_and_nothing_becomes_durable_after_it(node, monk
     with pytest.raises(OSError, match="on fire"):
         store.close()
     assert (len(node.failures), durable) == (1, [])
+
+
+@pytest.mark.parametrize("refusing", ["open", "pwrite"])
+def test_a_file_system_without_direct_writes_gets_ordinary_flushed_ones(node, monkeypatch, refusing):
+    real, accepted = getattr(os, refusing), []
+
+    def picky(file, *arguments):
+        flags = arguments[0] if refusing == "open" else fcntl.fcntl(file, fcntl.F_GETFL)
+        if flags & os.O_DIRECT:
+            raise OSError(errno.EINVAL, "Invalid argument")
+        accepted.append(flags & os.O_DSYNC)
+        return real(file, *arguments)
+
+    monkeypatch.setattr(os, refusing, picky)
+    fill(node)
+    assert accepted[-1]
+    node.disk.close()
+    assert_whole(node.start())
 
 
 def test_a_directory_has_one_user_at_a_time(node):
