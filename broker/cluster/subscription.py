@@ -184,9 +184,9 @@ class QueueSubscription(Subscription):
         batch, patient = self._patient_settles
         patient = count + patient if batch == self.sender.sequence else count
         self._patient_settles = self.sender.sequence, patient
-        # An ack can wait while the consumer has credit to spare.
-        urgent = settlement != pb.ACK or 2 * (patient + self.unsettled) >= self._granted or bool(self.inbox)
-        self.sender.settle(self.id, settlement, first, last, urgent)
+        # An ack can wait while the consumer has credit to spare, or wants no more, as after a basic.get.
+        needs_credit = self.is_live and (2 * (patient + self.unsettled) >= self._granted or bool(self.inbox))
+        self.sender.settle(self.id, settlement, first, last, urgent=needs_credit or settlement != pb.ACK)
         if self._is_unlimited and self._granted - self.unsettled > 2 * UNWRITTEN_MAX:
             self._grant(self.unsettled + UNWRITTEN_MAX)
 
