@@ -38,6 +38,7 @@ class Replies:
         for address in addresses:
             if len(to_bytes(address)) <= SHORT_STRING_BYTES_MAX:
                 by_node.setdefault(_node_of(address), []).append(address)
+        self._deliver(vhost, by_node.pop(self._node.name, ()), parts)
 
         async def hand_over() -> None:
             # Side by side, so that no node's copy falls behind a later reply.
@@ -45,7 +46,10 @@ class Replies:
             if receipt:
                 receipt.answered(())
 
-        self._node.background.start(hand_over())
+        if by_node:
+            self._node.background.start(hand_over())
+        elif receipt:
+            receipt.answered(())
 
     async def exists(self, vhost: str, address: str) -> bool:
         return bool(await self._ask(_node_of(address), vhost, [address], ()))
@@ -56,11 +60,14 @@ class Replies:
         return self._node.calls.ask(node, "reply", (to_bytes(vhost), pack_keys(addresses), *parts), ANSWER_SECONDS)
 
     def _received(self, parts: Sequence[bytes]) -> Sequence[bytes]:
-        vhost, messages = to_text(parts[0]), parts[2:]
-        askers = [deliver for address in unpack_keys(parts[1]) if (deliver := self._askers.get((vhost, address)))]
+        return (b"",) if self._deliver(to_text(parts[0]), unpack_keys(parts[1]), parts[2:]) else ()
+
+    def _deliver(self, vhost: str, addresses: Sequence[str], messages: Sequence[bytes]) -> bool:
+        """Says whether any of the addresses has an asker."""
+        askers = [deliver for address in addresses if (deliver := self._askers.get((vhost, address)))]
         for deliver in askers if messages else ():
             deliver(messages)
-        return (b"",) if askers else ()
+        return bool(askers)
 
 
 def _node_of(address: str) -> str:
