@@ -101,7 +101,7 @@ class Replica:
             self.leadership.timeout()
             return
         self._attempts += 1
-        self.awaits_successor = False
+        self.awaits_successor &= self._attempts <= RELUCTANT_ATTEMPTS  # Its election may wait for a slow disk.
         self._retry_later()
         members = self.history.members
         if self.is_voter and (self._node.willing_to_lead or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
