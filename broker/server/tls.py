@@ -58,6 +58,8 @@ class Tls:
             context, certificate = self._load(contents[0])
             if fault := self._untimely(certificate):
                 raise TlsError(fault)
+            if self._read() != contents:
+                return  # OpenSSL read the files for itself, and may have got others than those checked.
             self._contents, self.context.current, self.certificate = contents, context, certificate
             logger.info("Reloaded the TLS files. The certificate is valid until %s", certificate.not_valid_after_utc)
 
