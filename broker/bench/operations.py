@@ -16,7 +16,7 @@ from broker.protocol.writer import ack_frame
 
 async def _repeat(session: Session, operation: Callable[[], Awaitable[object]], most: float = float("inf")) -> None:
     session.start_clock()
-    while session.has_time and session.tally.done < most:
+    while (session.has_time or not session.tally.done) and session.tally.done < most:
         began = time.perf_counter_ns()
         await operation()
         session.tally.latency.add([time.perf_counter_ns() - began])
