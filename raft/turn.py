@@ -47,10 +47,13 @@ class Turn:
     def _run(self) -> None:
         self.gather.run()
         self.decide.run()
+        has_output = bool(self.output)
         self.output.run()
-        if self.flush:
+        self._scheduled = False
+        if not has_output:
+            self.flush.run()
+        elif self.flush:
             # After the links that were just woken: a follower's flush has further to go than this node's.
             self._loop.call_soon(self.flush.run)
-        self._scheduled = False
         if self.gather or self.decide or self.output:
             self._schedule()
