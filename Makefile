@@ -48,7 +48,6 @@ simulate: $(READY)  ## Run 10,000 seeds of the simulator on all cores
 	$(BIN)/python -m tests.simulator --seeds 10000
 
 bench: $(READY)  ## Measure beside an installed RabbitMQ and draw the chart; BENCH takes scenarios and options
-	$(BIN)/pip install --quiet --disable-pip-version-check matplotlib
 	$(BIN)/python -m benchmarks.compare --chart docs/images/speed.png $(BENCH)
 
 scale: $(READY)  ## Measure at size; CASES takes cases and options

@@ -35,6 +35,7 @@ class RabbitNode:
         self.data_dir = root / name
         self.log_path = root / f"{name}.log"
         self.amqp, self.peer = Port(), Port()
+        self.settings: dict[str, object] = {}  # More for rabbitmq.conf.
 
     @property
     def url(self) -> str:
@@ -48,6 +49,7 @@ class RabbitNode:
     def configure(self, members: Sequence["RabbitNode"], plugins: Sequence[str]) -> dict[str, str]:
         """Writes its files, and returns the variables that point to them."""
         settings = {
+            **self.settings,
             "listeners.tcp.1": self.amqp,
             "distribution.listener.interface": HOST,
             "cluster_formation.peer_discovery_backend": "classic_config",
@@ -101,17 +103,21 @@ class RabbitCluster:
         for port in (self._epmd_port, *(port for node in self.nodes for port in (node.amqp, node.peer))):
             port.release()
 
-    def _start(self) -> None:
-        cookie = self._root / ".erlang.cookie"
-        cookie.touch(0o600)
-        cookie.write_text(secrets.token_hex(16))
-        env = {name: value for name, value in os.environ.items() if not name.startswith(("RABBITMQ_", "ERL_"))} | {
+    @property
+    def env(self) -> dict[str, str]:
+        """For its servers, and for commands that are to reach them."""
+        return {name: value for name, value in os.environ.items() if not name.startswith(("RABBITMQ_", "ERL_"))} | {
             "HOME": str(self._root),
             "ERL_EPMD_ADDRESS": HOST,
             "ERL_EPMD_PORT": str(self._epmd_port.number),
             # This also reaches the short-lived Erlang nodes that the server starts, which read no rabbitmq.conf.
             "ERL_FLAGS": f"-kernel inet_dist_use_interface {{{HOST.replace('.', ',')}}} {self._erlang_flags}",
         }
+
+    def _start(self) -> None:
+        cookie, env = self._root / ".erlang.cookie", self.env
+        cookie.touch(0o600)
+        cookie.write_text(secrets.token_hex(16))
         # Unless it finds a port mapper running, Erlang starts one that outlives it.
         self._serve(self._epmd, env, self._root / "epmd.log", self._epmd_port)
         for node in self.nodes:  # In turn, as nodes that start together may each found a cluster.

@@ -100,6 +100,12 @@ async def backlog(cluster: Cluster, scale: float) -> Report:
 
 
 @case
+async def single_backlog(cluster: Cluster, scale: float) -> Report:
+    """The same, each published when the last is confirmed. That takes hours."""
+    return await _backlog(cluster, int(10_000_000 * scale), Flow(size=100, window=1))
+
+
+@case
 async def mixed_backlog(cluster: Cluster, scale: float) -> Report:
     """The same, with ten priorities and TTLs of one to two hours."""
 
