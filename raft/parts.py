@@ -4,10 +4,12 @@ import struct
 from collections.abc import Sequence
 from io import BytesIO
 
+Part = bytes | memoryview
+
 _COUNT = struct.Struct("<I")
 
 
-def pack(parts: Sequence[bytes]) -> bytes:
+def pack(parts: Sequence[Part]) -> bytes:
     return b"".join((struct.pack(f"<{len(parts) + 1}I", len(parts), *map(len, parts)), *parts))
 
 

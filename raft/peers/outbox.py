@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from raft.parts import pack, unpack
+from raft.parts import Part, pack, unpack
 from raft.peers.transport import PIECE_BYTES_MAX
 from raft.schema.raft_pb2 import Contents, Message
 
@@ -16,17 +16,16 @@ class Outbox:
     """Keeps each group's messages in order, and takes the groups in turn."""
 
     def __init__(self) -> None:
-        self._lanes: dict[int, deque[tuple[int, list[bytes]]]] = {}
+        self._lanes: dict[int, deque[tuple[int, list[Part]]]] = {}
 
-    def add(self, message: Message, parts: Sequence[bytes]) -> None:
+    def add(self, message: Message, bulk: Sequence[Part]) -> None:
         group = message.group
-        parts = [message.SerializeToString(), *parts]
+        parts = [message.SerializeToString(), *bulk]
         size = sum(map(len, parts)) + PART_OVERHEAD_BYTES * len(parts)
         if size >= PIECE_BYTES_MAX:
-            whole = pack(parts)
-            for start in range(0, len(whole), FRAGMENT_BYTES):
-                end = start + FRAGMENT_BYTES
-                self.add(Message(kind=Message.FRAGMENT, group=group, flag=end >= len(whole)), [whole[start:end]])
+            fragments = list(_fragments_of(parts))
+            for fragment in fragments:
+                self.add(Message(kind=Message.FRAGMENT, group=group, flag=fragment is fragments[-1]), fragment)
         elif lane := self._lanes.get(group):
             lane.append((size, parts))
         else:
@@ -35,7 +34,7 @@ class Outbox:
     def take_piece(self) -> bytes | None:
         lanes, room = self._lanes, PIECE_BYTES_MAX
         counts: list[int] = []
-        parts = [b""]
+        parts: list[Part] = [b""]
         full = False
         while lanes and not full:
             for group in list(lanes):
@@ -54,9 +53,23 @@ class Outbox:
         return pack(parts)
 
 
+def _fragments_of(parts: Sequence[Part]) -> Iterator[list[Part]]:
+    """Copies nothing. The first slice of each fragment continues the last of the one before."""
+    fragment: list[Part] = []
+    room = FRAGMENT_BYTES
+    for part in parts:
+        while len(part) > room:
+            view, cut = memoryview(part), max(0, room)
+            yield [*fragment, view[:cut]]
+            fragment, room, part = [], FRAGMENT_BYTES, view[cut:]
+        fragment.append(part)
+        room -= len(part) + PART_OVERHEAD_BYTES
+    yield fragment
+
+
 class Inbox:
     def __init__(self) -> None:
-        self._fragments: dict[int, list[bytes]] = {}
+        self._slices: dict[int, list[list[bytes]]] = {}  # By group, of each part of an unfinished message.
 
     def messages_in(self, piece: bytes) -> Iterator[tuple[Message, list[bytes]]]:
         parts, start = unpack(piece), 1
@@ -65,8 +78,10 @@ class Inbox:
             if message.kind != Message.FRAGMENT:
                 yield message, parts[start + 1 : start + count]
             else:
-                self._fragments.setdefault(message.group, []).append(parts[start + 1])
+                slices = self._slices.setdefault(message.group, [[]])
+                slices[-1].append(parts[start + 1])
+                slices += [[part] for part in parts[start + 2 : start + count]]
                 if message.flag:
-                    header, *whole = unpack(b"".join(self._fragments.pop(message.group)))
+                    header, *whole = map(b"".join, self._slices.pop(message.group))
                     yield Message.FromString(header), whole
             start += count
