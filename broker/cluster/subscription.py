@@ -16,6 +16,7 @@ from broker.schema import queue_pb2 as pb
 from broker.schema.cluster_pb2 import Note
 
 FEED_WINDOW_BYTES: Final = 2 << 20  # Sent to a consumer's node and not yet written to its socket, give or take a run.
+FEED_WINDOW_DOUBLINGS: Final = 5  # It starts small and doubles with use, so little is read for one that takes little.
 UNWRITTEN_MAX: Final = 4000  # Messages checked out ahead of the socket, for a consumer without a prefetch limit.
 
 
@@ -46,6 +47,7 @@ class Subscription:
         self._source: object = None
         self._source_node: str | None = None
         self._generation = 0
+        self._window_bytes = max(1, FEED_WINDOW_BYTES >> FEED_WINDOW_DOUBLINGS)
         self._uncredited_bytes = 0
 
     async def _start(self, command: pb.Command) -> pb.Reply:
@@ -80,7 +82,7 @@ class Subscription:
         self._source_node, self._source = node, source
         if node:
             note = self._feed_request()
-            note.position, note.index, note.size = self.position, self._since_index, FEED_WINDOW_BYTES
+            note.position, note.index, note.size = self.position, self._since_index, self._window_bytes
             self._send(note)
 
     def _stop_feed(self) -> None:
@@ -119,8 +121,10 @@ class Subscription:
         self.position = delivery.first + delivery.count
         self.unsettled += delivery.count
         self._uncredited_bytes += sum(map(len, delivery.parts))
-        if self._uncredited_bytes >= FEED_WINDOW_BYTES // 4:
-            size, self._uncredited_bytes = self._uncredited_bytes, 0
+        if self._uncredited_bytes >= self._window_bytes // 4:
+            growth = min(self._window_bytes, FEED_WINDOW_BYTES - self._window_bytes)
+            self._window_bytes += growth
+            size, self._uncredited_bytes = self._uncredited_bytes + growth, 0
             self._send(Note(kind=Note.CREDIT, size=size))
         return delivery
 
