@@ -81,6 +81,7 @@ def through_pika(url: str) -> None:
             channel.basic_publish("", "pika", BODY, pika.BasicProperties(delivery_mode=2))
         channel.basic_qos(prefetch_count=100)
         for _, (delivery, _, _) in zip(range(LIBRARY_MESSAGES), channel.consume("pika"), strict=False):
+            assert delivery and delivery.delivery_tag
             channel.basic_ack(delivery.delivery_tag)
 
 

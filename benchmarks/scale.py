@@ -143,17 +143,19 @@ async def queues(cluster: Cluster, scale: float) -> Report:
     report["heap_mib"] = footprint(cluster)[0]
     channel = await session_on(cluster).channel(node=1)
     await channel.request(m.ConfirmSelect())
-    confirmed: set[int] = set()
+    confirmed, floor = set[int](), 1
 
     def note(tag: int, multiple: bool, is_ack: bool) -> None:
+        nonlocal floor
         assert is_ack
-        confirmed.update(range(1, tag + 1) if multiple else (tag,))
+        confirmed.update(range(floor, tag + 1) if multiple else (tag,))
+        floor = max(floor, tag * multiple)
 
     channel.on_confirm = note
     cluster[0].kill()
     for name in names:
         channel.publish("", name, Properties(delivery_mode=2), b"after the kill")
-    report["s_until_all_confirm"] = await seconds_until(lambda: len(confirmed) == len(names))
+    report["s_until_all_confirm"] = await seconds_until(lambda: len(confirmed) == len(names), patience=30)
     return report | {"heap_mib_after": footprint(cluster)[0]}
 
 

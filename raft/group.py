@@ -64,6 +64,7 @@ class Group:
         self.replica = Replica(group_id, self.history, host, self)
         self.applied = self.snapshot_index = snapshot.index
         self.deadline: float | None = None
+        self.elects_first = False  # Set by the application, for a group that the others depend on.
         self.is_open = True
         self._host = host
         self._kept_for_transfer = False  # The log holds entries that only a snapshot on its way needs.

@@ -1,14 +1,19 @@
-"""One loop timer for the timers of all groups."""
+"""One loop timer for the timers of all groups, which also paces their elections."""
 
 import heapq
 from asyncio import AbstractEventLoop, TimerHandle
+from collections import OrderedDict, deque
 from collections.abc import Callable
+from math import inf
 from typing import Final
 
 from raft.group import Group
 
 FIRINGS_MAX: Final = 128  # In one turn: thousands of groups that lost a leader must not starve the heartbeats.
 RESOLUTION_SECONDS: Final = 0.002
+# With more under way, votes would queue for longer than a ballot lasts, and each retry would add to the queue.
+CAMPAIGNS_MAX: Final = 128
+CAMPAIGN_SECONDS_MAX: Final = 0.3  # One that has found no leader by then stops holding up the others.
 
 
 class GroupTimers:
@@ -16,33 +21,49 @@ class GroupTimers:
         self._loop = loop
         self._groups = groups
         self._fire = fire
-        self._deadlines: list[tuple[float, int]] = []  # A heap. Replaced ones stay until they come up.
+        # Both hold deadlines and group ids. Replaced ones stay until they come up.
+        self._deadlines: list[tuple[float, int]] = []  # A heap.
+        self._overdue: deque[tuple[float, int]] = deque()
+        self._campaigns: OrderedDict[int, float] = OrderedDict()  # By group, when each began.
         self._handle: TimerHandle | None = None
-        self._armed_for = float("inf")
+        self._armed_for = inf
 
     def set(self, group: Group, seconds: float | None) -> None:
-        group.deadline = None if seconds is None else self._loop.time() + seconds
-        if group.deadline is not None:
+        """None also says that the group has a leader."""
+        if seconds is None:
+            group.deadline = None
+            self._campaigns.pop(group.id, None)
+        else:
+            group.deadline = self._loop.time() + seconds
             heapq.heappush(self._deadlines, (group.deadline, group.id))
-            self._arm()
+            self._arm(group.deadline)
 
-    def _arm(self) -> None:
-        if self._deadlines and self._deadlines[0][0] < self._armed_for:
+    def _arm(self, due: float) -> None:
+        if due < self._armed_for:
             if self._handle:
                 self._handle.cancel()
-            self._armed_for = self._deadlines[0][0]
-            self._handle = self._loop.call_later(
-                max(RESOLUTION_SECONDS, self._armed_for - self._loop.time()), self._run
-            )
+            self._armed_for = due
+            self._handle = self._loop.call_later(max(RESOLUTION_SECONDS, due - self._loop.time()), self._run)
 
     def _run(self) -> None:
-        self._handle, self._armed_for = None, float("inf")
-        now, fired = self._loop.time() + RESOLUTION_SECONDS, 0
-        while self._deadlines and self._deadlines[0][0] <= now and fired < FIRINGS_MAX:
-            deadline, group_id = heapq.heappop(self._deadlines)
-            group = self._groups.get(group_id)
-            if group and group.deadline == deadline:
+        self._handle, self._armed_for = None, inf
+        now, deadlines, overdue, campaigns = self._loop.time(), self._deadlines, self._overdue, self._campaigns
+        while deadlines and deadlines[0][0] <= now + RESOLUTION_SECONDS:
+            timer = heapq.heappop(deadlines)
+            if group := self._owner_of(timer):
+                (overdue.appendleft if group.elects_first else overdue.append)(timer)
+        while campaigns and next(iter(campaigns.values())) < now - CAMPAIGN_SECONDS_MAX:
+            campaigns.popitem(last=False)
+        fired = 0
+        while overdue and fired < FIRINGS_MAX and len(campaigns) < CAMPAIGNS_MAX:
+            if group := self._owner_of(overdue.popleft()):
                 group.deadline = None
                 fired += 1
                 self._fire(group)
-        self._arm()
+                if group.replica.may_win:
+                    campaigns.setdefault(group.id, now)
+        self._arm(now if overdue else deadlines[0][0] if deadlines else inf)
+
+    def _owner_of(self, timer: tuple[float, int]) -> Group | None:
+        group = self._groups.get(timer[1])
+        return group if group and group.deadline == timer[0] else None

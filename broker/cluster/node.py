@@ -137,7 +137,7 @@ class Node:
 
     def serve(self, group: Group) -> Service:
         if group.id == CATALOG_GROUP:
-            self.replica.group = group
+            self.replica.group, group.elects_first = group, True
             return self.replica
         if not group.history.last_index:
             self.losses.survey_soon()

@@ -19,6 +19,8 @@ BATCH_BYTES: Final = 256 << 10  # A batch is sent once it is this large, so that
 SETTLE_PATIENCE_SECONDS: Final = 0.01  # How long acks that nobody waits for may wait to share a publish's flush.
 LOCATE_SECONDS_MIN: Final = 0.01
 LOCATE_SECONDS_MAX: Final = 0.32
+# A voter learns of a leader unasked, unless it was removed. Thousands that kept asking would starve the elections.
+VOTER_LOCATE_SECONDS: Final = 1.5
 HOME_PATIENCE_SECONDS: Final = 2.0  # An unreplicated queue's node may be silent this long before it counts as down.
 LEADER_PATIENCE_SECONDS: Final = 30.0
 SESSION_BITS: Final = 24  # A session id is the node's boot number, followed by a counter this wide.
@@ -231,11 +233,16 @@ class Sender:
         self._locating = None
         if self.leader is None:
             self.follow_local_replica()
-        if self.leader is None and self._is_waiting:
+        if self.leader is not None or not self._is_waiting:
+            return
+        group = self.post.host.groups.get(self.queue.id)
+        hears_anyway = group is not None and group.replica.is_voter
+        if not hears_anyway or pause >= LOCATE_SECONDS_MAX:
             self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
-            self._locating = self._locating or self.post.loop.call_later(
-                pause, self._locate, min(2 * pause, LOCATE_SECONDS_MAX)
-            )
+        pause = VOTER_LOCATE_SECONDS if hears_anyway else pause
+        self._locating = self._locating or self.post.loop.call_later(
+            pause, self._locate, min(2 * pause, LOCATE_SECONDS_MAX)
+        )
 
     # Giving up
 

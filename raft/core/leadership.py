@@ -47,8 +47,7 @@ class Leadership:
 
     @property
     def has_majority(self) -> bool:
-        members, linked = self._history.members, self._node.linked
-        return 1 + sum(voter in linked for voter in members.voters) >= members.majority
+        return self._history.members.is_majority_with(self._node.linked)
 
     @property
     def committed_unflushed(self) -> bool:

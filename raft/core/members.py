@@ -1,6 +1,6 @@
 """Who belongs to a group."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
 from raft.schema import raft_pb2 as pb
@@ -23,6 +23,10 @@ class Members:
         self.by_node = {member.node: member for member in members}
         self.voters = [member.node for member in self.by_node.values() if member.voter]
         self.majority = len(self.voters) // 2 + 1
+
+    def is_majority_with(self, others: Container[str]) -> bool:
+        """Whether one voter and those among the others make a majority."""
+        return 1 + sum(voter in others for voter in self.voters) >= self.majority
 
     def is_voter(self, node: str, replica: int) -> bool:
         return self.by_node.get(node) == (node, replica, True)

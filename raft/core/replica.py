@@ -60,6 +60,11 @@ class Replica:
     def is_voter(self) -> bool:
         return self.history.members.is_voter(self._node.name, self.id)
 
+    @property
+    def may_win(self) -> bool:
+        """Whether it stands for election, and reaches enough voters."""
+        return self._campaign is not Campaign.NONE and self.history.members.is_majority_with(self._node.linked)
+
     def start(self, patience: float) -> None:
         """Gives a leader that long to make itself known."""
         alone = self.history.members.voters == [self._node.name]

@@ -1,5 +1,9 @@
+from unittest.mock import patch
+
 from broker.catalog import changes
+from broker.schema.queue_pb2 import Command
 from raft.storage.store import Limits
+from raft.timers import CAMPAIGNS_MAX
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -22,8 +26,19 @@ def test_the_restart_of_a_node_that_leads_thousands_of_queues_costs_about_one_el
         assert {group.leader for group in leaders()} == {"n0"}
 
         cluster.machines["n0"].stop()
-        cluster.clock.run_for(5)
+        survivor, standing = cluster.machines["n1"].process.node, []
+        senders = [survivor.directory.sender(queue) for queue in survivor.catalog.queues_by_id.values()]
+        with patch.object(survivor.post, "broadcast", wraps=survivor.post.broadcast) as broadcast:
+            for sender in senders:
+                sender.command(Command(inspect=True))
+            for _ in range(100):
+                cluster.clock.run_for(0.05)
+                standing.append(sum(group.replica.may_win for group in survivor.host.groups.values()))
         assert all(leaders())
+        assert not any(sender.is_busy for sender in senders)
+        # Simulated nodes never run short of time. Real ones would, with more elections or questions than this.
+        assert 0 < max(standing) <= 2 * CAMPAIGNS_MAX
+        assert broadcast.call_count <= QUEUES
         terms = [group.replica.term for group in leaders()]
         assert sum(term - 1 for term in terms) <= 1.2 * QUEUES
 

@@ -17,6 +17,7 @@ CHOICES = {
     "raft.group.APPLY_BYTES_MAX": (300,),
     "raft.host.STALLED_TICKS": (3,),
     "raft.timers.FIRINGS_MAX": (1,),
+    "raft.timers.CAMPAIGNS_MAX": (1,),
     "broker.cluster.sender.BATCH_BYTES": (1, 200),
     "broker.cluster.subscription.FEED_WINDOW_BYTES": (4, 400),
     "broker.cluster.subscription.UNWRITTEN_MAX": (2, 6),
