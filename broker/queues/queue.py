@@ -22,6 +22,8 @@ from raft.ranges import IndexRange
 FORWARD_RETRY_MS: Final = 1000
 # While this many runs wait to be dead-lettered, expired messages stay where they take no memory.
 OUTGOING_RUNS_MAX: Final = 20_000
+# While this many wait for a retry, nothing more is dealt, or failing consumers would turn a whole backlog into objects.
+RETRYING_RUNS_MAX: Final = 50_000
 STEP_RUNS_MAX: Final = 4096  # Dealt or dropped by one entry, however large a prefetch or low a new limit is.
 MESSAGE_WEIGHT_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 
@@ -52,7 +54,7 @@ class QueueMachine(BatchMachine):
             self._take(batch, offsets)
             return offsets, ()
         self._catch_up()
-        direct = 0 if self.backlog.count else self.consumers.credit  # These never count as ready.
+        direct = self.consumers.credit if self._has_takers and not self.backlog.count else 0  # Never count as ready.
         taken, refused = list(offsets[:direct]), []
         count = self.backlog.count + self.held_count
         size = self.backlog.size
@@ -103,7 +105,11 @@ class QueueMachine(BatchMachine):
 
     @property
     def _can_deal(self) -> bool:
-        return bool(self.backlog.count and self.consumers.lines)
+        return self.backlog.count > 0 and self._has_takers
+
+    @property
+    def _has_takers(self) -> bool:
+        return bool(self.consumers.lines) and len(self.waiting) - self._kept_runs < RETRYING_RUNS_MAX
 
     def _heads(self) -> Iterator[Run]:
         """The first run, time after time, until this entry has done its share. Its own messages never wait."""

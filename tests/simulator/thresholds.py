@@ -34,6 +34,7 @@ CHOICES = {
     "broker.queues.span.UPCOMING_MAX": (1, 3),
     "broker.queues.queue.STEP_RUNS_MAX": (1,),
     "broker.queues.queue.OUTGOING_RUNS_MAX": (2,),
+    "broker.queues.queue.RETRYING_RUNS_MAX": (2,),
     "broker.queues.stored.SHELF_ENTRIES_MAX": (1,),
     "broker.queues.walks.STEP_MESSAGES_MAX": (1, 3),
     "broker.cluster.mover.UNDER_WAY_MAX": (1,),

@@ -146,3 +146,18 @@ def test_a_queue_does_what_the_model_does(rng):
         while pair.model.ready:
             pair.get()
             pair.compare()
+
+
+def test_a_consumer_that_fails_everything_leaves_the_backlog_where_it_takes_no_memory():
+    with thresholds.applied({"broker.queues.queue.RETRYING_RUNS_MAX": 3}):
+        driver = Driver(QueueMachine, Settings(retry=Settings.ALL, retry_min_ms=1000, retry_max_ms=1000))
+        driver.apply([b"order"] * 10, commands=[pb.Command(subscribe=pb.Subscribe(consumer=1, prefetch=1))])
+        for number in range(10):
+            driver.apply(settles=[1, pb.FAILED, number, number])
+        machine = driver.machine
+        assert (machine.waiting_count, machine.backlog.count, machine.unacked_count) == (3, 7, 0)
+        assert machine.deadline_ms == driver.now_ms + 1000
+
+        driver.now_ms += 1000
+        driver.apply()
+        assert (machine.waiting_count, machine.backlog.count, machine.unacked_count) == (0, 9, 1)
