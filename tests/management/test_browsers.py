@@ -126,3 +126,9 @@ def test_bad_requests_get_a_reason_and_leave_no_trace_in_the_log(api, vhost):
         raw.sendall(b"GET / HTTP/1.1\r\nAuthorization hunter2\r\n\r\n")
         assert b" 400 " in raw.recv(100)
     assert "hunter2" not in api.node.log and "Traceback" not in api.node.log
+
+
+def test_a_stranger_who_never_finishes_a_login_is_told_so(api):
+    with socket.create_connection(("127.0.0.1", api.node.http.number), timeout=60) as raw:
+        raw.sendall(b"POST /api/login HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 99\r\n\r\n{")
+        assert b" 408 " in raw.recv(100)

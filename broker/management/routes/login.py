@@ -1,5 +1,6 @@
 """Logging in and out of a browser."""
 
+import asyncio
 from typing import Final
 
 from aiohttp import web
@@ -14,6 +15,7 @@ from broker.management.sessions import SESSION_SECONDS
 from broker.management.table import Routes
 
 LOGIN_BYTES_MAX: Final = 16 << 10  # The only body that is read for a stranger.
+LOGIN_SECONDS_MAX: Final = 10  # To send it. The server's own timeout covers only the time between requests.
 
 routes = Routes()
 
@@ -43,7 +45,11 @@ async def show_login(call: Call) -> object:
 @routes("POST", "/api/login", tag=Tag.ANYONE, needs_majority=False)
 async def log_in(call: Call) -> object:
     request, sessions = call.request, call.context.sessions
-    login = convert(parse(await request.clone(client_max_size=LOGIN_BYTES_MAX).read()), Login)
+    try:
+        async with asyncio.timeout(LOGIN_SECONDS_MAX):
+            login = convert(parse(await request.clone(client_max_size=LOGIN_BYTES_MAX).read()), Login)
+    except TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the login did not arrive within {LOGIN_SECONDS_MAX} s") from None
     user = await guard.log_in(call.context, request, login.username, login.password)
     guard.check_tag(user, Tag.MANAGEMENT)
     response = web.Response(body=encode(_identity(user)), content_type="application/json")
