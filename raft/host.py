@@ -198,9 +198,6 @@ class Host:
     def wall_time_ms(self) -> int:
         return int(self._wall_time() * 1000)
 
-    def peer_names(self) -> Iterable[str]:
-        return self.linked
-
     def window(self, node: str) -> Window:
         return self._windows[node]
 

@@ -8,8 +8,7 @@ from broker.amqp.client import generated_name
 from broker.cluster.deaths import pack_keys, unpack_keys
 from broker.cluster.draft import Receipt
 from broker.cluster.node import Node
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX
-from broker.protocol.tables import to_bytes, to_text
+from broker.protocol.tables import is_short, to_bytes, to_text
 from broker.protocol.traits import DIRECT_REPLY_TO
 
 REPLY_PREFIX: Final = DIRECT_REPLY_TO + "."
@@ -36,7 +35,7 @@ class Replies:
         """Each node gets one copy. The receipt hears once, when all have it, which paces whoever replies."""
         by_node: dict[str, list[str]] = {}
         for address in addresses:
-            if len(to_bytes(address)) <= SHORT_STRING_BYTES_MAX:
+            if is_short(address):
                 by_node.setdefault(_node_of(address), []).append(address)
         self._deliver(vhost, by_node.pop(self._node.name, ()), parts)
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from broker.catalog.refusals import invalid, type_name
 from broker.protocol.errors import SHORT_STRING_BYTES_MAX
-from broker.protocol.tables import FieldValue, Table, to_bytes
+from broker.protocol.tables import FieldValue, Table, is_short, to_bytes
 
 CLASSIC: Final = "classic"
 QUORUM: Final = "quorum"
@@ -53,7 +53,7 @@ def boolean(value: FieldValue) -> bool:
 def short_text(value: FieldValue) -> str:
     if not isinstance(value, str):
         raise _wrong_type(value)
-    if len(to_bytes(value)) > SHORT_STRING_BYTES_MAX:
+    if not is_short(value):
         raise ValueError(f"longer than {SHORT_STRING_BYTES_MAX} bytes")
     return value
 

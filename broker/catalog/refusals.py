@@ -4,7 +4,7 @@ from decimal import Decimal
 from typing import Final
 
 from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError, ReplyCode
-from broker.protocol.tables import FieldValue, Table, Timestamp, to_bytes
+from broker.protocol.tables import FieldValue, Table, Timestamp, is_short
 
 _TYPE_NAMES: Final = {
     bool: "bool",
@@ -69,7 +69,7 @@ def _shown_argument(name: str, table: Table) -> str:
 
 
 def check_name(kind: str, name: str) -> None:
-    if not 0 < len(to_bytes(name)) <= SHORT_STRING_BYTES_MAX:
+    if not (name and is_short(name)):
         raise invalid(f"{kind} names must have 1 to {SHORT_STRING_BYTES_MAX} bytes")
 
 

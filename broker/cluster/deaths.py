@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX
 from broker.protocol.frames import FRAME_BYTES_MAX
 from broker.protocol.properties import decode_properties, decode_route, encode_route, with_headers, without_expiration
-from broker.protocol.tables import FieldValue, Table, Timestamp, short_string, to_bytes, to_text
+from broker.protocol.tables import FieldValue, Table, Timestamp, is_short, short_string, to_text
 from broker.schema.queue_state_pb2 import Reason
 from broker.schema.settings_pb2 import Settings
 
@@ -40,7 +39,7 @@ def unpack_keys(packed: bytes) -> list[str]:
 def keys_in(header: FieldValue) -> list[str]:
     """The routing keys in a CC or BCC header. A string too long to be one is skipped, as other types are."""
     strings = [key for key in header if isinstance(key, str)] if isinstance(header, list) else []
-    return [key for key in strings if len(to_bytes(key)) <= SHORT_STRING_BYTES_MAX]
+    return [key for key in strings if is_short(key)]
 
 
 def dead_letter(

@@ -15,7 +15,7 @@ from broker.cluster.selection import last_death, selects
 from broker.cluster.server import QueueServer
 from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError
 from broker.protocol.properties import encode_route
-from broker.protocol.tables import to_bytes
+from broker.protocol.tables import is_short
 from broker.queues.walks import Met, QueueWalk
 from broker.schema.browsing_pb2 import Listed
 from broker.schema.queue_pb2 import Command, Move, MoveStep, Pick, Place
@@ -116,7 +116,7 @@ class Mover:
         if not move.target and (death := last_death(properties)):
             target = self._named(death.queue)
             match death.exchange, death.routing_keys:
-                case str(exchange), [str(key), *_] if _is_short(exchange) and _is_short(key):
+                case str(exchange), [str(key), *_] if is_short(exchange) and is_short(key):
                     route = encode_route(exchange, key)
         if target is None:
             receipt.answered([0])
@@ -163,7 +163,3 @@ class _Consignment:
     def failed(self, error: AmqpError) -> None:
         """The target may have it, so it cannot go back. It is sent under the same number until the target says."""
         self._mover.resend_later(self)
-
-
-def _is_short(text: str) -> bool:
-    return len(to_bytes(text)) <= SHORT_STRING_BYTES_MAX

@@ -39,6 +39,10 @@ def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
+def is_short(text: str) -> bool:
+    return len(to_bytes(text)) <= SHORT_STRING_BYTES_MAX
+
+
 def short_string(text: str) -> bytes:
     data = to_bytes(text)
     if len(data) > SHORT_STRING_BYTES_MAX:

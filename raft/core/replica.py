@@ -112,7 +112,7 @@ class Replica:
         if self.is_voter and (self._node.willing_to_lead or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
             self._canvass(Campaign.PRE_VOTE)
         if not self.is_voter or self._attempts > 1:  # It may have been removed, or the group may have moved.
-            for node in self._node.peer_names():
+            for node in self._node.linked:
                 if not self.is_voter or node not in members.voters:
                     self._send(node, Message.HELLO)
 

@@ -1,6 +1,6 @@
 """What the algorithm needs from the node that runs it."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from random import Random
 from typing import Protocol
 
@@ -18,10 +18,8 @@ class Surroundings(Protocol):
         """False while the node is stopping or its disk is stalled."""
 
     @property
-    def linked(self) -> Container[str]:
+    def linked(self) -> Collection[str]:
         """The peers with an open link. Within one link no message is lost or reordered."""
-
-    def peer_names(self) -> Iterable[str]: ...
 
     def window(self, node: str) -> Window: ...
 

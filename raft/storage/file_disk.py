@@ -66,10 +66,6 @@ class FileDisk:
         self._committer = Worker("checkpoint", IDLE_SECONDS, self._fail)
         self._warmer = Worker("read-ahead", IDLE_SECONDS, self._fail)
 
-    def used_bytes(self) -> int:
-        """The journal and the live part of the database."""
-        return self._database.live_bytes + sum(file.size for file in self._journal)
-
     def reusable_bytes(self) -> int:
         """Free space inside the database file, which the file system counts as taken."""
         return max(0, self._database.file_bytes - self._database.live_bytes)

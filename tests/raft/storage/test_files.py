@@ -296,7 +296,7 @@ def test_the_disk_stays_flat_with_one_pinned_entry(node):
         node.checkpoint()
         sizes.append(node.file("data.mdb").stat().st_size)
     assert sizes[-1] < 6 * MIB
-    assert node.disk.used_bytes() - 2 * FIRST_SIZE_BYTES < 1.5 * MIB
+    assert sizes[-1] - node.disk.reusable_bytes() < 1.5 * MIB
     assert node.start().logs[1].entry(7) == entry(7, 10_000)
 
 
