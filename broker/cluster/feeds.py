@@ -99,7 +99,10 @@ class StreamReading:
             logger.warning("Retention overtook a reader of %s, which skips %d messages", ascii(name), skipped)
             feed.position = machine.first_offset
 
-    def portion(self, feed: Feed, machine: StreamMachine, stream_id: int, start: Cursor, stop_index: int) -> Portion:
+    def portion(
+        self, feed: Feed, machine: StreamMachine, shared_as: int | None, start: Cursor, stop_index: int
+    ) -> Portion:
+        """`shared_as` is the stream's id if it has other readers. Keeping entries for none would only cool the heap."""
         portion, room, offset = Portion(), min(feed.credit_bytes, PORTION_BYTES), start.offset
         for cursor, batch, taken in machine.scan(start, stop_index):
             if portion.read_bytes >= room:
@@ -107,7 +110,11 @@ class StreamReading:
                 break
             offset += len(taken)
             if offset > feed.position:
-                stamped = self._stamp(stream_id, cursor, batch, taken)
+                stamped = (
+                    _Stamped(cursor, batch, taken)
+                    if shared_as is None
+                    else self._stamp(shared_as, cursor, batch, taken)
+                )
                 portion.read_bytes += stamped.size
                 self._select(feed, cursor.offset, stamped, portion)
                 feed.position = offset

@@ -274,7 +274,7 @@ class StreamServer(Server):
             feed.fetched, feed.is_fetching = range(start.index, stop_index), True
             log.warm(start.index, partial(self._fetched, feed))
             return Portion()
-        return self._reading.portion(feed, machine, self.group.id, start, stop_index)
+        return self._reading.portion(feed, machine, self.group.id if len(self.feeds) > 1 else None, start, stop_index)
 
     def _fetched(self, feed: Feed) -> None:
         feed.is_fetching = False

@@ -206,29 +206,24 @@ def without_expiration(properties: bytes) -> bytes:
 
 
 def with_int_header(parts: Sequence[bytes], name: str, values: Iterable[int]) -> list[bytes]:
-    """Returns new parts in which each message has the next of `values` as its header `name`, as by `with_headers`."""
+    """Returns new parts in which each message has the next of `values` as its header `name`, which comes first."""
     field_start = short_string(name) + b"l"
     field_bytes = len(field_start) + _INT64.size
-    key = field_start[:-1]
-    edited = []
+    originals, edited, pack_value = parts[1::3], [], _INT64.pack
+    if field_start[:-1] in b"".join(originals):
+        originals = [with_headers(properties, {}, remove=(name,)) for properties in originals]
     # Everything up to the first header, before and after the edit. Neighbours nearly always share it.
-    old_lead, new_lead = None, b""
-    table_at = table_end = 0
-    for properties, value in zip(parts[1::3], values, strict=False):
-        if properties.find(key) >= 0:
-            edited.append(with_headers(properties, {name: value}))
-            continue
+    old_lead, new_lead, table_at = None, b"", 0
+    for properties, value in zip(originals, values, strict=False):
         if properties[:table_at] != old_lead:
             flags = _flags_of(properties)
             length_at = _walk(properties, flags & ~HEADERS & -HEADERS)[1]
             table_at = length_at + LENGTH.size if flags & HEADERS else length_at
             table_bytes = int.from_bytes(properties[length_at:table_at])
-            table_end = table_at + table_bytes
             old_lead = properties[:table_at]
             new_lead = (flags | HEADERS).to_bytes(_FLAGS_BYTES) + properties[_FLAGS_BYTES:length_at]
-            new_lead += LENGTH.pack(table_bytes + field_bytes)
-        table, rest = properties[table_at:table_end], properties[table_end:]
-        edited.append(b"".join((new_lead, table, field_start, _INT64.pack(value), rest)))
+            new_lead += LENGTH.pack(table_bytes + field_bytes) + field_start
+        edited.append(new_lead + pack_value(value) + properties[table_at:])
     result = list(parts)
     result[1::3] = edited
     return result

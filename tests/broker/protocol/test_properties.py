@@ -78,7 +78,9 @@ def test_numbering_a_batch_is_like_editing_each_message(runs, first):
     batch = [encode_properties(each) for each, count in runs for _ in range(count)] + fixed
     parts = [part for each in batch for part in (b"route", each, b"body")]
     numbered = with_int_header(parts, "offset", range(first, first + len(batch)))
-    assert numbered[1::3] == [with_headers(each, {"offset": n}) for n, each in enumerate(batch, first)]
+    expected = [with_headers(each, {"offset": n}) for n, each in enumerate(batch, first)]
+    for aspect in (decode_properties, len):  # The order of the headers differs.
+        assert list(map(aspect, numbered[1::3])) == list(map(aspect, expected))
     assert (numbered[0::3], numbered[2::3]) == (parts[0::3], parts[2::3])
     assert parts[1::3] == batch
 
