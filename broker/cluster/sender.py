@@ -86,9 +86,16 @@ class Sender:
     def command(self, command: Command, on_reply: OnReply | None = None) -> None:
         self._open_draft().add_command(command, on_reply)
 
-    async def ask(self, command: Command) -> Reply:
+    async def ask(self, command: Command, at_once: OnReply | None = None) -> Reply:
+        """`at_once` gets the reply in the turn that brings it, which is before the caller does."""
         future: Future[Reply | AmqpError] = self.post.loop.create_future()
-        self.command(command, partial(resolve, future))
+
+        def replied(reply: Reply | AmqpError) -> None:
+            resolve(future, reply)
+            if at_once:
+                at_once(reply)
+
+        self.command(command, replied)
         reply = await future
         if isinstance(reply, AmqpError):
             raise reply

@@ -51,15 +51,18 @@ class Subscription:
         self._uncredited_bytes = 0
 
     async def _start(self, command: pb.Command) -> pb.Reply:
+        def begin_feed(reply: pb.Reply | AmqpError) -> None:
+            if isinstance(reply, pb.Reply) and not reply.refusal and (reply.consumers or not command.subscribe.once):
+                self._resume(reply)
+
         self.sender.subscribers[self.id] = self
         try:
-            reply = await self.sender.ask(command)
+            reply = await self.sender.ask(command, begin_feed)
             if reply.refusal:
                 raise refusal_error(reply, self.sender)
         except AmqpError:
             self._leave()
             raise
-        self._resume(reply)
         return reply
 
     def _resume(self, reply: pb.Reply | AmqpError) -> None:
