@@ -5,6 +5,7 @@ import json
 import os
 import random
 import resource
+import signal
 import tempfile
 import time
 from base64 import b64encode
@@ -132,16 +133,9 @@ def _peaks(samples: list[tuple[int, int]], parts: int) -> list[tuple[int, ...]]:
     return [tuple(map(max, zip(*stretch, strict=True))) for stretch in stretches if stretch]
 
 
-@case
-async def queues(cluster: Cluster, scale: float) -> Report:
-    """Ten thousand quorum queues, all led by one node, which is killed."""
-    names = [f"q{n}" for n in range(int(10_000 * scale))]
-    began = time.perf_counter()
-    await session_on(cluster).in_parallel(m.QueueDeclare(name, durable=True, arguments=QUORUM) for name in names)
-    report: Report = {"queues": len(names), "declare_s": round(time.perf_counter() - began, 2)}
-    await asyncio.sleep(3)
-    report["heap_mib"] = footprint(cluster)[0]
-    channel = await session_on(cluster).channel(node=1)
+async def _all_confirm(cluster: Cluster, node: int, queues: list[str], fault: Callable[[], object]) -> float:
+    """The seconds from a fault until each queue has confirmed a message through that node."""
+    channel = await session_on(cluster).channel(node)
     await channel.request(m.ConfirmSelect())
     confirmed, floor = set[int](), 1
 
@@ -152,11 +146,28 @@ async def queues(cluster: Cluster, scale: float) -> Report:
         floor = max(floor, tag * multiple)
 
     channel.on_confirm = note
-    cluster[0].kill()
-    for name in names:
-        channel.publish("", name, Properties(delivery_mode=2), b"after the kill")
-    report["s_until_all_confirm"] = await seconds_until(lambda: len(confirmed) == len(names), patience=30)
-    return report | {"heap_mib_after": footprint(cluster)[0]}
+    fault()
+    for name in queues:
+        channel.publish("", name, Properties(delivery_mode=2), b"after the fault")
+    return await seconds_until(lambda: len(confirmed) == len(queues), patience=30)
+
+
+@case
+async def queues(cluster: Cluster, scale: float) -> Report:
+    """Ten thousand quorum queues, all led by one node, which is killed. Then another is stopped, and then all."""
+    names = [f"q{n}" for n in range(int(10_000 * scale))]
+    began = time.perf_counter()
+    await session_on(cluster).in_parallel(m.QueueDeclare(name, durable=True, arguments=QUORUM) for name in names)
+    report: Report = {"queues": len(names), "declare_s": round(time.perf_counter() - began, 2)}
+    await asyncio.sleep(3)
+    report["heap_mib"] = footprint(cluster)[0]
+    report["s_after_a_kill"] = await _all_confirm(cluster, 1, names, cluster[0].kill)
+    await asyncio.to_thread(cluster.start)
+    await asyncio.sleep(5)
+    report["s_after_a_stop"] = await _all_confirm(cluster, 2, names, lambda: cluster[1].signal(signal.SIGTERM))
+    report["heap_mib_after"] = footprint(cluster)[0]
+    restart = await restart_seconds(cluster, names[0])
+    return report | {"s_after_killing_all": round(restart + await _all_confirm(cluster, 0, names, lambda: None), 2)}
 
 
 @case
