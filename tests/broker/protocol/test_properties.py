@@ -78,9 +78,10 @@ def test_numbering_a_batch_is_like_editing_each_message(runs, first):
     batch = [encode_properties(each) for each, count in runs for _ in range(count)] + fixed
     parts = [part for each in batch for part in (b"route", each, b"body")]
     numbered = with_int_header(parts, "offset", range(first, first + len(batch)))
-    expected = [with_headers(each, {"offset": n}) for n, each in enumerate(batch, first)]
-    for aspect in (decode_properties, len):  # The order of the headers differs.
-        assert list(map(aspect, numbered[1::3])) == list(map(aspect, expected))
+    for n, (after, before) in enumerate(zip(numbered[1::3], batch, strict=True), first):
+        assert header_value(after, "offset") == n
+        assert len(after) == len(with_headers(before, {"offset": n}))
+        assert with_headers(after, {"offset": 0}) == with_headers(before, {"offset": 0})
     assert (numbered[0::3], numbered[2::3]) == (parts[0::3], parts[2::3])
     assert parts[1::3] == batch
 
