@@ -1,7 +1,9 @@
 """One of the two journal files."""
 
 import errno
+import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
@@ -22,17 +24,19 @@ class JournalFile:
         self.path = path
         self.size = path.stat().st_size if path.exists() else 0
         self._descriptor: int | None = None
-        self._flags = _FLAGS | _DIRECT
 
     def prepare(self) -> None:
         if not self._is_whole():
+            self.close()
             # With real zeros in place, a flush has no file system metadata to write.
             write_atomically(self.path, bytes(FIRST_SIZE_BYTES))
             self.size = FIRST_SIZE_BYTES
+        self._open()
 
     def read(self) -> bytes:
         if not self._is_whole():
             raise DamageError(f"{self.path} is missing or cut short")
+        self._open()
         return self.path.read_bytes()
 
     def write(self, offset: int, data: memoryview) -> None:
@@ -45,10 +49,9 @@ class JournalFile:
             try:
                 written += os.pwrite(self._open(), data[written:], offset + written)
             except OSError as error:
-                if error.errno != errno.EINVAL or self._flags == _FLAGS:
+                if error.errno != errno.EINVAL or not fcntl.fcntl(self._open(), fcntl.F_GETFL) & _DIRECT:
                     raise
-                self.close()  # This file system takes no direct writes, or only larger ones.
-                self._flags = _FLAGS
+                fcntl.fcntl(self._open(), fcntl.F_SETFL, _FLAGS)  # This disk takes only larger direct writes.
 
     def trim(self) -> None:
         self._resize(FIRST_SIZE_BYTES)
@@ -62,12 +65,14 @@ class JournalFile:
         return self.size >= FIRST_SIZE_BYTES and (self.size - FIRST_SIZE_BYTES) % STEP_BYTES == 0
 
     def _open(self) -> int:
+        """Called at start, since clients may have used up all descriptors later."""
         if self._descriptor is None:
-            self._descriptor = os.open(self.path, self._flags)
+            self._descriptor = os.open(self.path, _FLAGS)
+            with suppress(OSError):  # Some file systems take no direct writes.
+                fcntl.fcntl(self._descriptor, fcntl.F_SETFL, _FLAGS | _DIRECT)
         return self._descriptor
 
     def _resize(self, size: int) -> None:
-        with self.path.open("r+b") as file:
-            file.truncate(size)
-            os.fsync(file)
+        os.ftruncate(self._open(), size)
+        os.fsync(self._open())
         self.size = size

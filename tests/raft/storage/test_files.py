@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -335,22 +336,37 @@ def test_an_io_error_is_reported_and_nothing_becomes_durable_after_it(node, monk
     assert (len(node.failures), durable) == (1, [])
 
 
-@pytest.mark.parametrize("refusing", ["open", "pwrite"])
-def test_a_file_system_without_direct_writes_gets_ordinary_flushed_ones(node, monkeypatch, refusing):
-    real, accepted = getattr(os, refusing), []
+def test_a_disk_that_refuses_direct_writes_gets_ordinary_flushed_ones(node, monkeypatch):
+    pwrite, flushed = os.pwrite, []
 
     def picky(file, *arguments):
-        flags = arguments[0] if refusing == "open" else fcntl.fcntl(file, fcntl.F_GETFL)
+        flags = fcntl.fcntl(file, fcntl.F_GETFL)
         if flags & os.O_DIRECT:
             raise OSError(errno.EINVAL, "Invalid argument")
-        accepted.append(flags & os.O_DSYNC)
-        return real(file, *arguments)
+        flushed.append(bool(flags & os.O_DSYNC))
+        return pwrite(file, *arguments)
 
-    monkeypatch.setattr(os, refusing, picky)
+    monkeypatch.setattr(os, "pwrite", picky)
     fill(node)
-    assert accepted[-1]
+    assert set(flushed) == {True}
     node.disk.close()
     assert_whole(node.start())
+
+
+def test_the_journal_grows_and_shrinks_when_clients_have_taken_every_descriptor(node):
+    log, limits = node.start().create(1), resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        for index in (1, 2, 3):
+            log.append(index, [entry(index, 17 * MIB)])
+            node.store.flush()
+            node.disk.wait()
+            node.checkpoint()
+        node.checkpoint()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert node.failures == []
+    assert {node.file(f"journal-{file}").stat().st_size for file in (0, 1)} == {FIRST_SIZE_BYTES}
 
 
 def test_a_directory_has_one_user_at_a_time(node):
