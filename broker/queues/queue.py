@@ -109,7 +109,11 @@ class QueueMachine(BatchMachine):
 
     @property
     def _has_takers(self) -> bool:
-        return bool(self.consumers.lines) and len(self.waiting) - self._kept_runs < RETRYING_RUNS_MAX
+        return bool(self.consumers.lines) and self._has_room_for_retries
+
+    @property
+    def _has_room_for_retries(self) -> bool:
+        return len(self.waiting) - self._kept_runs < RETRYING_RUNS_MAX
 
     def _heads(self) -> Iterator[Run]:
         """The first run, time after time, until this entry has done its share. Its own messages never wait."""
@@ -278,7 +282,7 @@ class QueueMachine(BatchMachine):
             consumer.cancelled = True
             while self.backlog.count and self._expire_from(self.backlog.head()):
                 pass
-            if self.backlog.count:
+            if self.backlog.count and self._has_room_for_retries:
                 self._give(consumer, self.backlog.take(1))
         elif not self.consumers.admits(subscribe.exclusive):
             return Reply(refusal=Reply.EXCLUSIVE)

@@ -157,6 +157,8 @@ def test_a_consumer_that_fails_everything_leaves_the_backlog_where_it_takes_no_m
         machine = driver.machine
         assert (machine.waiting_count, machine.backlog.count, machine.unacked_count) == (3, 7, 0)
         assert machine.deadline_ms == driver.now_ms + 1000
+        [got] = driver.apply(commands=[pb.Command(subscribe=pb.Subscribe(consumer=2, once=True))]).replies
+        assert (got.consumers, got.messages) == (0, 7)
 
         driver.now_ms += 1000
         driver.apply()
