@@ -102,10 +102,10 @@ class StreamReading:
     def portion(
         self, feed: Feed, machine: StreamMachine, shared_as: int | None, start: Cursor, stop_index: int
     ) -> Portion:
-        """`shared_as` is the stream's id if it has other readers. Keeping entries for none would only cool the heap."""
-        portion, room, offset = Portion(), min(feed.credit_bytes, PORTION_BYTES), start.offset
+        """`shared_as` is the stream's id if it has other readers. What a lone reader has had is not worth keeping."""
+        portion, offset = Portion(), start.offset
         for cursor, batch, taken in machine.scan(start, stop_index):
-            if portion.read_bytes >= room:
+            if portion.read_bytes >= PORTION_BYTES or portion.size >= feed.credit_bytes:
                 stop_index = cursor.index
                 break
             offset += len(taken)

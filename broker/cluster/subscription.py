@@ -262,7 +262,11 @@ class StreamSubscription(Subscription):
     async def start(self, seek: pb.Seek) -> None:
         self._name = seek.name
         await self._start(pb.Command(seek=seek))
-        self._stored = self._open.next = self.position
+
+    def _resume(self, reply: pb.Reply | AmqpError) -> None:
+        if isinstance(reply, pb.Reply):
+            self._stored = self._open.next = reply.position
+        super()._resume(reply)
 
     def _choose_source(self) -> tuple[str | None, object]:
         group = self.sender.post.host.groups.get(self.sender.queue.id)
