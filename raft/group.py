@@ -43,6 +43,8 @@ class GroupHost(Surroundings, Protocol):
 
     def set_timer(self, group: "Group", seconds: float | None) -> None: ...
 
+    def end_campaign(self, group: "Group") -> None: ...
+
     def advance_soon(self, group: "Group") -> None: ...
 
     def apply_later(self, group: "Group") -> None: ...
@@ -132,6 +134,9 @@ class Group:
             self.service.leader_changed()
             self.touch()
 
+    def refused(self) -> None:
+        self._host.end_campaign(self)
+
     def removed(self) -> None:
         self._host.erase(self.id)
 
@@ -167,14 +172,17 @@ class Group:
 
     # Snapshots
 
-    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
+    def pinned(self) -> list[IndexRange]:
+        return merged(self._machine.pinned())
+
+    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]] | None:
         snapshot = self.history.describe(self.applied, self._machine.snapshot(), self.applied)
-        return snapshot, merged(self._machine.pinned())
+        return snapshot, self.pinned()
 
     def install(self, snapshot: pb.Snapshot) -> None:
         self.applied = snapshot.index
         self._machine.restore(snapshot.state)
-        self.history.install(snapshot, merged(self._machine.pinned()))
+        self.history.install(snapshot, self.pinned())
         self._snapshot_taken(snapshot, log_bytes=0)
 
     def compact(self) -> bool:

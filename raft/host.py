@@ -2,8 +2,9 @@
 
 import logging
 from asyncio import AbstractEventLoop
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from random import Random
 from typing import Final, Protocol
@@ -17,9 +18,11 @@ from raft.peers.peer import TICK_SECONDS, Peer
 from raft.peers.transport import Link, Transport
 from raft.postponed import Postponed
 from raft.schema import raft_pb2 as pb
+from raft.scrub import Scrub
 from raft.storage.store import Log, Store
 from raft.timers import GroupTimers
 from raft.turn import Turn
+from raft.witness import Witness
 
 Message = pb.Message
 logger = logging.getLogger(__name__)
@@ -78,7 +81,10 @@ class Host:
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
         self.now = loop.time
         self._wall_time = wall_time
-        self._timers = GroupTimers(loop, self.groups, lambda group: self._guarded(group, group.replica.timeout))
+        self._witnesses: dict[int, Witness] = {}  # The application does not see them.
+        self._replicas = ChainMap[int, Group](self.groups, self._witnesses)  # type: ignore[arg-type]
+        self._scrub = Scrub(loop, self.groups, self.repair)
+        self._timers = GroupTimers(loop, self._replicas, lambda group: self._guarded(group, group.replica.timeout))
         self._windows: defaultdict[str, Window] = defaultdict(Window)
         self._spare_appends = Postponed(loop, SPARE_APPEND_SECONDS)
         self._unwatched_applies = Postponed(loop, UNWATCHED_APPLY_SECONDS)
@@ -102,19 +108,21 @@ class Host:
         """Leaves little to replay. The store may be closed next, and nothing here runs again."""
         self._compact()
         self.linked.clear()
-        for group in list(self.groups.values()):
+        for group in self._replicas.values():
             group.is_open = False
         self.groups.clear()
+        self._witnesses.clear()
 
     # Groups
 
     def resume(self, group_id: int) -> None:
         """Opens the stored replica of a group, if there is one. Until then the node counts as absent from it."""
-        if group_id in self.groups:
+        if group_id in self._replicas:
             return
         if log := self.store.logs.get(group_id):
             if group := self._open(group_id, log):
                 group.replica.start(START_PATIENCE_SECONDS)
+                self._scrub.add(group_id)
         elif group_id in self.store.set_aside_groups:
             self._replace_damaged(group_id, "it failed a check at start")
 
@@ -143,17 +151,33 @@ class Host:
             group.replica.start(0)
 
     def erase(self, group_id: int) -> None:
-        if group := self.groups.pop(group_id, None):
-            group.close()
+        self._close(group_id)
         self.store.erase(group_id)
         self.store.discard_set_aside(group_id)
         self._flush_soon()
 
     def repair(self, group_id: int, damage: DamageError) -> None:
-        if group := self.groups.pop(group_id, None):
-            group.close()
+        group = self._close(group_id)
+        if group and not isinstance(group, Witness) and group.replica.needs_votes:
+            with suppress(DamageError):  # The damage may be in what a witness needs too.
+                self._witnesses[group_id] = Witness(group_id, group.log, self, damage)
+                self._witnesses[group_id].replica.start(0)
+                subject = self.describe(group_id)
+                logger.error("The replica of %s is damaged. It only votes, until its peers can do without", subject)
+                return
         self.store.set_aside(group_id)
         self._replace_damaged(group_id, str(damage))
+
+    def _close(self, group_id: int) -> Group | None:
+        if group := self.groups.pop(group_id, None) or self._witnesses.pop(group_id, None):
+            group.close()
+        return group
+
+    def _review_witness(self, witness: Witness) -> None:
+        if witness.may_go(self.name, self.linked):
+            self.repair(witness.id, witness.damage)
+        else:
+            witness.hand_over()
 
     def _replace_damaged(self, group_id: int, reason: str) -> None:
         subject = self.describe(group_id)
@@ -223,6 +247,9 @@ class Host:
     def set_timer(self, group: Group, seconds: float | None) -> None:
         self._timers.set(group, seconds)
 
+    def end_campaign(self, group: Group) -> None:
+        self._timers.end_campaign(group)
+
     def advance_soon(self, group: Group) -> None:
         self._spare_appends.add(group)
 
@@ -258,6 +285,8 @@ class Host:
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()
             self._report_filled()
+            for witness in list(self._witnesses.values()):
+                self._guarded(witness, partial(self._review_witness, witness))
         stalled = self.store.writing and self.store.flushes == self._flushes_seen
         self._stalled_ticks, self._flushes_seen = self._stalled_ticks + 1 if stalled else 0, self.store.flushes
         if self._stalled_ticks == STALLED_TICKS:
@@ -305,7 +334,7 @@ class Host:
         self._link_changed(node)
 
     def _link_changed(self, node: str) -> None:
-        for group in list(self.groups.values()):
+        for group in [*self.groups.values(), *self._witnesses.values()]:
             group.replica.link_changed(node)
         self._application.peer_changed(node)
 
@@ -313,7 +342,7 @@ class Host:
         kind, group_id = message.kind, message.group
         if kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
-        elif group := self.groups.get(group_id):
+        elif group := self.groups.get(group_id) or self._witnesses.get(group_id):
             try:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:

@@ -175,7 +175,11 @@ class Leadership:
     # Snapshots
 
     def _begin_transfer(self, follower: Progress) -> None:
-        snapshot, pinned = self._driver.capture()
+        captured = self._driver.capture()
+        if captured is None:
+            follower.enter(Phase.PROBED)  # It is left for the next leader.
+            return
+        snapshot, pinned = captured
         lacking = [(max(first, follower.commit + 1), last) for first, last in pinned if last > follower.commit]
         follower.enter(Phase.INSTALLING)
         follower.transfer = Transfer(snapshot, deque(lacking))

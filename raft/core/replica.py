@@ -47,6 +47,7 @@ class Replica:
         self.leadership: Leadership | None = None
         self.awaits_successor = False
         self.is_watched = True
+        self.is_reluctant = False
         self._group = group
         self._node = node
         self._driver = driver
@@ -64,6 +65,15 @@ class Replica:
     def may_win(self) -> bool:
         """Whether it stands for election, and reaches enough voters."""
         return self._campaign is not Campaign.NONE and self.history.members.is_majority_with(self._node.linked)
+
+    @property
+    def needs_votes(self) -> bool:
+        """Whether its timer would start an election that involves others."""
+        return self.leadership is None and self.is_voter and len(self.history.members.voters) > 1
+
+    @property
+    def _is_willing(self) -> bool:
+        return self._node.willing_to_lead and not self.is_reluctant
 
     def start(self, patience: float) -> None:
         """Gives a leader that long to make itself known."""
@@ -109,7 +119,7 @@ class Replica:
         self.awaits_successor &= self._attempts <= RELUCTANT_ATTEMPTS  # Its election may wait for a slow disk.
         self._retry_later()
         members = self.history.members
-        if self.is_voter and (self._node.willing_to_lead or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
+        if self.is_voter and (self._is_willing or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
             self._canvass(Campaign.PRE_VOTE)
         if not self.is_voter or self._attempts > 1:  # It may have been removed, or the group may have moved.
             for node in self._node.linked:
@@ -162,6 +172,8 @@ class Replica:
         elif kind == Message.PRE_VOTE_GRANTED:
             if self._campaign is Campaign.PRE_VOTE and term == self.term + 1:
                 self._count(node, message.from_replica)
+        elif kind == Message.PRE_VOTE_REFUSED:
+            self._driver.refused()
         elif term < self.term:
             if kind == Message.APPEND or kind == Message.VOTE:
                 self._send(node, Message.OUTDATED, to_replica=message.from_replica)
@@ -222,7 +234,7 @@ class Replica:
         kind = message.kind
         if kind == Message.STEP_DOWN:
             self._lose_leader(BALLOT_SECONDS * message.hint + self._turn_seconds(without=leader))
-            if message.flag and self.is_voter and self._node.willing_to_lead:
+            if message.flag and self.is_voter and self._is_willing:
                 self._canvass(Campaign.VOTE)
             return
         if self.leader != leader:
@@ -307,11 +319,14 @@ class Replica:
             return
         if self.leader == node:
             self._lose_leader(self._turn_seconds())
-        if message.kind != Message.PRE_VOTE or message.to_replica != self.id or self.leader:
-            return  # While a leader lives, no one is helped to unseat it.
-        if message.term <= self.term:
+        if message.kind != Message.PRE_VOTE or message.to_replica != self.id:
+            return
+        is_outdated = message.term <= self.term
+        if is_outdated and not self.leader:
             self._send(node, Message.OUTDATED, to_replica=message.from_replica)
-        elif not self._is_behind(message):
+        if is_outdated or self.leader or self._is_behind(message):  # No one is helped to unseat a live leader.
+            self._send(node, Message.PRE_VOTE_REFUSED, to_replica=message.from_replica)
+        else:
             self._send(node, Message.PRE_VOTE_GRANTED, to_replica=message.from_replica, term=message.term)
             self._retry_later(BALLOT_SECONDS)
 

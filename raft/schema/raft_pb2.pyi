@@ -29,6 +29,7 @@ class Message(_message.Message):
         APPLICATION: _ClassVar[Message.Kind]
         FRAGMENT: _ClassVar[Message.Kind]
         FORMED: _ClassVar[Message.Kind]
+        PRE_VOTE_REFUSED: _ClassVar[Message.Kind]
     APPEND: Message.Kind
     APPENDED: Message.Kind
     REFUSED: Message.Kind
@@ -47,6 +48,7 @@ class Message(_message.Message):
     APPLICATION: Message.Kind
     FRAGMENT: Message.Kind
     FORMED: Message.Kind
+    PRE_VOTE_REFUSED: Message.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]

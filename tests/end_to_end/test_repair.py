@@ -79,7 +79,7 @@ def test_a_node_that_lost_its_store_is_refilled_and_can_lead(start_cluster, harm
     assert (cluster[0].data_dir / "damaged").exists() == (harm is not wipe)
 
 
-def test_a_leader_that_meets_a_spoilt_entry_is_refilled_and_does_not_pass_it_on(start_cluster):
+def test_a_replica_with_a_spoilt_entry_is_refilled_and_does_not_pass_it_on(start_cluster):
     cluster = start_cluster()
     declare(cluster[0], "orders")
     cluster[1].kill()
@@ -87,8 +87,8 @@ def test_a_leader_that_meets_a_spoilt_entry_is_refilled_and_does_not_pass_it_on(
     cluster[2].kill()
     spoil_one_entry(cluster[0])
     cluster[0].start(wait=False)
-    cluster[1].start()  # It is behind, so n0 must lead, and read the entry to send it.
-    wait_for_log(cluster[0], "Set aside the damaged replica of queue 'orders' in vhost '/'")
+    cluster[1].start()  # It is behind, and n0 is the only one that could send it the entry.
+    wait_for_log(cluster[0], "The replica of queue 'orders' in vhost '/' is damaged")
     cluster[2].start()
 
     assert contents(cluster[1], "orders") == ORDERS

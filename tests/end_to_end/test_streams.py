@@ -158,6 +158,17 @@ def test_a_named_reader_s_position_passes_what_its_filter_leaves_out(shared_clus
     assert Reader(shared_cluster[0], name, name="paint").read(1) == [30]
 
 
+@pytest.mark.parametrize("node", [0, 1])
+def test_a_named_reader_s_position_passes_a_stream_that_has_nothing_for_it(shared_cluster, name, node):
+    channel, api = declare(shared_cluster[0], name), Api(shared_cluster[0])
+    write(channel, name, range(20))
+    reader = Reader(shared_cluster[node], name, name="paint", offset="first", filter="red")
+    wait_until(lambda: [each["lag"] for each in api.get(path("queues", "/", name))["readers"]] == [0])
+    reader.close()
+    write(channel, name, [20])
+    assert Reader(shared_cluster[0], name, name="paint").read(1) == [20]
+
+
 def test_old_messages_go_while_nothing_is_published(shared_cluster, name):
     channel = declare(shared_cluster[0], name, max_age="1s")
     write(channel, name, range(10))

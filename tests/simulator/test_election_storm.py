@@ -10,14 +10,18 @@ from tests.simulator.world import Cluster
 QUEUES = 2000
 
 
+def lead_many_from_n0(cluster):
+    cluster.limits, cluster.disk_seconds = Limits(), 0.005
+    cluster.add_machines("n0", "n1", "n2")
+    cluster.run_until(lambda: not health.ailment(cluster))
+    declarations = [changes.declare_queue("/", f"q{number}", node="n0") for number in range(QUEUES)]
+    cluster.machines["n0"].process.node.replica.submit(changes.import_all(declarations))
+    cluster.clock.run_for(5)
+
+
 def test_the_restart_of_a_node_that_leads_thousands_of_queues_costs_about_one_election_each():
     with Cluster(0).running({}) as cluster:
-        cluster.limits, cluster.disk_seconds = Limits(), 0.005
-        cluster.add_machines("n0", "n1", "n2")
-        cluster.run_until(lambda: not health.ailment(cluster))
-        declarations = [changes.declare_queue("/", f"q{number}", node="n0") for number in range(QUEUES)]
-        cluster.machines["n0"].process.node.replica.submit(changes.import_all(declarations))
-        cluster.clock.run_for(5)
+        lead_many_from_n0(cluster)
 
         def leaders():
             return [cluster.leader(queue_id) for queue_id in cluster.catalog.queues_by_id]
@@ -46,3 +50,15 @@ def test_the_restart_of_a_node_that_leads_thousands_of_queues_costs_about_one_el
         cluster.clock.run_for(10)
         assert not health.ailment(cluster)
         assert [group.replica.term for group in leaders()] == terms
+
+
+def test_elections_that_one_broken_link_makes_hopeless_hold_up_no_other():
+    with Cluster(0).running({}) as cluster:
+        lead_many_from_n0(cluster)
+        cluster.network.block([("n0", "n1"), ("n1", "n0")])
+        cluster.clock.run_for(5)
+        timers, waiting = cluster.machines["n1"].process.host._timers, []
+        for _ in range(20):
+            cluster.clock.run_for(0.1)
+            waiting.append(len(timers._candidates))
+        assert min(waiting) == 0

@@ -3,7 +3,7 @@
 import pytest
 
 from raft.core.members import Member, Members
-from raft.entry import COMMAND
+from raft.entry import COMMAND, DamageError
 from raft.parts import pack, unpack
 from raft.storage import records
 from tests.simulator.world import World
@@ -266,3 +266,70 @@ def test_the_last_follower_is_kept_until_its_removal_is_flushed(world):
     assert leadership.remove_member(second)
     world.clock.run_for(1)
     assert second in world.replicas(GROUP)
+
+
+def rot(world, name):
+    """Spoils every stored block of a replica, once its entries have left the journal and memory."""
+    world.clock.run_for(2)
+    table, log = world.machines[name].disk.table, world.group(name).log
+    keys = [key for key in table if key.startswith(records.blocks_prefix(log.slot))]
+    assert keys
+    for key in keys:
+        table[key] = bytes([table[key][0] ^ 1]) + table[key][1:]
+    log._shared.cache.forget(keys)
+
+
+def await_repair(world, name, old_id):
+    def is_repaired():
+        group = world.replicas(GROUP).get(name)
+        return group and group.replica.id != old_id and group.replica.is_voter
+
+    world.run_until(is_repaired)
+
+
+def test_a_leader_that_finds_rot_while_it_refills_a_wiped_peer_keeps_the_majority(world):
+    leader, wiped, _ = roles(world)
+    old_id = world.group(leader).replica.id
+    world.machines[wiped].stop()
+    world.machines[wiped].wipe()
+    rot(world, leader)
+    world.machines[wiped].start()
+
+    await_repair(world, leader, old_id)
+    world.write(world.settled_leader(), b"two")
+    world.await_words(FOUNDERS, [b"one", b"two"])
+
+
+def test_a_damaged_replica_that_is_ahead_passes_its_entries_on_and_votes_while_a_peer_is_down(world):
+    leader, down, behind = roles(world)
+    old_id = world.group(leader).replica.id
+    rot(world, leader)
+    world.machines[down].stop()
+    heal = world.cut(behind, [leader])
+    world.write(leader, b"two")
+    world.clock.run_for(3)
+    world.machines[leader].process.host.repair(GROUP, DamageError("rot"))
+    heal()
+
+    assert world.settled_leader() == behind
+    world.clock.run_for(5)
+    world.write(behind, b"three")
+    world.await_words([behind], [b"one", b"two", b"three"])
+    world.machines[down].start()
+    await_repair(world, leader, old_id)
+    world.await_words(FOUNDERS, [b"one", b"two", b"three"])
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_rot_that_nobody_reads_is_found_at_a_start_and_otherwise_in_time(world, restarts):
+    _, follower, _ = roles(world)
+    old_id, machine = world.group(follower).replica.id, world.machines[follower]
+    rot(world, follower)
+    if restarts:
+        machine.stop()
+        machine.start()
+    else:
+        machine.process.host._scrub._add_all()
+
+    await_repair(world, follower, old_id)
+    world.await_words(FOUNDERS, [b"one"])
