@@ -198,7 +198,10 @@ class QueueWorkload(Workload):
             # A second copy that a delayed exchange sent to an unreplicated queue may also die and go down the chain.
             is_resent = self.is_fragile and (self.exchange or (name == self.name and message.sends > 1))
             require(is_late or is_resent, "a repeat was not flagged as redelivered", name, message)
-        if last.process.alive and not self._may_lose_consumers(name):
+        # A node that is cut off at its removal runs on, though its consumers have rightly been cancelled.
+        directory = last.process.host.formation.directory_id
+        is_removed = any(directory in each.node.catalog.removed_directories for each in self.cluster.processes)
+        if last.process.alive and not is_removed and not self._may_lose_consumers(name):
             require(last.settlement not in (None, pb.ACK, pb.REJECT), "a needless redelivery", name, message)
             if name == self.name and "retry" in self.features and self.cluster.clocks_are_right:
                 waited = self.cluster.clock.now - last.settled_at + MILLISECOND
