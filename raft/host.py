@@ -160,7 +160,7 @@ class Host:
         group = self._close(group_id)
         if group and not isinstance(group, Witness) and group.replica.needs_votes:
             with suppress(DamageError):  # The damage may be in what a witness needs too.
-                self._witnesses[group_id] = Witness(group_id, group.log, self, damage)
+                self._witnesses[group_id] = Witness(group_id, group.log, self, str(damage))
                 self._witnesses[group_id].replica.start(0)
                 subject = self.describe(group_id)
                 logger.error("The replica of %s is damaged. It only votes, until its peers can do without", subject)
@@ -175,7 +175,7 @@ class Host:
 
     def _review_witness(self, witness: Witness) -> None:
         if witness.may_go(self.name, self.linked):
-            self.repair(witness.id, witness.damage)
+            self.repair(witness.id, DamageError(witness.damage))
         else:
             witness.hand_over()
 

@@ -40,7 +40,7 @@ class Witness(Group):
     An empty replacement could do neither, so with one more replica down or being filled there would be no majority.
     """
 
-    def __init__(self, group_id: int, log: Log, host: GroupHost, damage: DamageError) -> None:
+    def __init__(self, group_id: int, log: Log, host: GroupHost, damage: str) -> None:
         super().__init__(group_id, log, host, _NoState)
         self.damage = damage
         self.replica.is_reluctant = True  # It leads only if it has entries that the others lack, and to pass them on.
@@ -64,6 +64,6 @@ class Witness(Group):
         return None
 
     def install(self, snapshot: pb.Snapshot) -> None:
-        raise self.damage
+        raise DamageError(self.damage)
 
     def _apply(self) -> None: ...

@@ -159,7 +159,8 @@ def read_block(reader: Reader, key: bytes) -> dict[int, Entry]:
     [payload] = read_chunks(reader, key, 1)
     count, data_bytes = BLOCK.unpack_from(payload)
     start = BLOCK.size + count * ROW.size
-    rows = ROW.iter_unpack(payload[BLOCK.size : start])
+    # Copied: CPython may crash when it collects a traceback that holds an iterator over a memoryview.
+    rows = ROW.iter_unpack(bytes(payload[BLOCK.size : start]))
     if count == 1:
         index, term, time_ms, kind, _ = next(rows)
         rest = read_chunks(reader, key, start + data_bytes - len(payload), 1)
