@@ -87,8 +87,8 @@ def set_replica(queue_id: int, node: str, present: bool) -> Change:
 
 
 @_builder
-def drop_exclusive(node: str, boot: int) -> Change:
-    return Change(drop_exclusive=pb.DropExclusive(node=node, boot=boot))
+def drop_transient(node: str, boot: int, shared_too: bool = False) -> Change:
+    return Change(drop_transient=pb.DropTransient(node=node, boot=boot, shared_too=shared_too))
 
 
 @_builder

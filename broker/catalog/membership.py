@@ -77,9 +77,10 @@ def set_draining(state: State, change: pb.Change) -> Plan:
     return None if (node.draining, node.leaving) == (request.draining, leaving) else commit
 
 
-def drop_exclusive(state: State, change: pb.Change) -> Plan:
-    request = change.drop_exclusive
-    queues = [
-        each for each in state.transient_queues_on(request.node) if each.owner and each.owner.boot == request.boot
-    ]
+def drop_transient(state: State, change: pb.Change) -> Plan:
+    request = change.drop_transient
+    node = state.nodes.get(request.node)
+    if node is None or node.boot != request.boot:
+        return None
+    queues = [each for each in state.transient_queues_on(request.node) if each.owner or request.shared_too]
     return (lambda: state.delete_queues(queues)) if queues else None

@@ -101,7 +101,7 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "move_queue": moves.move_queue,
     "finish_move": moves.finish_move,
     "set_replica": moves.set_replica,
-    "drop_exclusive": membership.drop_exclusive,
+    "drop_transient": membership.drop_transient,
     "seed": administration.seed,
     "import_all": _import_all,
     "amend_queue": topology.amend_queue,

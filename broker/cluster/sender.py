@@ -22,6 +22,8 @@ LOCATE_SECONDS_MAX: Final = 0.32
 # A voter learns of a leader unasked, unless it was removed. Thousands that kept asking would starve the elections.
 VOTER_LOCATE_SECONDS: Final = 1.5
 HOME_PATIENCE_SECONDS: Final = 2.0  # An unreplicated queue's node may be silent this long before it counts as down.
+# A transient queue is deleted with its node. Until then it may come back, so its publishes cannot be confirmed.
+TRANSIENT_HOME_PATIENCE_SECONDS: Final = 15.0
 LEADER_PATIENCE_SECONDS: Final = 30.0
 SESSION_BITS: Final = 24  # A session id is the node's boot number, followed by a counter this wide.
 
@@ -137,7 +139,7 @@ class Sender:
         if self._gone:
             draft.fail(self._gone, messages_too=self._may_be_replaced)
         elif self._home_is_down:
-            draft.fail(self._home_down_error(), messages_too=self.queue.durable)
+            draft.fail(self._home_down_error(), messages_too=True)
             self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
         else:
             self.sequence += 1
@@ -264,9 +266,10 @@ class Sender:
         elif self._waiting_since is None:
             self._waiting_since = now
         elif self.leader is None and self.queue.settings.unreplicated:
-            if now - self._waiting_since > HOME_PATIENCE_SECONDS:
+            patience = HOME_PATIENCE_SECONDS if self.queue.durable else TRANSIENT_HOME_PATIENCE_SECONDS
+            if now - self._waiting_since > patience:
                 self._home_is_down = not self.post.reaches(self._home)
-                if self._home_is_down or now - self._waiting_since > 2 * HOME_PATIENCE_SECONDS:
+                if self._home_is_down or now - self._waiting_since > patience + HOME_PATIENCE_SECONDS:
                     self._start_over(self._home_down_error())
         elif now - self._waiting_since > LEADER_PATIENCE_SECONDS:
             detail = f"{self.queue.subject} has had no reachable leader for {LEADER_PATIENCE_SECONDS:.0f} s"
@@ -282,7 +285,7 @@ class Sender:
         self._session += 1
         self.sequence = self._answered = 0
         self._may_rewind, self._waiting_since = False, None
-        self._fail_all(error, messages_too=self.queue.durable)
+        self._fail_all(error, messages_too=True)
         self._owes_greeting = True  # Even with no subscribers: what was got, or kept past a cancel, is checked out.
 
     def queue_deleted(self, may_be_replaced: bool) -> None:

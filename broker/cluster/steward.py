@@ -16,7 +16,7 @@ from broker.cluster.server import CRASHED_KEY, QueueServer, Server
 from broker.queues.queue import QueueMachine
 from broker.schema.queue_pb2 import Command, Configure, Evict
 
-TRANSIENT_PATIENCE_SECONDS: Final = 3.0  # After this, an unreachable node's transient queues are deleted.
+EXCLUSIVE_PATIENCE_SECONDS: Final = 3.0  # After this, an unreachable node's exclusive queues are deleted.
 REVIEWS_MAX: Final = 256  # In one turn.
 
 
@@ -139,6 +139,8 @@ class Steward:
         if group is None or not group.is_authoritative:
             return
         for name, node in catalog.nodes.items():
-            is_dead = self._post.seconds_down(name) > TRANSIENT_PATIENCE_SECONDS
-            if is_dead and self._directory.boot and catalog.transient_queues_on(name):
-                self._catalog.submit(changes.drop_exclusive(name, node.boot))
+            seconds = self._post.seconds_down(name)
+            if seconds > EXCLUSIVE_PATIENCE_SECONDS and self._directory.boot:
+                change = changes.drop_transient(name, node.boot, shared_too=seconds > self._disconnect_seconds)
+                if catalog.check(change):
+                    self._catalog.submit(change)

@@ -20,14 +20,14 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_exclusive", "seed", "import_all", "move_queue", "finish_move", "set_replica", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
+    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     REGISTER_FIELD_NUMBER: _ClassVar[int]
     REMOVE_NODE_FIELD_NUMBER: _ClassVar[int]
     SET_DRAINING_FIELD_NUMBER: _ClassVar[int]
-    DROP_EXCLUSIVE_FIELD_NUMBER: _ClassVar[int]
+    DROP_TRANSIENT_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     IMPORT_ALL_FIELD_NUMBER: _ClassVar[int]
     MOVE_QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -63,7 +63,7 @@ class Change(_message.Message):
     register: Register
     remove_node: RemoveNode
     set_draining: SetDraining
-    drop_exclusive: DropExclusive
+    drop_transient: DropTransient
     seed: User
     import_all: Import
     move_queue: MoveQueue
@@ -93,7 +93,7 @@ class Change(_message.Message):
     delete_parameter: Parameter
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_exclusive: _Optional[_Union[DropExclusive, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -180,13 +180,15 @@ class SetReplica(_message.Message):
     present: bool
     def __init__(self, id: _Optional[int] = ..., node: _Optional[str] = ..., present: _Optional[bool] = ...) -> None: ...
 
-class DropExclusive(_message.Message):
-    __slots__ = ("node", "boot")
+class DropTransient(_message.Message):
+    __slots__ = ("node", "boot", "shared_too")
     NODE_FIELD_NUMBER: _ClassVar[int]
     BOOT_FIELD_NUMBER: _ClassVar[int]
+    SHARED_TOO_FIELD_NUMBER: _ClassVar[int]
     node: str
     boot: int
-    def __init__(self, node: _Optional[str] = ..., boot: _Optional[int] = ...) -> None: ...
+    shared_too: bool
+    def __init__(self, node: _Optional[str] = ..., boot: _Optional[int] = ..., shared_too: _Optional[bool] = ...) -> None: ...
 
 class Import(_message.Message):
     __slots__ = ("changes",)

@@ -29,7 +29,7 @@ def address(text: str) -> Address:
 
 def node_name(text: str) -> str:
     if not _NODE_NAME.fullmatch(text.strip()):
-        raise ValueError(f"{text!r} is not a node name, which has up to 63 letters, digits, '-' and '_'")
+        raise ValueError(f"{text!r} is not a node name, which is a letter or digit and up to 62 more, or '-' or '_'")
     return text.strip()
 
 
@@ -119,7 +119,7 @@ class Settings:
     )
     consumer_timeout: float | None = setting(None, seconds, "SECONDS", "Cancel a consumer that holds a message longer.")
     disconnected_timeout: float = setting(
-        "10", seconds, "SECONDS", "Requeue the messages of consumers whose node is unreachable for this long."
+        "10", seconds, "SECONDS", "Give up the consumers and transient queues of a node unreachable for this long."
     )
     log_level: str = setting(
         "info", one_of("debug", "info", "warning", "error"), "LEVEL", "One of debug, info, warning and error."

@@ -54,11 +54,14 @@ def test_a_restart_drops_what_the_node_held_in_memory(held_by_n1):
     assert held_by_n1.heard.take() == ["nodes", "deleted exclusive", "deleted transient"]
 
 
-def test_a_dead_node_loses_only_that_boots_exclusive_queues(held_by_n1):
+def test_a_dead_node_loses_that_boots_exclusive_queues_and_then_the_shared_transient_ones(held_by_n1):
     boot = held_by_n1.catalog.nodes["n1"].boot
-    assert not held_by_n1.do(changes.drop_exclusive("n1", boot - 1))
-    assert held_by_n1.do(changes.drop_exclusive("n1", boot))
+    assert not held_by_n1.do(changes.drop_transient("n1", boot - 1))
+    assert held_by_n1.do(changes.drop_transient("n1", boot))
     assert held_by_n1.heard.take() == ["deleted exclusive"]
+    assert not held_by_n1.do(changes.drop_transient("n1", boot - 1, shared_too=True))
+    assert held_by_n1.do(changes.drop_transient("n1", boot, shared_too=True))
+    assert held_by_n1.heard.take() == ["deleted transient"]
 
 
 def test_a_removed_node_returns_only_with_a_new_directory(held_by_n1):
@@ -216,7 +219,7 @@ def random_change(rng, catalog, importable=False):
             changes.delete_global_parameter(name),
             changes.delete_vhost("v"),
             changes.set_draining(node.name, flag),
-            changes.drop_exclusive(node.name, node.boot),
+            changes.drop_transient(node.name, node.boot),
             changes.remove_node(node.name),
         ]
     )

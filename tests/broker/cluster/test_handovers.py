@@ -122,3 +122,22 @@ def test_a_leader_times_its_commits_and_a_new_one_starts_afresh(script):
     assert 0.02 <= server.commit_seconds <= script.clock.now - began
     server.group.replica.hand_over("n1")
     script.run_until(lambda: not server.commit_seconds)
+
+
+@pytest.mark.parametrize("away_seconds", [6, 100])
+def test_a_publish_to_a_transient_queue_out_of_reach_is_confirmed_only_if_it_arrives_or_the_queue_goes(
+    script, away_seconds
+):
+    script.declare("work", durable=False)
+    script.publish("n1", "work", b"before")
+    for process in script.processes:
+        process.node.steward._disconnect_seconds = 10
+    script.clock.after(away_seconds, script.cut_off("n0"))
+
+    outcome = script.publish("n1", "work", b"during", seconds=20)
+
+    assert outcome is None
+    if away_seconds == 100:
+        assert "work" not in script.node("n1").catalog.vhost("/").queues
+    else:
+        assert drain(script, "n1", "work") == [b"before", b"during"]
