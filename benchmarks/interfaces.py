@@ -131,7 +131,7 @@ def timings(broker: Broker, tls_url: str, ca_file: Path, queues: int) -> Iterato
 @click.option("--queues", default=5000, show_default=True, help="To import and list.")
 def main(queues: int) -> None:
     authority, amqps, figures = trustme.CA(), Port(), dict[str, list[float]]()
-    for start in (leveret, rabbitmq):
+    for start in (rabbitmq, leveret):
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder)
             authority.cert_pem.write_to_path(root / "ca.pem")
@@ -144,7 +144,7 @@ def main(queues: int) -> None:
             except NotInstalled as error:
                 raise click.ClickException(str(error)) from None
     click.echo("| What | RabbitMQ, s | Leveret, s | Ratio |\n|---|--:|--:|--:|")
-    for what, (ours, theirs) in figures.items():
+    for what, (theirs, ours) in figures.items():
         click.echo(f"| {what} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.1f}x |")
 
 

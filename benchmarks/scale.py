@@ -196,11 +196,12 @@ async def polling(cluster: Cluster, scale: float) -> Report:
             done, began = load.tally.done, time.perf_counter()
             for second in range(5):
                 paths = ["nodes?figures=false", *(() if second else ("nodes", "overview", "attention", "history"))]
-                for path in paths * is_open:
+                for path in paths if is_open else ():
                     async with http.get(f"/api/{path}", raise_for_status=True) as response:
                         await response.read()
                 await asyncio.sleep(began + second + 1 - time.perf_counter())
-            rates[is_open] += bool(place) * (load.tally.done - done) / (time.perf_counter() - began) / 6
+            if place:
+                rates[is_open] += (load.tally.done - done) / (time.perf_counter() - began) / 6
     load.seconds = 0
     await loading
     return {"rate_closed": round(rates[False]), "rate_open": round(rates[True])}
@@ -266,7 +267,8 @@ async def delays(cluster: Cluster, scale: float) -> Report:
             delay_ms = header_value(encoded, "x-delay")
             assert isinstance(delay_ms, int)
             due = STAMP.unpack_from(body)[2] + abs(delay_ms) * 1_000_000  # From when it was sent, not stored.
-            lateness.add([now - due] * (due > watching_since))
+            if due > watching_since:
+                lateness.add([now - due])
 
     flow = Flow(exchange="delayed", consumers=0, size=100, window=200, messages=count, properties=properties)
     queue = await fill(session, replace(flow, variants=10_007))

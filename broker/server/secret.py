@@ -17,9 +17,9 @@ def load_secret(path: Path) -> str:
             _create(path)
         return path.read_text(errors="replace").strip()
     except OSError as error:
+        advice = "create its directory" if isinstance(error, FileNotFoundError) else f"let user {os.geteuid()} read it"
         raise ValueError(
-            f"cannot use the secret file {path} ({error.strerror}): "
-            f"let user {os.geteuid()} read it, or correct --cluster-secret-file"
+            f"cannot use the secret file {path} ({error.strerror}): {advice}, or correct --cluster-secret-file"
         ) from None
 
 

@@ -28,6 +28,7 @@ def draft_of(path: Path) -> Path:
 
 def write_atomically(path: Path, content: bytes) -> None:
     with draft_of(path).open("wb") as file:
+        os.fchmod(file.fileno(), PRIVATE_FILE)
         file.write(content)
         file.flush()
         os.fsync(file.fileno())

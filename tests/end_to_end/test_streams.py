@@ -163,7 +163,7 @@ def test_a_named_reader_s_position_passes_a_stream_that_has_nothing_for_it(share
     channel, api = declare(shared_cluster[0], name), Api(shared_cluster[0])
     write(channel, name, range(20))
     reader = Reader(shared_cluster[node], name, name="paint", offset="first", filter="red")
-    wait_until(lambda: [each["lag"] for each in api.get(path("queues", "/", name))["readers"]] == [0])
+    wait_until(lambda: [each["lag"] for each in api.get(path("queues", "/", name))["stored_offsets"]] == [0])
     reader.close()
     write(channel, name, [20])
     assert Reader(shared_cluster[0], name, name="paint").read(1) == [20]
