@@ -81,8 +81,8 @@ class Host:
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
         self.now = loop.time
         self._wall_time = wall_time
-        self._witnesses: dict[int, Witness] = {}  # The application does not see them.
-        self._replicas = ChainMap[int, Group](self.groups, self._witnesses)  # type: ignore[arg-type]
+        self.witnesses: dict[int, Witness] = {}  # They serve nothing, and are not among `groups`.
+        self._replicas = ChainMap[int, Group](self.groups, self.witnesses)  # type: ignore[arg-type]
         self._scrub = Scrub(loop, self.groups, self.repair)
         self._timers = GroupTimers(loop, self._replicas, lambda group: self._guarded(group, group.replica.timeout))
         self._windows: defaultdict[str, Window] = defaultdict(Window)
@@ -111,7 +111,7 @@ class Host:
         for group in self._replicas.values():
             group.is_open = False
         self.groups.clear()
-        self._witnesses.clear()
+        self.witnesses.clear()
 
     # Groups
 
@@ -160,8 +160,8 @@ class Host:
         group = self._close(group_id)
         if group and not isinstance(group, Witness) and group.replica.needs_votes:
             with suppress(DamageError):  # The damage may be in what a witness needs too.
-                self._witnesses[group_id] = Witness(group_id, group.log, self, str(damage))
-                self._witnesses[group_id].replica.start(0)
+                self.witnesses[group_id] = Witness(group_id, group.log, self, str(damage))
+                self.witnesses[group_id].replica.start(0)
                 subject = self.describe(group_id)
                 logger.error("The replica of %s is damaged. It only votes, until its peers can do without", subject)
                 return
@@ -169,12 +169,12 @@ class Host:
         self._replace_damaged(group_id, str(damage))
 
     def _close(self, group_id: int) -> Group | None:
-        if group := self.groups.pop(group_id, None) or self._witnesses.pop(group_id, None):
+        if group := self.groups.pop(group_id, None) or self.witnesses.pop(group_id, None):
             group.close()
         return group
 
     def _review_witness(self, witness: Witness) -> None:
-        if witness.may_go(self.name, self.linked):
+        if witness.may_go:
             self.repair(witness.id, DamageError(witness.damage))
         else:
             witness.hand_over()
@@ -285,7 +285,7 @@ class Host:
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()
             self._report_filled()
-            for witness in list(self._witnesses.values()):
+            for witness in list(self.witnesses.values()):
                 self._guarded(witness, partial(self._review_witness, witness))
         stalled = self.store.writing and self.store.flushes == self._flushes_seen
         self._stalled_ticks, self._flushes_seen = self._stalled_ticks + 1 if stalled else 0, self.store.flushes
@@ -334,7 +334,7 @@ class Host:
         self._link_changed(node)
 
     def _link_changed(self, node: str) -> None:
-        for group in [*self.groups.values(), *self._witnesses.values()]:
+        for group in [*self.groups.values(), *self.witnesses.values()]:
             group.replica.link_changed(node)
         self._application.peer_changed(node)
 
@@ -342,7 +342,7 @@ class Host:
         kind, group_id = message.kind, message.group
         if kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
-        elif group := self.groups.get(group_id) or self._witnesses.get(group_id):
+        elif group := self.groups.get(group_id) or self.witnesses.get(group_id):
             try:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:

@@ -58,23 +58,25 @@ class Scrub:
             self._begin_group()
 
     def _read(self, group: Group, unread: deque[IndexRange]) -> None:
+        size = 0
         if _can_be_refilled(group):
             try:
-                _read_some(group, unread)
+                size = _read_some(group, unread)
             except DamageError:  # The group may have let that entry go meanwhile.
                 unread = _pinned_from(group, unread[0][0])
                 try:
-                    _read_some(group, unread)
+                    size = _read_some(group, unread)
                 except DamageError as damage:
                     self._repair(group.id, damage)
-        self._loop.call_later(STEP_SECONDS, self._fetch, group, unread)
+        self._loop.call_later(STEP_SECONDS * max(1, size / STEP_BYTES_MAX), self._fetch, group, unread)
 
 
 def _can_be_refilled(group: Group) -> bool:
     return group.is_open and len(group.members.voters) > 1
 
 
-def _read_some(group: Group, unread: deque[IndexRange]) -> None:
+def _read_some(group: Group, unread: deque[IndexRange]) -> int:
+    """Returns the bytes read."""
     entries_left, bytes_left = STEP_ENTRIES_MAX, STEP_BYTES_MAX
     while unread and entries_left and bytes_left > 0:
         first, last = unread[0]
@@ -84,6 +86,7 @@ def _read_some(group: Group, unread: deque[IndexRange]) -> None:
             unread[0] = first + 1, last
         else:
             unread.popleft()
+    return STEP_BYTES_MAX - bytes_left
 
 
 def _pinned_from(group: Group, index: int) -> deque[IndexRange]:

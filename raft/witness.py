@@ -1,8 +1,8 @@
 """What is left of a damaged replica while its group still needs its vote."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterable
 
-from raft.entry import DamageError, Entry
+from raft.entry import Entry
 from raft.group import Group, GroupHost
 from raft.ranges import IndexRange
 from raft.schema import raft_pb2 as pb
@@ -43,27 +43,24 @@ class Witness(Group):
     def __init__(self, group_id: int, log: Log, host: GroupHost, damage: str) -> None:
         super().__init__(group_id, log, host, _NoState)
         self.damage = damage
-        self.replica.is_reluctant = True  # It leads only if it has entries that the others lack, and to pass them on.
-        self._was_spare = False
+        self.replica.is_witness = True
 
-    def may_go(self, node: str, linked: Container[str]) -> bool:
-        """It takes two calls, some time apart, as a peer that has lost its data passes for a voter at first."""
-        history, others = self.history, self.members.excluding(node)
-        reached = [member for member in others.by_node.values() if member.node in linked]
-        is_spare = (
-            self.leader not in (None, node)
-            and history.members_committed
-            and history.term_at(history.commit) == self.replica.term
-            and all(member.voter for member in reached)
-            and len(reached) >= others.majority
-        )
-        was_spare, self._was_spare = self._was_spare, is_spare
-        return not others.voters or (was_spare and is_spare)
+    @property
+    def may_go(self) -> bool:
+        """Its leader takes its vote away once the others can do without it."""
+        is_demoted = not self.replica.is_voter and self.history.members_committed
+        return is_demoted or (self.replica.is_voter and len(self.members.voters) == 1)
+
+    def hand_over(self) -> bool:
+        """Even to a node that would rather not lead, since a witness leads only to pass on what the others lack."""
+        return any(map(self.hand_over_to, list(self.leadership.followers) if self.leadership else ()))
 
     def capture(self) -> None:
         return None
 
     def install(self, snapshot: pb.Snapshot) -> None:
-        raise DamageError(self.damage)
+        """Keeps every entry, as it cannot tell which the state refers to."""
+        self.applied = snapshot.index
+        self.history.install(snapshot, [(1, snapshot.index)])
 
     def _apply(self) -> None: ...

@@ -41,6 +41,7 @@ class Losses:
         self._is_due = self._is_surveying = False
         self._suspected: set[int] = set()  # A survey can miss a replica that is moving, so it takes two in a row.
         self._reported: set[int] = set()
+        self._witnesses: set[int] = set()
         calls.handlers[TOPIC] = self._answer
 
     def survey_soon(self) -> None:
@@ -48,7 +49,9 @@ class Losses:
 
     def tick(self) -> None:
         """A node that is down may hold any queue, so a survey waits until each is back or has been removed."""
-        nodes = self._catalog.machine.nodes
+        nodes, witnesses = self._catalog.machine.nodes, set(self._post.host.witnesses)
+        self._is_due |= witnesses != self._witnesses
+        self._witnesses = witnesses
         if self._is_due and not self._is_surveying and self._catalog.is_current and all(map(self._post.reaches, nodes)):
             self._is_due, self._is_surveying = False, True
             self._background.start(self._survey())
@@ -100,6 +103,8 @@ class Losses:
 
     def _holding(self, queue_id: int) -> Holding:
         store = self._post.host.store
+        if queue_id in self._post.host.witnesses:
+            return Holding.DAMAGED
         if (log := store.logs.get(queue_id)) and log.last_index:
             return Holding.REPLICA
         if queue_id not in self._catalog.machine.queues_by_id:

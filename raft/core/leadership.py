@@ -29,6 +29,8 @@ class Leadership:
         self.first_index = history.last_index + 1  # Of this term.
         self.followers: dict[str, Progress] = {}
         self.commits_unflushed = history.log.volatile
+        self.can_refill = True  # Unless it is a witness itself.
+        self._has_met_witness = False
         self._group = group
         self._history = history
         self._node = node
@@ -233,12 +235,14 @@ class Leadership:
             follower.acknowledged(message.index)
         elif kind in (Message.HELLO, Message.PRE_VOTE) and follower.phase in (Phase.STREAMING, Phase.ABSENT):
             self._probe(follower)
-        self._tend(follower)
+        for each in list(self.followers.values()) if self._has_met_witness else (follower,):
+            self._tend(each)
         self._driver.touch()
 
     def _appended(self, follower: Progress, message: Message) -> None:
         index = message.index
-        follower.commit, follower.is_watched = message.commit, message.flag
+        follower.commit, follower.is_watched, follower.is_witness = message.commit, message.flag, bool(message.hint)
+        self._has_met_witness |= follower.is_witness
         if follower.phase is Phase.STREAMING:
             follower.acknowledged(index)
         elif follower.transfer is None or index >= follower.transfer.snapshot.index:
@@ -330,12 +334,27 @@ class Leadership:
         members = self._history.members
         if follower.successor_replica is not None:
             changed = Member(follower.node, follower.successor_replica, voter=False)
+        elif follower.is_witness:
+            if not self._can_spare(follower):
+                return
+            changed = Member(follower.node, follower.replica, voter=False)
         elif not members.by_node[follower.node].voter and self.is_caught_up(follower):
             changed = Member(follower.node, follower.replica, voter=True)
         else:
             return
         if self.may_change_members:
             self._change_members(members.including(changed))
+
+    def _can_spare(self, witness: Progress) -> bool:
+        """One at a time, and only while the other voters make a majority and nobody else is being filled."""
+        members = self._history.members
+        reached = [each for each in self.followers.values() if each.node in self._node.linked]
+        return (
+            self.can_refill
+            and witness in reached
+            and all(members.by_node[each.node].voter and self.is_caught_up(each) for each in reached)
+            and members.excluding(witness.node).is_majority_with([each.node for each in reached])
+        )
 
     @staticmethod
     def is_caught_up(follower: Progress) -> bool:
@@ -358,7 +377,7 @@ class Leadership:
     def ready_successor(self, node: str) -> bool:
         """Sends the node the rest of the log, and says whether it will then have all of it."""
         follower = self.followers.get(node)
-        if follower is None or not self.is_caught_up(follower) or not self.may_change_members:
+        if follower is None or follower.is_witness or not self.is_caught_up(follower) or not self.may_change_members:
             return False
         self.advance(everyone=True)
         return self._history.members.by_node[node].voter and follower.next > self._history.last_index

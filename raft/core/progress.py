@@ -55,6 +55,7 @@ class Progress:
         "caught_up_at",
         "commit",
         "is_watched",
+        "is_witness",
         "match",
         "next",
         "node",
@@ -75,6 +76,7 @@ class Progress:
         self.commit = 0  # As the follower last reported it.
         self.told_commit = 0
         self.is_watched = False  # Someone reads its state, so it gets entries and commits at once.
+        self.is_witness = False
         self.caught_up_at = 0  # A learner that matches this far becomes a voter.
         self.transfer: Transfer | None = None
         self._window = window

@@ -47,7 +47,7 @@ class Replica:
         self.leadership: Leadership | None = None
         self.awaits_successor = False
         self.is_watched = True
-        self.is_reluctant = False
+        self.is_witness = False  # Its state is damaged, so it only votes and appends.
         self._group = group
         self._node = node
         self._driver = driver
@@ -73,7 +73,7 @@ class Replica:
 
     @property
     def _is_willing(self) -> bool:
-        return self._node.willing_to_lead and not self.is_reluctant
+        return self._node.willing_to_lead and not self.is_witness
 
     def start(self, patience: float) -> None:
         """Gives a leader that long to make itself known."""
@@ -101,8 +101,15 @@ class Replica:
         elif self._owed_reply:
             (leader, replica, matched), self._owed_reply = self._owed_reply, None
             commit = self.history.commit
-            index, watched = max(matched, commit), self.is_watched
-            self._promise(leader, Message.APPENDED, to_replica=replica, index=index, commit=commit, flag=watched)
+            self._promise(
+                leader,
+                Message.APPENDED,
+                to_replica=replica,
+                index=max(matched, commit),
+                commit=commit,
+                flag=self.is_watched,
+                hint=int(self.is_witness),
+            )
 
     def set_watched(self, is_watched: bool) -> None:
         """Says whether anyone reads this replica while it follows. If not, it is kept up in fewer, larger steps."""
@@ -119,11 +126,13 @@ class Replica:
         self.awaits_successor &= self._attempts <= RELUCTANT_ATTEMPTS  # Its election may wait for a slow disk.
         self._retry_later()
         members = self.history.members
-        if self.is_voter and (self._is_willing or self._attempts > RELUCTANT_ATTEMPTS or not self._others()):
+        has_waited = self._attempts > RELUCTANT_ATTEMPTS + self.is_witness  # Even a drained node leads better.
+        if self.is_voter and (self._is_willing or has_waited or not self._others()):
             self._canvass(Campaign.PRE_VOTE)
-        if not self.is_voter or self._attempts > 1:  # It may have been removed, or the group may have moved.
+        is_unknown = self.is_witness or not self.is_voter  # A leader would not hear of it by a pre-vote.
+        if is_unknown or self._attempts > 1:  # It may have been removed, or the group may have moved.
             for node in self._node.linked:
-                if not self.is_voter or node not in members.voters:
+                if is_unknown or node not in members.voters:
                     self._send(node, Message.HELLO)
 
     def link_changed(self, node: str) -> None:
@@ -369,6 +378,7 @@ class Replica:
 
     def _lead(self, founding: bool) -> None:
         leadership = Leadership(self._group, self.term, self.history, self._node, self._driver)
+        leadership.can_refill = not self.is_witness
         if founding:
             leadership.begin_as_founder()
         else:

@@ -333,3 +333,50 @@ def test_rot_that_nobody_reads_is_found_at_a_start_and_otherwise_in_time(world, 
 
     await_repair(world, follower, old_id)
     world.await_words(FOUNDERS, [b"one"])
+
+
+def test_two_replicas_that_find_rot_at_once_are_refilled_in_turn(world):
+    _, *damaged = roles(world)
+    old_ids = {name: world.group(name).replica.id for name in damaged}
+    for name in damaged:
+        rot(world, name)
+    for action in ("stop", "start"):
+        for machine in world.machines.values():
+            getattr(machine, action)()
+
+    for name, old_id in old_ids.items():
+        await_repair(world, name, old_id)
+    world.await_words(FOUNDERS, [b"one"])
+
+
+def test_a_damaged_replica_behind_the_log_takes_a_snapshot_and_votes_while_a_wiped_peer_is_refilled(world):
+    leader, damaged, wiped = roles(world)
+    old_id = world.group(damaged).replica.id
+    rot(world, damaged)
+    world.machines[damaged].stop(cleanly=True)
+    world.write(leader, b"clear", b"two")
+    world.clock.run_for(3)
+    assert world.group(leader).history.base_index == world.group(leader).applied
+    world.machines[wiped].stop()
+    world.machines[wiped].wipe()
+    world.clock.run_for(2)
+    heal = world.cut(damaged, [leader, wiped])
+    world.machines[damaged].start()
+    world.run_until(lambda: world.machines[damaged].process.host.witnesses)
+    heal()
+    world.machines[wiped].start()
+
+    await_repair(world, damaged, old_id)
+    world.await_words(FOUNDERS, [b"two"])
+
+
+def test_a_drained_node_goes_on_leading_if_the_only_other_voter_is_a_witness(world):
+    leader, damaged, down = roles(world)
+    world.machines[down].stop()
+    world.machines[damaged].process.host.repair(GROUP, DamageError("rot"))
+    world.clock.run_for(1)
+    for process in world.processes:
+        process.host.resting = frozenset([leader])
+    world.clock.run_for(3)
+    world.write(leader, b"two")
+    world.await_words([leader], [b"one", b"two"])
