@@ -54,7 +54,7 @@ class Sender:
         self._unanswered: deque[Draft] = deque()
         self._unflushed: deque[tuple[Draft, Outcome | None]] = deque()
         self._is_gathering = False
-        self._answered = 0
+        self._sent = self._answered = 0
         self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
         self._owes_greeting = False  # The queue still holds consumers of an earlier session.
         self._gone: AmqpError | None = None
@@ -146,9 +146,13 @@ class Sender:
             draft.seal(self.post.name, self._session, self.sequence, self._answered)
             self._unanswered.append(draft)
             if self.leader:
-                self.post.send(self.leader, self.queue.id, _PROPOSE, (draft.data,))
+                self._propose(self.leader, draft)
             else:
                 self._locate_soon()
+
+    def _propose(self, leader: str, draft: Draft) -> None:
+        self._sent = draft.sequence
+        self.post.send(leader, self.queue.id, _PROPOSE, (draft.data,))
 
     # Receiving
 
@@ -214,7 +218,9 @@ class Sender:
             self._waiting_since = None
 
     def _attach(self, leader: str, term: int) -> None:
-        if self._may_rewind and term != self._term:
+        # An unreplicated queue may have delivered a batch and forgotten it. A second copy would pass for a new one.
+        is_in_doubt = self.queue.settings.unreplicated and leader == self._home and self._sent > self._answered
+        if (self._may_rewind or is_in_doubt) and term != self._term:
             self._start_over(self._home_down_error())
         self.leader, self._home, self._term = leader, leader, term
         self.attachment += 1
@@ -225,7 +231,7 @@ class Sender:
             self._owes_greeting = False
             self._open_draft()
         for draft in list(self._unanswered):
-            self.post.send(leader, self.queue.id, _PROPOSE, (draft.data,))
+            self._propose(leader, draft)
         self._reattach_subscribers()
 
     def _reattach_subscribers(self) -> None:
@@ -283,7 +289,7 @@ class Sender:
     def _start_over(self, error: AmqpError) -> None:
         """Begins a new session. Its first batch makes the queue cancel the consumers of the old one."""
         self._session += 1
-        self.sequence = self._answered = 0
+        self.sequence = self._sent = self._answered = 0
         self._may_rewind, self._waiting_since = False, None
         self._fail_all(error, messages_too=True)
         self._owes_greeting = True  # Even with no subscribers: what was got, or kept past a cancel, is checked out.

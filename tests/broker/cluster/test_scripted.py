@@ -128,6 +128,21 @@ def test_a_sender_notices_that_a_restarted_queue_has_forgotten_its_answers(scrip
     assert script.publish("n1", "work", b"next") is None
 
 
+def test_a_batch_that_a_queue_of_one_applied_and_forgot_is_refused_and_not_sent_again(script):
+    script.declare("work", CLASSIC)
+    script.call("n1", operations.inspect_queue(script.node("n1"), script.queue("n1", "work")))
+    server = script.leader(script.queue("n0", "work").id).service.service
+    script.clock.run_for(0.5)
+    server.answer_again()
+    script.stall_disk("n0")
+    server._answer = lambda: script.clock.after(0, script.restart, "n0")
+
+    assert script.publish("n1", "work", b"perhaps delivered").code == ReplyCode.NOT_FOUND
+
+    script.await_whole()
+    assert script.state("work").enqueued == 0
+
+
 def test_a_clean_stop_soon_after_a_crash_does_not_hide_it(script):
     script.declare("work", CLASSIC)
     script.publish("n0", "work", b"seen")
