@@ -62,7 +62,7 @@ class GrpcTransport:
         self._advertised = advertised
         self._secret = secret
         self._server: grpc.aio.Server | None = None
-        self._running = False
+        self._running = self._has_stopped = False
         self._peers: dict[str, _Peer] = {}
         self._links: dict[str, GrpcLink] = {}
         self._waiting: dict[bytes, _WaitingBeats] = {}
@@ -87,6 +87,8 @@ class GrpcTransport:
         self._server = await open_port(self._listen, identity, grpc.method_handlers_generic_handler(SERVICE, methods))
 
     def start(self, listener: LinkListener) -> None:
+        if self._has_stopped:  # A node may be told to stop before its first flush, which starts the transport.
+            return
         assert self._server is not None, "started before it was bound"
         self._listener = listener
         self._running = True
@@ -105,7 +107,7 @@ class GrpcTransport:
 
     async def stop(self) -> None:
         """Gives the handlers' last pieces a moment to leave. They get no callback but `take_piece` from now on."""
-        self._running = False
+        self._running, self._has_stopped = False, True
         links = list(self._links.values())
         for link in links:
             link.leave()

@@ -344,6 +344,17 @@ async def test_the_last_pieces_leave_before_a_stop(network, order, monkeypatch):
     assert far.closed and far.pieces == pieces
 
 
+@on_loop
+async def test_a_start_that_comes_after_the_stop_does_nothing(network):
+    late, other = Node("a"), await network.start("b")
+    late.knows(other)
+    await late.transport.bind()
+    await late.transport.stop()
+    tasks = asyncio.all_tasks()
+    late.transport.start(late)
+    assert asyncio.all_tasks() == tasks
+
+
 NODE_PROGRAM = """
 import asyncio, runpy, sys, uvloop
 
