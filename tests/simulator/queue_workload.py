@@ -192,16 +192,16 @@ class QueueWorkload(Workload):
 
     def _check_repeat(self, name, message, delivery, last):
         self.cluster.events["redelivery"] += 1
+        # A second copy that a delayed exchange sent to an unreplicated queue may also die and go down the chain.
+        is_resent = self.is_fragile and (self.exchange or (name == self.name and message.sends > 1))
         if not delivery.acquired:  # The first delivery may reach a node late, after the queue has given up on it.
             earlier = self._holdings[name, message]
             is_late = self._may_lose_consumers(name) and not any(each.was_first for each in earlier)
-            # A second copy that a delayed exchange sent to an unreplicated queue may also die and go down the chain.
-            is_resent = self.is_fragile and (self.exchange or (name == self.name and message.sends > 1))
             require(is_late or is_resent, "a repeat was not flagged as redelivered", name, message)
         # A node that is cut off at its removal runs on, though its consumers have rightly been cancelled.
         directory = last.process.host.formation.directory_id
         is_removed = any(directory in each.node.catalog.removed_directories for each in self.cluster.processes)
-        if last.process.alive and not is_removed and not self._may_lose_consumers(name):
+        if last.process.alive and not (is_removed or is_resent) and not self._may_lose_consumers(name):
             require(last.settlement not in (None, pb.ACK, pb.REJECT), "a needless redelivery", name, message)
             if name == self.name and "retry" in self.features and self.cluster.clocks_are_right:
                 waited = self.cluster.clock.now - last.settled_at + MILLISECOND
