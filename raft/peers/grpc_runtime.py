@@ -8,8 +8,8 @@ from raft.peers.transport import PIECE_BYTES_MAX
 
 # The core would print every failed handshake. The transport reports what matters, once.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-# With these two off, the thread that waits for completions also reads the sockets, which costs less CPU per byte.
-os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client,-event_engine_listener")
+# The thread that waits for completions then also reads the dialled sockets, which spares each message a hand-over.
+os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
 # No child process uses gRPC, so starting one need not pause its threads.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
