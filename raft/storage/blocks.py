@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from raft.entry import DamageError, Entry
 from raft.storage.disk import Disk
-from raft.storage.limits import ENTRY_OVERHEAD_BYTES
+from raft.storage.limits import memory_of
 from raft.storage.records import BLOCK_KEY_BYTES, block_key, block_span, blocks_prefix, read_block
 
 
@@ -36,7 +36,7 @@ class BlockCache:
                 self._blocks.move_to_end(key)
                 return key
             entries = read_block(reader, key)
-        size = sum([len(entry.data) + ENTRY_OVERHEAD_BYTES for entry in entries.values()])
+        size = memory_of(entries.values())
         self.trim(room_bytes=size)
         self._blocks[key] = _Block(entries, size)
         self._size += size

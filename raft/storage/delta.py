@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Final
 
 from raft.entry import Entry
+from raft.storage.limits import memory_of
 from raft.storage.records import Snapshot
 
 NO_CUT: Final = 1 << 64  # Beyond every index.
@@ -35,6 +36,19 @@ class Delta:
         if position >= 0 and index - self.firsts[position] < len(self.runs[position]):
             return self.runs[position][index - self.firsts[position]]
         return None
+
+    def shed(self) -> int:
+        """Forgets the entries that the snapshot frees, and returns the memory that they took."""
+        kept, before = list(self.kept()), self._entry_bytes()
+        self.firsts, self.runs = [], []
+        for index, entry in kept:
+            if not self.runs or index != self.firsts[-1] + len(self.runs[-1]):
+                self.begin_run(index)
+            self.runs[-1].append(entry)
+        return before - self._entry_bytes()
+
+    def _entry_bytes(self) -> int:
+        return sum([memory_of(run) for run in self.runs])
 
     def kept(self) -> Iterator[tuple[int, Entry]]:
         """The entries that the snapshot does not free, with their indexes."""

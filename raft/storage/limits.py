@@ -1,14 +1,22 @@
 """The store's thresholds. Tests shrink them to reach every path with little data."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
+from raft.entry import Entry
+
 ENTRY_OVERHEAD_BYTES: Final = 160  # What Python spends on holding an entry, so that tiny ones are bounded too.
+
+
+def memory_of(entries: Iterable[Entry]) -> int:
+    return sum([len(entry.data) + ENTRY_OVERHEAD_BYTES for entry in entries])
 
 
 @dataclass(frozen=True, slots=True)
 class Limits:
     checkpoint_bytes: int = 16 << 20  # Enough to dwarf a commit's two flushes, and quick to replay.
+    shed_bytes: int = 48 << 20  # Freed in memory while a checkpoint is put off. The journal grows by this much.
     congested_bytes: int = 64 << 20  # Room for one commit under way and a burst behind it.
     block_bytes: int = (256 << 10) - 64  # LMDB needs a run of free pages per value; this fills 256 KiB with headers.
     cache_bytes: int = 16 << 20  # A current block for each of some dozens of backlogs being read.

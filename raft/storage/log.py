@@ -14,7 +14,7 @@ from raft.storage.blocks import BlockCache
 from raft.storage.delta import NO_CUT, Delta
 from raft.storage.disk import Disk, Done, Reader, Record
 from raft.storage.journal import Journal, Kind
-from raft.storage.limits import ENTRY_OVERHEAD_BYTES, Limits
+from raft.storage.limits import ENTRY_OVERHEAD_BYTES, Limits, memory_of
 from raft.storage.records import Header, Snapshot, State
 from raft.storage.sweep import Sweep
 
@@ -167,6 +167,13 @@ class Log:
             self._active = None
         self._shared.changed[self.slot] = self
 
+    def shed(self) -> int:
+        """Lets go of the entries that were written and freed since the last freeze. Returns the memory gained."""
+        if not (self._active and self._active.snapshot):
+            return 0
+        self._close_tail()
+        return self._active.shed()
+
     def freeze(self, reader: Reader, deletes: list[bytes], puts: list[Record]) -> None:
         """Adds the active delta's entries to a commit."""
         delta = self._frozen = self._active
@@ -247,7 +254,7 @@ class Log:
     def _record_entries(self, kind: Kind, first_index: int, entries: Sequence[Entry]) -> None:
         shared = self._shared
         if self.volatile:
-            shared.changed_bytes += sum([len(entry.data) + ENTRY_OVERHEAD_BYTES for entry in entries])
+            shared.changed_bytes += memory_of(entries)
         else:
             shared.changed_bytes += shared.journal.add_entries(kind, self.slot, first_index, entries)
 

@@ -20,6 +20,7 @@ __all__ = ["Limits", "Log", "Store"]
 
 DEFAULT_LIMITS: Final = Limits()
 KEY_BYTES_MAX: Final = 510  # LMDB's limit, less the prefix.
+ROOM_SHARE_MIN: Final = 1 / 8  # Of a checkpoint's size. With less, snapshots would follow each other too closely.
 
 
 class _Commit(NamedTuple):
@@ -56,6 +57,7 @@ class Store:
         self._commit_waiters: dict[Done, None] = {}
         self._checkpointing = False  # From `before_checkpoint` until the commit completes.
         self._checkpoint_wanted = False
+        self._shed_bytes = 0  # Since the last freeze.
         self._under_load = False  # Since the last call to `checkpoint`, one has been started by size.
         self._closed = False
         self._recover(contents)
@@ -205,6 +207,8 @@ class Store:
                 return
             journal.end_turn()
             self._write_journal()
+        if not self._checkpoint_wanted and self._make_room():
+            return
         self._checkpoint_wanted = False
         journal_is_ahead = journal.sequence != journal.checkpointed
         if self._shared.changed or self._sweeping or journal_is_ahead:
@@ -213,10 +217,20 @@ class Store:
         else:
             self._shared.changed_bytes = 0
 
+    def _make_room(self) -> bool:
+        """Says whether the commit can wait. Where much has been freed already, the rest is likely to follow."""
+        shared, limits = self._shared, self._limits
+        if self._shed_bytes >= limits.shed_bytes:
+            return False
+        shed_bytes = sum(log.shed() for log in shared.changed.values())
+        self._shed_bytes += shed_bytes
+        shared.changed_bytes -= shed_bytes
+        return shared.changed_bytes <= limits.checkpoint_bytes * (1 - ROOM_SHARE_MIN)
+
     def _freeze(self, done: Done, *, clean: bool) -> None:
         self._checkpointing = True
         logs, self._shared.changed = self._shared.changed, {}
-        size, self._shared.changed_bytes = self._shared.changed_bytes, 0
+        size, self._shared.changed_bytes, self._shed_bytes = self._shared.changed_bytes, 0, 0
         deletes: list[bytes] = []
         puts: list[Record] = []
         with self._disk.reader() as reader:

@@ -10,7 +10,13 @@ from raft.storage.limits import Limits
 
 # With these, a few small entries reach chunking, congestion, eviction and unfinished sweeps.
 SMALL_LIMITS = Limits(
-    checkpoint_bytes=4096, congested_bytes=16384, block_bytes=256, cache_bytes=2048, garbage_keys=2, page_bytes=64
+    checkpoint_bytes=4096,
+    shed_bytes=12288,
+    congested_bytes=16384,
+    block_bytes=256,
+    cache_bytes=2048,
+    garbage_keys=2,
+    page_bytes=64,
 )
 SECTOR_BYTES = 32
 TRIMMED_JOURNAL_BYTES = 1024

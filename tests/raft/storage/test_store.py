@@ -83,9 +83,24 @@ def test_a_snapshot_saved_just_before_a_checkpoint_spares_its_entries_the_table(
     log = node.store.create(1)
     node.store.before_checkpoint = lambda: log.save_snapshot(b"state", 100, [(7, 7)], journaled=False)
     log.append(1, [entry(index) for index in range(1, 101)])
-    node.sync()
+    node.checkpoint()
     assert b"".join(node.disk.table.values()).count(b"<entry") == 1
     assert log.entry(7) == entry(7)
+
+
+def test_entries_that_pass_through_put_off_the_commit_but_the_journal_stays_bounded(node):
+    log, commits, size, count = node.store.create(1), node.disk.commits, SMALL_LIMITS.checkpoint_bytes // 8, 400
+
+    def free_all_but_the_newest_two():
+        log.save_snapshot(b"state", log.last_index, [(log.last_index - 1, log.last_index)], journaled=False)
+
+    node.store.before_checkpoint = free_all_but_the_newest_two
+    for index in range(1, count + 1):
+        log.append(index, [entry(index, size)])
+        node.sync()
+        assert all(log.entry(n) == entry(n, size) for n in (index - 1, index) if n)
+    assert 0 < node.disk.commits - commits < 2 * count * size / SMALL_LIMITS.shed_bytes
+    assert max(map(len, node.disk.journals)) < SMALL_LIMITS.shed_bytes + 2 * SMALL_LIMITS.checkpoint_bytes
 
 
 def test_the_journal_waits_while_the_table_is_far_behind(node):
