@@ -11,9 +11,10 @@ SWITCH_INTERVAL_SECONDS: Final = 0.0005  # The disk's threads wait this long for
 YOUNG_OBJECTS_MAX: Final = 20_000  # A batch makes thousands of short-lived containers, and hardly a cycle.
 OPEN_FILES_MAX: Final = 1 << 20
 
-# By default glibc maps each large buffer afresh, and every page of it then faults.
+# By default glibc maps each large buffer afresh, and every page of it then faults. These let it reuse the memory of
+# the largest messages, which `trim_heap` gives back afterwards.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_MALLOC_OPTIONS: Final = {_M_TRIM_THRESHOLD: 32 << 20, _M_MMAP_THRESHOLD: 4 << 20, _M_ARENA_MAX: 2}
+_MALLOC_OPTIONS: Final = {_M_TRIM_THRESHOLD: 128 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 2}
 
 
 def tune_process() -> None:

@@ -1,4 +1,4 @@
-"""Measures disk and memory for the alarms, and gives back what it can while one is on."""
+"""Measures disk and memory for the alarms, and gives back what the node can spare."""
 
 import gc
 import shutil
@@ -25,6 +25,7 @@ FILL_BYTES_PER_SECOND_MAX: Final = 1 << 30  # The next look comes before this ra
 LOOK_SECONDS_MIN: Final = 0.02
 LOOK_SECONDS_MAX: Final = 0.5
 RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
+TRIM_GROWTH_BYTES: Final = 16 << 20  # Of the heap since it was last trimmed. Less is not worth faulting in again.
 
 
 class ResourceWatch:
@@ -36,7 +37,7 @@ class ResourceWatch:
         limit = settings.memory_limit
         self._memory_limit = limit if isinstance(limit, int) else int(limit * available_memory())
         self._process = psutil.Process()
-        self._memory_used = 0
+        self._memory_used = self._trimmed_to = 0
         self._relief_at = 0.0
         self._look()
 
@@ -47,7 +48,8 @@ class ResourceWatch:
         reading = self._read()
         self._alarms.measured(reading)
         raised = self._alarms.local
-        if raised and self._loop.time() >= self._relief_at:
+        has_grown = reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES
+        if (raised or has_grown) and self._loop.time() >= self._relief_at:
             self._relief_at = self._loop.time() + RELIEF_SECONDS
             self._relieve(raised, reading)
         margin = min(reading.disk_room - reading.disk_free_limit, reading.mem_limit - reading.mem_used)
@@ -69,7 +71,8 @@ class ResourceWatch:
     def _relieve(self, raised: frozenset[str], reading: Reading) -> None:
         if MEMORY in raised:
             gc.collect()
-            trim_heap()
+        trim_heap()
+        self._trimmed_to = self._read().mem_used
         if DISK in raised:
             self._disk.give_back_space(reading.disk_free)
 
