@@ -12,7 +12,7 @@ from broker.amqp.frontend import Frontend
 from broker.management import history
 from broker.management.figures import Figures, measure
 from broker.management.history import SAMPLE_SECONDS, ClusterHistory, QueueHistories
-from broker.management.pacing import slices
+from broker.management.pacing import mapped, slices
 from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, Numbers, added, counts_of, rates_between
 
 logger = logging.getLogger(__name__)
@@ -84,14 +84,19 @@ class Statistics:
         return added([counts_of(self._frontend.past_traffic), *(counts_of(line.traffic) for line in lines)])
 
     async def refresh(self) -> None:
+        """Measures the queues that have stirred since it last did. Clients' counts can change without that."""
         async with self._refreshing:
+            stirred = list(self._node.post.stirred)
             self._active |= self._node.post.stirred
             self._node.post.stirred.clear()
-            async for some in slices(list(self._active)):
-                for queue_id in some:
-                    self.refresh_queue(queue_id)
+            await mapped(self._measure, stirred)
+            await mapped(self._count, self._active.keys() & self._node.directory.senders.keys())
 
     def refresh_queue(self, queue_id: int) -> None:
+        self._measure(queue_id)
+        self._count(queue_id)
+
+    def _measure(self, queue_id: int) -> None:
         node = self._node
         queue, server = node.catalog.queues_by_id.get(queue_id), node.steward.servers.get(queue_id)
         figures = measure(server, node.name) if queue and server else None
@@ -106,11 +111,13 @@ class Statistics:
             self.levels = tuple(total + new - old for total, new, old in zip(self.levels, levels, before, strict=True))
         if any(levels):
             self._led_levels[queue_id] = levels
+
+    def _count(self, queue_id: int) -> None:
         self.readers.pop(queue_id, None)
-        if queue and (sender := node.directory.senders.get(queue_id)):
+        if sender := self._node.directory.senders.get(queue_id):
             if any(counts := counts_of(sender.traffic)):
                 self.counts[queue_id] = counts
-            if sender.subscribers and queue.type == "stream":
+            if sender.subscribers and sender.queue.type == "stream":
                 self.readers[queue_id] = len(sender.subscribers)
 
     async def sample_for_ever(self) -> None:
@@ -125,6 +132,7 @@ class Statistics:
                 logger.exception("Could not sample the statistics")
 
     async def _sample(self, slot: int, seconds: float) -> None:
+        self._node.post.stirred |= self._active  # A replica without a leader changes in silence.
         await self.refresh()
         async for some in slices(list(self._active)):
             for queue_id in some:
