@@ -20,7 +20,7 @@ import uvloop
 
 from benchmarks.footprint import disk_mib, footprint, seconds_until, watched
 from broker.bench.client import Channel, Message
-from broker.bench.flow import STAMP, Flow, fill, task_properties
+from broker.bench.flow import STAMP, ConfirmedTags, Flow, fill, task_properties
 from broker.bench.operations import read_one
 from broker.bench.session import Latencies, Session
 from broker.protocol import methods as m
@@ -137,13 +137,11 @@ async def _all_confirm(cluster: Cluster, node: int, queues: list[str], fault: Ca
     """The seconds from a fault until each queue has confirmed a message through that node."""
     channel = await session_on(cluster).channel(node)
     await channel.request(m.ConfirmSelect())
-    confirmed, floor = set[int](), 1
+    confirmed = ConfirmedTags()
 
     def note(tag: int, multiple: bool, is_ack: bool) -> None:
-        nonlocal floor
         assert is_ack
-        confirmed.update(range(floor, tag + 1) if multiple else (tag,))
-        floor = max(floor, tag * multiple)
+        confirmed.add(tag, multiple)
 
     channel.on_confirm = note
     fault()

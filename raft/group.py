@@ -175,7 +175,7 @@ class Group:
     def pinned(self) -> list[IndexRange]:
         return merged(self._machine.pinned())
 
-    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]] | None:
+    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
         snapshot = self.history.describe(self.applied, self._machine.snapshot(), self.applied)
         return snapshot, self.pinned()
 

@@ -334,7 +334,7 @@ class Host:
         self._link_changed(node)
 
     def _link_changed(self, node: str) -> None:
-        for group in [*self.groups.values(), *self.witnesses.values()]:
+        for group in list(self._replicas.values()):
             group.replica.link_changed(node)
         self._application.peer_changed(node)
 

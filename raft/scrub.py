@@ -9,11 +9,11 @@ from typing import Final
 from raft.entry import DamageError
 from raft.group import Group
 from raft.ranges import IndexRange
+from raft.storage.disk import WARM_RECORDS_MAX
 
 PERIOD_SECONDS: Final = 24 * 3600
 STEP_SECONDS: Final = 0.05
 STEP_BYTES_MAX: Final = 1 << 20  # So 20 MB/s at most, and a millisecond or two of the loop at a time.
-STEP_ENTRIES_MAX: Final = 256  # The log fetches no more ahead, if each is in a block of its own.
 STEP_GROUPS_MAX: Final = 64  # That keep nothing.
 
 
@@ -77,7 +77,7 @@ def _can_be_refilled(group: Group) -> bool:
 
 def _read_some(group: Group, unread: deque[IndexRange]) -> int:
     """Returns the bytes read."""
-    entries_left, bytes_left = STEP_ENTRIES_MAX, STEP_BYTES_MAX
+    entries_left, bytes_left = WARM_RECORDS_MAX, STEP_BYTES_MAX
     while unread and entries_left and bytes_left > 0:
         first, last = unread[0]
         bytes_left -= len(group.log.entry(first).data)

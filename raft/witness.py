@@ -55,9 +55,6 @@ class Witness(Group):
         """Even to a node that would rather not lead, since a witness leads only to pass on what the others lack."""
         return any(map(self.hand_over_to, list(self.leadership.followers) if self.leadership else ()))
 
-    def capture(self) -> None:
-        return None
-
     def install(self, snapshot: pb.Snapshot) -> None:
         """Keeps every entry, as it cannot tell which the state refers to."""
         self.applied = snapshot.index

@@ -63,6 +63,28 @@ class Flow:
         await _Run(self, session).run()
 
 
+class ConfirmedTags:
+    """A channel's publishes that have been acked or nacked, in any order."""
+
+    def __init__(self) -> None:
+        self.floor = 0  # This tag and all below it.
+        self._above: set[int] = set()
+
+    def __len__(self) -> int:
+        return self.floor + len(self._above)
+
+    def add(self, tag: int, multiple: bool) -> None:
+        above = self._above
+        if multiple:
+            self.floor = max(self.floor, tag)
+            above.difference_update([each for each in above if each <= tag])
+        elif tag > self.floor:
+            above.add(tag)
+        while self.floor + 1 in above:
+            self.floor += 1
+            above.remove(self.floor)
+
+
 class Publisher:
     def __init__(
         self, flow: Flow, number: int, channel: Channel, routes: Sequence[m.BasicPublish], tally: Tally
@@ -73,8 +95,7 @@ class Publisher:
         self._number = number
         self._channel = channel
         self._tally = tally
-        self._floor = 0
-        self._settled_above: set[int] = set()
+        self._tags = ConfirmedTags()
         self._writes: deque[tuple[int, int, int]] = deque()  # Last tag, count and time of each.
         # A message is its variant's head, a stamp and the tail. The first body frame is long enough for the stamp.
         body = bytes(STAMP.size) + filler(flow.size)
@@ -120,21 +141,14 @@ class Publisher:
         self._channel.request(m.TxCommit()).add_done_callback(committed)
 
     def _confirmed(self, tag: int, multiple: bool, is_ack: bool) -> None:
-        above = self._settled_above
-        if multiple:
-            self._floor = max(self._floor, tag)
-            above.difference_update([each for each in above if each <= tag])
-        elif tag > self._floor:
-            above.add(tag)
-        while self._floor + 1 in above:
-            self._floor += 1
-            above.remove(self._floor)
-        count, self.settled = self._floor + len(above) - self.settled, self._floor + len(above)
+        self._tags.add(tag, multiple)
+        count = len(self._tags) - self.settled
+        self.settled += count
         if is_ack:
             self._tally.confirmed += count
         else:
             self._tally.refused += count
-        while self._writes and self._writes[0][0] <= self._floor:
+        while self._writes and self._writes[0][0] <= self._tags.floor:
             _, written, sent_at = self._writes.popleft()
             self._tally.confirm_latency.add([time.perf_counter_ns() - sent_at] * written)
         if self.sent - self.settled <= self._flow.window * 15 // 16:

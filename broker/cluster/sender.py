@@ -244,7 +244,7 @@ class Sender:
                 0 if at_once else LOCATE_SECONDS_MIN, self._locate, LOCATE_SECONDS_MIN
             )
 
-    def _locate(self, pause: float) -> None:
+    def _locate(self, pause: float, has_waited: bool = False) -> None:
         self._locating = None
         if self.leader is None:
             self.follow_local_replica()
@@ -252,11 +252,11 @@ class Sender:
             return
         group = self.post.host.groups.get(self.queue.id)
         hears_anyway = group is not None and group.replica.is_voter
-        if not hears_anyway or pause >= LOCATE_SECONDS_MAX:
+        if not hears_anyway or has_waited:
             self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
         pause = VOTER_LOCATE_SECONDS if hears_anyway else pause
         self._locating = self._locating or self.post.loop.call_later(
-            pause, self._locate, min(2 * pause, LOCATE_SECONDS_MAX)
+            pause, self._locate, min(2 * pause, LOCATE_SECONDS_MAX), True
         )
 
     # Giving up

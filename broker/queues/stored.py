@@ -7,12 +7,13 @@ from typing import Final
 from broker.schema.queue_pb2 import Batch
 from raft.entry import COMMAND, Entry
 from raft.parts import read_parts, sizes_of
+from raft.storage.disk import WARM_RECORDS_MAX
 
 NEVER: Final = 1 << 62
 DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is negative.
 SHELF_ENTRIES_MAX: Final = 32
 UNINDEXED_PICKS_MAX: Final = 8  # Finding where every part starts costs about as much as finding this many messages.
-STRETCH_ENTRIES_MAX: Final = 256  # Read in one go: the log fetches no more ahead, if each is in a block of its own.
+STRETCH_ENTRIES_MAX: Final = WARM_RECORDS_MAX  # Read in one go. Each may be in a block of its own.
 
 
 class StoredBatch:

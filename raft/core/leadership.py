@@ -23,13 +23,15 @@ MESSAGE_OVERHEAD_BYTES: Final = 256  # Counted against the window, so that tiny 
 
 
 class Leadership:
-    def __init__(self, group: int, term: int, history: History, node: Surroundings, driver: Driver) -> None:
+    def __init__(
+        self, group: int, term: int, history: History, node: Surroundings, driver: Driver, is_witness: bool
+    ) -> None:
         self.term = term
         self.durable_index = 0
         self.first_index = history.last_index + 1  # Of this term.
         self.followers: dict[str, Progress] = {}
         self.commits_unflushed = history.log.volatile
-        self.can_refill = True  # Unless it is a witness itself.
+        self._can_refill = not is_witness
         self._has_met_witness = False
         self._group = group
         self._history = history
@@ -177,11 +179,10 @@ class Leadership:
     # Snapshots
 
     def _begin_transfer(self, follower: Progress) -> None:
-        captured = self._driver.capture()
-        if captured is None:
+        if not self._can_refill:
             follower.enter(Phase.PROBED)  # It is left for the next leader.
             return
-        snapshot, pinned = captured
+        snapshot, pinned = self._driver.capture()
         lacking = [(max(first, follower.commit + 1), last) for first, last in pinned if last > follower.commit]
         follower.enter(Phase.INSTALLING)
         follower.transfer = Transfer(snapshot, deque(lacking))
@@ -350,7 +351,7 @@ class Leadership:
         members = self._history.members
         reached = [each for each in self.followers.values() if each.node in self._node.linked]
         return (
-            self.can_refill
+            self._can_refill
             and witness in reached
             and all(members.by_node[each.node].voter and self.is_caught_up(each) for each in reached)
             and members.excluding(witness.node).is_majority_with([each.node for each in reached])

@@ -377,8 +377,7 @@ class Replica:
                 self._lead(founding=False)
 
     def _lead(self, founding: bool) -> None:
-        leadership = Leadership(self._group, self.term, self.history, self._node, self._driver)
-        leadership.can_refill = not self.is_witness
+        leadership = Leadership(self._group, self.term, self.history, self._node, self._driver, self.is_witness)
         if founding:
             leadership.begin_as_founder()
         else:

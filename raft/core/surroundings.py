@@ -56,8 +56,8 @@ class Driver(Protocol):
     def refused(self) -> None:
         """A voter has turned down the replica's pre-vote."""
 
-    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]] | None:
-        """The applied state, and the entries that it refers to, unless they are damaged."""
+    def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
+        """The applied state, and the entries that it refers to."""
 
     def install(self, snapshot: pb.Snapshot) -> None: ...
 

@@ -18,7 +18,7 @@ import lmdb
 from lmdb.verify import VerifyError, verify
 
 from raft.entry import DamageError
-from raft.storage.disk import Reader, Record
+from raft.storage.disk import WARM_RECORDS_MAX, Reader, Record
 from raft.storage.files import PRIVATE_FILE, draft_of, sync_folder
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 MAP_BYTES_MAX: Final = 16 << 40  # Some network file systems claim more than there is address space.
 MAP_TO_VOLUME_RATIO: Final = 2  # The map is fixed at start, while a volume can be enlarged.
 WARM_BYTES: Final = 4 << 20  # Several reads' worth for one consumer or follower.
-WARM_RECORDS_MAX: Final = 256  # Each costs the reading thread a wait for the GIL.
 STDERR: Final = 2
 # Anything else that LMDB raises about a file which we wrote means that the file has changed.
 MACHINE_ERRORS: Final = (lmdb.Error, lmdb.DiskError, lmdb.MapFullError, lmdb.MemoryError, lmdb.PanicError)

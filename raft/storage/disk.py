@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
+
+WARM_RECORDS_MAX: Final = 256  # Fetched ahead at a time. Each costs the reading thread a wait for the GIL.
 
 Done = Callable[[], None]
 Record = tuple[bytes, bytes | bytearray]  # Key and value.
