@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
+from math import inf
 from typing import Final, NamedTuple, Protocol
 
 from broker.protocol.errors import AmqpError
@@ -10,9 +11,7 @@ from broker.protocol.tables import encode_table
 from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
 from raft.parts import pack
 
-# Below both of these, a batch is mostly the cost of its round.
-SMALL_BATCH_MESSAGES: Final = 128  # Published or settled.
-SMALL_BATCH_BYTES: Final = 64 << 10
+MESSAGE_WEIGHT_BYTES: Final = 512  # Handling a message, published or settled, costs about as much as this many bytes.
 DEDUPLICATION_HEADER: Final = "x-deduplication-header"
 _NO_KEY: Final = (None, "", b"")  # Programs send an empty string for a field that they never set.
 
@@ -116,9 +115,10 @@ class Draft:
             settles += consumer, settlement, first, last
 
     @property
-    def is_small(self) -> bool:
+    def weight(self) -> float:
+        """The work that it brings, in bytes. A command is never kept waiting."""
         settled = sum(self.settles[3::4]) - sum(self.settles[2::4]) + len(self.settles) // 4
-        return self.count + settled < SMALL_BATCH_MESSAGES and self.size < SMALL_BATCH_BYTES and not self._commands
+        return inf if self._commands else self.size + MESSAGE_WEIGHT_BYTES * (self.count + settled)
 
     def add_command(self, command: Command, on_reply: OnReply | None) -> None:
         self._commands.append(command)

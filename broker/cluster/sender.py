@@ -15,7 +15,8 @@ from broker.protocol.errors import AmqpError, ReplyCode
 from broker.schema.cluster_pb2 import Note
 from broker.schema.queue_pb2 import Command, Outcome, Reply
 
-BATCH_BYTES: Final = 256 << 10  # A batch is sent once it is this large, so that one message pins little else.
+BATCH_BYTES: Final = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
+ROUND_WEIGHT_BYTES: Final = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
 SETTLE_PATIENCE_SECONDS: Final = 0.01  # How long acks that nobody waits for may wait to share a publish's flush.
 LOCATE_SECONDS_MIN: Final = 0.01
 LOCATE_SECONDS_MAX: Final = 0.32
@@ -53,6 +54,7 @@ class Sender:
         self._draft: Draft | None = None
         self._unanswered: deque[Draft] = deque()
         self._unflushed: deque[tuple[Draft, Outcome | None]] = deque()
+        self._unsent: deque[Draft] = deque()  # The last of those.
         self._is_gathering = False
         self._sent = self._answered = 0
         self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
@@ -116,7 +118,7 @@ class Sender:
             await future
 
     def _open_draft(self) -> Draft:
-        self.post.turn.gather.add(self._seal_if_due)
+        self.post.turn.gather.add(self._send_if_due)
         draft = self._draft = self._draft or Draft()
         return draft
 
@@ -125,12 +127,20 @@ class Sender:
         if self._draft:
             self._open_draft()
 
-    def _seal_if_due(self) -> None:
-        """A small batch waits for the one before it. Rounds cost far more than messages, so all then arrive sooner."""
-        draft = self._draft
-        self._is_gathering = bool(draft and self._unanswered and self.leader and draft.is_small)
+    def _send_if_due(self) -> None:
+        """Batches wait for the round before them. Rounds cost far more than messages, so all then arrive sooner."""
+        has_round = self.leader is not None and self._sent > self._answered
+        self._is_gathering = has_round and self._unsent_weight < ROUND_WEIGHT_BYTES
         if not self._is_gathering:
             self._seal()
+            while self._unsent and self.leader:
+                self._propose(self.leader, self._unsent.popleft())
+            if self._unsent:
+                self._locate_soon()
+
+    @property
+    def _unsent_weight(self) -> float:
+        return sum([draft.weight for draft in (*self._unsent, self._draft) if draft])
 
     def _seal(self) -> None:
         draft, self._draft = self._draft, None
@@ -145,10 +155,7 @@ class Sender:
             self.sequence += 1
             draft.seal(self.post.name, self._session, self.sequence, self._answered)
             self._unanswered.append(draft)
-            if self.leader:
-                self._propose(self.leader, draft)
-            else:
-                self._locate_soon()
+            self._unsent.append(draft)
 
     def _propose(self, leader: str, draft: Draft) -> None:
         self._sent = draft.sequence
@@ -191,7 +198,7 @@ class Sender:
                 draft.confirm(outcome)
             draft.applied(outcome)
         if self._is_gathering:
-            self.post.turn.gather.add(self._seal_if_due)
+            self.post.turn.gather.add(self._send_if_due)
 
     def _confirm_flushed(self, sequence: int) -> None:
         while self._unflushed and self._unflushed[0][0].sequence <= sequence:
@@ -230,6 +237,7 @@ class Sender:
         if self._owes_greeting:
             self._owes_greeting = False
             self._open_draft()
+        self._unsent.clear()
         for draft in list(self._unanswered):
             self._propose(leader, draft)
         self._reattach_subscribers()
@@ -306,6 +314,7 @@ class Sender:
         subscribers, self.subscribers = self.subscribers, {}
         self._unflushed.clear()
         self._unanswered.clear()
+        self._unsent.clear()
         self._draft = None
         for subscriber in subscribers.values():
             subscriber.lost(error)

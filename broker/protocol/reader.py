@@ -305,10 +305,11 @@ class FrameReader:
         header_max, body_max = min(frame_max, _HEADER_BYTES_MAX), min(frame_max, self.max_message_bytes)
         read_header_start, read_body_start = _HEADER_START.unpack_from, _BODY_START.unpack_from
         header_start_bytes, body_start_bytes, head_bytes = _HEADER_START.size, _BODY_START.size, CONTENT_HEAD.size
+        data_bytes = len(data)
         method, method_bytes = None, 0  # The latest basic.publish frame, without its end byte.
         burst_traits = None  # Of the burst that the latest message joined; None once the method changes.
         try:
-            while True:
+            while at < data_bytes:
                 seam_at = at + method_bytes
                 if data[at:seam_at] != method:
                     kind, on_channel, size, method_id = _PUBLISH_START.unpack_from(data, at)
@@ -347,8 +348,9 @@ class FrameReader:
                 burst.parts += (route, properties, data[body_at:end])
                 burst.size += len(route) + size + body_size
                 at = end + 1
-        except (IndexError, struct.error):  # The data ends within this message, or just before it.
-            return at
+        except (IndexError, struct.error):  # The data ends within this message.
+            pass
+        return at
 
     def _read_ack_run(self, channel: int, view: memoryview, at: int) -> int:
         """Takes acks without `multiple` for as long as their tags count up."""

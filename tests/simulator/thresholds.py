@@ -19,6 +19,7 @@ CHOICES = {
     "raft.timers.FIRINGS_MAX": (1,),
     "raft.timers.CAMPAIGNS_MAX": (1,),
     "broker.cluster.sender.BATCH_BYTES": (1, 200),
+    "broker.cluster.sender.ROUND_WEIGHT_BYTES": (1, 2000),
     "broker.cluster.subscription.FEED_WINDOW_BYTES": (4, 400),
     "broker.cluster.subscription.UNWRITTEN_MAX": (2, 6),
     "broker.cluster.server.TURN_BYTES_MAX": (1,),
