@@ -63,11 +63,16 @@ def _play(cluster, plot):
     cluster.trace.note("healed")
     for workload in workloads:
         workload.is_draining = True
-    _await(cluster, lambda: health.ailment(cluster) or next(filter(None, (w.unfinished() for w in workloads)), None))
+
+    def unfinished():
+        return next(filter(None, (workload.unfinished() for workload in workloads)), None)
+
+    _await(cluster, lambda: health.ailment(cluster) or unfinished())
     for workload in workloads:
         workload.is_over = True
     cluster.trace.note("drained")
-    _await(cluster, lambda: health.unrest(cluster, QUIET_SECONDS))
+    # A rebalance may yet hand a queue to a replica whose damage nobody has met.
+    _await(cluster, lambda: health.unrest(cluster, QUIET_SECONDS) or unfinished())
     health.compare_replicas(cluster)
     for workload in workloads:
         workload.check()
