@@ -35,6 +35,9 @@ class Subscriber(Protocol):
 
     def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None: ...
 
+    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+        """The message for its basic.get has come with the answer."""
+
     def lost(self, error: AmqpError) -> None: ...
 
 
@@ -167,6 +170,8 @@ class Sender:
         kind = note.kind
         if kind == Note.ANSWER:
             if note.session == self._session:
+                if parts:
+                    self._hand_out(note, parts)
                 self._answer(note)
         elif kind in (Note.DELIVER, Note.CANCELLED):
             if subscriber := self.subscribers.get(note.consumer):
@@ -179,6 +184,13 @@ class Sender:
                 self._attach(node, note.term)
         elif kind == Note.NOT_LEADING:
             self.node_changed(node)
+
+    def _hand_out(self, answer: Note, parts: Sequence[bytes]) -> None:
+        got = answer.got[:]
+        for at in range(0, len(got), 3):
+            consumer, acquired, failed = got[at : at + 3]
+            if subscriber := self.subscribers.get(consumer):
+                subscriber.got(acquired, failed, parts[at : at + 3])
 
     def _answer(self, note: Note) -> None:
         unanswered, sequence = self._unanswered, note.sequence

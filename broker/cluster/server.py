@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, Protocol
 
-from broker.cluster.feeds import Feed, Portion, StreamReading, queue_portion
+from broker.cluster.feeds import Feed, Portion, StreamReading, enclose_got, queue_portion
 from broker.cluster.post import Post
 from broker.queues.consumers import ConsumerKey
 from broker.queues.machine import BatchMachine
@@ -156,10 +156,13 @@ class Server:
                 answer = Note(kind=Note.ANSWER, session=session.id, sequence=session.sequence, unflushed=unflushed)
                 if session.outcomes:
                     answer.outcomes.extend(session.outcomes)
-                self._send(node, answer)
+                self._send(node, answer, self._enclose(answer, node))
                 if unflushed and wants_flush and not self.group.log.volatile:
                     flushed = Note(kind=Note.FLUSHED, session=session.id, sequence=session.sequence)
                     self._post.host.when_durable(partial(self._send, node, flushed))
+
+    def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
+        return ()
 
     # Feeding
 
@@ -233,6 +236,10 @@ class QueueServer(Server):
             if self.feeds:
                 self._to_feed.update(self.machine.to_feed)
             self.machine.to_feed.clear()
+            self.machine.to_enclose.clear()
+
+    def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
+        return enclose_got(answer, node, self.machine) if self.machine.to_enclose else ()
 
     def _portion(self, feed: Feed) -> Portion | None:
         return queue_portion(feed, self.machine)

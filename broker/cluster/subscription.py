@@ -52,7 +52,9 @@ class Subscription:
 
     async def _start(self, command: pb.Command) -> pb.Reply:
         def begin_feed(reply: pb.Reply | AmqpError) -> None:
-            if isinstance(reply, pb.Reply) and not reply.refusal and (reply.consumers or not command.subscribe.once):
+            if isinstance(reply, AmqpError) or reply.refusal or self.inbox:
+                return
+            if reply.consumers or not command.subscribe.once:
                 self._resume(reply)
 
         self.sender.subscribers[self.id] = self
@@ -89,7 +91,8 @@ class Subscription:
             self._send(note)
 
     def _stop_feed(self) -> None:
-        self._send(Note(kind=Note.UNFEED))
+        if self._source_node:
+            self._send(Note(kind=Note.UNFEED))
         self._generation += 1
         self._source_node = self._source = None
         self._uncredited_bytes = 0
@@ -111,6 +114,9 @@ class Subscription:
             self.inbox.append(Delivery(first, count, acquired, failed, parts[start : start + 3 * count]))
             start += 3 * count
         self.on_delivery()
+
+    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+        self.inbox.append(Delivery(0, 1, acquired, failed, parts))
 
     def take(self, most: int) -> Delivery:
         """From the inbox, which must not be empty."""

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Note(_message.Message):
-    __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "topic")
+    __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "got", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "topic")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PROPOSE: _ClassVar[Note.Kind]
@@ -45,6 +45,7 @@ class Note(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     UNFLUSHED_FIELD_NUMBER: _ClassVar[int]
+    GOT_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     CONSUMER_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +61,7 @@ class Note(_message.Message):
     sequence: int
     outcomes: _containers.RepeatedCompositeFieldContainer[_queue_pb2.Outcome]
     unflushed: bool
+    got: _containers.RepeatedScalarFieldContainer[int]
     term: int
     consumer: int
     generation: int
@@ -70,4 +72,4 @@ class Note(_message.Message):
     filter_values: _containers.RepeatedScalarFieldContainer[bytes]
     match_unfiltered: bool
     topic: str
-    def __init__(self, kind: _Optional[_Union[Note.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Note.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ...) -> None: ...

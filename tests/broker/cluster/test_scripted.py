@@ -1,10 +1,15 @@
 """Races that random faults seldom arrange, on a simulated cluster."""
 
+import asyncio
+from unittest.mock import Mock
+
 import pytest
 
 from broker.catalog import changes
 from broker.cluster import operations
 from broker.cluster.draft import Marks
+from broker.cluster.sender import ROUND_WEIGHT_BYTES
+from broker.cluster.server import QueueServer
 from broker.cluster.subscription import QueueSubscription, StreamSubscription
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import encode_route
@@ -316,3 +321,45 @@ def test_many_readers_of_a_stream_take_turns_with_the_rest_of_the_node(script, m
     script.publish("n0", "events", bytes(1000))
     script.run_until(lambda: sum(served) == len(readers))
     assert max(served) <= 5
+
+
+@pytest.mark.parametrize("node", ["n0", "n1"])
+def test_messages_that_are_got_come_with_the_answer_or_by_a_feed_if_they_do_not_fit(script, monkeypatch, node):
+    script.declare("work")
+    bodies = [b"%d" % number * 100 for number in range(5)]
+    for body in bodies:
+        script.publish("n0", "work", body)
+    server, receive, feeds = script.leader(script.queue("n0", "work").id).service.service, QueueServer.receive, []
+
+    def counting_feeds(self, sender, note, parts):
+        feeds.extend([note.consumer] * (self is server and note.kind == Note.FEED))
+        receive(self, sender, note, parts)
+
+    async def get_all():
+        queue = script.queue(node, "work")
+        return await asyncio.gather(*(operations.get_message(script.node(node), queue) for _ in bodies))
+
+    monkeypatch.setattr(QueueServer, "receive", counting_feeds)
+    monkeypatch.setattr("broker.cluster.feeds.PORTION_BYTES", 250)
+
+    assert [delivery.parts[2] for _, delivery, _ in script.call(node, get_all())] == bodies
+    assert len(feeds) == 2
+
+
+def test_batches_wait_for_the_round_before_them_unless_they_are_worth_their_own(script, monkeypatch):
+    monkeypatch.setattr("broker.cluster.sender.BATCH_BYTES", 1)
+    script.declare("work")
+    script.publish("n0", "work", b"warms the line up")
+    history, sender = script.leader(script.queue("n0", "work").id).history, script.sender("n0", "work")
+    before, receipt = history.last_index, Mock()
+    for name in ("n1", "n2"):
+        script.stall_disk(name, seconds=2 if name == "n1" else 1)
+
+    def entries_after(body):
+        sender.publish((encode_route("", "work"), b"\0\0", body), len(body), Marks(True), receipt)
+        script.clock.run_for(0.01)
+        return history.last_index - before
+
+    assert [entries_after(body) for body in (b"a", b"b", b"c", bytes(ROUND_WEIGHT_BYTES), b"d")] == [1, 1, 1, 4, 4]
+    script.run_until(lambda: receipt.answered.call_count == 5)
+    assert [script.get("n0", "work")[1].parts[2][:1] for _ in range(6)] == [b"w", b"a", b"b", b"c", b"\0", b"d"]
