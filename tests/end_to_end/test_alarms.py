@@ -112,12 +112,24 @@ def test_the_alarm_of_a_dead_node_lapses_and_returns_with_it(start_cluster):
     assert b"taken" in contents(cluster[1], "orders")
 
 
+def heap_bytes(node):
+    status = Path(f"/proc/{node.process.pid}/status").read_text()
+    return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) << 10
+
+
+def test_the_memory_of_large_messages_goes_back_to_the_system(start_cluster):
+    (node,) = start_cluster(1).nodes
+    declare(node, "orders")
+    idle, bodies = heap_bytes(node), [bytes(15 * MIB)] * 4
+    publish(node, "orders", bodies)
+    assert contents(node, "orders") == bodies
+    wait_until(lambda: heap_bytes(node) < idle + 40 * MIB)
+
+
 def test_memory_that_clients_take_blocks_publishers_until_it_is_free_again(start_cluster):
     (node,) = start_cluster(1).nodes
     declare(node, "orders")
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    idle = int(re.search(r"RssAnon:\s*(\d+)", status)[1]) << 10
-    node.options += ["--memory-limit", str(idle + 40 * MIB)]
+    node.options += ["--memory-limit", str(heap_bytes(node) + 40 * MIB)]
     node.restart()
     publisher = Publisher(node)
 
