@@ -54,18 +54,20 @@ async def inspect_queue(node: Node, queue: Queue) -> Reply:
 
 async def reap_if_unused(node: Node, queue: Queue) -> None:
     """After a consumer has left, waits for the deletion that this may have caused."""
-    if queue.auto_delete and queue.id in node.catalog.queues_by_id:
+    if queue.auto_delete:
         with suppress(AmqpError):
             await _inspect(node, queue)
 
 
 async def _inspect(node: Node, queue: Queue) -> Reply:
+    """Tells that a queue is gone only once every node knows, and this one may be the first to."""
+    reply = Reply(refusal=Reply.GONE)
     try:
-        reply = await node.directory.sender(queue).ask(Command(inspect=True))
+        if queue.id in node.catalog.queues_by_id:
+            reply = await node.directory.sender(queue).ask(Command(inspect=True))
     except AmqpError:
         if queue.id in node.catalog.queues_by_id:
             raise
-        return Reply(refusal=Reply.GONE)
     if reply.refusal:
         await _bury(node, queue)
     return reply

@@ -7,6 +7,7 @@ import pytest
 
 from broker.catalog import changes
 from broker.cluster import operations
+from broker.cluster.catalog_replica import CATALOG_GROUP
 from broker.cluster.draft import Marks
 from broker.cluster.sender import ROUND_WEIGHT_BYTES
 from broker.cluster.server import QueueServer
@@ -363,3 +364,23 @@ def test_batches_wait_for_the_round_before_them_unless_they_are_worth_their_own(
     assert [entries_after(body) for body in (b"a", b"b", b"c", bytes(ROUND_WEIGHT_BYTES), b"d")] == [1, 1, 1, 4, 4]
     script.run_until(lambda: receipt.answered.call_count == 5)
     assert [script.get("n0", "work")[1].parts[2][:1] for _ in range(6)] == [b"w", b"a", b"b", b"c", b"\0", b"d"]
+
+
+def test_the_last_consumer_is_told_of_an_auto_delete_only_once_every_node_knows(script):
+    script.declare("work", auto_delete=True)
+    leader = script.leader(CATALOG_GROUP).leader
+    lagging = next(name for name in ("n1", "n2") if name != leader)
+    queue, subscription = script.queue(leader, "work"), QueueSubscription(script.sender(leader, "work"), 1, 1)
+    script.call(leader, subscription.start())
+    catalog_group = script.node(lagging).replica.group
+    catalog_group._apply = lambda: None
+    subscription.cancel()
+    script.run_until(lambda: queue.id not in script.node(leader).catalog.queues_by_id)
+
+    reaping = script.node(leader).loop.create_task(operations.reap_if_unused(script.node(leader), queue))
+    script.clock.run_for(0.3)
+    assert not reaping.done()
+    del catalog_group._apply
+    catalog_group.touch()
+    script.run_until(reaping.done)
+    assert queue.id not in script.node(lagging).catalog.queues_by_id
