@@ -75,10 +75,10 @@ def enclose_got(answer: Note, node: str, machine: QueueMachine) -> list[bytes]:
     """The messages of that node's basic.gets, which then need no feed. Those that do not fit will ask for one."""
     parts: list[bytes] = []
     room = PORTION_BYTES
-    for key in machine.to_enclose:
-        if key[0] == node and room > 0 and (consumer := machine.consumers.by_key.get(key)):
-            for *_, run in consumer.unsettled.pieces:
-                answer.got.extend((key[1], run.acquired, run.failed))
+    for consumer in machine.to_enclose:
+        if consumer.key[0] == node and room > 0:
+            for *_, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
+                answer.got.extend((consumer.key[1], run.acquired, run.failed))
                 parts += machine.shelf[run.index].parts_of(run.offsets)
                 room -= sum(map(len, parts[-3:]))
     return parts

@@ -236,7 +236,7 @@ class QueueServer(Server):
             if self.feeds:
                 self._to_feed.update(self.machine.to_feed)
             self.machine.to_feed.clear()
-            self.machine.to_enclose.clear()
+        self.machine.to_enclose.clear()
 
     def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
         return enclose_got(answer, node, self.machine) if self.machine.to_enclose else ()

@@ -42,7 +42,8 @@ class QueueMachine(BatchMachine):
     def __init__(self, read: Callable[[int], Entry]) -> None:
         super().__init__(read)
         self.to_feed: dict[ConsumerKey, None] = {}  # Those that got messages or were evicted; not state.
-        self.to_enclose: dict[ConsumerKey, None] = {}  # Those of them that asked for just one.
+        # Each basic.get that got a message; not state. Not by key, since a restarted node uses its keys again.
+        self.to_enclose: list[Consumer] = []
 
     # Enqueueing
 
@@ -285,7 +286,7 @@ class QueueMachine(BatchMachine):
                 pass
             if self.backlog.count and self._has_room_for_retries:
                 self._give(consumer, self.backlog.take(1))
-                self.to_enclose[consumer.key] = None
+                self.to_enclose.append(consumer)
         elif not self.consumers.admits(subscribe.exclusive):
             return Reply(refusal=Reply.EXCLUSIVE)
         self.consumers.add(consumer)
