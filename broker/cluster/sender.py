@@ -56,8 +56,8 @@ class Sender:
         self._session = session
         self._draft: Draft | None = None
         self._unanswered: deque[Draft] = deque()
+        self._unsent: deque[Draft] = deque()  # The last of the unanswered, while they wait for their round.
         self._unflushed: deque[tuple[Draft, Outcome | None]] = deque()
-        self._unsent: deque[Draft] = deque()  # The last of those.
         self._is_gathering = False
         self._sent = self._answered = 0
         self._may_rewind = False  # The queue answered before flushing, so it may forget that if it restarts.
@@ -78,7 +78,7 @@ class Sender:
         if draft and (draft.size >= BATCH_BYTES or (draft.count and draft.immediate != marks.immediate)):
             self._seal()
             draft = None
-        if draft is None or not draft.count:
+        if draft is None or not draft.count or self._is_gathering:
             draft = self._open_draft()
         self.traffic.publish += len(parts) // 3
         draft.add_messages(parts, size, marks, receipt, self.queue.settings.deduplicate)

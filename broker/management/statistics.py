@@ -86,10 +86,7 @@ class Statistics:
     async def refresh(self) -> None:
         """Measures the queues that have stirred since it last did. Clients' counts can change without that."""
         async with self._refreshing:
-            stirred = list(self._node.post.stirred)
-            self._active |= self._node.post.stirred
-            self._node.post.stirred.clear()
-            await mapped(self._measure, stirred)
+            await mapped(self._measure, self._node.post.stirred)
             await mapped(self._count, self._active.keys() & self._node.directory.senders.keys())
 
     def refresh_queue(self, queue_id: int) -> None:
@@ -98,6 +95,8 @@ class Statistics:
 
     def _measure(self, queue_id: int) -> None:
         node = self._node
+        if queue_id in node.post.stirred:
+            self._active[queue_id] = node.post.stirred.pop(queue_id)
         queue, server = node.catalog.queues_by_id.get(queue_id), node.steward.servers.get(queue_id)
         figures = measure(server, node.name) if queue and server else None
         if figures:

@@ -25,8 +25,9 @@ FILL_BYTES_PER_SECOND_MAX: Final = 1 << 30  # The next look comes before this ra
 LOOK_SECONDS_MIN: Final = 0.02
 LOOK_SECONDS_MAX: Final = 0.5
 RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
-TRIM_SECONDS: Final = 5.0  # Between trims, unless one could spare an alarm.
-TRIM_GROWTH_BYTES: Final = 16 << 20  # Of the heap since it was last trimmed. Less is not worth faulting in again.
+TRIM_SECONDS: Final = 20.0  # Between trims of the heap: nothing shows how much of it has been freed.
+GROWN_TRIM_SECONDS: Final = 5.0  # If it has grown by this much since the last:
+TRIM_GROWTH_BYTES: Final = 16 << 20
 
 
 class ResourceWatch:
@@ -39,7 +40,7 @@ class ResourceWatch:
         self._memory_limit = limit if isinstance(limit, int) else int(limit * available_memory())
         self._process = psutil.Process()
         self._memory_used = self._trimmed_to = 0
-        self._relief_at = self._trim_at = 0.0
+        self._relief_at = self._trimmed_at = 0.0
         self._look()
 
     def close(self) -> None:
@@ -47,9 +48,7 @@ class ResourceWatch:
 
     def _look(self) -> None:
         reading = self._read()
-        self._trimmed_to = min(self._trimmed_to, reading.mem_used)
-        is_due = self._loop.time() >= self._trim_at or reading.mem_used > reading.mem_limit
-        if is_due and reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES:
+        if self._is_trim_due(reading):
             reading = self._trim()
         self._alarms.measured(reading)
         raised = self._alarms.local
@@ -72,10 +71,16 @@ class ResourceWatch:
             disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
         return Reading(self._memory_used, self._memory_limit, volume.free, disk_limit, self._disk.reusable_bytes())
 
+    def _is_trim_due(self, reading: Reading) -> bool:
+        if reading.mem_used > reading.mem_limit and MEMORY not in self._alarms.local:
+            return True
+        has_grown = reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES
+        return self._loop.time() - self._trimmed_at >= (GROWN_TRIM_SECONDS if has_grown else TRIM_SECONDS)
+
     def _trim(self) -> Reading:
         trim_heap()
         reading = self._read()
-        self._trimmed_to, self._trim_at = reading.mem_used, self._loop.time() + TRIM_SECONDS
+        self._trimmed_to, self._trimmed_at = reading.mem_used, self._loop.time()
         return reading
 
     def _relieve(self, raised: frozenset[str], reading: Reading) -> None:

@@ -220,12 +220,11 @@ class Store:
     def _make_room(self) -> bool:
         """Says whether the commit can wait. Where much has been freed already, the rest is likely to follow."""
         shared, limits = self._shared, self._limits
-        if self._shed_bytes >= limits.shed_bytes:
-            return False
         shed_bytes = sum(log.shed() for log in shared.changed.values())
         self._shed_bytes += shed_bytes
         shared.changed_bytes -= shed_bytes
-        return shared.changed_bytes <= limits.checkpoint_bytes * (1 - ROOM_SHARE_MIN)
+        has_room = shared.changed_bytes <= limits.checkpoint_bytes * (1 - ROOM_SHARE_MIN)
+        return has_room and self._shed_bytes < limits.shed_bytes
 
     def _freeze(self, done: Done, *, clean: bool) -> None:
         self._checkpointing = True
