@@ -58,6 +58,7 @@ class Volume:
             yield
         finally:
             ballast.unlink()
+            run("sync", self.path)  # Or a power cut could bring it back.
 
     @contextmanager
     def slowed(self, stall_seconds: float) -> Iterator[None]:
