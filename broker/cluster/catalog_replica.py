@@ -39,8 +39,8 @@ class CatalogReplica:
     def __init__(self, post: Post, observer: CatalogObserver, on_advance: Callable[[], None]) -> None:
         self.machine = Catalog(observer)
         self.group: Group | None = None
-        self.token = post.host.random.getrandbits(64)
         self._post = post
+        self.renew_token()
         self._on_advance = on_advance
         self._sequence = 0
         self._unapplied: deque[_Pending] = deque()
@@ -55,6 +55,15 @@ class CatalogReplica:
         self._lease_waiters: list[Future[None]] = []
         self._in_office = False
         self._altered_at = -float("inf")
+
+    def renew_token(self) -> None:
+        self.token = self._post.host.random.getrandbits(64)
+
+    @property
+    def is_displaced(self) -> bool:
+        """Whether another registration of this node has followed that of this process."""
+        own = self.machine.nodes.get(self._post.name)
+        return own is not None and self.token in own.former_tokens
 
     # Changing
 
@@ -161,9 +170,13 @@ class CatalogReplica:
         if note.kind == Note.APPLIED:
             self._applied_by[node] = note.index
             self._check_spread()
-        elif self.group and not self.group.propose(parts[0]) and self.group.leader:
+        elif self.group and self.group.leader:
             proposal = Proposal.FromString(parts[0])
-            if proposal.node == node and proposal.change.HasField("register"):  # A newcomer may know only this node.
+            is_relayed = proposal.node != node
+            if is_relayed and self._post.reaches(proposal.node):
+                return  # It may be a dead process's, and a live one can ask for itself.
+            # A newcomer may know only this node.
+            if not self.group.propose(parts[0]) and not is_relayed and proposal.change.HasField("register"):
                 self._post.send(self.group.leader, CATALOG_GROUP, note, parts)
 
     # The lease

@@ -80,9 +80,10 @@ class Node:
         self.host.start(self)
         self.host.resume(CATALOG_GROUP)
         self.loop.call_later(TICK_SECONDS, self._tick)
-        registering = self.replica.submit(changes.register(self._address, self._directory_id))
-        self.removed.add_done_callback(lambda _: resolve(registering, removed(self.name)))
-        outcome = await registering
+        outcome = await self._register()
+        while self.replica.is_displaced:  # By a late registration of the process before this one.
+            self.replica.renew_token()
+            outcome = await self._register()
         if isinstance(outcome, AmqpError):
             raise RemovedError(outcome.detail)
         self.directory.boot = self.catalog.nodes[self.name].boot
@@ -97,6 +98,11 @@ class Node:
             await self._catalog_waiter
         if not self.catalog.seeded:
             await self.replica.submit(seed())
+
+    def _register(self) -> Future[AmqpError | bool]:
+        registering = self.replica.submit(changes.register(self._address, self._directory_id))
+        self.removed.add_done_callback(lambda _: resolve(registering, removed(self.name)))
+        return registering
 
     def _tick(self) -> None:
         self.loop.call_later(TICK_SECONDS, self._tick)

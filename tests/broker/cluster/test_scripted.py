@@ -384,3 +384,32 @@ def test_the_last_consumer_is_told_of_an_auto_delete_only_once_every_node_knows(
     catalog_group.touch()
     script.run_until(reaping.done)
     assert queue.id not in script.node(lagging).catalog.queues_by_id
+
+
+def late_registration(script, name):
+    """What a process that died on starting left on its way."""
+    node = script.node(name)
+    return changes.proposal(name, 12345, 0, changes.register(name, node.host.formation.directory_id))
+
+
+def test_a_relayed_registration_of_a_dead_process_does_not_silence_the_running_one(script):
+    leader = script.leader(CATALOG_GROUP).leader
+    restarted, relay = (name for name in script.machines if name != leader)
+    script.node(relay).post.send(leader, CATALOG_GROUP, Note(kind=Note.PROPOSE), [late_registration(script, restarted)])
+    script.clock.run_for(1)
+    change = changes.declare_queue("/", "work", node=restarted)
+    assert script.call(restarted, script.node(restarted).replica.change(change))
+
+
+def test_a_starting_node_registers_again_if_a_dead_process_did_so_after_it(script):
+    group = script.leader(CATALOG_GROUP)
+    name, propose = next(name for name in script.machines if name != group.leader), group.propose
+
+    def followed_by_the_late_one(data):
+        del group.propose
+        return propose(data) and propose(late_registration(script, name))
+
+    group.propose = followed_by_the_late_one
+    script.restart(name)
+    script.await_whole()
+    assert script.call(name, script.node(name).replica.change(changes.declare_queue("/", "work", node=name)))
