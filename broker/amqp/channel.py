@@ -249,8 +249,8 @@ class Channel:
         self._release()
         await self.publisher.confirms.idle()
         await self.consumers.deliveries.handed_over()
-        while self._consumed:
-            await operations.reap_if_unused(self._node, self._consumed.pop())
+        consumed, self._consumed = self._consumed, []
+        await operations.reap_if_unused(self._node, *consumed)
 
     def wind_down(self) -> None:
         """Its connection is ending: lets what the client sent take effect, then gives back the rest."""

@@ -52,15 +52,19 @@ async def inspect_queue(node: Node, queue: Queue) -> Reply:
     return reply
 
 
-async def reap_if_unused(node: Node, queue: Queue) -> None:
-    """After a consumer has left, waits for the deletion that this may have caused."""
-    if queue.auto_delete:
+async def reap_if_unused(node: Node, *queues: Queue) -> None:
+    """After consumers have left, waits for the deletions that this may have caused."""
+
+    async def reap(queue: Queue) -> None:
         with suppress(AmqpError):
             await _inspect(node, queue)
 
+    if dying := {queue.id: queue for queue in queues if queue.auto_delete}:
+        await asyncio.gather(*map(reap, dying.values()))
+
 
 async def _inspect(node: Node, queue: Queue) -> Reply:
-    """Tells that a queue is gone only once every node knows, and this one may be the first to."""
+    """If the queue has gone, waits until every node knows: this one may be the first."""
     reply = Reply(refusal=Reply.GONE)
     try:
         if queue.id in node.catalog.queues_by_id:
