@@ -26,8 +26,9 @@ LOOK_SECONDS_MIN: Final = 0.02
 LOOK_SECONDS_MAX: Final = 0.5
 RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
 TRIM_SECONDS: Final = 20.0  # Between trims of the heap: nothing shows how much of it has been freed.
-GROWN_TRIM_SECONDS: Final = 5.0  # If it has grown by this much since the last:
-TRIM_GROWTH_BYTES: Final = 16 << 20
+GROWN_TRIM_SECONDS: Final = 5.0  # If it has grown since the last.
+URGENT_TRIM_SECONDS: Final = 0.1  # If one could spare an alarm.
+TRIM_GROWTH_BYTES: Final = 16 << 20  # Less does not count as growth.
 
 
 class ResourceWatch:
@@ -73,9 +74,12 @@ class ResourceWatch:
 
     def _is_trim_due(self, reading: Reading) -> bool:
         if reading.mem_used > reading.mem_limit and MEMORY not in self._alarms.local:
-            return True
-        has_grown = reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES
-        return self._loop.time() - self._trimmed_at >= (GROWN_TRIM_SECONDS if has_grown else TRIM_SECONDS)
+            seconds = URGENT_TRIM_SECONDS
+        elif reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES:
+            seconds = GROWN_TRIM_SECONDS
+        else:
+            seconds = TRIM_SECONDS
+        return self._loop.time() - self._trimmed_at >= seconds
 
     def _trim(self) -> Reading:
         trim_heap()
