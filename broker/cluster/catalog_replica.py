@@ -172,11 +172,12 @@ class CatalogReplica:
             self._check_spread()
         elif self.group and self.group.leader:
             proposal = Proposal.FromString(parts[0])
-            is_relayed = proposal.node != node
-            if is_relayed and self._post.reaches(proposal.node):
-                return  # It may be a dead process's, and a live one can ask for itself.
-            # A newcomer may know only this node.
-            if not self.group.propose(parts[0]) and not is_relayed and proposal.change.HasField("register"):
+            is_first_hand = proposal.node == node
+            if self.group.leadership:
+                # What is relayed may come from a process that has died since. A linked node can ask for itself.
+                if is_first_hand or not self._post.reaches(proposal.node):
+                    self.group.propose(parts[0])
+            elif is_first_hand and proposal.change.HasField("register"):  # A newcomer may know only this node.
                 self._post.send(self.group.leader, CATALOG_GROUP, note, parts)
 
     # The lease

@@ -64,6 +64,7 @@ class Node:
         self.exclusive_queues: dict[int, dict[int, Queue]] = {}  # By the number of each open connection.
         self.access_watchers: list[Callable[[], None]] = []
         self.removed = self.roster.removed
+        self.displaced: Future[None] = host.loop.create_future()  # The catalog ignores this process, which must end.
         self.beat_mark, self.beat_echoed = self.replica.beat_mark, self.replica.beat_echoed
         self.answered = self.replica.answered
         self._address = address
@@ -203,6 +204,8 @@ class Node:
             resolve(self._catalog_waiter, None)
 
     def nodes_changed(self) -> None:
+        if self.directory.boot and self.replica.is_displaced:
+            resolve(self.displaced, None)
         self.roster.nodes_changed()
         self.losses.survey_soon()
         self.steward.review_all()

@@ -117,7 +117,7 @@ async def _serve(settings: Settings) -> None:
             ports = ", ".join(map(str, amqp + http))
             logger.info("Node %s is ready: %s, data in %s", node.name, ports, settings.data_dir)
             draining = node.background.start(follow_draining(frontend, amqp))
-            await asyncio.wait([stopping, node.removed], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([stopping, node.removed, node.displaced], return_when=asyncio.FIRST_COMPLETED)
             draining.cancel()
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
         for port in amqp:
@@ -132,6 +132,8 @@ async def _serve(settings: Settings) -> None:
         if transport:
             await transport.stop()
         host.stop()
+        if node.displaced.done():
+            raise StartError("an earlier start of this node reached the cluster after this one: start it again")
 
 
 def _open_store(directory: DataDirectory, settings: Settings) -> tuple[FileDisk, Store]:

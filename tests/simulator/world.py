@@ -186,10 +186,16 @@ class Cluster(World):
             await process.node.start(lambda: changes.seed("guest", ""))
             process.is_serving = True
             self.on_serving(process)
+            process.node.displaced.add_done_callback(lambda _: self.clock.after(0, self._supervise, process))
             await process.node.removed
         except RemovedError:
             pass
         self.clock.after(0, self.discard, process.name)
+
+    def _supervise(self, process):
+        if process.alive:
+            self.machines[process.name].stop()
+            self.machines[process.name].start()
 
     def discard(self, name):
         if machine := self.machines.pop(name, None):

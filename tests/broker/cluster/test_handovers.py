@@ -143,24 +143,24 @@ def test_a_publish_to_a_transient_queue_out_of_reach_is_confirmed_only_if_it_arr
         assert drain(script, "n1", "work") == [b"before", b"during"]
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_a_new_consumer_is_not_taken_for_a_get_that_had_its_id_before_a_restart(seed):
-    with test_scripted.Script(seed).running({}) as script:
-        script.add_machines("n0", "n1", "n2")
-        script.await_whole()
-        script.declare("work")
-        for body in (b"got", b"first", b"second"):
-            script.publish("n0", "work", body)
-        got, _ = script.get("n1", "work")
-        got.settle(pb.ACK, 0, 0)
-        script.clock.run_for(1)
-        for name in script.machines:
-            script.restart(name)
-        script.run_until(lambda: script.node("n1").directory.boot)
+def test_a_new_consumer_is_not_taken_for_a_get_that_had_its_id_before_a_restart(script):
+    script.declare("work")
+    for body in (b"got", b"first", b"second"):
+        script.publish("n0", "work", body)
+    group = leader_of(script, "work")
+    group._apply = lambda: None  # So that both are applied in one turn, as in a replay.
+    script.sender("n1", "work").command(pb.Command(subscribe=pb.Subscribe(consumer=1, once=True)))
+    script.run_until(lambda: group.history.commit == group.applied + 1)
+    script.restart("n1")
+    script.run_until(lambda: script.machines["n1"].process.is_serving)
+    consumer = QueueSubscription(script.sender("n1", "work"), 1, 10)
+    before = group.history.last_index
+    script.node("n1").background.start(consumer.start())
+    script.run_until(lambda: group.history.commit > before)
+    del group._apply
+    group.touch()
 
-        consumer = QueueSubscription(script.sender("n1", "work"), got.id, 10)
-        script.call("n1", consumer.start(), seconds=30)
-        script.publish("n1", "work", b"third")
+    script.publish("n1", "work", b"third")
 
-        script.run_until(lambda: sum(delivery.count for delivery in consumer.inbox) >= 3)
-        assert [body for delivery in consumer.inbox for body in delivery.parts[2::3]] == [b"first", b"second", b"third"]
+    script.run_until(lambda: sum(delivery.count for delivery in consumer.inbox) >= 4)
+    assert [body for each in consumer.inbox for body in each.parts[2::3]] == [b"got", b"first", b"second", b"third"]

@@ -401,6 +401,17 @@ def test_a_relayed_registration_of_a_dead_process_does_not_silence_the_running_o
     assert script.call(restarted, script.node(restarted).replica.change(change))
 
 
+def test_a_running_node_that_a_dead_process_has_displaced_ends_so_as_to_be_started_again(script):
+    group = script.leader(CATALOG_GROUP)
+    name = next(name for name in script.machines if name != group.leader)
+    displaced = script.node(name).displaced
+    group.propose(late_registration(script, name))
+    script.run_until(displaced.done)
+    script.run_until(lambda: script.node(name).displaced is not displaced)
+    script.await_whole()
+    assert script.call(name, script.node(name).replica.change(changes.declare_queue("/", "work", node=name)))
+
+
 def test_a_starting_node_registers_again_if_a_dead_process_did_so_after_it(script):
     group = script.leader(CATALOG_GROUP)
     name, propose = next(name for name in script.machines if name != group.leader), group.propose
@@ -411,5 +422,7 @@ def test_a_starting_node_registers_again_if_a_dead_process_did_so_after_it(scrip
 
     group.propose = followed_by_the_late_one
     script.restart(name)
+    started = script.node(name)
     script.await_whole()
+    assert script.node(name) is started
     assert script.call(name, script.node(name).replica.change(changes.declare_queue("/", "work", node=name)))
