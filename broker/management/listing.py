@@ -42,6 +42,11 @@ async def list_items(
         steps = path.split(".")
         return shortcuts.get(path) or (lambda item: _find(describe(item), steps))
 
+    return await respond(call, *await choose(call, items, field), describe)
+
+
+async def choose(call: Call, items: Iterable[T], field: Callable[[str], Callable[[T], Any]]) -> tuple[list[T], View]:
+    """The items to send, and what describes their page if they are one."""
     chosen = list(items)
     total = len(chosen)
     if matches := _name_filter(call):
@@ -54,11 +59,16 @@ async def list_items(
     page = _page(call, len(chosen))
     if page:
         chosen = chosen[(page["page"] - 1) * page["page_size"] :][: page["page_size"]]
+        page |= {"item_count": len(chosen), "total_count": total}
+    return chosen, page
+
+
+async def respond(call: Call, chosen: list[T], page: View, describe: Callable[[T], View]) -> web.Response:
     cut = columns(call)
     pieces = [encode([cut(describe(item)) for item in some])[1:-1] async for some in slices(chosen)]
     body = b"[%b]" % b",".join(pieces)
     if page:
-        body = encode(page | {"item_count": len(chosen), "total_count": total, "items": Raw(body)})
+        body = encode(page | {"items": Raw(body)})
     return web.Response(body=body, content_type="application/json")
 
 
@@ -110,9 +120,9 @@ def _ordered(items: Sequence[T], keys: Sequence[Any]) -> list[T]:
     return [item for _, item in texts[:blanks] + numbers + texts[blanks:]]
 
 
-def _page(call: Call, count: int) -> dict[str, int] | None:
+def _page(call: Call, count: int) -> dict[str, int]:
     if not call.request.query.get("page"):
-        return None
+        return {}
     number, size = call.option("page", int, 1), call.option("page_size", int, PAGE_SIZE)
     if number < 1 or not 1 <= size <= PAGE_SIZE_MAX:
         raise invalid(f"page counts from 1, and page_size is from 1 to {PAGE_SIZE_MAX}")

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, Final
 
 from broker.catalog.model import Queue
 from broker.management import views
 from broker.management.census import Census
 from broker.management.listing import View
 from broker.management.rates import LEVELS, MESSAGE_STATS, message_stats, with_rates
+
+DECLARED_FIELDS: Final = ("name", "vhost", "type", "durable")
 
 
 def describe(census: Census, queue: Queue) -> View:
@@ -64,7 +66,7 @@ def shortcuts(census: Census) -> dict[str, Callable[[Queue], Any]]:
         return rates[place] if rates else 0
 
     return {
-        **{name: attrgetter(name) for name in ("name", "vhost", "type", "durable")},
+        **{name: attrgetter(name) for name in DECLARED_FIELDS},
         "state": lambda queue: census.standing(queue).state,
         "leader": partial(counted, attrgetter("leader")),
         "consumers": census.consumers,

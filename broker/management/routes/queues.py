@@ -12,7 +12,7 @@ from broker.management import history, queue_views
 from broker.management.call import Call, Tag, stored
 from broker.management.census import take_census
 from broker.management.context import Context
-from broker.management.listing import View, columns, list_items
+from broker.management.listing import View, choose, columns, list_items, respond
 from broker.management.pacing import filtered, patiently
 from broker.management.records import QueueRecord
 from broker.management.routes.clients import consumers_of
@@ -33,9 +33,12 @@ def visible_queues(call: Call) -> list[Queue]:
 @routes("GET", "/api/queues", "/api/queues//", "/api/queues/detailed", "/api/queues/{vhost}", tag=Tag.MANAGEMENT)
 async def list_queues(call: Call) -> object:
     queues = visible_queues(call)
-    census = await take_census(call.context)
     if kind := call.option("type", str, ""):
         queues = [queue for queue in queues if queue.type == kind]
+    if _is_page_by_declaration(call):
+        queues, page = await choose(call, queues, attrgetter)
+        return await respond(call, queues, page, partial(queue_views.describe, await take_census(call.context, queues)))
+    census = await take_census(call.context)
     if node := call.option("node", str, ""):
         queues = await filtered(lambda queue: node in census.figures(queue).voters, queues)
     if call.option("concerns", bool, False):
@@ -43,6 +46,13 @@ async def list_queues(call: Call) -> object:
     if concern := call.option("concern", str, ""):
         queues = await filtered(lambda queue: concern in census.concerns(queue, census.standing(queue)), queues)
     return await list_items(call, queues, partial(queue_views.describe, census), queue_views.shortcuts(census))
+
+
+def _is_page_by_declaration(call: Call) -> bool:
+    """Whether the catalog alone says which queues are wanted, so that only those need measuring."""
+    query = call.request.query
+    has_filter = any(query.get(name) for name in ("node", "concerns", "concern"))
+    return bool(query.get("page")) and not has_filter and (query.get("sort") or "name") in queue_views.DECLARED_FIELDS
 
 
 @routes("GET", QUEUE, tag=Tag.MANAGEMENT)
