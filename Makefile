@@ -1,40 +1,55 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+INSTALLED := .venv/.installed
+SOURCES := hatch_build.py $(shell find broker raft pytest_leveret -not -path '*/__pycache__*' -type f)
+# Takes the installed packages, which are compiled, and only the rest from this folder.
+COMPILED_PYTHON = PYTHONPATH=$$(echo .venv/lib/python*/site-packages):. $(BIN)/python -P
 PROTOS := $(shell find proto -name '*.proto')
 PROTOC := $(BIN)/python -m grpc_tools.protoc -I proto
 # The base image's Python, and every glibc up to that of Debian 12.
 IMAGE_PYTHON ?= 3.11
 IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),manylinux$(glibc)_$(subst arm64,aarch64,$(shell uname -m)))
+BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
+	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
+	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: run test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install run test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@
 
-run: $(READY)  ## Start three local nodes
+$(INSTALLED): $(READY) $(SOURCES)
+	@echo "Compiling, which takes about a minute"
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall .
+	touch $@
+
+install: $(INSTALLED)  ## Install this folder into .venv, compiled
+
+run: $(INSTALLED)  ## Start three local nodes
 	$(BIN)/leveret cluster
 
-test: $(READY)  ## Run the tests
+test: $(INSTALLED)  ## Run the tests
 	$(BIN)/pytest -q -n 2
 
 console-test: $(READY)  ## Test the web console in the chromium on the PATH
 	@command -v chromium >/dev/null || { echo "Install Chromium first (on Debian: apt-get install chromium)"; exit 1; }
+	rm -f $(INSTALLED)
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[console-test]'
 	$(BIN)/pytest -q tests/console
 
-chaos: $(READY)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
+chaos: $(INSTALLED)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
 	$(BIN)/python -m chaos $(CHAOS)
 
 chaos-compose: $(READY)  ## The same against the compose cluster
 	$(BIN)/python -m chaos --backend compose $(CHAOS)
 
-soak: $(READY)  ## The same for at least 30 minutes and 300 faults
+soak: $(INSTALLED)  ## The same for at least 30 minutes and 300 faults
 	$(BIN)/python -m chaos --seconds 1800 --min-faults 300 $(CHAOS)
 
-compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
+compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
 	@$(BIN)/python -c 'from benchmarks.rabbitmq import find_program; find_program("rabbitmq-server")' 2>/dev/null || \
 		{ echo "Install RabbitMQ first (on Debian: apt-get install rabbitmq-server)"; exit 1; }
 	@command -v promtool >/dev/null || { echo "Install promtool first (on Debian: apt-get install prometheus)"; exit 1; }
@@ -44,17 +59,17 @@ compatibility: $(READY)  ## Compare with RabbitMQ on random operations (SEEDS=0:
 	cd tests/compatibility/amqplib && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 	$(BIN)/pytest -q tests/compatibility $(if $(SEEDS),--seeds $(SEEDS))
 
-simulate: $(READY)  ## Run 10,000 seeds of the simulator on all cores
-	$(BIN)/python -m tests.simulator --seeds 10000
+simulate: $(INSTALLED)  ## Run 10,000 seeds of the simulator on all cores
+	$(COMPILED_PYTHON) -m tests.simulator --seeds 10000
 
-bench: $(READY)  ## Measure beside an installed RabbitMQ and draw the chart; BENCH takes scenarios and options
+bench: $(INSTALLED)  ## Measure beside an installed RabbitMQ and draw the chart; BENCH takes scenarios and options
 	$(BIN)/python -m benchmarks.compare --chart docs/images/speed.png $(BENCH)
 
-scale: $(READY)  ## Measure at size; CASES takes cases and options
+scale: $(INSTALLED)  ## Measure at size; CASES takes cases and options
 	$(BIN)/python -m benchmarks.scale $(or $(CASES),--help)
 
-fuzz: $(READY)  ## Feed the frame reader mutated traffic for ten minutes
-	$(BIN)/python -m tests.broker.protocol.fuzz --seconds 600
+fuzz: $(INSTALLED)  ## Feed the frame reader mutated traffic for ten minutes
+	$(COMPILED_PYTHON) -m tests.broker.protocol.fuzz --seconds 600
 
 lint: $(READY) proto-check  ## Check style, types and imports
 	$(BIN)/ruff check .
@@ -68,8 +83,8 @@ format: $(READY)  ## Fix what ruff can fix
 
 wheels: $(READY)  ## Fetch what deploy/Dockerfile installs, so that it builds with no network
 	rm -rf deploy/wheels
-	$(BIN)/pip download --quiet --disable-pip-version-check --dest deploy/wheels --only-binary :all: \
-		--python-version $(IMAGE_PYTHON) $(addprefix --platform=,$(IMAGE_PLATFORMS)) . hatchling
+	HATCH_BUILD_NO_HOOKS=1 $(BIN)/pip download --quiet --disable-pip-version-check --dest deploy/wheels --only-binary :all: \
+		--python-version $(IMAGE_PYTHON) $(addprefix --platform=,$(IMAGE_PLATFORMS)) . hatchling $(BUILD_REQUIREMENTS)
 
 proto: $(READY)  ## Regenerate the protobuf modules
 	$(PROTOC) --python_out=. --pyi_out=. $(PROTOS)

@@ -6,8 +6,10 @@ FROM ${BASE_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_FIND_LINKS=/source/deploy/wheels
 WORKDIR /source
 RUN python3 -m venv /opt/leveret
-# The dependencies have a layer of their own. After `make wheels`, they need no network.
 COPY deploy deploy
+# Where this fails, Leveret is installed as plain Python.
+RUN [ -d deploy/wheels ] || { apt-get update -qq && apt-get install -qq --no-install-recommends gcc libc6-dev make; } || true
+# The dependencies have a layer of their own. After `make wheels`, they need no network.
 COPY pyproject.toml .
 RUN if [ -d deploy/wheels ]; then /opt/leveret/bin/pip config --site set global.no-index true; fi \
     && python3 -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], sep="\n")' \

@@ -16,11 +16,11 @@ from raft.storage.store import Log
 from raft.turn import Turn
 
 ENTRY_WEIGHT_BYTES: Final = 512  # What replaying an entry costs, whatever its size.
-COMPACTION_BYTES_MIN: Final = 4096
-COMPACTION_GAIN: Final = 4  # A snapshot is taken when it spares this many times its own size.
-FOLLOWER_LAG_BYTES_MAX: Final = 64 << 20  # Further behind than this, a follower gets a snapshot.
-APPLY_ENTRIES_MAX: Final = 1024  # In one turn, so that a long replay does not stall the node.
-APPLY_BYTES_MAX: Final = 16 << 20
+COMPACTION_BYTES_MIN = 4096
+COMPACTION_GAIN = 4  # A snapshot is taken when it spares this many times its own size.
+FOLLOWER_LAG_BYTES_MAX = 64 << 20  # Further behind than this, a follower gets a snapshot.
+APPLY_ENTRIES_MAX = 1024  # In one turn, so that a long replay does not stall the node.
+APPLY_BYTES_MAX = 16 << 20
 
 
 class Service(Protocol):

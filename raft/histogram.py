@@ -9,7 +9,7 @@ class Histogram:
     """One thread writes it, and any may read it."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
-        self.total: float = 0
+        self.total = 0.0
         self._bounds = bounds
         self._counts = [0] * (len(bounds) + 1)
 

@@ -1,30 +1,45 @@
-"""Many byte strings as one, and back, with no Python-level work for each."""
+"""Many byte strings as one, and back: their number, their sizes, and then the strings."""
 
-import struct
 from collections.abc import Sequence
-from io import BytesIO
+from typing import Final
+
+from librt.strings import BytesWriter, read_u32_le, write_u32_le
 
 Part = bytes | memoryview
 
-_COUNT = struct.Struct("<I")
+NUMBER_BYTES: Final = 4
 
 
 def pack(parts: Sequence[Part]) -> bytes:
-    return b"".join((struct.pack(f"<{len(parts) + 1}I", len(parts), *map(len, parts)), *parts))
+    head = BytesWriter()
+    write_u32_le(head, len(parts))
+    for part in parts:
+        write_u32_le(head, len(part))
+    return b"".join([head.getvalue(), *parts])
 
 
-def sizes_of(packed: bytes) -> tuple[int, ...]:
-    (count,) = _COUNT.unpack_from(packed)
-    return struct.unpack_from(f"<{count}I", packed, _COUNT.size)
+def sizes_of(packed: bytes) -> list[int]:
+    count: int = read_u32_le(packed, 0)
+    return [read_u32_le(packed, NUMBER_BYTES * place) for place in range(1, count + 1)]
 
 
 def unpack(packed: bytes) -> list[bytes]:
     sizes = sizes_of(packed)
-    return read_parts(packed, sizes, 0, len(sizes))
+    return read_parts(packed, NUMBER_BYTES * (len(sizes) + 1), sizes)
 
 
-def read_parts(packed: bytes, sizes: Sequence[int], start: int, stop: int) -> list[bytes]:
-    """`unpack(packed)[start:stop]`, without copying the others."""
-    stream = BytesIO(packed)
-    stream.seek(_COUNT.size * (len(sizes) + 1) + sum(sizes[:start]))
-    return list(map(stream.read, sizes[start:stop]))
+def read_parts(packed: bytes, at: int, sizes: list[int]) -> list[bytes]:
+    """The neighbours of these sizes, of which the first starts at that byte."""
+    parts = []
+    for size in sizes:
+        end = at + size
+        parts.append(packed[at:end])
+        at = end
+    return parts
+
+
+def total_size(parts: Sequence[bytes]) -> int:
+    size = 0
+    for part in parts:
+        size += len(part)
+    return size

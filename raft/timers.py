@@ -9,10 +9,10 @@ from typing import Final
 
 from raft.group import Group
 
-FIRINGS_MAX: Final = 128  # In one turn: thousands of groups that lost a leader must not starve the heartbeats.
+FIRINGS_MAX = 128  # In one turn: thousands of groups that lost a leader must not starve the heartbeats.
 RESOLUTION_SECONDS: Final = 0.002
 # With more under way, votes would queue for longer than a ballot lasts, and each retry would add to the queue.
-CAMPAIGNS_MAX: Final = 128
+CAMPAIGNS_MAX = 128
 CAMPAIGN_SECONDS_MAX: Final = 0.3  # One that has found no leader by then stops holding up the others.
 
 

@@ -1,10 +1,10 @@
 """One channel: its methods take effect one after another, though some have to wait for the cluster."""
 
-from asyncio import Task, wait
+from asyncio import Future, ensure_future, wait
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Final, Protocol
+from typing import Final, Protocol
 
 from broker.amqp.client import Client, Line
 from broker.amqp.consuming import Consumers
@@ -22,7 +22,7 @@ from broker.schema import queue_pb2 as pb
 WAITING_METHOD_BYTES: Final = 4096  # What a method is taken to cost while it waits its turn.
 
 Cause = type[m.Method] | None
-Step = Callable[[], Coroutine[Any, Any, None] | None]
+Step = Callable[[], Awaitable[None] | None]  # Returns the rest of its work, if that has to wait.
 
 
 class Parent(Protocol):
@@ -44,7 +44,7 @@ class Channel:
         self._node = client.node
         self._outlet = client.outlet
         self._parent = parent
-        self._task: Task[None] | None = None
+        self._rest: Future[None] | None = None  # Of the step under way.
         self._waiting: deque[tuple[Cause, Step, int]] = deque()
         self._consumed: list[Queue] = []
         self._owes_close_ok = False
@@ -58,7 +58,7 @@ class Channel:
     def published(self, bursts: list[Burst]) -> None:
         if self._node.alarms.by_node:
             self._submit(m.BasicPublish, self._node.alarms.disk_wait)
-        size = sum(burst.size for burst in bursts) if self._task else 0
+        size = sum(burst.size for burst in bursts) if self._rest else 0
         self._submit(m.BasicPublish, partial(self.publisher.publish, bursts), size)
 
     def acked(self, first_tag: int, last_tag: int) -> None:
@@ -80,39 +80,42 @@ class Channel:
     def _submit(self, cause: Cause, step: Step, size: int = 0) -> None:
         if not self.line.is_open:
             return
-        if self._task:
+        if self._rest:
             self._waiting.append((cause, step, size + WAITING_METHOD_BYTES))
             self._outlet.hold(size + WAITING_METHOD_BYTES)
-            return
+        else:
+            self._take(cause, step)
+
+    def _take(self, cause: Cause, step: Step) -> None:
         try:
             if rest := step():
-                self._task = self._node.background.start(self._continue(cause, rest))
-                self._task.add_done_callback(lambda _: rest.close())  # It may be cancelled before it begins.
+                self._rest = rest if isinstance(rest, Future) else ensure_future(rest, loop=self._node.loop)
+                self._rest.add_done_callback(partial(self._step_ended, cause))
         except AmqpError as error:
             self.fail(error, cause)
 
-    async def _continue(self, cause: Cause, rest: Coroutine[Any, Any, None] | None) -> None:
+    def _step_ended(self, cause: Cause, rest: Future[None]) -> None:
+        if rest.cancelled():
+            return
+        self._rest = None
         try:
-            while True:
-                if rest:
-                    await rest
-                if not self._waiting:
-                    return
-                cause, step, size = self._waiting.popleft()
-                self._outlet.hold(-size)
-                rest = step()
-        except AmqpError as error:
-            self._task = None
-            self.fail(error, cause)
+            try:
+                rest.result()
+            except AmqpError as error:
+                self.fail(error, cause)
+            self._take_waiting()
         except Exception:
-            self._task = None
             self._parent.crashed()
-        finally:
-            self._task = None
+
+    def _take_waiting(self) -> None:
+        while self._waiting and not self._rest:
+            cause, step, size = self._waiting.popleft()
+            self._outlet.hold(-size)
+            self._take(cause, step)
 
     # Methods
 
-    def _handle(self, method: m.Method) -> Coroutine[Any, Any, None] | None:
+    def _handle(self, method: m.Method) -> Awaitable[None] | None:
         consumers, declarer = self.consumers, self._declarer
         match method:
             case m.BasicAck():
@@ -175,7 +178,7 @@ class Channel:
                 return self._declarer.bind_exchange(method)
         raise AmqpError(ReplyCode.COMMAND_INVALID, "unimplemented method")
 
-    def _handle_mode(self, method: m.Method) -> Coroutine[Any, Any, None] | None:
+    def _handle_mode(self, method: m.Method) -> Awaitable[None] | None:
         publisher, deliveries = self.publisher, self.consumers.deliveries
         if isinstance(method, m.ConfirmSelect):
             if publisher.transaction is not None:
@@ -224,9 +227,9 @@ class Channel:
     def abort(self, settlement: int) -> None:
         """Drops what is waiting, and gives back all that the channel holds."""
         self.line.is_open = False
-        if self._task:
-            self._task.cancel()  # One more step of it could take what nobody would give back.
-            self._task = None
+        if self._rest:
+            self._rest.cancel()  # One more step of it could take what nobody would give back.
+            self._rest = None
         self._drop_waiting()
         self._release(settlement)
 
@@ -257,7 +260,7 @@ class Channel:
         self._submit(None, self._release)
 
     async def finish(self) -> None:
-        while self._task:
-            await wait([self._task])
+        while self._rest:
+            await wait([self._rest])
         await self._hand_over()
         self.line.is_open = False

@@ -1,6 +1,7 @@
 """A channel's consumers: starting, limiting and ending them."""
 
-from collections.abc import Sequence
+from asyncio import Future
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from typing import Final
 
@@ -15,13 +16,12 @@ from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import operations
 from broker.cluster.sender import Sender
-from broker.cluster.subscription import QueueSubscription, StreamSubscription
+from broker.cluster.subscription import Get, QueueSubscription, StreamSubscription
 from broker.protocol import methods as m
 from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.properties import decode_route
 from broker.protocol.tables import to_bytes
 from broker.protocol.traits import DIRECT_REPLY_TO
-from broker.protocol.writer import content_frames, deliver_frames
+from broker.protocol.writer import content_frames, deliver_frames, get_ok_frame
 from broker.schema import queue_pb2 as pb
 from broker.schema.browsing_pb2 import Browse
 
@@ -41,6 +41,7 @@ class Consumers:
         self._replies = replies
         self._reply_tag: str | None = None
         self._has_timeouts = False
+        self._get: Get | None = None  # While its answer is awaited.
 
     def qos(self, method: m.BasicQos) -> None:
         if method.prefetch_size:
@@ -76,10 +77,12 @@ class Consumers:
             consumer.subscription.on_delivery = partial(self.dispatcher.wake, consumer)
             self.dispatcher.wake(consumer)
 
+    def _check_readable(self, name: str) -> None:
+        self._node.access.check_resource(self._client.user.name, self._client.vhost.name, "read", "queue", name)
+
     async def _readable(self, name: str) -> Queue:
-        client = self._client
-        self._node.access.check_resource(client.user.name, client.vhost.name, "read", "queue", name)
-        return await operations.find_queue(self._node, client.vhost.name, name, client.owner)
+        self._check_readable(name)
+        return await operations.find_queue(self._node, self._client.vhost.name, name, self._client.owner)
 
     async def _subscribe(self, tag: str, method: m.BasicConsume, queue: Queue) -> Consumer:
         options = consume_options(queue, method.arguments)
@@ -147,33 +150,59 @@ class Consumers:
             self._line.traffic.deliver_no_ack += count
             self._node.counters.by_queue_type[CLASSIC].deliver_no_ack += count
 
-    async def get(self, queue_name: str, no_ack: bool) -> None:
+    # Getting
+
+    def get(self, queue_name: str, no_ack: bool) -> Awaitable[None]:
+        """Usually needs no task, which would cost more than the rest of it."""
+        client = self._client
+        self._check_readable(queue_name)
+        try:
+            queue = client.vhost.queue(queue_name, client.owner)
+        except AmqpError:
+            return self._get_patiently(queue_name, no_ack)
+        return self._get_patiently(queue_name, no_ack) if client.outlet.is_backed_up else self._get_from(queue, no_ack)
+
+    async def _get_patiently(self, queue_name: str, no_ack: bool) -> None:
         await self._client.outlet.drained()
-        if self._client.outlet.transport.is_closing():
+        if not self._client.outlet.transport.is_closing():
+            await self._get_from(await self._readable(queue_name), no_ack)
+
+    def _get_from(self, queue: Queue, no_ack: bool) -> Future[None]:
+        done: Future[None] = self._node.loop.create_future()
+        self._get = Get(self._node.directory.sender(queue), next(self._node.consumer_ids))
+        self._get.ask(partial(self._client.outlet.soon, partial(self._finish_get, no_ack, done)))
+        return done
+
+    def _finish_get(self, no_ack: bool, done: Future[None]) -> None:
+        get = self._get
+        if get is None or done.done():
             return
-        line, queue = self._line, await self._readable(queue_name)
-        counters = (
-            line.traffic,
-            self._node.directory.sender(queue).traffic,
-            self._node.counters.by_queue_type[queue.type],
-        )
-        got = await operations.get_message(self._node, queue)
-        for traffic in counters:
-            traffic.get_empty += got is None
-            traffic.get += got is not None and not no_ack
-            traffic.get_no_ack += got is not None and no_ack
-        if got is None:
+        self._get = None
+        if get.loss:
+            done.set_exception(get.loss)
+            return
+        if self._client.outlet.transport.is_closing():
+            get.cancel()
+        else:
+            self._answer_get(get, no_ack)
+        done.set_result(None)
+
+    def _answer_get(self, get: Get, no_ack: bool) -> None:
+        line, queue, delivery = self._line, get.sender.queue, get.collect()
+        for traffic in (line.traffic, get.sender.traffic, self._node.counters.by_queue_type[queue.type]):
+            if delivery is None:
+                traffic.get_empty += 1
+            elif no_ack:
+                traffic.get_no_ack += 1
+            else:
+                traffic.get += 1
+        if delivery is None:
             line.send(m.BasicGetEmpty())
             return
-        subscription, delivery, left = got
-        if self._client.outlet.transport.is_closing():
-            subscription.settle(pb.UNSEEN, delivery.first, delivery.first)
-            return
         route, properties, body = operations.with_delivery_counts(delivery, queue)
-        consumer = Consumer(None, subscription, no_ack, timeout_ms=self._timeout_ms(queue, None))
-        tag = self.deliveries.record(consumer, delivery.first, 1)
+        tag = self.deliveries.record(Consumer(None, get, no_ack, 0, self._timeout_ms(queue, None)), delivery.first, 1)
         content = content_frames(line.number, self._client.frame_max, properties, body)
-        line.send(m.BasicGetOk(tag, delivery.acquired > 0, *decode_route(route), min(left, 2**32 - 1)), content)
+        self._client.outlet.send(get_ok_frame(line.number, tag, delivery.acquired > 0, route, get.left) + content)
 
     # Settling
 
@@ -262,6 +291,9 @@ class Consumers:
         """Ends all consumers and requeues what is unacked. Returns the queues that they consumed."""
         consumers, self.by_tag = list(self.by_tag.values()), {}
         self._stop_replies()
+        if self._get:
+            self._get.cancel()
+            self._get = None
         self.deliveries.roll_back()
         self.deliveries.send(settlement, self.deliveries.take_all())
         for consumer in consumers:

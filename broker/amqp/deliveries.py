@@ -1,6 +1,5 @@
 """What a channel has delivered and the client has yet to settle."""
 
-from dataclasses import dataclass
 from typing import Final
 
 from broker.amqp.client import Line
@@ -14,16 +13,20 @@ from broker.schema.queue_pb2 import ACK
 TOUCHED_SENDERS_MAX: Final = 64  # Before those with nothing on its way are forgotten.
 
 
-@dataclass(slots=True, eq=False)
 class Consumer:
-    tag: str | None  # None for basic.get, which no prefetch limit counts.
-    subscription: Subscription
-    no_ack: bool
-    prefetch: int = 0
-    timeout_ms: int | None = None
-    exclusive: bool = False
-    arguments: Table | None = None
-    timed_out: bool = False  # Its deliveries have gone back to the queue, so settling them does nothing.
+    __slots__ = ("arguments", "exclusive", "no_ack", "prefetch", "subscription", "tag", "timed_out", "timeout_ms")
+
+    def __init__(
+        self, tag: str | None, subscription: Subscription, no_ack: bool, prefetch: int, timeout_ms: int | None = None
+    ) -> None:
+        self.tag = tag  # None for basic.get, which no prefetch limit counts.
+        self.subscription = subscription
+        self.no_ack = no_ack
+        self.prefetch = prefetch
+        self.timeout_ms = timeout_ms
+        self.exclusive = False
+        self.arguments: Table | None = None
+        self.timed_out = False  # Its deliveries have gone back to the queue, so settling them does nothing.
 
 
 # The first and last tag, the tag that was given first, and to that: the consumer, the delivery's number, and the time.

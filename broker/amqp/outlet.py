@@ -54,9 +54,13 @@ class Outlet:
         """Like `soon`, once there is room again."""
         self._wanting_room[task] = None
 
+    @property
+    def is_backed_up(self) -> bool:
+        return self.transport.get_write_buffer_size() > WRITE_BUFFER_BYTES
+
     async def drained(self) -> None:
         """Waits until the client has read most of what it was sent, or has gone."""
-        while not self.transport.is_closing() and self.transport.get_write_buffer_size() > WRITE_BUFFER_BYTES:
+        while not self.transport.is_closing() and self.is_backed_up:
             self._drained.clear()
             await self._drained.wait()
 

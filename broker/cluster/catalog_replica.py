@@ -239,7 +239,7 @@ class CatalogReplica:
         self._on_advance()
 
     def closed(self) -> None:
-        self.group, self._in_office, self._lease_until = None, False, 0
+        self.group, self._in_office, self._lease_until = None, False, 0.0
 
 
 def _is_declaration(change: Change) -> bool:

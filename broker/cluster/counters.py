@@ -1,11 +1,12 @@
 """What a node has done since it started."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Final
 
 from broker.catalog.keys import CLASSIC, QUORUM, STREAM
 from raft.histogram import Histogram
+from raft.parts import total_size
 
 BODY_BUCKETS_BYTES: Final = (100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000)  # RabbitMQ's.
 
@@ -27,8 +28,11 @@ class Traffic:
     ack: int = 0
 
     def add(self, other: "Traffic") -> None:
-        for name in self.__slots__:
+        for name in TRAFFIC_NAMES:
             setattr(self, name, getattr(self, name) + getattr(other, name))
+
+
+TRAFFIC_NAMES: Final = tuple(each.name for each in fields(Traffic))
 
 
 @dataclass(slots=True)
@@ -52,7 +56,7 @@ class Counters:
 
     def count_bodies(self, parts: Sequence[bytes]) -> None:
         count = len(parts) // 3
-        self.body_sizes.add(len(parts[2]) if count == 1 else sum(map(len, parts[2::3])), count)
+        self.body_sizes.add(len(parts[2]) if count == 1 else total_size(parts[2::3]), count)
 
     def count_flow(self, vhost: str, exchange: str, messages: int, queues: int) -> None:
         flow = self.flows.get((vhost, exchange)) or self.flows.setdefault((vhost, exchange), [0, 0])

@@ -44,8 +44,8 @@ OnReply = Callable[[Reply | AmqpError], None]
 class Draft:
     __slots__ = (
         "_columns",
-        "_commands",
         "_forwarded",
+        "_header",
         "_on_replies",
         "_parts",
         "_receipts",
@@ -57,17 +57,19 @@ class Draft:
         "settles",
         "size",
         "wants_flush",
+        "weight",
     )
 
     def __init__(self) -> None:
         self.count = self.size = self.sequence = 0
         self.immediate = self.wants_flush = False
+        self.weight = 0.0  # The work that it brings, in bytes.
         self.settles: list[int] = []
         self.on_applied: list[Callable[[], None]] = []
         self.data = b""
         self._parts = [b""]
         self._receipts: list[tuple[Receipt, int, int]] = []
-        self._commands: list[Command] = []
+        self._header = Batch()
         self._on_replies: list[OnReply | None] = []
         self._forwarded: list[Forwarded] = []
         self._columns: dict[str, list[int | bytes]] = {}
@@ -90,6 +92,7 @@ class Draft:
         self._receipts.append((receipt, self.count, count))
         self.count += count
         self.size += size
+        self.weight += size + MESSAGE_WEIGHT_BYTES * count
 
     def _fill(self, name: str, blank: int | bytes, values: Sequence[int | bytes]) -> None:
         column = self._columns.setdefault(name, [])
@@ -109,27 +112,23 @@ class Draft:
 
     def add_settle(self, consumer: int, settlement: int, first: int, last: int) -> None:
         settles = self.settles
+        self.weight += MESSAGE_WEIGHT_BYTES * (last - first + 1)
         if settles and settles[-1] == first - 1 and settles[-4] == consumer and settles[-3] == settlement:
             settles[-1] = last
         else:
             settles += consumer, settlement, first, last
 
-    @property
-    def weight(self) -> float:
-        """The work that it brings, in bytes. A command is never kept waiting."""
-        settled = sum(self.settles[3::4]) - sum(self.settles[2::4]) + len(self.settles) // 4
-        return inf if self._commands else self.size + MESSAGE_WEIGHT_BYTES * (self.count + settled)
-
-    def add_command(self, command: Command, on_reply: OnReply | None) -> None:
-        self._commands.append(command)
+    def add_command(self, on_reply: OnReply | None) -> Command:
+        self.weight = inf  # A command is never kept waiting.
         self._on_replies.append(on_reply)
+        return self._header.commands.add()
 
     def seal(self, node: str, session: int, sequence: int, answered: int) -> None:
-        header = Batch(node=node, session=session, sequence=sequence, answered=answered, wants_flush=self.wants_flush)
+        header = self._header
+        header.node, header.session, header.sequence, header.answered = node, session, sequence, answered
+        header.wants_flush = self.wants_flush
         if self.settles:
             header.settles.extend(self.settles)
-        if self._commands:
-            header.commands.extend(self._commands)
         if self._forwarded:
             header.forwarded.extend(self._forwarded)
         if self.immediate:
@@ -143,7 +142,7 @@ class Draft:
     def applied(self, outcome: Outcome | None) -> None:
         self.data = b""
         if outcome:
-            for on_reply, reply in zip(self._on_replies, outcome.replies, strict=True):
+            for on_reply, reply in zip(self._on_replies, outcome.replies[:], strict=True):
                 if on_reply:
                     on_reply(reply)
         self._on_replies = []

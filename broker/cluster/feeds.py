@@ -4,8 +4,6 @@ import logging
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Final
 
 from broker.protocol.properties import header_value, with_int_header
 from broker.protocol.tables import to_bytes
@@ -13,11 +11,12 @@ from broker.queues.queue import QueueMachine
 from broker.queues.stored import StoredBatch
 from broker.queues.stream import Cursor, StreamMachine
 from broker.schema.cluster_pb2 import Note
+from raft.parts import total_size
 
 logger = logging.getLogger(__name__)
 
-PORTION_BYTES: Final = 512 << 10  # For one consumer in one turn, give or take a run.
-STAMPED_BYTES_MAX: Final = 8 << 20
+PORTION_BYTES = 512 << 10  # For one consumer in one turn, give or take a run.
+STAMPED_BYTES_MAX = 8 << 20
 
 
 @dataclass(slots=True, eq=False)
@@ -36,14 +35,16 @@ class Feed:
         self.filter_values = frozenset(self.request.filter_values)
 
 
-@dataclass(slots=True)
 class Portion:
-    runs: list[int] = field(default_factory=list)
-    parts: list[bytes] = field(default_factory=list)
-    size: int = 0
-    read_bytes: int = 0  # Of a stream, with what a filter left out.
-    is_all: bool = True
-    passed: int = 0  # If a filter left out the last messages, the offset after them.
+    __slots__ = ("is_all", "parts", "passed", "read_bytes", "runs", "size")
+
+    def __init__(self) -> None:
+        self.runs: list[int] = []
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.read_bytes = 0  # Of a stream, with what a filter left out.
+        self.is_all = True
+        self.passed = 0  # If a filter left out the last messages, the offset after them.
 
     def add(self, first: int, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
         runs, count = self.runs, len(parts) // 3
@@ -52,7 +53,7 @@ class Portion:
         else:
             runs += first, count, acquired, failed
         self.parts += parts
-        self.size += sum(map(len, parts))
+        self.size += total_size(parts)
 
 
 def queue_portion(feed: Feed, machine: QueueMachine) -> Portion | None:
@@ -80,7 +81,7 @@ def enclose_got(answer: Note, node: str, machine: QueueMachine) -> list[bytes]:
             for *_, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
                 answer.got.extend((consumer.key[1], run.acquired, run.failed))
                 parts += machine.shelf[run.index].parts_of(run.offsets)
-                room -= sum(map(len, parts[-3:]))
+                room -= total_size(parts[-3:])
     return parts
 
 
@@ -89,12 +90,15 @@ class _Stamped:
 
     def __init__(self, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> None:
         self.parts = with_int_header(batch.parts_of(taken), "x-stream-offset", range(at.offset, at.offset + len(taken)))
-        self.size = sum(map(len, self.parts)) + 40 * len(self.parts) + 256
+        self.size = total_size(self.parts) + 40 * len(self.parts) + 256
+        self._filter_values: list[bytes | None] = []
 
-    @cached_property
+    @property
     def filter_values(self) -> list[bytes | None]:
-        values = (header_value(properties, "x-stream-filter-value") for properties in self.parts[1::3])
-        return [to_bytes(value) if isinstance(value, str) else None for value in values]
+        if not self._filter_values:
+            values = [header_value(properties, "x-stream-filter-value") for properties in self.parts[1::3]]
+            self._filter_values = [to_bytes(value) if isinstance(value, str) else None for value in values]
+        return self._filter_values
 
 
 class StreamReading:

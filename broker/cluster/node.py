@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from broker.catalog import changes
 from broker.catalog.access import Access
 from broker.catalog.model import Owner, Queue
@@ -39,6 +41,7 @@ class RemovedError(Exception):
     """The cluster no longer has this node."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)  # The simulator watches what it serves.
 class Node:
     def __init__(self, host: Host, address: str, disconnect_seconds: float = 10) -> None:
         self.host = host

@@ -2,13 +2,15 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Final
 
 from broker.catalog import changes
 from broker.catalog.model import Owner, Queue
 from broker.cluster.delivery_counts import shows_counts, with_delivery_count
+from broker.cluster.futures import resolve
 from broker.cluster.node import Node
-from broker.cluster.subscription import Delivery, QueueSubscription, refusal_error
+from broker.cluster.subscription import Delivery, Get, QueueSubscription, refusal_error
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import with_headers
 from broker.schema.catalog_pb2 import Change
@@ -129,17 +131,17 @@ async def delete_queue(node: Node, queue: Queue, if_unused: bool = False, if_emp
 
 async def get_message(node: Node, queue: Queue) -> tuple[QueueSubscription, Delivery, int] | None:
     """Checks out one message, for the caller to settle through the subscription. Also gives the number left."""
-    if queue.type == "stream":
-        raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"basic.get not supported by stream queues {queue.subject}")
-    if queue.settings.single_active_consumer and queue.settings.quorum:
-        detail = f"cannot obtain access to locked {queue.subject}. basic.get operations are not supported by quorum "
-        raise AmqpError(ReplyCode.RESOURCE_LOCKED, detail + "queues with single active consumer")
-    subscription = QueueSubscription(node.directory.sender(queue), next(node.consumer_ids), prefetch=1)
+    get = Get(node.directory.sender(queue), next(node.consumer_ids))
+    ready: asyncio.Future[None] = node.loop.create_future()
+    get.ask(partial(resolve, ready, None))
     try:
-        got = await subscription.get()
-        return None if got is None else (subscription, *got)
+        await ready
+        if get.loss:
+            raise get.loss
+        delivery = get.collect()
+        return None if delivery is None else (get, delivery, get.left)
     finally:
-        subscription.cancel()
+        get.cancel()
 
 
 def with_delivery_counts(delivery: Delivery, queue: Queue) -> list[bytes]:

@@ -15,8 +15,8 @@ from broker.protocol.errors import AmqpError, ReplyCode
 from broker.schema.cluster_pb2 import Note
 from broker.schema.queue_pb2 import Command, Outcome, Reply
 
-BATCH_BYTES: Final = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
-ROUND_WEIGHT_BYTES: Final = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
+BATCH_BYTES = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
+ROUND_WEIGHT_BYTES = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
 SETTLE_PATIENCE_SECONDS: Final = 0.01  # How long acks that nobody waits for may wait to share a publish's flush.
 LOCATE_SECONDS_MIN: Final = 0.01
 LOCATE_SECONDS_MAX: Final = 0.32
@@ -91,7 +91,11 @@ class Sender:
         draft.add_settle(consumer, settlement, first, last)
 
     def command(self, command: Command, on_reply: OnReply | None = None) -> None:
-        self._open_draft().add_command(command, on_reply)
+        self.blank_command(on_reply).CopyFrom(command)
+
+    def blank_command(self, on_reply: OnReply | None) -> Command:
+        """For the caller to fill in at once, which costs half as much as building one and copying it."""
+        return self._open_draft().add_command(on_reply)
 
     async def ask(self, command: Command, at_once: OnReply | None = None) -> Reply:
         """`at_once` gets the reply in the turn that brings it, which is before the caller does."""
@@ -143,7 +147,7 @@ class Sender:
 
     @property
     def _unsent_weight(self) -> float:
-        return sum([draft.weight for draft in (*self._unsent, self._draft) if draft])
+        return sum([draft.weight for draft in self._unsent], self._draft.weight if self._draft else 0.0)
 
     def _seal(self) -> None:
         draft, self._draft = self._draft, None
@@ -194,17 +198,17 @@ class Sender:
 
     def _answer(self, note: Note) -> None:
         unanswered, sequence = self._unanswered, note.sequence
-        outcomes = {outcome.sequence: outcome for outcome in note.outcomes} if note.outcomes else {}
+        outcomes, is_unflushed = {outcome.sequence: outcome for outcome in note.outcomes[:]}, note.unflushed
         if sequence >= self._answered:  # Less comes from a queue that restarted, and has forgotten the rest.
-            self._may_rewind, self._waiting_since = note.unflushed, None
-        if self._unflushed and not note.unflushed:
+            self._may_rewind, self._waiting_since = is_unflushed, None
+        if self._unflushed and not is_unflushed:
             self._confirm_flushed(sequence)
         while unanswered and unanswered[0].sequence <= sequence:
             draft = unanswered.popleft()
             self._answered = draft.sequence
             self.traffic.confirm += draft.count
             outcome = outcomes.get(draft.sequence)
-            if note.unflushed and draft.wants_flush and self.queue.durable:
+            if is_unflushed and draft.wants_flush and self.queue.durable:
                 self._unflushed.append((draft, outcome))
             else:
                 draft.confirm(outcome)
@@ -259,12 +263,13 @@ class Sender:
             subscriber.reattach()
 
     def _locate_soon(self, at_once: bool = True) -> None:
-        if self._locating is None and not self._gone:
-            self._locating = self.post.loop.call_later(
-                0 if at_once else LOCATE_SECONDS_MIN, self._locate, LOCATE_SECONDS_MIN
-            )
+        self._locate_in(0 if at_once else LOCATE_SECONDS_MIN, LOCATE_SECONDS_MIN, has_waited=False)
 
-    def _locate(self, pause: float, has_waited: bool = False) -> None:
+    def _locate_in(self, seconds: float, next_pause: float, has_waited: bool) -> None:
+        if self._locating is None and not self._gone:
+            self._locating = self.post.loop.call_later(seconds, self._locate, next_pause, has_waited)
+
+    def _locate(self, pause: float, has_waited: bool) -> None:
         self._locating = None
         if self.leader is None:
             self.follow_local_replica()
@@ -275,9 +280,7 @@ class Sender:
         if not hears_anyway or has_waited:
             self.post.broadcast(self.queue.id, Note(kind=Note.LOCATE))
         pause = VOTER_LOCATE_SECONDS if hears_anyway else pause
-        self._locating = self._locating or self.post.loop.call_later(
-            pause, self._locate, min(2 * pause, LOCATE_SECONDS_MAX), True
-        )
+        self._locate_in(pause, min(2 * pause, LOCATE_SECONDS_MAX), has_waited=True)
 
     # Giving up
 

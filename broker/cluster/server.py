@@ -10,7 +10,7 @@ from broker.cluster.post import Post
 from broker.queues.consumers import ConsumerKey
 from broker.queues.machine import BatchMachine
 from broker.queues.queue import QueueMachine
-from broker.queues.stored import NEVER
+from broker.queues.stored import NEVER, Shelf
 from broker.queues.stream import StreamMachine
 from broker.schema.cluster_pb2 import Note
 from broker.schema.queue_pb2 import Batch, Command
@@ -19,19 +19,21 @@ from raft.group import Group
 from raft.parts import pack
 
 CRASHED_KEY: Final = "crashed"  # Set in the store from a crash until every unreplicated queue has been told of it.
-TURN_BYTES_MAX: Final = 8 << 20  # Read for all consumers in one turn: a tenth of a second, if they filter.
+TURN_BYTES_MAX = 8 << 20  # Read for all consumers in one turn: a tenth of a second, if they filter.
 TICK_SECONDS_MIN: Final = 0.01  # Deadlines closer together than this share an entry.
 TICK_SECONDS_MAX: Final = 10.0  # The clock is read again this often, in case it was set.
 
 
 class Duties(Protocol):
-    """What the node does for a queue that it leads."""
+    """What the node does for its replicas."""
 
     def took_office(self, server: "Server") -> None: ...
 
     def advanced(self, server: "Server") -> None: ...
 
     def replica_changed(self, group_id: int) -> None: ...
+
+    def shelf_in_use(self, shelf: Shelf) -> None: ...
 
 
 class Server:
@@ -137,7 +139,8 @@ class Server:
         if self._to_feed:
             self._feed()
         machine.to_answer.clear()
-        machine.shelf.clear()
+        if machine.shelf.tidy():
+            self._duties.shelf_in_use(machine.shelf)
 
     # Answering
 
@@ -193,7 +196,8 @@ class Server:
             if portion.parts or portion.passed:
                 feed.credit_bytes -= portion.size
                 note = Note(kind=Note.DELIVER, consumer=key[1], generation=request.generation, runs=portion.runs)
-                note.position = portion.passed
+                if portion.passed:
+                    note.position = portion.passed
                 self._send(feed.node, note, portion.parts)
             if not portion.is_all and feed.credit_bytes > 0:
                 self._feed_soon(key)
@@ -225,32 +229,28 @@ class Server:
 
 
 class QueueServer(Server):
-    machine: QueueMachine
-
     def __init__(self, group: Group, post: Post, duties: Duties) -> None:
         super().__init__(group, post, duties)
-        self.machine = QueueMachine(group.log.entry)
+        self.queue = self.machine = QueueMachine(group.log.entry)
 
     def _note_who_is_due(self) -> None:
-        if self.machine.to_feed:
+        if self.queue.to_feed:
             if self.feeds:
-                self._to_feed.update(self.machine.to_feed)
-            self.machine.to_feed.clear()
-        self.machine.to_enclose.clear()
+                self._to_feed.update(self.queue.to_feed)
+            self.queue.to_feed.clear()
+        self.queue.to_enclose.clear()
 
     def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
-        return enclose_got(answer, node, self.machine) if self.machine.to_enclose else ()
+        return enclose_got(answer, node, self.queue) if self.queue.to_enclose else ()
 
     def _portion(self, feed: Feed) -> Portion | None:
-        return queue_portion(feed, self.machine)
+        return queue_portion(feed, self.queue)
 
 
 class StreamServer(Server):
-    machine: StreamMachine
-
     def __init__(self, group: Group, post: Post, duties: Duties, reading: StreamReading, name: str) -> None:
         super().__init__(group, post, duties)
-        self.machine = StreamMachine(group.log.entry)
+        self.stream = self.machine = StreamMachine(group.log.entry)
         self._reading = reading
         self._name = name
         self._fed_offset = 0
@@ -263,13 +263,13 @@ class StreamServer(Server):
         return node == self._post.name
 
     def _note_who_is_due(self) -> None:
-        if self._fed_offset != self.machine.next_offset:
-            self._fed_offset = self.machine.next_offset
+        if self._fed_offset != self.stream.next_offset:
+            self._fed_offset = self.stream.next_offset
             self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.credit_bytes > 0)
 
     def _portion(self, feed: Feed) -> Portion:
         """A reader that is behind has each stretch fetched on a thread, so that a cold disk stalls nobody."""
-        machine, log = self.machine, self.group.log
+        machine, log = self.stream, self.group.log
         # A replica may know less than the one that fed the reader before.
         if feed.is_fetching or feed.position >= machine.next_offset:
             return Portion()

@@ -14,10 +14,12 @@ from broker.cluster.relocator import Relocator
 from broker.cluster.sender import SESSION_BITS
 from broker.cluster.server import CRASHED_KEY, QueueServer, Server
 from broker.queues.queue import QueueMachine
+from broker.queues.stored import Shelf
 from broker.schema.queue_pb2 import Command, Configure, Evict
 
 EXCLUSIVE_PATIENCE_SECONDS: Final = 3.0  # After this, an unreachable node's exclusive queues are deleted.
-REVIEWS_MAX: Final = 256  # In one turn.
+SHELVES_MAX: Final = 16
+REVIEWS_MAX = 256  # In one turn.
 
 
 class Steward:
@@ -32,6 +34,7 @@ class Steward:
         self._counters = counters
         self._disconnect_seconds = disconnect_seconds
         self._couriers: dict[int, Courier] = {}
+        self._shelves: dict[Shelf, None] = {}  # Those that keep a batch between turns, until the next tick.
         self._deleting: set[int] = set()
         self._due: dict[int, None] = {}
         self._unsettled: dict[int, None] = {}  # Reviewed again at each tick.
@@ -45,7 +48,7 @@ class Steward:
 
     def advanced(self, server: Server) -> None:
         machine, queue_id = server.machine, server.group.id
-        if isinstance(server, QueueServer) and server.machine.is_sending and self._directory.boot:
+        if isinstance(server, QueueServer) and server.queue.is_sending and self._directory.boot:
             if queue_id not in self._couriers:
                 queue = self._catalog.machine.queues_by_id[queue_id]
                 self._couriers[queue_id] = Courier(
@@ -67,6 +70,12 @@ class Steward:
         if sender := self._directory.senders.get(group_id):
             sender.follow_local_replica()
 
+    def shelf_in_use(self, shelf: Shelf) -> None:
+        if shelf in self._shelves or len(self._shelves) < SHELVES_MAX:
+            self._shelves[shelf] = None
+        else:
+            shelf.clear()
+
     # Reviewing
 
     def review(self, queue_id: int) -> None:
@@ -79,6 +88,8 @@ class Steward:
                 self.review(queue_id)
 
     def tick(self) -> None:
+        while self._shelves:
+            self._shelves.popitem()[0].clear()
         unsettled, self._unsettled = self._unsettled, {}
         for queue_id in unsettled:
             self.review(queue_id)

@@ -1,34 +1,33 @@
 """A consumer's end of a queue or a stream: deliveries in, settlements out."""
 
-from asyncio import Future
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
 from typing import Final
 
-from broker.cluster.futures import resolve
 from broker.cluster.sender import Sender
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.queues.ledger import Ledger
 from broker.queues.stored import NEVER
 from broker.schema import queue_pb2 as pb
 from broker.schema.cluster_pb2 import Note
+from raft.parts import total_size
 
-FEED_WINDOW_BYTES: Final = 2 << 20  # Sent to a consumer's node and not yet written to its socket, give or take a run.
+FEED_WINDOW_BYTES = 2 << 20  # Sent to a consumer's node and not yet written to its socket, give or take a run.
 FEED_WINDOW_DOUBLINGS: Final = 5  # It starts small and doubles with use, so little is read for one that takes little.
-UNWRITTEN_MAX: Final = 4000  # Messages checked out ahead of the socket, for a consumer without a prefetch limit.
+UNWRITTEN_MAX = 4000  # Messages checked out ahead of the socket, for a consumer without a prefetch limit.
 
 
-@dataclass(slots=True)
 class Delivery:
     """Messages with consecutive numbers: a stream's offsets, or a count of a queue consumer's own."""
 
-    first: int
-    count: int
-    acquired: int
-    failed: int
-    parts: Sequence[bytes]
+    __slots__ = ("acquired", "count", "failed", "first", "parts")
+
+    def __init__(self, first: int, count: int, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+        self.first = first
+        self.count = count
+        self.acquired = acquired
+        self.failed = failed
+        self.parts = parts
 
 
 class Subscription:
@@ -50,11 +49,9 @@ class Subscription:
         self._window_bytes = max(1, FEED_WINDOW_BYTES >> FEED_WINDOW_DOUBLINGS)
         self._uncredited_bytes = 0
 
-    async def _start(self, command: pb.Command) -> pb.Reply:
+    async def _start(self, command: pb.Command) -> None:
         def begin_feed(reply: pb.Reply | AmqpError) -> None:
-            if isinstance(reply, AmqpError) or reply.refusal or self.inbox:
-                return
-            if reply.consumers or not command.subscribe.once:
+            if isinstance(reply, pb.Reply) and not reply.refusal:
                 self._resume(reply)
 
         self.sender.subscribers[self.id] = self
@@ -65,7 +62,6 @@ class Subscription:
         except AmqpError:
             self._leave()
             raise
-        return reply
 
     def _resume(self, reply: pb.Reply | AmqpError) -> None:
         if isinstance(reply, pb.Reply) and self.is_live:
@@ -88,20 +84,19 @@ class Subscription:
         if node:
             note = self._feed_request()
             note.position, note.index, note.size = self.position, self._since_index, self._window_bytes
-            self._send(note)
+            self._send(node, note)
 
     def _stop_feed(self) -> None:
         if self._source_node:
-            self._send(Note(kind=Note.UNFEED))
+            self._send(self._source_node, Note(kind=Note.UNFEED))
         self._generation += 1
         self._source_node = self._source = None
         self._uncredited_bytes = 0
         self.inbox.clear()
 
-    def _send(self, note: Note) -> None:
-        if self._source_node:
-            note.consumer, note.generation = self.id, self._generation
-            self.sender.post.send(self._source_node, self.sender.queue.id, note)
+    def _send(self, node: str, note: Note) -> None:
+        note.consumer, note.generation = self.id, self._generation
+        self.sender.post.send(node, self.sender.queue.id, note)
 
     def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
         if note.generation != self._generation or node != self._source_node:
@@ -109,14 +104,15 @@ class Subscription:
         if note.kind == Note.CANCELLED:
             self.lost(AmqpError(ReplyCode.NOT_FOUND, f"{self.sender.queue.subject} cancelled this node's consumers"))
             return
-        fields, start = iter(note.runs[:]), 0
-        for first, count, acquired, failed in zip(fields, fields, fields, fields, strict=True):
+        runs, start = note.runs[:], 0
+        for at in range(0, len(runs), 4):
+            first, count, acquired, failed = runs[at : at + 4]
             self.inbox.append(Delivery(first, count, acquired, failed, parts[start : start + 3 * count]))
             start += 3 * count
         self.on_delivery()
 
     def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
-        self.inbox.append(Delivery(0, 1, acquired, failed, parts))
+        raise NotImplementedError
 
     def take(self, most: int) -> Delivery:
         """From the inbox, which must not be empty."""
@@ -129,12 +125,12 @@ class Subscription:
             rest.first, rest.count, rest.parts = rest.first + most, rest.count - most, rest.parts[3 * most :]
         self.position = delivery.first + delivery.count
         self.unsettled += delivery.count
-        self._uncredited_bytes += sum(map(len, delivery.parts))
-        if self._uncredited_bytes >= self._window_bytes // 4:
+        self._uncredited_bytes += total_size(delivery.parts)
+        if self._source_node and self._uncredited_bytes >= self._window_bytes // 4:
             growth = min(self._window_bytes, FEED_WINDOW_BYTES - self._window_bytes)
             self._window_bytes += growth
             size, self._uncredited_bytes = self._uncredited_bytes + growth, 0
-            self._send(Note(kind=Note.CREDIT, size=size))
+            self._send(self._source_node, Note(kind=Note.CREDIT, size=size))
         return delivery
 
     def settle(self, settlement: int, first: int, last: int) -> None:
@@ -167,19 +163,6 @@ class QueueSubscription(Subscription):
     async def start(self, priority: int = 0, exclusive: bool = False) -> None:
         subscribe = pb.Subscribe(consumer=self.id, prefetch=self._granted, priority=priority, exclusive=exclusive)
         await self._start(pb.Command(subscribe=subscribe))
-
-    async def get(self) -> tuple[Delivery, int] | None:
-        """Checks out one message, if there is one, and says how many are left."""
-        reply = await self._start(pb.Command(subscribe=pb.Subscribe(consumer=self.id, once=True)))
-        while reply.consumers and not self.inbox:
-            woken: Future[None] = self.sender.post.loop.create_future()
-            self.on_delivery = partial(resolve, woken, None)
-            if self.loss:
-                raise self.loss
-            await woken
-        got = (self.take(1), reply.messages) if reply.consumers else None
-        self._leave()
-        return got
 
     def take(self, most: int) -> Delivery:
         if (again := self.redelivered_before - self.inbox[0].first) > 0:
@@ -250,6 +233,48 @@ class QueueSubscription(Subscription):
             adjust = self._give_back_unwritten()
             adjust.cancel = True
             self.sender.command(pb.Command(adjust=adjust))
+
+
+class Get(QueueSubscription):
+    """A basic.get. Call `ask`, and then either `cancel` or, once it is ready and has no `loss`, `collect`."""
+
+    def __init__(self, sender: Sender, consumer_id: int) -> None:
+        super().__init__(sender, consumer_id, 1)
+        self.left = 0  # Ready messages, after this one.
+        queue = sender.queue
+        if queue.type == "stream":
+            raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"basic.get not supported by stream queues {queue.subject}")
+        if queue.settings.single_active_consumer and queue.settings.quorum:
+            detail = f"cannot obtain access to locked {queue.subject}. basic.get operations are not supported by "
+            raise AmqpError(ReplyCode.RESOURCE_LOCKED, detail + "quorum queues with single active consumer")
+
+    def ask(self, on_ready: Callable[[], None]) -> None:
+        """`on_ready` may be called more than once."""
+        self.on_delivery = on_ready
+        self.sender.subscribers[self.id] = self
+        subscribe = self.sender.blank_command(self._replied).subscribe
+        subscribe.consumer, subscribe.once = self.id, True
+
+    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+        self.inbox.append(Delivery(0, 1, acquired, failed, parts))
+
+    def _replied(self, reply: pb.Reply | AmqpError) -> None:
+        if isinstance(reply, AmqpError):
+            self.lost(reply)
+        elif reply.refusal:
+            self.lost(refusal_error(reply, self.sender))
+        else:
+            self.left = reply.messages
+            if reply.consumers and not self.inbox:
+                self._resume(reply)
+            else:
+                self.on_delivery()
+
+    def collect(self) -> Delivery | None:
+        """The message, if there was one, for the caller to settle."""
+        delivery = self.take(1) if self.inbox else None
+        self._leave()
+        return delivery
 
 
 class StreamSubscription(Subscription):

@@ -16,7 +16,7 @@ from broker.management.leases import Lease
 from broker.management.pacing import patiently
 from broker.management.sessions import Sessions
 from broker.management.statistics import Statistics
-from raft.storage.flush_times import FlushTimes
+from raft.histogram import Histogram
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Question(Generic[Q, A]):
 
 class Context:
     def __init__(
-        self, frontend: Frontend, listeners: Iterable[Listener], cluster_secret: str | None, flush_times: FlushTimes
+        self, frontend: Frontend, listeners: Iterable[Listener], cluster_secret: str | None, flush_times: Histogram
     ) -> None:
         self.flush_times = flush_times
         self.frontend = frontend

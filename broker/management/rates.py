@@ -1,21 +1,19 @@
 """Counters and their rates, as the API shows them."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
 from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
-from broker.cluster.counters import Traffic
+from broker.cluster.counters import TRAFFIC_NAMES, Traffic
 
 Numbers: TypeAlias = Sequence[int | float]
 
-TRAFFIC: Final = tuple(field.name for field in fields(Traffic))
 DELIVERIES: Final = ("deliver", "deliver_no_ack", "get", "get_no_ack")
-MESSAGE_STATS: Final = (*TRAFFIC, "deliver_get")
+MESSAGE_STATS: Final = (*TRAFFIC_NAMES, "deliver_get")
 NO_TRAFFIC: Final[Numbers] = (0,) * len(MESSAGE_STATS)
 LEVELS: Final = ("messages", "messages_ready", "messages_unacknowledged")
 
-_traffic_of: Final = attrgetter(*TRAFFIC)
+_traffic_of: Final = attrgetter(*TRAFFIC_NAMES)
 _deliveries_of: Final = attrgetter(*DELIVERIES)
 
 

@@ -11,8 +11,8 @@ END: Final = 0xCE
 END_BYTE: Final = END.to_bytes()
 
 HEAD: Final = struct.Struct(">BHI")
-HEAD_BYTES: Final = HEAD.size
-FRAMING_BYTES: Final = HEAD_BYTES + len(END_BYTE)
+HEAD_BYTES: Final = 7
+FRAMING_BYTES: Final = HEAD_BYTES + 1
 
 # A content header starts with its class, an unused weight and the body's size. The properties follow.
 CONTENT_HEAD: Final = struct.Struct(">HxxQ")
@@ -23,4 +23,8 @@ PROPERTIES_BYTES_MAX: Final = FRAME_BYTES_MAX - (4 << 10)  # As published: the r
 
 
 def frame(kind: int, channel: int, payload: bytes) -> bytes:
-    return HEAD.pack(kind, channel, len(payload)) + payload + END_BYTE
+    return frame_head(kind, channel, len(payload)) + payload + END_BYTE
+
+
+def frame_head(kind: int, channel: int, size: int) -> bytes:
+    return (kind << 48 | channel << 32 | size).to_bytes(HEAD_BYTES, "big")

@@ -9,10 +9,11 @@ every other property and header byte for byte as it was.
 
 import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
+from broker.protocol.basic_properties import Properties as Properties
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.tables import (
     LENGTH,
@@ -28,27 +29,6 @@ from broker.protocol.tables import (
     with_length,
 )
 
-
-@dataclass(slots=True)
-class Properties:
-    """The fields are in wire order."""
-
-    content_type: str | None = None
-    content_encoding: str | None = None
-    headers: Table | None = None
-    delivery_mode: int | None = None
-    priority: int | None = None
-    correlation_id: str | None = None
-    reply_to: str | None = None
-    expiration: str | None = None
-    message_id: str | None = None
-    timestamp: int | None = None
-    type: str | None = None
-    user_id: str | None = None
-    app_id: str | None = None
-    cluster_id: str | None = None
-
-
 Spans: TypeAlias = dict[int, tuple[int, int]]  # For each flag, where its value starts and ends, without its length.
 
 _FLAGS: Final = {field.name: 0x8000 >> index for index, field in enumerate(fields(Properties))}
@@ -62,7 +42,7 @@ EXPIRATION: Final = _FLAGS["expiration"]
 USER_ID: Final = _FLAGS["user_id"]
 _MESSAGE_ID: Final = _FLAGS["message_id"]
 _NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, _FLAGS["timestamp"]: 8}
-_INT64: Final = struct.Struct(">q")
+_INT64_BYTES: Final = 8
 
 
 def encode_route(exchange: str, routing_key: str) -> bytes:
@@ -208,8 +188,8 @@ def without_expiration(properties: bytes) -> bytes:
 def with_int_header(parts: Sequence[bytes], name: str, values: Iterable[int]) -> list[bytes]:
     """Returns new parts in which each message has the next of `values` as its header `name`, which comes first."""
     field_start = short_string(name) + b"l"
-    field_bytes = len(field_start) + _INT64.size
-    originals, edited, pack_value = parts[1::3], [], _INT64.pack
+    field_bytes = len(field_start) + _INT64_BYTES
+    originals, edited = parts[1::3], []
     if field_start[:-1] in b"".join(originals):
         originals = [with_headers(properties, {}, remove=(name,)) for properties in originals]
     # Everything up to the first header, before and after the edit. Neighbours nearly always share it.
@@ -223,7 +203,7 @@ def with_int_header(parts: Sequence[bytes], name: str, values: Iterable[int]) ->
             old_lead = properties[:table_at]
             new_lead = (flags | HEADERS).to_bytes(_FLAGS_BYTES) + properties[_FLAGS_BYTES:length_at]
             new_lead += LENGTH.pack(table_bytes + field_bytes) + field_start
-        edited.append(new_lead + pack_value(value) + properties[table_at:])
+        edited.append(b"".join([new_lead, value.to_bytes(_INT64_BYTES, "big", signed=True), properties[table_at:]]))
     result = list(parts)
     result[1::3] = edited
     return result

@@ -1,9 +1,10 @@
 """Turns the bytes that a client sends into methods, bursts of publishes and runs of acks."""
 
-import struct
 from dataclasses import dataclass
 from io import BytesIO
 from typing import Final, Protocol, TypeAlias
+
+from librt.strings import read_u16_be, read_u32_be, read_u64_be
 
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.frames import (
@@ -29,21 +30,22 @@ __all__ = ["UNTUNED_FRAME_BYTES_MAX", "Burst", "FrameHandler", "FrameReader", "T
 UNTUNED_FRAME_BYTES_MAX: Final = 8192  # RabbitMQ's figure: room for any client's connection.start-ok.
 # Unfinished messages on one connection may add up to two of the largest, and this much for properties and small ones.
 UNFINISHED_SPARE_BYTES: Final = 1 << 20
+REMEMBERED_METHOD_BYTES_MAX: Final = 300
 
 _FRAME_NAMES: Final = {METHOD: "method", CONTENT_HEADER: "content header", CONTENT_BODY: "content body"}
 _HEADER_BYTES_MAX: Final = CONTENT_HEAD.size + PROPERTIES_BYTES_MAX
 _PUBLISH_ID: Final = BasicPublish.wire_id
 _ACK_ID: Final = BasicAck.wire_id
-_ACK_FRAME: Final = struct.Struct(">11sQH")  # Frame head and method id; delivery tag; `multiple` and the end byte.
+_ACK_BYTES: Final = 21  # The frame's head, the method's id, the tag, `multiple` and the end byte.
+_ACK_TAG_AT: Final = HEAD_BYTES + 4
 # The fast path reads across the seams between frames. A seam is an end byte, and the next frame's type and channel.
-_PUBLISH_START: Final = struct.Struct(">BHI4s")
-_HEADER_START: Final = struct.Struct(">IIHxxQ")  # Seam, payload size, class, body size.
-_BODY_START: Final = struct.Struct(">II")  # Seam, payload size.
+_BODY_START_BYTES: Final = 8  # A seam and the payload's size.
+_CONTENT_HEAD_BYTES: Final = 12  # Class, weight and body size.
 
 _Target: TypeAlias = tuple[bytes, int]  # What a basic.publish says: the route, and the byte that holds its two flags.
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, init=False)
 class Burst:
     """Consecutive publishes on one channel that differ in nothing the broker looks at."""
 
@@ -54,6 +56,20 @@ class Burst:
     traits: Traits
     parts: list[bytes]  # Route, properties and body of each message in turn.
     size: int  # Bytes in all parts.
+
+    def __init__(
+        self,
+        exchange: str,
+        routing_key: str,
+        mandatory: bool,
+        immediate: bool,
+        traits: Traits,
+        parts: list[bytes],
+        size: int,
+    ) -> None:
+        """Spelt out, since a generated one is not compiled."""
+        self.exchange, self.routing_key, self.mandatory, self.immediate = exchange, routing_key, mandatory, immediate
+        self.traits, self.parts, self.size = traits, parts, size
 
 
 class FrameHandler(Protocol):
@@ -98,6 +114,7 @@ class FrameReader:
         self._partial_frame = bytearray()
         self._unfinished: dict[int, _Unfinished] = {}
         self._reserved_bytes = 0
+        self._last_method: tuple[bytes, Method] | None = None
         # Messages that are whole but not yet handed over, their channel, and the target of the last.
         self._bursts: list[Burst] = []
         self._bursts_channel = 0
@@ -143,9 +160,10 @@ class FrameReader:
         return end
 
     def _read(self, data: bytes, at: int) -> None:
-        view = memoryview(data)
         while at + HEAD_BYTES <= len(data) and not self.is_stopped:
-            kind, channel, size = HEAD.unpack_from(data, at)
+            kind = data[at]
+            channel: int = read_u16_be(data, at + 1)
+            size: int = read_u32_be(data, at + 3)
             self._check_head(kind, size)
             payload_at = at + HEAD_BYTES
             end = payload_at + size
@@ -156,14 +174,14 @@ class FrameReader:
                 method_id = data[payload_at : payload_at + len(_PUBLISH_ID)]
                 if method_id == _PUBLISH_ID:
                     after = self._read_whole_publishes(channel, data, at)
-                elif method_id == _ACK_ID and size + FRAMING_BYTES == _ACK_FRAME.size:
-                    after = self._read_ack_run(channel, view, at)
+                elif method_id == _ACK_ID and size + FRAMING_BYTES == _ACK_BYTES:
+                    after = self._read_ack_run(channel, data, at)
             if after == at:
-                self._read_frame(kind, channel, view[payload_at:end], data[end])
+                self._read_frame(kind, channel, memoryview(data)[payload_at:end], data[end])
                 after = end + 1
             at = after
         if at < len(data) and not self.is_stopped:
-            self._partial_frame += view[at:]
+            self._partial_frame += memoryview(data)[at:]
 
     # The general path takes one frame at a time, and is the judge of what is allowed.
 
@@ -205,13 +223,21 @@ class FrameReader:
                 raise AmqpError(ReplyCode.CHANNEL_ERROR, "expected 'channel.open'")
             self._unfinished[channel] = _Unfinished(_target_of(payload))
             return
-        method = decode_method(payload)
+        method = self._decode(channel, payload)
         if not self._hand_over_bursts():
             return
         if channel and isinstance(method, BasicAck) and not method.multiple:
             self._handler.acked(channel, method.delivery_tag, method.delivery_tag)
         else:
             self._handler.method_received(channel, method)
+
+    def _decode(self, channel: int, payload: bytes) -> Method:
+        """A client that polls or commits says the same again and again. Channel 0 carries passwords."""
+        if self._last_method and self._last_method[0] == payload:
+            return self._last_method[1]
+        method = decode_method(payload)
+        self._last_method = (payload, method) if channel and len(payload) <= REMEMBERED_METHOD_BYTES_MAX else None
+        return method
 
     def _read_content_header(self, channel: int, message: _Unfinished, payload: memoryview) -> None:
         if len(payload) < CONTENT_HEAD.size:
@@ -303,38 +329,40 @@ class FrameReader:
         body_seam = END << 24 | CONTENT_BODY << 16 | channel
         frame_max, shapes = self.frame_max, self._shapes.by_size
         header_max, body_max = min(frame_max, _HEADER_BYTES_MAX), min(frame_max, self.max_message_bytes)
-        read_header_start, read_body_start = _HEADER_START.unpack_from, _BODY_START.unpack_from
-        header_start_bytes, body_start_bytes, head_bytes = _HEADER_START.size, _BODY_START.size, CONTENT_HEAD.size
-        data_bytes = len(data)
-        method, method_bytes = None, 0  # The latest basic.publish frame, without its end byte.
-        burst_traits = None  # Of the burst that the latest message joined; None once the method changes.
+        method = route = b""  # The latest basic.publish frame, without its end byte, and its route.
+        burst: Burst | None = None  # That the latest message joined, until the method changes.
         try:
-            while at < data_bytes:
-                seam_at = at + method_bytes
-                if data[at:seam_at] != method:
-                    kind, on_channel, size, method_id = _PUBLISH_START.unpack_from(data, at)
-                    if kind != METHOD or on_channel != channel or method_id != _PUBLISH_ID or size > frame_max:
+            while at < len(data):
+                seam_at = at + len(method)
+                if not method or data[at:seam_at] != method:
+                    size: int = read_u32_be(data, at + 3)
+                    seam_at = at + HEAD_BYTES + size
+                    if data[at] != METHOD or int(read_u16_be(data, at + 1)) != channel or size > frame_max:
                         return at
-                    method_bytes = HEAD_BYTES + size
-                    seam_at = at + method_bytes
-                    if data[seam_at] != END:
+                    method, burst = data[at:seam_at], None
+                    if data[seam_at] != END or not method[HEAD_BYTES:].startswith(_PUBLISH_ID):
                         return at
-                    method, burst_traits = data[at:seam_at], None
                     target = _target_of(method[HEAD_BYTES:])
                     route = target[0]
 
-                seam, size, class_id, body_size = read_header_start(data, seam_at)
+                seam: int = read_u32_be(data, seam_at)
+                size = read_u32_be(data, seam_at + 4)
+                class_id: int = read_u16_be(data, seam_at + 8)
+                body_size: int = read_u64_be(data, seam_at + 12)
                 if seam != header_seam or class_id != BASIC_CLASS or size > header_max or body_size > body_max:
                     return at
-                size -= head_bytes
-                properties_at = seam_at + header_start_bytes
+                size -= _CONTENT_HEAD_BYTES
+                if size < 0:
+                    return at
+                properties_at = seam_at + _BODY_START_BYTES + _CONTENT_HEAD_BYTES
                 body_at = seam_at = properties_at + size
                 if body_size:
-                    if read_body_start(data, seam_at) != (body_seam, body_size):
+                    seam = read_u32_be(data, seam_at)
+                    if seam != body_seam or int(read_u32_be(data, seam_at + 4)) != body_size:
                         return at
-                    body_at += body_start_bytes
+                    body_at += _BODY_START_BYTES
                 end = body_at + body_size
-                if data[end] != END or size < 0:
+                if data[end] != END:
                     return at
 
                 properties = data[properties_at:seam_at]
@@ -343,28 +371,31 @@ class FrameReader:
                     traits = shape.traits
                 else:
                     traits = self._shapes.traits_of(properties)
-                if traits is not burst_traits:
-                    burst, burst_traits = self._burst_for(target, traits), traits
-                burst.parts += (route, properties, data[body_at:end])
+                if burst is None or traits is not burst.traits:
+                    burst = self._burst_for(target, traits)
+                burst.parts.append(route)
+                burst.parts.append(properties)
+                burst.parts.append(data[body_at:end])
                 burst.size += len(route) + size + body_size
                 at = end + 1
-        except (IndexError, struct.error):  # The data ends within this message.
+        except IndexError:  # The data ends within this message.
             pass
         return at
 
-    def _read_ack_run(self, channel: int, view: memoryview, at: int) -> int:
+    def _read_ack_run(self, channel: int, data: bytes, at: int) -> int:
         """Takes acks without `multiple` for as long as their tags count up."""
-        first_head, first_tag, _ = _ACK_FRAME.unpack_from(view, at)
+        head = data[at : at + _ACK_TAG_AT]
+        first_tag: int = read_u64_be(data, at + _ACK_TAG_AT)
         next_tag = first_tag
-        whole_frames = view[at : len(view) - (len(view) - at) % _ACK_FRAME.size]
-        for head, tag, tail in _ACK_FRAME.iter_unpack(whole_frames):
-            if tag != next_tag or tail != END or head != first_head:
+        while at + _ACK_BYTES <= len(data) and data[at : at + _ACK_TAG_AT] == head:
+            tag: int = read_u64_be(data, at + _ACK_TAG_AT)
+            if tag != next_tag or int(read_u16_be(data, at + _ACK_BYTES - 2)) != END:
                 break
             next_tag += 1
-        count: int = next_tag - first_tag
-        if count and self._hand_over_bursts():
+            at += _ACK_BYTES
+        if next_tag > first_tag and self._hand_over_bursts():
             self._handler.acked(channel, first_tag, next_tag - 1)
-        return at + count * _ACK_FRAME.size
+        return at
 
 
 def _target_of(publish: bytes) -> _Target:

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import Final, TypeAlias
 
+from mypy_extensions import mypyc_attr
+
 from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError, ReplyCode
 
 NESTING_LEVELS_MAX: Final = 64  # Real headers nest a handful deep; this keeps recursion far from Python's limit.
 
 
+@mypyc_attr(native_class=False)
 class Timestamp(int):
     """Seconds since 1970: an integer that travels with the tag `T`."""
 
@@ -47,11 +50,11 @@ def short_string(text: str) -> bytes:
     data = to_bytes(text)
     if len(data) > SHORT_STRING_BYTES_MAX:
         raise _unencodable(f"a name of {len(data)} bytes is longer than the limit of {SHORT_STRING_BYTES_MAX}")
-    return len(data).to_bytes() + data
+    return len(data).to_bytes(1, "big") + data
 
 
 def with_length(data: bytes) -> bytes:
-    return LENGTH.pack(len(data)) + data
+    return len(data).to_bytes(4, "big") + data
 
 
 def decode_table(data: bytes) -> Table:

@@ -12,23 +12,22 @@ from broker.protocol.frames import (
     END,
     END_BYTE,
     FRAMING_BYTES,
-    HEAD,
     HEARTBEAT,
     METHOD,
     frame,
+    frame_head,
 )
-from broker.protocol.methods import BasicAck, BasicDeliver, BasicNack
+from broker.protocol.methods import BasicAck, BasicDeliver, BasicGetOk, BasicNack
 
 PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
 HEARTBEAT_FRAME: Final = frame(HEARTBEAT, 0, b"")
 
 _CONFIRM: Final = struct.Struct(">BHI4sQ?B")
 _CONFIRM_PAYLOAD_BYTES: Final = _CONFIRM.size - FRAMING_BYTES
-_DELIVERY_TAG: Final = struct.Struct(">Q?")  # With the redelivered flag.
+_DELIVERY_TAG_BYTES: Final = 9  # With the redelivered flag.
+_MESSAGE_COUNT_MAX: Final = 2**32 - 1
 _CONTENT_HEAD_BYTES: Final = CONTENT_HEAD.size
-# These two begin with the end byte of the frame before.
-_HEADER_START: Final = struct.Struct(">BBHIHxxQ")
-_BODY_START: Final = struct.Struct(">BBHI")
+_CLASS_AND_WEIGHT: Final = struct.pack(">Hxx", BASIC_CLASS)
 
 
 def ack_frame(channel: int, tag: int, multiple: bool) -> bytes:
@@ -39,9 +38,14 @@ def nack_frame(channel: int, tag: int, multiple: bool) -> bytes:
     return _CONFIRM.pack(METHOD, channel, _CONFIRM_PAYLOAD_BYTES, BasicNack.wire_id, tag, multiple, END)
 
 
+def get_ok_frame(channel: int, tag: int, redelivered: bool, route: bytes, left: int) -> bytes:
+    count = min(left, _MESSAGE_COUNT_MAX).to_bytes(4, "big")
+    return frame(METHOD, channel, BasicGetOk.wire_id + tag.to_bytes(8, "big") + _flag(redelivered) + route + count)
+
+
 def content_frames(channel: int, frame_max: int, properties: bytes, body: bytes) -> bytes:
     """The content header and body frames that follow a basic.get-ok or a basic.return."""
-    header_start = _header_start(channel, len(properties), len(body))[len(END_BYTE) :]
+    header_start = _header_start(channel, len(properties), len(body))
     return b"".join((header_start, properties, *_body_pieces(channel, frame_max, body), END_BYTE))
 
 
@@ -49,47 +53,50 @@ def deliver_frames(
     channel: int, frame_max: int, consumer_tag: bytes, first_tag: int, redelivered: bool, parts: Sequence[bytes]
 ) -> bytes:
     """A basic.deliver with its content for each message in `parts`. The consumer tag comes without its length."""
-    before_tag = BasicDeliver.wire_id + len(consumer_tag).to_bytes() + consumer_tag
-    method_bytes = len(before_tag) + _DELIVERY_TAG.size
-    chunk_max = frame_max - FRAMING_BYTES
-    pack_tag = _DELIVERY_TAG.pack
+    before_tag = BasicDeliver.wire_id + len(consumer_tag).to_bytes(1, "big") + consumer_tag
+    flag, chunk_max = _flag(redelivered), frame_max - FRAMING_BYTES
     pieces: list[bytes | memoryview] = []
-    # The framing depends only on sizes, which neighbours often share.
-    route_size = properties_size = body_size = -1
-    part = iter(parts)
-    for tag, route in enumerate(part, first_tag):
-        properties, body = next(part), next(part)
-        if len(route) != route_size:
-            route_size = len(route)
-            method_start = HEAD.pack(METHOD, channel, method_bytes + route_size) + before_tag
-        if len(body) != body_size or len(properties) != properties_size:
-            properties_size, body_size = len(properties), len(body)
-            header_start = _header_start(channel, properties_size, body_size)
-            body_start = _BODY_START.pack(END, CONTENT_BODY, channel, body_size)
-        pieces += (
-            method_start,
-            pack_tag(tag, redelivered),
-            route,
-            header_start,
-            properties,
-            body_start,
-            body,
-            END_BYTE,
-        )
-        if not 0 < body_size <= chunk_max:
-            pieces[-3:-1] = _body_pieces(channel, frame_max, body)
+    # All but the tag, the properties and the body depends on the route and on sizes, which neighbours often share.
+    route, properties_size, body_size = b"", -1, -1
+    method_start = after_tag = body_start = b""
+    for place in range(len(parts) // 3):
+        properties, body = parts[3 * place + 1], parts[3 * place + 2]
+        if len(body) != body_size or len(properties) != properties_size or parts[3 * place] != route:
+            route, properties_size, body_size = parts[3 * place], len(properties), len(body)
+            method_start = frame_head(METHOD, channel, len(before_tag) + _DELIVERY_TAG_BYTES + len(route)) + before_tag
+            after_tag = flag + route + END_BYTE + _header_start(channel, properties_size, body_size)
+            body_start = _body_start(channel, body_size)
+        tag = (first_tag + place).to_bytes(8, "big")
+        if 0 < body_size <= chunk_max:
+            pieces += [method_start, tag, after_tag, properties, body_start, body, END_BYTE]
+        else:
+            pieces += [method_start, tag, after_tag, properties, *_body_pieces(channel, frame_max, body), END_BYTE]
     return b"".join(pieces)
 
 
+def _flag(is_set: bool) -> bytes:
+    return b"\x01" if is_set else b"\x00"
+
+
 def _header_start(channel: int, properties_size: int, body_size: int) -> bytes:
-    size = _CONTENT_HEAD_BYTES + properties_size
-    return _HEADER_START.pack(END, CONTENT_HEADER, channel, size, BASIC_CLASS, body_size)
+    return (
+        frame_head(CONTENT_HEADER, channel, _CONTENT_HEAD_BYTES + properties_size)
+        + _CLASS_AND_WEIGHT
+        + body_size.to_bytes(8, "big")
+    )
+
+
+def _body_start(channel: int, size: int) -> bytes:
+    """Begins with the end byte of the frame before."""
+    return END_BYTE + frame_head(CONTENT_BODY, channel, size)
 
 
 def _body_pieces(channel: int, frame_max: int, body: bytes) -> list[bytes | memoryview]:
-    view, chunk_max = memoryview(body), frame_max - FRAMING_BYTES
+    chunk_max = frame_max - FRAMING_BYTES
+    if 0 < len(body) <= chunk_max:
+        return [_body_start(channel, len(body)), body]
     pieces: list[bytes | memoryview] = []
     for at in range(0, len(body), chunk_max):
-        chunk = view[at : at + chunk_max]
-        pieces += (_BODY_START.pack(END, CONTENT_BODY, channel, len(chunk)), chunk)
+        chunk = memoryview(body)[at : at + chunk_max]
+        pieces += [_body_start(channel, len(chunk)), chunk]
     return pieces

@@ -14,11 +14,11 @@ from raft.ranges import IndexRange
 
 # A span's length bounds the log that one stuck message pins and the cost of a scan; their number is the memory that
 # a backlog takes. It is measured in bytes, with entries and messages weighted by what scanning them costs.
-SPAN_LENGTH: Final = 4 << 20
+SPAN_LENGTH = 4 << 20
 ENTRY_LENGTH: Final = SPAN_LENGTH // 2048
 MESSAGE_LENGTH: Final = SPAN_LENGTH // 8192
-SHORT_BACKLOG_ITEMS: Final = 4  # Up to this many, runs are kept as they are: most are about to be delivered.
-SWEEP_MESSAGES_MAX: Final = 8192  # For one entry, so that a mass expiry does not stall the node.
+SHORT_BACKLOG_ITEMS = 4  # Up to this many, runs are kept as they are: most are about to be delivered.
+SWEEP_MESSAGES_MAX = 8192  # For one entry, so that a mass expiry does not stall the node.
 STEP_BYTES_MAX: Final = 16 << 20  # Of bodies that one entry takes from the backlog, as they may be read from the disk.
 
 Item = Run | Span

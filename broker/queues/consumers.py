@@ -1,7 +1,6 @@
 """A queue's consumers, and whose turn it is."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
 
 from broker.queues.ledger import Ledger
 from broker.queues.run import Run, decode_ledger, encode_ledger
@@ -11,14 +10,16 @@ from broker.schema.settings_pb2 import Settings
 ConsumerKey = tuple[str, int]  # Its node, and the id that the node gave it.
 
 
-@dataclass(slots=True, eq=False)
 class Consumer:
-    key: ConsumerKey
-    prefetch: int
-    priority: int = 0
-    exclusive: bool = False
-    cancelled: bool = False  # It gets nothing more, and stays until what it has is settled.
-    unsettled: Ledger[Run] = field(default_factory=Ledger)
+    __slots__ = ("cancelled", "exclusive", "key", "prefetch", "priority", "unsettled")
+
+    def __init__(self, key: ConsumerKey, prefetch: int, priority: int, exclusive: bool) -> None:
+        self.key = key
+        self.prefetch = prefetch
+        self.priority = priority
+        self.exclusive = exclusive
+        self.cancelled = False  # It gets nothing more, and stays until what it has is settled.
+        self.unsettled: Ledger[Run] = Ledger()
 
     @property
     def credit(self) -> int:
@@ -119,14 +120,13 @@ class Consumers:
 
     def load(self, state: QueueState) -> None:
         for saved in state.consumers:
-            unsettled = decode_ledger(saved.unsettled, saved.next_delivery)
             key = saved.node, saved.id
-            self.by_key[key] = Consumer(
-                key, saved.prefetch, saved.priority, saved.exclusive, saved.cancelled, unsettled
-            )
+            consumer = self.by_key[key] = Consumer(key, saved.prefetch, saved.priority, saved.exclusive)
+            consumer.cancelled = saved.cancelled
+            consumer.unsettled = decode_ledger(saved.unsettled, saved.next_delivery)
             self.count += not saved.cancelled
             if saved.active:
-                self.active = self.by_key[key]
+                self.active = consumer
         for saved in sorted(state.consumers, key=lambda saved: saved.place_in_line):
             if saved.HasField("place_in_line"):
                 self._place(self.by_key[saved.node, saved.id], True)

@@ -34,14 +34,20 @@ class Ledger(Generic[T]):
         self.next += count
         self.count += count
 
+    def _place_of(self, number: int) -> int:
+        """Of the first piece that reaches it, which is usually the oldest."""
+        if not self.pieces or self.pieces[0][1] >= number:
+            return 0
+        return bisect_left(self.pieces, number, key=_LAST)
+
     def holds(self, number: int) -> bool:
-        at = bisect_left(self.pieces, number, key=_LAST)
+        at = self._place_of(number)
         return at < len(self.pieces) and self.pieces[at][0] <= number
 
     def take(self, first: int, last: int) -> list[tuple[int, int, int, T]]:
         """Removes and returns what is open from `first` to `last`."""
         pieces = self.pieces
-        start = stop = bisect_left(pieces, first, key=_LAST)
+        start = stop = self._place_of(first)
         taken, left = [], []
         while stop < len(pieces) and pieces[stop][0] <= last and first <= last:
             low, high, base, item = pieces[stop]
@@ -63,6 +69,6 @@ class Ledger(Generic[T]):
 
     def since(self, first: int) -> Iterator[tuple[int, int, int, T]]:
         pieces = self.pieces
-        for at in range(bisect_left(pieces, first, key=_LAST), len(pieces)):
+        for at in range(self._place_of(first), len(pieces)):
             low, high, base, item = pieces[at]
             yield max(low, first), high, base, item

@@ -47,12 +47,13 @@ class BatchMachine(ABC):
                 self._take(batch, ())
                 self._end(batch)
                 return
-            if header.settles:
-                self._settle(node, header.settles[:])
+            if settles := header.settles:
+                self._settle(node, settles[:])
         elif entry.kind == TERM_START:
             self._term_began(alone=entry.data != WITH_FOLLOWERS)
         refused = self._enqueue(batch) if batch.count else ()
-        replies = [self._perform(node, command) for command in header.commands] if header.commands else ()
+        commands = header.commands
+        replies = [self._perform(node, command) for command in commands[:]] if commands else ()
         if session and (refused or replies):
             session.outcomes.append(Outcome(sequence=session.sequence, refused=refused, replies=replies))
         self._end(batch)

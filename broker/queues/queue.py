@@ -21,11 +21,11 @@ from raft.ranges import IndexRange
 
 FORWARD_RETRY_MS: Final = 1000
 # While this many runs wait to be dead-lettered, expired messages stay where they take no memory.
-OUTGOING_RUNS_MAX: Final = 20_000
+OUTGOING_RUNS_MAX = 20_000
 # While this many wait for a retry, nothing more is dealt, or failing consumers would turn a whole backlog into objects.
-RETRYING_RUNS_MAX: Final = 50_000
-STEP_RUNS_MAX: Final = 4096  # Dealt or dropped by one entry, however large a prefetch or low a new limit is.
-MESSAGE_WEIGHT_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
+RETRYING_RUNS_MAX = 50_000
+STEP_RUNS_MAX = 4096  # Dealt or dropped by one entry, however large a prefetch or low a new limit is.
+MESSAGE_LOG_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 
 
 class QueueMachine(BatchMachine):
@@ -164,8 +164,8 @@ class QueueMachine(BatchMachine):
     # Settling
 
     def _settle(self, node: str, settles: list[int]) -> None:
-        fields = iter(settles)
-        for consumer_id, settlement, first, last in zip(fields, fields, fields, fields, strict=True):
+        for at in range(0, len(settles), 4):
+            consumer_id, settlement, first, last = settles[at : at + 4]
             if consumer := self.consumers.by_key.get((node, consumer_id)):
                 self._release(consumer, settlement, first, last)
                 self.consumers.review(consumer)
@@ -408,8 +408,8 @@ class QueueMachine(BatchMachine):
 
     @property
     def pinned_bytes(self) -> int:
-        outside = sum(run.size + MESSAGE_WEIGHT_BYTES for run in self._runs_outside_backlog())
-        return self.backlog.size + MESSAGE_WEIGHT_BYTES * self.backlog.count + outside
+        outside = sum(run.size + MESSAGE_LOG_BYTES for run in self._runs_outside_backlog())
+        return self.backlog.size + MESSAGE_LOG_BYTES * self.backlog.count + outside
 
     def pinned(self) -> Iterator[IndexRange]:
         yield from self.backlog.pinned()

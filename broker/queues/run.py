@@ -1,7 +1,6 @@
 """Messages of one entry that have shared the same fate so far."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Self
 
 from broker.queues.ledger import Ledger
@@ -9,17 +8,30 @@ from broker.queues.stored import NEVER, StoredBatch
 from broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
 
 
-@dataclass(slots=True, eq=False)
 class Run:
-    index: int
-    offsets: Sequence[int]  # Ascending.
-    size: int = 0  # Of the bodies. Zero may also mean unknown, unless the run is ready.
-    priority: int = 0
-    ttl_ms: int | None = None  # The queue's, when the messages came.
-    deadline_ms: int = NEVER  # No message expires sooner.
-    acquired: int = 0
-    failed: int = 0
-    reason: Reason = ALIVE
+    __slots__ = ("acquired", "deadline_ms", "failed", "index", "offsets", "priority", "reason", "size", "ttl_ms")
+
+    def __init__(
+        self,
+        index: int,
+        offsets: Sequence[int],
+        size: int = 0,
+        priority: int = 0,
+        ttl_ms: int | None = None,
+        deadline_ms: int = NEVER,
+        acquired: int = 0,
+        failed: int = 0,
+        reason: Reason = ALIVE,
+    ) -> None:
+        self.index = index
+        self.offsets = offsets  # Ascending.
+        self.size = size  # Of the bodies. Zero may also mean unknown, unless the run is ready.
+        self.priority = priority
+        self.ttl_ms = ttl_ms  # The queue's, when the messages came.
+        self.deadline_ms = deadline_ms  # No message expires sooner.
+        self.acquired = acquired
+        self.failed = failed
+        self.reason = reason
 
     @property
     def count(self) -> int:

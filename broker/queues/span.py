@@ -12,7 +12,7 @@ from broker.queues.run import Run
 from broker.queues.stored import NEVER, Shelf, StoredBatch
 from broker.schema.queue_state_pb2 import SpanState
 
-UPCOMING_MAX: Final = 512  # Deadlines remembered from one scan of a span in which messages are expiring.
+UPCOMING_MAX = 512  # Deadlines remembered from one scan of a span in which messages are expiring.
 OFFSET_BITS: Final = 24  # A gap is an index followed by an offset this wide.
 
 

@@ -1,38 +1,33 @@
 """Entries of a queue's log, parsed."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Final
 
 from broker.schema.queue_pb2 import Batch
 from raft.entry import COMMAND, Entry
-from raft.parts import read_parts, sizes_of
+from raft.parts import NUMBER_BYTES, read_parts, sizes_of
 from raft.storage.disk import WARM_RECORDS_MAX
 
 NEVER: Final = 1 << 62
 DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is negative.
-SHELF_ENTRIES_MAX: Final = 32
-UNINDEXED_PICKS_MAX: Final = 8  # Finding where every part starts costs about as much as finding this many messages.
-STRETCH_ENTRIES_MAX: Final = WARM_RECORDS_MAX  # Read in one go. Each may be in a block of its own.
+SHELF_ENTRIES_MAX = 32
+KEPT_ENTRY_BYTES_MAX: Final = 1 << 20
+STRETCH_ENTRIES_MAX = WARM_RECORDS_MAX  # Read in one go. Each may be in a block of its own.
 
 
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
-    __slots__ = ("_data", "_picks", "_sizes", "_starts", "body_sizes", "count", "header", "time_ms")
+    __slots__ = ("_at", "_data", "_place", "_sizes", "body_sizes", "count", "header", "time_ms")
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
-        self._data = data = entry.data
-        self._starts: list[int] | None = None
-        self._picks = 0
-        if entry.kind == COMMAND:
-            self._sizes = sizes = sizes_of(data)
-            start = 4 * len(sizes) + 4
-            self.header = Batch.FromString(data[start : start + sizes[0]])
-        else:
-            self._sizes, self.header = (), Batch()
-        self.body_sizes = self._sizes[3::3]
+        self._data = entry.data
+        self._sizes = sizes_of(entry.data) if entry.kind == COMMAND else [0]
+        # A part, and the byte at which it starts. It follows the reads, which mostly go in order.
+        self._place, self._at = 0, NUMBER_BYTES * (len(self._sizes) + 1)
+        self.header = Batch.FromString(self._data[self._at : self._at + self._sizes[0]])
+        self.body_sizes = [self._sizes[place] for place in range(3, len(self._sizes), 3)]
         self.count = len(self.body_sizes)
 
     @property
@@ -40,20 +35,26 @@ class StoredBatch:
         return len(self._data)
 
     def size_of(self, offsets: Sequence[int]) -> int:
-        if isinstance(offsets, range):
-            return sum(self.body_sizes[offsets.start : offsets.stop : offsets.step])
-        return sum(map(self.body_sizes.__getitem__, offsets))
+        size = 0
+        for offset in offsets:
+            size += self.body_sizes[offset]
+        return size
 
     def parts_of(self, offsets: Sequence[int]) -> list[bytes]:
-        if len(offsets) == offsets[-1] - offsets[0] + 1 and (len(offsets) > 1 or self.count == 1):
-            return read_parts(self._data, self._sizes, 1 + 3 * offsets[0], 4 + 3 * offsets[-1])
-        if self._starts is None:
-            self._picks += len(offsets)
-            if self._picks <= UNINDEXED_PICKS_MAX and len(offsets) == 1:
-                return read_parts(self._data, self._sizes, 1 + 3 * offsets[0], 4 + 3 * offsets[0])
-            self._starts = list(accumulate(self._sizes, initial=4 * len(self._sizes) + 4))
-        data, starts = self._data, self._starts
-        return [data[starts[at] : starts[at + 1]] for offset in offsets for at in range(3 * offset + 1, 3 * offset + 4)]
+        first, last = offsets[0], offsets[-1]
+        if len(offsets) == last - first + 1:
+            return self._read(first, last)
+        return [part for offset in offsets for part in self._read(offset, offset)]
+
+    def _read(self, first: int, last: int) -> list[bytes]:
+        sizes, start = self._sizes, 1 + 3 * first
+        while self._place < start:
+            self._at += sizes[self._place]
+            self._place += 1
+        while self._place > start:
+            self._place -= 1
+            self._at -= sizes[self._place]
+        return read_parts(self._data, self._at, sizes[start : 4 + 3 * last])
 
     def by_priority(self, offsets: Sequence[int], highest: int, default: int) -> dict[int, Sequence[int]]:
         """By rank, which is relative to the default: if that changes, plain messages must still keep their order."""
@@ -79,22 +80,35 @@ class StoredBatch:
 
 
 class Shelf:
-    """Spares parsing an entry again within one turn. It is emptied after each, so an idle queue holds nothing."""
+    """Spares parsing an entry again. It is tidied after each turn."""
 
-    __slots__ = ("_batches", "_read")
+    __slots__ = ("_batches", "_fetched", "_read")
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
         self._read = read
         self._batches: dict[int, StoredBatch] = {}
+        self._fetched = 0  # The last entry that had to be read from the log.
 
     def __getitem__(self, index: int) -> StoredBatch:
-        return self._batches.get(index) or self.put(index, self._read(index))
+        batch = self._batches.get(index)
+        if batch is None:
+            batch, self._fetched = self.put(index, self._read(index)), index
+        return batch
 
     def put(self, index: int, entry: Entry) -> StoredBatch:
         if len(self._batches) >= SHELF_ENTRIES_MAX:
             self._batches.clear()
         batch = self._batches[index] = StoredBatch(entry)
         return batch
+
+    def tidy(self) -> bool:
+        """Keeps at most the batch that the next turn is likely to read on in, and says whether it did."""
+        batch = self._batches.get(self._fetched)
+        self._batches.clear()
+        if batch is None or batch.count < 2 or batch.stored_bytes > KEPT_ENTRY_BYTES_MAX:
+            return False
+        self._batches[self._fetched] = batch
+        return True
 
     def clear(self) -> None:
         self._batches.clear()

@@ -13,7 +13,7 @@ from broker.schema.queue_state_pb2 import QueueState, StreamState
 from raft.ranges import IndexRange
 
 # A segment is the unit of retention, and the most that a seek scans. It costs 32 bytes of memory.
-SEGMENT_ENTRIES_MAX: Final = 1024
+SEGMENT_ENTRIES_MAX = 1024
 SEGMENT_BYTES_MAX: Final = 2 << 20
 SEGMENTS_PER_RETENTION: Final = 16  # Under a small limit segments are smaller, so that it is kept closely.
 NAMES_MAX: Final = 10_000  # Stored positions are part of every snapshot.

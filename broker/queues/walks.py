@@ -15,7 +15,7 @@ from broker.queues.stream import Cursor, StreamMachine
 from broker.schema.browsing_pb2 import Listed
 from broker.schema.queue_state_pb2 import ALIVE, MOVED
 
-STEP_MESSAGES_MAX: Final = 1024  # A few milliseconds of decoding.
+STEP_MESSAGES_MAX = 1024  # A few milliseconds of decoding.
 STEP_BYTES_MAX: Final = 2 << 20
 
 _UNTOUCHED: Final = Run(0, ())

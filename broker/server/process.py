@@ -5,6 +5,7 @@ import gc
 import resource
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Final
 
 SWITCH_INTERVAL_SECONDS: Final = 0.0005  # The disk's threads wait this long for the GIL while the loop is busy.
@@ -15,6 +16,10 @@ OPEN_FILES_MAX: Final = 1 << 20
 # the largest messages, which `trim_heap` gives back afterwards.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MALLOC_OPTIONS: Final = {_M_TRIM_THRESHOLD: 128 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 2}
+
+
+def is_compiled() -> bool:
+    return find_spec("broker._compiled__mypyc") is not None
 
 
 def tune_process() -> None:

@@ -28,7 +28,7 @@ from broker.schema.catalog_pb2 import Change
 from broker.server.definitions import DefinitionsError, DefinitionsFile
 from broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
 from broker.server.peering import has_peers, open_transport, own_address
-from broker.server.process import tune_process
+from broker.server.process import is_compiled, tune_process
 from broker.server.recovery import mark_replaced, replacement_notice
 from broker.server.resources import ResourceWatch
 from broker.server.settings import Settings
@@ -76,6 +76,8 @@ async def _serve(settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, resolve, stopping, None)
 
+    if not is_compiled():
+        logger.info("Running as plain Python. Leveret is faster if a C compiler is at hand when it is installed")
     definitions = DefinitionsFile(settings.definitions) if settings.definitions else None
     tls = Tls(settings) if settings.tls_cert else None
     async with AsyncExitStack() as stack:

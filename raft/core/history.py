@@ -1,7 +1,6 @@
 """A replica's log, with what follows from it: its end, its committed part and its members."""
 
 from collections.abc import Sequence
-from typing import Final
 
 from raft.core.members import Members
 from raft.entry import MEMBERSHIP, Entry
@@ -9,7 +8,7 @@ from raft.ranges import IndexRange
 from raft.schema import raft_pb2 as pb
 from raft.storage.store import Log
 
-READ_BYTES_MAX: Final = 1000 << 10  # Of log in one read or one message, which then nearly fills a piece.
+READ_BYTES_MAX = 1000 << 10  # Of log in one read or one message, which then nearly fills a piece.
 
 
 class History:

@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Final
 
 from raft.ranges import IndexRange
 from raft.schema import raft_pb2 as pb
 
 # Unacknowledged bytes. They bound the sender's outbox and what a slow follower holds in memory.
-GROUP_WINDOW_BYTES: Final = 4 << 20
-PEER_WINDOW_BYTES: Final = 32 << 20
+GROUP_WINDOW_BYTES = 4 << 20
+PEER_WINDOW_BYTES = 32 << 20
 
 
 class Window:

@@ -260,7 +260,8 @@ class GrpcTransport:
                     self._spawn(self._attempt, peer)
                 self._learn(hello.name, hello.address, known_until=self._loop.time() + KNOCK_LASTS_S)
             return answer.SerializeToString()
-        return b""  # Names no node, so the caller takes it for no answer.
+        # Names no node, so the caller takes it for no answer.
+        return b""  # type: ignore[unreachable]  # The context manager swallows errors.
 
     async def _answer_beats(self, _: object, context: _Context) -> None:
         ticket = secrets.token_bytes()

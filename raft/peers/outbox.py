@@ -9,7 +9,7 @@ from raft.peers.transport import PIECE_BYTES_MAX
 from raft.schema.raft_pb2 import Contents, Message
 
 PART_OVERHEAD_BYTES: Final = 8  # Its size, and its share of the table of counts.
-FRAGMENT_BYTES: Final = PIECE_BYTES_MAX - 1024
+FRAGMENT_BYTES = PIECE_BYTES_MAX - 1024
 
 
 class Outbox:
@@ -21,7 +21,7 @@ class Outbox:
     def add(self, message: Message, bulk: Sequence[Part]) -> None:
         group = message.group
         parts = [message.SerializeToString(), *bulk]
-        size = sum(map(len, parts)) + PART_OVERHEAD_BYTES * len(parts)
+        size = sum(len(part) + PART_OVERHEAD_BYTES for part in parts)
         if size >= PIECE_BYTES_MAX:
             fragments = list(_fragments_of(parts))
             for fragment in fragments:

@@ -1,8 +1,8 @@
 """The narrow interface between a node and the network."""
 
-from typing import Final, Protocol
+from typing import Protocol
 
-PIECE_BYTES_MAX: Final = 1 << 20  # Small enough that no group waits long behind another.
+PIECE_BYTES_MAX = 1 << 20  # Small enough that no group waits long behind another.
 
 
 class Link(Protocol):

@@ -11,10 +11,10 @@ from pathlib import Path
 from threading import Event
 from typing import Final
 
+from raft.histogram import Histogram
 from raft.storage.database import Database
 from raft.storage.disk import Done, JournalWrite, Reader, Record
 from raft.storage.files import make_folder
-from raft.storage.flush_times import FlushTimes
 from raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
 from raft.storage.page_buffer import PageBuffer
 from raft.storage.worker import Worker
@@ -22,6 +22,7 @@ from raft.storage.worker import Worker
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
 IDLE_SECONDS: Final = 1.0  # How often an idle database that has space to give back looks at the time.
 GIVE_BACK_BYTES_MIN: Final = 4 << 20  # Commits leave about this much free in any case.
+FLUSH_BUCKETS_SECONDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 # The binding gives up the GIL in every call, and beside a busy loop may take milliseconds to get it back. So the loop
 # stands aside while a commit with many small records makes those calls, which then take microseconds each.
@@ -51,7 +52,7 @@ class FileDisk:
         on_failure: Callable[[BaseException], None],
         compaction: Compaction = DEFAULT_COMPACTION,
     ) -> None:
-        self.flush_times = FlushTimes()
+        self.flush_times = Histogram(FLUSH_BUCKETS_SECONDS)
         self._loop = loop
         self._on_failure = on_failure
         self._compaction = compaction

@@ -15,6 +15,7 @@ from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 
 from raft.entry import DamageError, Entry
+from raft.parts import total_size
 from raft.storage.disk import Disk, Done, JournalWrite
 from raft.storage.limits import ENTRY_OVERHEAD_BYTES
 from raft.storage.records import CHECKSUM
@@ -131,7 +132,7 @@ class Journal:
         del self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
         self._ready_operations = self._ready_bodies = 0
 
-        sizes = len(operations), sum(map(len, bodies))
+        sizes = len(operations), total_size(bodies)
         size = HEADER_BYTES + sum(sizes)
         padding = -size % self._page_bytes
         checksums = checksum(operations), _joint_checksum(bodies)

@@ -10,7 +10,7 @@ ENTRY_OVERHEAD_BYTES: Final = 160  # What Python spends on holding an entry, so 
 
 
 def memory_of(entries: Iterable[Entry]) -> int:
-    return sum([len(entry.data) + ENTRY_OVERHEAD_BYTES for entry in entries])
+    return sum(len(entry.data) + ENTRY_OVERHEAD_BYTES for entry in entries)
 
 
 @dataclass(frozen=True, slots=True)

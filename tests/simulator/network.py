@@ -77,7 +77,7 @@ class End:
     def _pump(self):
         self._pumping = False
         while not self.closed and (piece := self.handler.take_piece()) is not None:
-            self._network.note_piece(piece)
+            self._network.note_piece(self.own.name, self.far.own.name, piece)
             if not self.severed:
                 self.pieces.send(self.far.piece_arrived, piece)
 
@@ -132,7 +132,7 @@ class Port:
 
 
 class Network:
-    def __init__(self, clock, rng, trace):
+    def __init__(self, clock, rng, trace, on_piece):
         self.clock = clock
         self.ports = {}
         self.blocked = {}  # By source and target, how many faults block that direction.
@@ -143,15 +143,17 @@ class Network:
         self._dial_seconds = rng.choice((0.04, 0.15))
         self._rng = rng
         self._trace = trace
+        self._on_piece = on_piece
         self._connections = {}  # By pair of names: when it was dialled, and the dialler's end.
         self._dial()
 
     def delay(self, route):
         return (self.latency + self.slowed.get(route, 0)) * (0.2 + self._rng.random())
 
-    def note_piece(self, piece):
+    def note_piece(self, source, target, piece):
         self.last_piece_at = self.clock.now
         self._trace.absorb(piece)
+        self._on_piece(source, target, piece)
 
     def has_linked(self, one, other, since):
         dialled_at, end = self._connections.get((min(one, other), max(one, other)), (since, None))

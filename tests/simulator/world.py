@@ -113,7 +113,7 @@ class World:
         rng = self.rng = Random(seed)
         self.clock = Clock()
         self.trace = Trace(self.clock, echo)
-        self.network = Network(self.clock, rng, self.trace)
+        self.network = Network(self.clock, rng, self.trace, lambda *sent: self.invariants.sent(*sent))
         self.invariants = Invariants(self.trace, self.happened, compare_every=rng.choice((5, 16)))
         self.limits = rng.choice((replace(SMALL_LIMITS, garbage_keys=32), Limits(page_bytes=64, block_bytes=512)))
         self.lag_seconds = rng.choice((0.00005, 0.001))
@@ -165,6 +165,15 @@ class World:
         return max(leaders, key=lambda group: group.replica.term, default=None)
 
 
+class WatchedNode(Node):
+    def __init__(self, invariants, *arguments):
+        super().__init__(*arguments)
+        self._invariants = invariants
+
+    def serve(self, group):
+        return WatchedReplica(self._invariants, self.name, group, super().serve(group))
+
+
 class Cluster(World):
     def __init__(self, seed, echo=False):
         super().__init__(seed, echo)
@@ -175,8 +184,7 @@ class Cluster(World):
         self.on_amend = lambda queue_name, replicas: None
 
     def application(self, process):
-        node = Node(process.host, process.name, 0.7 if self.evicts_the_unreachable else 1000)
-        return process.watch(self.invariants, node)
+        return WatchedNode(self.invariants, process.host, process.name, 0.7 if self.evicts_the_unreachable else 1000)
 
     def launch(self, process):
         process.node.background.start(self._serve(process))
