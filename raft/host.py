@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower that no majority is waiting for.
 UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
 CHECKPOINT_TICKS: Final = 3
-STALLED_TICKS: Final = 15  # Of waiting for one flush, after which healthy peers had better lead.
+STALLED_TICKS = 15  # Of waiting for one flush, after which healthy peers had better lead.
 START_PATIENCE_SECONDS: Final = 0.2
 NAMES_LOGGED_MAX: Final = 5  # In one line.
 
@@ -258,7 +258,8 @@ class Host:
 
     def note_growth(self, group: Group) -> None:
         self._grown[group] = None
-        self._flush_soon()
+        if group.log.volatile:  # It asks for no flush, which is where the store weighs what it holds.
+            self._flush_soon()
 
     def _flush_soon(self) -> None:
         self.turn.flush.add(self.store.flush)

@@ -12,6 +12,7 @@ from raft.core.messages import split_entries
 from raft.core.progress import Phase, Progress, Transfer
 from raft.core.surroundings import Driver, Surroundings
 from raft.entry import MEMBERSHIP, TERM_START, WITH_FOLLOWERS, Entry
+from raft.parts import total_size
 from raft.ranges import IndexRange
 from raft.schema import raft_pb2 as pb
 
@@ -85,8 +86,12 @@ class Leadership:
         """Sends at once only to as many followers as a majority needs: the others get fewer, larger appends."""
         history = self._history
         if self._flushing_index < history.last_index:
-            self._flushing_index = history.last_index
-            if not history.log.volatile:
+            if history.log.volatile:
+                self._flushing_index = history.last_index
+            elif self._commits_at_once and not everyone:
+                self._driver.touch_soon()  # Whoever needs the flush sooner asks for it.
+            else:
+                self._flushing_index = history.last_index
                 self._node.when_durable(partial(self._flushed, history.last_index))
             if self.commits_unflushed and self._node.congested:  # Nothing else would slow those who propose.
                 self._node.when_relieved(self._relieved)
@@ -173,7 +178,7 @@ class Leadership:
         follower.told_commit = history.commit
         if entries:
             follower.next += len(entries)
-            follower.sent(follower.next - 1, sum(map(len, parts)) + MESSAGE_OVERHEAD_BYTES)
+            follower.sent(follower.next - 1, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
             self._set_timer(COMMIT_NEWS_SECONDS)
 
     # Snapshots
@@ -196,7 +201,7 @@ class Leadership:
             fields, parts = split_entries(self._history.log.entries(first, last, READ_BYTES_MAX))
             self._send(follower, Message.SNAPSHOT_ENTRIES, parts, index=first, entries=fields, flag=not transfer.begun)
             transfer.begun = True
-            follower.sent(first + len(parts) - 1, sum(map(len, parts)) + MESSAGE_OVERHEAD_BYTES)
+            follower.sent(first + len(parts) - 1, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
             if first + len(parts) <= last:
                 transfer.unsent.appendleft((first + len(parts), last))
         if not transfer.unsent and not transfer.ended:
@@ -275,11 +280,14 @@ class Leadership:
         if not self._ended and (self._commit() or not self.followers):
             self._driver.touch()
 
-    def _commit_unflushed(self) -> None:
-        history = self._history
+    @property
+    def _commits_at_once(self) -> bool:
         # A removal must be flushed before it holds, as the removed replica is then told to erase itself.
-        if not self.followers and history.members_committed:
-            history.commit = history.last_index
+        return self.commits_unflushed and not self.followers and self._history.members_committed
+
+    def _commit_unflushed(self) -> None:
+        if self._commits_at_once:
+            self._history.commit = self._history.last_index
 
     def _relieved(self) -> None:
         if self.commits_unflushed and not self._ended:
