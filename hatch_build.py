@@ -11,17 +11,17 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 PACKAGES: Final = ("broker", "raft")
 
-# Level 1 gives nearly all of the gain in half the time, and link-time optimisation spreads that over all cores.
+# Link-time optimisation spreads the work on the one large file over all cores.
 _SETUP: Final = """
 import sys
 from mypyc.build import mypycify
 from setuptools import setup
 
-extensions = mypycify(sys.argv[1:], opt_level="1", debug_level="0", group_name="broker._compiled")
+extensions = mypycify(sys.argv[1:], opt_level="2", debug_level="0", group_name="broker._compiled")
 library = extensions[0]  # The others only point to it.
 # GCC would spend minutes on checking the indentation of generated code.
 library.extra_compile_args = [*library.extra_compile_args, "-w", "-Wno-misleading-indentation", "-flto=auto"]
-library.extra_link_args = ["-O1", "-flto=auto"]
+library.extra_link_args = ["-O2", "-flto=auto"]
 setup(packages=[], ext_modules=extensions, script_args=["--quiet", "build_ext", "--parallel=2", "--build-lib=built"])
 """
 
