@@ -280,3 +280,19 @@ def test_close_ok_follows_the_publishes_and_the_removal_of_exclusive_queues(here
     assert here.ready(name) == 1
     with pytest.raises(Closed, match="NOT_FOUND"):
         here.counts(own)
+
+
+def test_gets_that_are_sent_together_are_answered_in_turn_with_what_follows_them(here, there, queue):
+    here.fill(queue, 3)
+    get = m.method_frame(1, m.BasicGet(queue))
+    there.write(get * 2, m.method_frame(1, m.BasicReject(1, requeue=True)), get * 3)
+    assert numbers(there.take(4)) == [0, 1, 0, 2]
+    there.expect(m.BasicGetEmpty)
+
+
+def test_a_get_that_is_cut_short_strands_nothing(shared_cluster, dial, here, queue):
+    here.fill(queue, 5)
+    for node in shared_cluster.nodes:
+        dial(node).open().write(m.method_frame(1, m.BasicGet(queue, no_ack=True)), GARBAGE)
+    here.consume(queue)
+    assert sorted(numbers(here.take(5))) == list(range(5))

@@ -201,6 +201,12 @@ def test_lists_are_filtered_sorted_paged_and_cut(api, vhost, channel):
         "filtered_count": 4,
         "total_count": 4,
     }
+    query = "page=1&page_size=2&sort_reverse=true&columns=name,messages"
+    by_name = api.get(f"{path('queues', vhost)}?{query}")
+    assert (by_name["items"], by_name["page_count"]) == (
+        [{"name": "c4", "messages": 2}, {"name": "b1", "messages": 1}],
+        2,
+    )
     for query in ("page=0", "page=x", "page=1&page_size=501", "name=(&use_regex=true"):
         assert api.status("GET", f"/api/queues?{query}") == 400
     assert {view["vhost"] for view in api.get("/api/queues//")} >= {vhost}

@@ -18,6 +18,7 @@ from broker.schema import queue_pb2 as pb
 from broker.schema.cluster_pb2 import Note
 from raft.core.leadership import Leadership
 from raft.entry import DamageError
+from raft.host import SPARE_APPEND_SECONDS
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -426,3 +427,40 @@ def test_a_starting_node_registers_again_if_a_dead_process_did_so_after_it(scrip
     script.await_whole()
     assert script.node(name) is started
     assert script.call(name, script.node(name).replica.change(changes.declare_queue("/", "work", node=name)))
+
+
+def test_a_queue_of_one_flushes_at_once_for_a_confirm_and_in_bulk_for_gets(script):
+    script.declare("work", CLASSIC)
+    script.machines["n0"].disk_seconds = 0.0001
+    group, store = script.leader(script.queue("n0", "work").id), script.machines["n0"].process.store
+    before = store.flushes
+    for _ in range(40):
+        assert script.publish("n0", "work", b"tea") is None
+    assert store.flushes - before >= 40
+
+    before, began = store.flushes, script.clock.now
+    for _ in range(40):
+        script.get("n0", "work")[0].settle(pb.ACK, 0, 0)
+    assert store.flushes - before <= 1 + (script.clock.now - began) / SPARE_APPEND_SECONDS < 30
+    script.clock.run_for(0.1)
+    assert group.leadership.durable_index == group.history.last_index
+
+
+def test_few_queues_keep_a_batch_between_turns_and_none_once_it_is_idle(script, monkeypatch):
+    monkeypatch.setattr("broker.cluster.steward.SHELVES_MAX", 2)
+    names = ["a", "b", "c"]
+    for name in names:
+        script.declare(name)
+        parts = (encode_route("", name), b"\0\0", b"tea") * 3
+        script.sender("n0", name).publish(parts, 9, Marks(True), Mock())
+    script.clock.run_for(1)
+
+    def kept():
+        return sum(len(script.state(name).shelf._batches) for name in names)
+
+    for name in names:
+        script.node("n0").loop.create_task(operations.get_message(script.node("n0"), script.queue("n0", name)))
+    script.run_until(lambda: all(script.state(name).unacked_count for name in names))
+    assert kept() == 2
+    script.clock.run_for(1)
+    assert kept() == 0

@@ -5,7 +5,7 @@ import pytest
 
 from broker.protocol.errors import AmqpError
 from broker.protocol.frames import frame
-from broker.protocol.methods import BasicAck, BasicPublish, ChannelCloseOk, TxCommit, method_frame
+from broker.protocol.methods import BasicAck, BasicGet, BasicPublish, ChannelCloseOk, TxCommit, method_frame
 from broker.protocol.properties import Properties, encode_properties, encode_route
 from broker.protocol.reader import Burst, Traits
 from broker.protocol.writer import HEARTBEAT_FRAME, ack_frame
@@ -38,6 +38,11 @@ def test_commands_arrive_in_wire_order():
     assert [event[:2] for event in Recorder().feed(data).events] == [
         *(("message", 1), ("message", 2), ("ack", 1), ("message", 1), ("method", 1), ("message", 1))
     ]
+
+
+def test_a_method_that_comes_again_is_handed_over_again_on_its_own_channel():
+    sent = [(1, BasicGet("a")), (1, BasicGet("a")), (2, BasicGet("a")), (2, BasicGet("b")), (1, BasicGet("a"))]
+    assert Recorder().feed(b"".join(method_frame(*each) for each in sent)).calls == sent
 
 
 def test_single_acks_with_consecutive_tags_form_a_run():

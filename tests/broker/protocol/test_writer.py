@@ -11,6 +11,7 @@ from broker.protocol.writer import (
     ack_frame,
     content_frames,
     deliver_frames,
+    get_ok_frame,
     nack_frame,
 )
 from tests.broker.protocol.strategies import quick
@@ -56,3 +57,10 @@ def test_confirms_are_what_pika_would_write(multiple):
 
 def test_the_fixed_frames_are_what_pika_would_write():
     assert (frame.Heartbeat().marshal(), frame.ProtocolHeader().marshal()) == (HEARTBEAT_FRAME, PROTOCOL_HEADER)
+
+
+@pytest.mark.parametrize("left, shown", [(0, 0), (70_000, 70_000), (2**40, 2**32 - 1)])
+@pytest.mark.parametrize("redelivered", [False, True])
+def test_a_get_ok_is_what_pika_would_write(redelivered, left, shown):
+    expected = frame.Method(CHANNEL, spec.Basic.GetOk(2**40, redelivered, "shop", "key", shown)).marshal()
+    assert get_ok_frame(CHANNEL, 2**40, redelivered, encode_route("shop", "key"), left) == expected
