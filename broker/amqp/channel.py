@@ -95,9 +95,9 @@ class Channel:
             self.fail(error, cause)
 
     def _step_ended(self, cause: Cause, rest: Future[None]) -> None:
+        self._rest = None
         if rest.cancelled():
             return
-        self._rest = None
         try:
             try:
                 rest.result()

@@ -345,6 +345,7 @@ class FrameReader:
                     target = _target_of(method[HEAD_BYTES:])
                     route = target[0]
 
+                # A content header: the seam and its size, of four bytes each, class and weight of two, and body size.
                 seam: int = read_u32_be(data, seam_at)
                 size = read_u32_be(data, seam_at + 4)
                 class_id: int = read_u16_be(data, seam_at + 8)
