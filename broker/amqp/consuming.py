@@ -158,9 +158,11 @@ class Consumers:
         self._check_readable(queue_name)
         try:
             queue = client.vhost.queue(queue_name, client.owner)
-        except AmqpError:
+        except AmqpError:  # Only a catalog that is known to be current may refuse.
+            queue = None
+        if queue is None or client.outlet.is_backed_up:
             return self._get_patiently(queue_name, no_ack)
-        return self._get_patiently(queue_name, no_ack) if client.outlet.is_backed_up else self._get_from(queue, no_ack)
+        return self._get_from(queue, no_ack)
 
     async def _get_patiently(self, queue_name: str, no_ack: bool) -> None:
         await self._client.outlet.drained()
@@ -169,25 +171,30 @@ class Consumers:
 
     def _get_from(self, queue: Queue, no_ack: bool) -> Future[None]:
         done: Future[None] = self._node.loop.create_future()
-        self._get = Get(self._node.directory.sender(queue), next(self._node.consumer_ids))
-        self._get.ask(partial(self._client.outlet.soon, partial(self._finish_get, no_ack, done)))
+        get = Get(self._node.directory.sender(queue), next(self._node.consumer_ids))
+        get.on_delivery = partial(self._client.outlet.soon, partial(self._finish_get, no_ack, done))
+        get.ask()
+        self._get = get
         return done
 
     def _finish_get(self, no_ack: bool, done: Future[None]) -> None:
         get = self._get
-        if get is None or done.done():
+        if get is None or done.done() or not get.is_ready:
             return
         self._get = None
-        if get.loss:
-            done.set_exception(get.loss)
-            return
-        if self._client.outlet.transport.is_closing():
-            get.cancel()
-        else:
+        try:
             self._answer_get(get, no_ack)
-        done.set_result(None)
+        except Exception as error:  # For the channel to deal with: here it would stop the node.
+            done.set_exception(error)
+        else:
+            done.set_result(None)
 
     def _answer_get(self, get: Get, no_ack: bool) -> None:
+        if get.loss:
+            raise get.loss
+        if self._client.outlet.transport.is_closing():
+            get.cancel()
+            return
         line, queue, delivery = self._line, get.sender.queue, get.collect()
         for traffic in (line.traffic, get.sender.traffic, self._node.counters.by_queue_type[queue.type]):
             if delivery is None:
@@ -199,8 +206,8 @@ class Consumers:
         if delivery is None:
             line.send(m.BasicGetEmpty())
             return
-        route, properties, body = operations.with_delivery_counts(delivery, queue)
         tag = self.deliveries.record(Consumer(None, get, no_ack, 0, self._timeout_ms(queue, None)), delivery.first, 1)
+        route, properties, body = operations.with_delivery_counts(delivery, queue)
         content = content_frames(line.number, self._client.frame_max, properties, body)
         self._client.outlet.send(get_ok_frame(line.number, tag, delivery.acquired > 0, route, get.left) + content)
 

@@ -80,10 +80,10 @@ class Browser:
 
     def _walk(self, server: Server, request: Browse) -> Walk:
         if isinstance(server, QueueServer):
-            return QueueWalk(server.queue, (request.place.index, request.place.offset))
+            return QueueWalk(server.queue_machine, (request.place.index, request.place.offset))
         assert isinstance(server, StreamServer)
         since_ms = self._post.host.wall_time_ms() - request.age_ms if request.HasField("age_ms") else request.time_ms
-        return StreamWalk(server.stream, request.place.offset, since_ms)
+        return StreamWalk(server.stream_machine, request.place.offset, since_ms)
 
     def _fetched(self, server: Server, index: int) -> Future[None]:
         """Always takes a turn, so that other work gets in between steps."""

@@ -107,7 +107,7 @@ class Courier:
 
     def advance(self) -> None:
         """Without a lease it waits: stale bindings could send a message nowhere."""
-        machine, outgoing = self._server.queue, self._server.queue.outgoing
+        machine, outgoing = self._server.queue_machine, self._server.queue_machine.outgoing
         if machine.moves.is_searching and not machine.doomed and self._catalog.is_current:
             self._mover.advance()
         if len(self._reached) > machine.waiting_count + outgoing.count:  # They were purged.
@@ -132,13 +132,13 @@ class Courier:
         """Under their old numbers, by which targets know a repeat. Keeping them would give them new ones."""
         numbers, self._in_doubt = sorted(self._in_doubt), []
         for number in numbers:
-            for first, _, base, run in islice(self._server.queue.outgoing.since(number), 1):
+            for first, _, base, run in islice(self._server.queue_machine.outgoing.since(number), 1):
                 if first == number:
                     self._forward(number, run, run.offsets[number - base])
 
     def _lasting_end(self) -> int:
         """A number that a crash took back would be given to another message, which targets would drop as a repeat."""
-        group, outgoing = self._server.group, self._server.queue.outgoing
+        group, outgoing = self._server.group, self._server.queue_machine.outgoing
         if group.log.volatile or not (group.leadership and group.leadership.committed_unflushed):
             self._floor = outgoing.floor
             return outgoing.next
@@ -157,7 +157,7 @@ class Courier:
         return Marks(True, decoded.priority, ttl_ms, hidden_keys, origin=(self._queue.id, self._floor, number, kind))
 
     def _forward(self, number: int, run: Run, offset: int) -> None:
-        machine, directory = self._server.queue, self._directory
+        machine, directory = self._server.queue_machine, self._directory
         settings, batch = machine.settings, machine.shelf[run.index]
         vhost = self._catalog.machine.vhosts[self._queue.vhost]
         route, properties, body = batch.parts_of((offset,))

@@ -48,7 +48,7 @@ class Mover:
 
     def advance(self) -> None:
         """The catalog must be current."""
-        machine = self._server.queue
+        machine = self._server.queue_machine
         move = machine.moves.move
         if self._is_fetching or machine.index < self._step_index or move.under_way >= UNDER_WAY_MAX:
             return
@@ -69,7 +69,7 @@ class Mover:
             step.problem, step.is_last = problem, True
             return step
         last_index = min(move.id, places[-1].index) if places else move.id
-        walk = QueueWalk(self._server.queue, (move.place.index, move.place.offset), last_index + 1)
+        walk = QueueWalk(self._server.queue_machine, (move.place.index, move.place.offset), last_index + 1)
         room = move.limit - move.moved - move.under_way if move.limit else -1
         for met in walk.step() if room else ():
             if met.state in _MOVABLE:
@@ -111,7 +111,7 @@ class Mover:
 
     def send(self, parts: Sequence[bytes], marks: Marks, receipt: Receipt) -> None:
         """A dead letter gets back the exchange and the routing key with which it first came to its queue."""
-        move, (route, properties, body) = self._server.queue.moves.move, parts
+        move, (route, properties, body) = self._server.queue_machine.moves.move, parts
         target = self._catalog.queues_by_id.get(move.target)
         if not move.target and (death := last_death(properties)):
             target = self._named(death.queue)

@@ -132,10 +132,12 @@ async def delete_queue(node: Node, queue: Queue, if_unused: bool = False, if_emp
 async def get_message(node: Node, queue: Queue) -> tuple[QueueSubscription, Delivery, int] | None:
     """Checks out one message, for the caller to settle through the subscription. Also gives the number left."""
     get = Get(node.directory.sender(queue), next(node.consumer_ids))
-    ready: asyncio.Future[None] = node.loop.create_future()
-    get.ask(partial(resolve, ready, None))
+    get.ask()
     try:
-        await ready
+        while not get.is_ready:
+            woken: asyncio.Future[None] = node.loop.create_future()
+            get.on_delivery = partial(resolve, woken, None)
+            await woken
         if get.loss:
             raise get.loss
         delivery = get.collect()

@@ -37,7 +37,7 @@ class Duties(Protocol):
 
 
 class Server:
-    machine: BatchMachine
+    machine: BatchMachine  # Each subclass has a name of its own for it too, since mypyc cannot narrow this one.
 
     def __init__(self, group: Group, post: Post, duties: Duties) -> None:
         self.group = group
@@ -231,26 +231,26 @@ class Server:
 class QueueServer(Server):
     def __init__(self, group: Group, post: Post, duties: Duties) -> None:
         super().__init__(group, post, duties)
-        self.queue = self.machine = QueueMachine(group.log.entry)
+        self.queue_machine = self.machine = QueueMachine(group.log.entry)
 
     def _note_who_is_due(self) -> None:
-        if self.queue.to_feed:
+        if self.queue_machine.to_feed:
             if self.feeds:
-                self._to_feed.update(self.queue.to_feed)
-            self.queue.to_feed.clear()
-        self.queue.to_enclose.clear()
+                self._to_feed.update(self.queue_machine.to_feed)
+            self.queue_machine.to_feed.clear()
+        self.queue_machine.to_enclose.clear()
 
     def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
-        return enclose_got(answer, node, self.queue) if self.queue.to_enclose else ()
+        return enclose_got(answer, node, self.queue_machine) if self.queue_machine.to_enclose else ()
 
     def _portion(self, feed: Feed) -> Portion | None:
-        return queue_portion(feed, self.queue)
+        return queue_portion(feed, self.queue_machine)
 
 
 class StreamServer(Server):
     def __init__(self, group: Group, post: Post, duties: Duties, reading: StreamReading, name: str) -> None:
         super().__init__(group, post, duties)
-        self.stream = self.machine = StreamMachine(group.log.entry)
+        self.stream_machine = self.machine = StreamMachine(group.log.entry)
         self._reading = reading
         self._name = name
         self._fed_offset = 0
@@ -263,13 +263,13 @@ class StreamServer(Server):
         return node == self._post.name
 
     def _note_who_is_due(self) -> None:
-        if self._fed_offset != self.stream.next_offset:
-            self._fed_offset = self.stream.next_offset
+        if self._fed_offset != self.stream_machine.next_offset:
+            self._fed_offset = self.stream_machine.next_offset
             self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.credit_bytes > 0)
 
     def _portion(self, feed: Feed) -> Portion:
         """A reader that is behind has each stretch fetched on a thread, so that a cold disk stalls nobody."""
-        machine, log = self.stream, self.group.log
+        machine, log = self.stream_machine, self.group.log
         # A replica may know less than the one that fed the reader before.
         if feed.is_fetching or feed.position >= machine.next_offset:
             return Portion()

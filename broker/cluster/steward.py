@@ -48,7 +48,7 @@ class Steward:
 
     def advanced(self, server: Server) -> None:
         machine, queue_id = server.machine, server.group.id
-        if isinstance(server, QueueServer) and server.queue.is_sending and self._directory.boot:
+        if isinstance(server, QueueServer) and server.queue_machine.is_sending and self._directory.boot:
             if queue_id not in self._couriers:
                 queue = self._catalog.machine.queues_by_id[queue_id]
                 self._couriers[queue_id] = Courier(

@@ -112,7 +112,7 @@ class Subscription:
         self.on_delivery()
 
     def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
-        raise NotImplementedError
+        """Only for a `Get`."""
 
     def take(self, most: int) -> Delivery:
         """From the inbox, which must not be empty."""
@@ -236,21 +236,25 @@ class QueueSubscription(Subscription):
 
 
 class Get(QueueSubscription):
-    """A basic.get. Call `ask`, and then either `cancel` or, once it is ready and has no `loss`, `collect`."""
+    """A basic.get. Call `ask`, and then either `cancel` or, once it `is_ready` and has no `loss`, `collect`."""
 
     def __init__(self, sender: Sender, consumer_id: int) -> None:
         super().__init__(sender, consumer_id, 1)
         self.left = 0  # Ready messages, after this one.
-        queue = sender.queue
+        self._found_none = False
+
+    @property
+    def is_ready(self) -> bool:
+        """`on_delivery` says when to look. A message that came by a feed leaves the inbox again with its leader."""
+        return bool(self.inbox or self._found_none or self.loss)
+
+    def ask(self) -> None:
+        queue = self.sender.queue
         if queue.type == "stream":
             raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"basic.get not supported by stream queues {queue.subject}")
         if queue.settings.single_active_consumer and queue.settings.quorum:
             detail = f"cannot obtain access to locked {queue.subject}. basic.get operations are not supported by "
             raise AmqpError(ReplyCode.RESOURCE_LOCKED, detail + "quorum queues with single active consumer")
-
-    def ask(self, on_ready: Callable[[], None]) -> None:
-        """`on_ready` may be called more than once."""
-        self.on_delivery = on_ready
         self.sender.subscribers[self.id] = self
         subscribe = self.sender.blank_command(self._replied).subscribe
         subscribe.consumer, subscribe.once = self.id, True
@@ -264,15 +268,15 @@ class Get(QueueSubscription):
         elif reply.refusal:
             self.lost(refusal_error(reply, self.sender))
         else:
-            self.left = reply.messages
-            if reply.consumers and not self.inbox:
-                self._resume(reply)
-            else:
+            self.left, self._found_none = reply.messages, not reply.consumers
+            if self.is_ready:
                 self.on_delivery()
+            else:
+                self._resume(reply)
 
     def collect(self) -> Delivery | None:
         """The message, if there was one, for the caller to settle."""
-        delivery = self.take(1) if self.inbox else None
+        delivery = None if self._found_none else self.take(1)
         self._leave()
         return delivery
 

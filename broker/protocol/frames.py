@@ -16,6 +16,7 @@ FRAMING_BYTES: Final = HEAD_BYTES + 1
 
 # A content header starts with its class, an unused weight and the body's size. The properties follow.
 CONTENT_HEAD: Final = struct.Struct(">HxxQ")
+CONTENT_HEAD_BYTES: Final = 12
 BASIC_CLASS: Final = 60
 
 FRAME_BYTES_MAX: Final = 128 << 10  # RabbitMQ's figure. A content header cannot be split, so it must fit one frame.

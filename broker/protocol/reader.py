@@ -11,6 +11,7 @@ from broker.protocol.frames import (
     BASIC_CLASS,
     CONTENT_BODY,
     CONTENT_HEAD,
+    CONTENT_HEAD_BYTES,
     CONTENT_HEADER,
     END,
     FRAMING_BYTES,
@@ -33,14 +34,13 @@ UNFINISHED_SPARE_BYTES: Final = 1 << 20
 REMEMBERED_METHOD_BYTES_MAX: Final = 300
 
 _FRAME_NAMES: Final = {METHOD: "method", CONTENT_HEADER: "content header", CONTENT_BODY: "content body"}
-_HEADER_BYTES_MAX: Final = CONTENT_HEAD.size + PROPERTIES_BYTES_MAX
+_HEADER_BYTES_MAX: Final = CONTENT_HEAD_BYTES + PROPERTIES_BYTES_MAX
 _PUBLISH_ID: Final = BasicPublish.wire_id
 _ACK_ID: Final = BasicAck.wire_id
 _ACK_BYTES: Final = 21  # The frame's head, the method's id, the tag, `multiple` and the end byte.
 _ACK_TAG_AT: Final = HEAD_BYTES + 4
 # The fast path reads across the seams between frames. A seam is an end byte, and the next frame's type and channel.
-_BODY_START_BYTES: Final = 8  # A seam and the payload's size.
-_CONTENT_HEAD_BYTES: Final = 12  # Class, weight and body size.
+_SEAM_AND_SIZE_BYTES: Final = 8
 
 _Target: TypeAlias = tuple[bytes, int]  # What a basic.publish says: the route, and the byte that holds its two flags.
 
@@ -240,7 +240,7 @@ class FrameReader:
         return method
 
     def _read_content_header(self, channel: int, message: _Unfinished, payload: memoryview) -> None:
-        if len(payload) < CONTENT_HEAD.size:
+        if len(payload) < CONTENT_HEAD_BYTES:
             raise _frame_error(CONTENT_HEADER, f"a content header of only {len(payload)} bytes")
         class_id, body_size = CONTENT_HEAD.unpack_from(payload)
         if class_id != BASIC_CLASS:
@@ -248,7 +248,7 @@ class FrameReader:
         message.missing_bytes = body_size
         refusal = self._refusal(body_size, len(payload))
         if refusal is None:
-            message.properties = bytes(payload[CONTENT_HEAD.size :])
+            message.properties = bytes(payload[CONTENT_HEAD_BYTES:])
             message.traits = self._shapes.traits_of(message.properties)
             message.body = BytesIO()
             message.reserved_bytes = body_size + len(payload)
@@ -263,7 +263,7 @@ class FrameReader:
             detail = f"message size {body_size} is larger than configured max size {self.max_message_bytes}"
             return AmqpError(ReplyCode.PRECONDITION_FAILED, detail)
         if header_size > _HEADER_BYTES_MAX:
-            detail = f"message properties of {header_size - CONTENT_HEAD.size} bytes are larger than the limit of "
+            detail = f"message properties of {header_size - CONTENT_HEAD_BYTES} bytes are larger than the limit of "
             return AmqpError(ReplyCode.PRECONDITION_FAILED, f"{detail}{PROPERTIES_BYTES_MAX}")
         limit = 2 * self.max_message_bytes + UNFINISHED_SPARE_BYTES
         if self._reserved_bytes and self._reserved_bytes + body_size + header_size > limit:
@@ -319,7 +319,8 @@ class FrameReader:
         return not self.is_stopped
 
     # The fast path takes runs of the two commands that make up nearly all traffic. It returns how far it got, and
-    # leaves whatever is unusual, wrong or incomplete to the general path.
+    # leaves whatever is unusual, wrong or incomplete to the general path. What it reads becomes an `int` at once,
+    # since compiled code would otherwise calculate in the width of the field.
 
     def _read_whole_publishes(self, channel: int, data: bytes, at: int) -> int:
         """Takes messages whose frames are adjacent, and whose body is empty or in one frame."""
@@ -352,16 +353,16 @@ class FrameReader:
                 body_size: int = read_u64_be(data, seam_at + 12)
                 if seam != header_seam or class_id != BASIC_CLASS or size > header_max or body_size > body_max:
                     return at
-                size -= _CONTENT_HEAD_BYTES
+                size -= CONTENT_HEAD_BYTES
                 if size < 0:
                     return at
-                properties_at = seam_at + _BODY_START_BYTES + _CONTENT_HEAD_BYTES
+                properties_at = seam_at + _SEAM_AND_SIZE_BYTES + CONTENT_HEAD_BYTES
                 body_at = seam_at = properties_at + size
                 if body_size:
                     seam = read_u32_be(data, seam_at)
                     if seam != body_seam or int(read_u32_be(data, seam_at + 4)) != body_size:
                         return at
-                    body_at += _BODY_START_BYTES
+                    body_at += _SEAM_AND_SIZE_BYTES
                 end = body_at + body_size
                 if data[end] != END:
                     return at

@@ -7,7 +7,7 @@ from typing import Final
 from broker.protocol.frames import (
     BASIC_CLASS,
     CONTENT_BODY,
-    CONTENT_HEAD,
+    CONTENT_HEAD_BYTES,
     CONTENT_HEADER,
     END,
     END_BYTE,
@@ -26,7 +26,6 @@ _CONFIRM: Final = struct.Struct(">BHI4sQ?B")
 _CONFIRM_PAYLOAD_BYTES: Final = _CONFIRM.size - FRAMING_BYTES
 _DELIVERY_TAG_BYTES: Final = 9  # With the redelivered flag.
 _MESSAGE_COUNT_MAX: Final = 2**32 - 1
-_CONTENT_HEAD_BYTES: Final = CONTENT_HEAD.size
 _CLASS_AND_WEIGHT: Final = struct.pack(">Hxx", BASIC_CLASS)
 
 
@@ -80,7 +79,7 @@ def _flag(is_set: bool) -> bytes:
 
 def _header_start(channel: int, properties_size: int, body_size: int) -> bytes:
     return (
-        frame_head(CONTENT_HEADER, channel, _CONTENT_HEAD_BYTES + properties_size)
+        frame_head(CONTENT_HEADER, channel, CONTENT_HEAD_BYTES + properties_size)
         + _CLASS_AND_WEIGHT
         + body_size.to_bytes(8, "big")
     )

@@ -11,7 +11,7 @@ from broker.cluster.catalog_replica import CATALOG_GROUP
 from broker.cluster.draft import Marks
 from broker.cluster.sender import ROUND_WEIGHT_BYTES
 from broker.cluster.server import QueueServer
-from broker.cluster.subscription import QueueSubscription, StreamSubscription
+from broker.cluster.subscription import Get, QueueSubscription, StreamSubscription
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.properties import encode_route
 from broker.schema import queue_pb2 as pb
@@ -464,3 +464,22 @@ def test_few_queues_keep_a_batch_between_turns_and_none_once_it_is_idle(script, 
     assert kept() == 2
     script.clock.run_for(1)
     assert kept() == 0
+
+
+def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, monkeypatch):
+    script.declare("work")
+    script.publish("n0", "work", b"tea")
+    receive, arrivals = Get.receive, []
+
+    def receive_and_lose_the_leader(get, *note):
+        receive(get, *note)
+        arrivals.append(bool(get.inbox))
+        if len(arrivals) == 1:
+            get.sender.node_changed("n0")
+            script.leader(get.sender.queue.id).replica.hand_over("n2")
+
+    monkeypatch.setattr("broker.cluster.server.enclose_got", lambda *_: [])
+    monkeypatch.setattr(Get, "receive", receive_and_lose_the_leader)
+
+    assert script.get("n1", "work")[1].parts[2] == b"tea"
+    assert arrivals == [True, True]
