@@ -19,7 +19,7 @@ class GroupRecord:
         self.appended = {}  # By index and term: the entry, and the term of the one before it.
         self.committed = {}  # By index: the entry, and a term by which it was committed.
         self.states = {}  # By index, a digest of the machine's snapshot.
-        self.votes = {}  # By node and replica: the latest term in which it told of a vote, and for whom.
+        self.votes = defaultdict(dict)  # By node and replica, and then by term: whom it said that it voted for.
         self.first_offset = 0  # The furthest that a stream's retention has come on any replica.
 
 
@@ -61,10 +61,9 @@ class Invariants:
 
     def _voted(self, node, peer, message):
         votes, voter = self.groups[message.group].votes, (node, message.from_replica)
-        vote = message.term, node if message.kind == Message.VOTE else peer
-        earlier = votes.get(voter, (0, ""))
-        require(earlier[0] < vote[0] or earlier == vote, "a replica voted twice in a term", node, earlier, vote)
-        votes[voter] = vote
+        term, candidate = message.term, node if message.kind == Message.VOTE else peer
+        earlier = votes[voter].setdefault(term, candidate)  # Different links may carry its terms out of order.
+        require(earlier == candidate, "a replica voted twice in a term", node, term, earlier, candidate)
         if message.kind == Message.VOTE_GRANTED:
             self.on_event("vote", node)
 
@@ -89,7 +88,7 @@ class WatchedReplica:
         self._group = group
         self.service = service
         self._commit_when_elected = None
-        term, voted_for = self._record.votes.get((node, group.replica.id), (0, ""))
+        term, voted_for = max(self._record.votes[node, group.replica.id].items(), default=(0, ""))
         remembers = group.replica.term > term or (group.replica.term, group.replica.voted_for) == (term, voted_for)
         require(remembers or not term, "a replica forgot its vote", node, group.id, term)
 
