@@ -14,7 +14,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install run test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -27,6 +27,10 @@ $(INSTALLED): $(READY) $(SOURCES)
 	touch $@
 
 install: $(INSTALLED)  ## Install this folder into .venv, compiled
+
+editable: $(READY)  ## Install it as plain Python that follows each edit, for quick rounds of pytest
+	rm -f $(INSTALLED)
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --editable .
 
 run: $(INSTALLED)  ## Start three local nodes
 	$(BIN)/leveret cluster

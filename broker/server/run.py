@@ -77,7 +77,7 @@ async def _serve(settings: Settings) -> None:
         loop.add_signal_handler(number, resolve, stopping, None)
 
     if not is_compiled():
-        logger.info("Running as plain Python. Leveret is faster if a C compiler is at hand when it is installed")
+        logger.info("Running as plain Python. Leveret is faster if installed with a C compiler and Python's headers")
     definitions = DefinitionsFile(settings.definitions) if settings.definitions else None
     tls = Tls(settings) if settings.tls_cert else None
     async with AsyncExitStack() as stack:
