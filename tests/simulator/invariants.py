@@ -20,6 +20,7 @@ class GroupRecord:
         self.committed = {}  # By index: the entry, and a term by which it was committed.
         self.states = {}  # By index, a digest of the machine's snapshot.
         self.votes = defaultdict(dict)  # By node and replica, and then by term: whom it said that it voted for.
+        self.told_terms = {}  # By voter and peer: the term of the last vote that went that way.
         self.first_offset = 0  # The furthest that a stream's retention has come on any replica.
 
 
@@ -64,6 +65,9 @@ class Invariants:
         term, candidate = message.term, node if message.kind == Message.VOTE else peer
         earlier = votes[voter].setdefault(term, candidate)  # Different links may carry its terms out of order.
         require(earlier == candidate, "a replica voted twice in a term", node, term, earlier, candidate)
+        told = self.groups[message.group].told_terms
+        require(told.get((voter, peer), 0) <= term, "a replica voted in an earlier term", node, peer, term)
+        told[voter, peer] = term
         if message.kind == Message.VOTE_GRANTED:
             self.on_event("vote", node)
 
