@@ -18,24 +18,37 @@ def pack(parts: Sequence[Part]) -> bytes:
     return b"".join([head.getvalue(), *parts])
 
 
-def sizes_of(packed: bytes) -> list[int]:
-    count: int = read_u32_le(packed, 0)
-    return [read_u32_le(packed, NUMBER_BYTES * place) for place in range(1, count + 1)]
+class Packed:
+    """Reads only the parts that are asked for, and fastest if that is in order."""
 
+    __slots__ = ("_at", "_place", "data", "sizes")
 
-def unpack(packed: bytes) -> list[bytes]:
-    sizes = sizes_of(packed)
-    return read_parts(packed, NUMBER_BYTES * (len(sizes) + 1), sizes)
+    def __init__(self, data: bytes) -> None:
+        count: int = read_u32_le(data, 0)
+        self.data = data
+        self.sizes: list[int] = [read_u32_le(data, NUMBER_BYTES * place) for place in range(1, count + 1)]
+        self._place, self._at = 0, NUMBER_BYTES * (count + 1)  # A part, and the byte at which it starts.
 
+    def part(self, place: int) -> bytes:
+        at = self._start_of(place)
+        return self.data[at : at + self.sizes[place]]
 
-def read_parts(packed: bytes, at: int, sizes: list[int]) -> list[bytes]:
-    """The neighbours of these sizes, of which the first starts at that byte."""
-    parts = []
-    for size in sizes:
-        end = at + size
-        parts.append(packed[at:end])
-        at = end
-    return parts
+    def parts(self, start: int, stop: int) -> list[bytes]:
+        return [self.part(place) for place in range(start, stop)]
+
+    def view(self, place: int) -> memoryview:
+        """Copies nothing, and so keeps all the parts in memory."""
+        at = self._start_of(place)
+        return memoryview(self.data)[at : at + self.sizes[place]]
+
+    def _start_of(self, place: int) -> int:
+        while self._place < place:
+            self._at += self.sizes[self._place]
+            self._place += 1
+        while self._place > place:
+            self._place -= 1
+            self._at -= self.sizes[self._place]
+        return self._at
 
 
 def total_size(parts: Sequence[bytes]) -> int:

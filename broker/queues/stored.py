@@ -5,7 +5,7 @@ from typing import Final
 
 from broker.schema.queue_pb2 import Batch
 from raft.entry import COMMAND, Entry
-from raft.parts import NUMBER_BYTES, read_parts, sizes_of
+from raft.parts import Packed, pack
 from raft.storage.disk import WARM_RECORDS_MAX
 
 NEVER: Final = 1 << 62
@@ -13,26 +13,21 @@ DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is neg
 SHELF_ENTRIES_MAX = 32
 KEPT_ENTRY_BYTES_MAX: Final = 1 << 20
 STRETCH_ENTRIES_MAX = WARM_RECORDS_MAX  # Read in one go. Each may be in a block of its own.
+_EMPTY_BATCH: Final = pack([b""])
 
 
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
-    __slots__ = ("_at", "_data", "_place", "_sizes", "body_sizes", "count", "header", "time_ms")
+    __slots__ = ("_packed", "body_sizes", "count", "header", "stored_bytes", "time_ms")
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
-        self._data = entry.data
-        self._sizes = sizes_of(entry.data) if entry.kind == COMMAND else [0]
-        # A part, and the byte at which it starts. It follows the reads, which mostly go in order.
-        self._place, self._at = 0, NUMBER_BYTES * (len(self._sizes) + 1)
-        self.header = Batch.FromString(self._data[self._at : self._at + self._sizes[0]])
-        self.body_sizes = [self._sizes[place] for place in range(3, len(self._sizes), 3)]
+        self.stored_bytes = len(entry.data)
+        self._packed = packed = Packed(entry.data if entry.kind == COMMAND else _EMPTY_BATCH)
+        self.header = Batch.FromString(packed.part(0))
+        self.body_sizes = [packed.sizes[place] for place in range(3, len(packed.sizes), 3)]
         self.count = len(self.body_sizes)
-
-    @property
-    def stored_bytes(self) -> int:
-        return len(self._data)
 
     def size_of(self, offsets: Sequence[int]) -> int:
         size = 0
@@ -47,14 +42,7 @@ class StoredBatch:
         return [part for offset in offsets for part in self._read(offset, offset)]
 
     def _read(self, first: int, last: int) -> list[bytes]:
-        sizes, start = self._sizes, 1 + 3 * first
-        while self._place < start:
-            self._at += sizes[self._place]
-            self._place += 1
-        while self._place > start:
-            self._place -= 1
-            self._at -= sizes[self._place]
-        return read_parts(self._data, self._at, sizes[start : 4 + 3 * last])
+        return self._packed.parts(1 + 3 * first, 4 + 3 * last)
 
     def by_priority(self, offsets: Sequence[int], highest: int, default: int) -> dict[int, Sequence[int]]:
         """By rank, which is relative to the default: if that changes, plain messages must still keep their order."""

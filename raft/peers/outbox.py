@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from raft.parts import Part, pack, unpack
+from raft.parts import Packed, Part, pack
 from raft.peers.transport import PIECE_BYTES_MAX
 from raft.schema.raft_pb2 import Contents, Message
 
@@ -69,18 +69,18 @@ def _fragments_of(parts: Sequence[Part]) -> Iterator[list[Part]]:
 
 class Inbox:
     def __init__(self) -> None:
-        self._slices: dict[int, list[list[bytes]]] = {}  # By group, of each part of an unfinished message.
+        self._slices: dict[int, list[list[memoryview]]] = {}  # By group, of each part of an unfinished message.
 
     def messages_in(self, piece: bytes) -> Iterator[tuple[Message, list[bytes]]]:
-        parts, start = unpack(piece), 1
-        for count in Contents.FromString(parts[0]).part_counts[:]:
-            message = Message.FromString(parts[start])
+        packed, start = Packed(piece), 1
+        for count in Contents.FromString(packed.part(0)).part_counts[:]:
+            message = Message.FromString(packed.part(start))
             if message.kind != Message.FRAGMENT:
-                yield message, parts[start + 1 : start + count]
+                yield message, packed.parts(start + 1, start + count)
             else:
                 slices = self._slices.setdefault(message.group, [[]])
-                slices[-1].append(parts[start + 1])
-                slices += [[part] for part in parts[start + 2 : start + count]]
+                slices[-1].append(packed.view(start + 1))
+                slices += [[packed.view(place)] for place in range(start + 2, start + count)]
                 if message.flag:
                     header, *whole = map(b"".join, self._slices.pop(message.group))
                     yield Message.FromString(header), whole

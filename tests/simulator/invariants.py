@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from raft.core.history import History
 from raft.entry import MEMBERSHIP, DamageError
-from raft.parts import unpack
+from raft.parts import Packed
 from raft.schema.raft_pb2 import Contents, Message
 from tests.simulator.loop import require
 
@@ -44,9 +44,9 @@ class Invariants:
             yield
 
     def sent(self, node, peer, piece):
-        parts, start = unpack(piece), 1
-        for count in Contents.FromString(parts[0]).part_counts:
-            message = Message.FromString(parts[start])
+        packed, start = Packed(piece), 1
+        for count in Contents.FromString(packed.part(0)).part_counts:
+            message = Message.FromString(packed.part(start))
             start += count
             if message.kind in (Message.VOTE, Message.VOTE_GRANTED):
                 self._voted(node, peer, message)

@@ -4,7 +4,7 @@ import pytest
 
 from raft.core.members import Member, Members
 from raft.entry import COMMAND, DamageError
-from raft.parts import pack, unpack
+from raft.parts import Packed, pack
 from raft.storage import records
 from tests.simulator.world import World
 
@@ -35,7 +35,8 @@ class Journal:
         return pack([b"%d" % index for index in self._indexes])
 
     def restore(self, state):
-        self._indexes = list(map(int, unpack(state)))
+        packed = Packed(state)
+        self._indexes = list(map(int, packed.parts(0, len(packed.sizes))))
 
     def pinned(self):
         return [(index, index) for index in self._indexes]
