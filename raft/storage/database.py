@@ -8,7 +8,7 @@ import faulthandler
 import logging
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Lock
@@ -18,7 +18,7 @@ import lmdb
 from lmdb.verify import VerifyError, verify
 
 from raft.entry import DamageError
-from raft.storage.disk import WARM_RECORDS_MAX, Reader, Record
+from raft.storage.disk import WARM_RECORDS_MAX, Reader
 from raft.storage.files import PRIVATE_FILE, draft_of, sync_folder
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ WARM_BYTES: Final = 4 << 20  # Several reads' worth for one consumer or follower
 STDERR: Final = 2
 # Anything else that LMDB raises about a file which we wrote means that the file has changed.
 MACHINE_ERRORS: Final = (lmdb.Error, lmdb.DiskError, lmdb.MapFullError, lmdb.MemoryError, lmdb.PanicError)
+
+Puts = Iterable[tuple[bytes, bytearray]]
 
 
 class _Reader:
@@ -86,9 +88,7 @@ class Database:
                 size += len(cursor.value())  # The binding touches each of its pages, without the GIL.
                 found = cursor.next()
 
-    def commit(
-        self, deletes: list[bytes], small: list[Record], large: list[Record], after_small: Callable[[], None]
-    ) -> None:
+    def commit(self, deletes: list[bytes], small: Puts, large: Puts, after_small: Callable[[], None]) -> None:
         with self._reporting(), self._environment.begin(write=True) as transaction:
             for key in deletes:
                 transaction.delete(key)

@@ -7,7 +7,12 @@ from typing import Final, NamedTuple, Protocol
 WARM_RECORDS_MAX: Final = 256  # Fetched ahead at a time. Each costs the reading thread a wait for the GIL.
 
 Done = Callable[[], None]
-Record = tuple[bytes, bytes | bytearray]  # Key and value.
+
+
+class Record(NamedTuple):
+    key: bytes
+    size: int  # Of the value, less its checksum.
+    value: Callable[[], bytearray]  # For any thread. Built at the last moment, or a commit would hold its data twice.
 
 
 class JournalWrite(NamedTuple):

@@ -108,8 +108,8 @@ class FileDisk:
         return self._database.reader()
 
     def commit(self, deletes: list[bytes], puts: list[Record], done: Done) -> None:
-        small = [record for record in puts if len(record[1]) <= SMALL_RECORD_BYTES]
-        large = [record for record in puts if len(record[1]) > SMALL_RECORD_BYTES]
+        small = [(key, value()) for key, size, value in puts if size <= SMALL_RECORD_BYTES]
+        large = ((key, value()) for key, size, value in puts if size > SMALL_RECORD_BYTES)
         small_done = Event()
 
         def job() -> None:

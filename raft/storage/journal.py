@@ -45,14 +45,14 @@ class Operation(NamedTuple):
     slot: int
     number: int
     detail: bytes
-    body: bytes | None  # None if it has rotted, which costs one log and not the whole store.
+    body: memoryview | None  # None if it has rotted, which costs one log and not the whole store.
 
     def entries(self) -> list[Entry]:
         assert self.body is not None
         entries = []
         start = 0
         for term, time_ms, kind, size in ROW.iter_unpack(self.detail):
-            entries.append(Entry(term, time_ms, kind, self.body[start : start + size]))
+            entries.append(Entry(term, time_ms, kind, bytes(self.body[start : start + size])))
             start += size
         return entries
 
@@ -199,7 +199,7 @@ def _decode(batch: _Batch, bodies_sound: bool) -> Iterator[Operation]:
         kind, slot, number, detail_bytes, body_bytes = OPERATION.unpack_from(batch.operations, offset)
         offset += OPERATION.size + detail_bytes
         body_offset += body_bytes
-        body = bytes(batch.bodies[body_offset - body_bytes : body_offset]) if bodies_sound or not body_bytes else None
+        body = batch.bodies[body_offset - body_bytes : body_offset] if bodies_sound or not body_bytes else None
         yield Operation(kind, slot, number, bytes(batch.operations[offset - detail_bytes : offset]), body)
 
 

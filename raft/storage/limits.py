@@ -17,6 +17,7 @@ def memory_of(entries: Iterable[Entry]) -> int:
 class Limits:
     checkpoint_bytes: int = 16 << 20  # Enough to dwarf a commit's two flushes, and quick to replay.
     shed_bytes: int = 48 << 20  # Freed in memory while a checkpoint is put off. The journal grows by this much.
+    held_bytes: int = 56 << 20  # Pending at most while it is put off: three of the largest messages, by default.
     congested_bytes: int = 64 << 20  # Room for one commit under way and a burst behind it.
     block_bytes: int = (256 << 10) - 64  # LMDB needs a run of free pages per value; this fills 256 KiB with headers.
     cache_bytes: int = 16 << 20  # A current block for each of some dozens of backlogs being read.

@@ -1,7 +1,8 @@
 """The keys and values of the table. Every value ends in a checksum that covers its key too."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
+from functools import partial
 from itertools import starmap
 from struct import Struct
 from typing import Final, NamedTuple
@@ -68,9 +69,13 @@ class Snapshot(NamedTuple):
 
 
 def record(key: bytes, *parts: bytes | memoryview) -> Record:
+    return Record(key, sum([len(part) for part in parts]), partial(_value, key, parts))
+
+
+def _value(key: bytes, parts: Sequence[bytes | memoryview]) -> bytearray:
     value = bytearray().join((*parts, bytes(CHECKSUM.size)))
     CHECKSUM.pack_into(value, -CHECKSUM.size, checksum(memoryview(value)[: -CHECKSUM.size], checksum(key)))
-    return key, value
+    return value
 
 
 def checked(key: bytes, value: bytes | None) -> memoryview:

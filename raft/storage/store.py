@@ -13,6 +13,7 @@ from raft.storage.disk import Disk, Done, Record
 from raft.storage.journal import FILES, Journal, Kind, Operation, read_journal
 from raft.storage.limits import Limits
 from raft.storage.log import Log, Shared
+from raft.storage.patience import Patience
 from raft.storage.records import Header, Root, State
 from raft.storage.recovery import Contents, read_table, root_record
 
@@ -20,7 +21,6 @@ __all__ = ["Limits", "Log", "Store"]
 
 DEFAULT_LIMITS: Final = Limits()
 KEY_BYTES_MAX: Final = 510  # LMDB's limit, less the prefix.
-ROOM_SHARE_MIN: Final = 1 / 8  # Of a checkpoint's size. With less, snapshots would follow each other too closely.
 
 
 class _Commit(NamedTuple):
@@ -57,7 +57,7 @@ class Store:
         self._commit_waiters: dict[Done, None] = {}
         self._checkpointing = False  # From `before_checkpoint` until the commit completes.
         self._checkpoint_wanted = False
-        self._shed_bytes = 0  # Since the last freeze.
+        self._patience = Patience(limits)
         self._under_load = False  # Since the last call to `checkpoint`, one has been started by size.
         self._closed = False
         self._recover(contents)
@@ -128,19 +128,21 @@ class Store:
         if journal.sequence != journal.ready:
             journal.end_turn()
             self._write_journal()
-        if self._checkpoint_wanted or self._shared.changed_bytes >= self._limits.checkpoint_bytes:
+        if self._checkpoint_wanted or self._is_due:
             self._start_checkpoint(ending_turn=True)
         if journal.waiters:
             journal.notify()
 
     def checkpoint(self) -> None:
-        """Moves what is pending into the table. In the middle of a turn, it leaves that to the next `flush`."""
+        """Moves what is pending into the table. Call it regularly: it may leave that to the next `flush` or call."""
         if self._closed or self._checkpointing:
             return
         self._shared.cache.trim()
-        if not self._under_load:
+        was_under_load, self._under_load = self._under_load, False
+        if not was_under_load:
             self._journal.trim()
-        self._under_load = False
+        elif self._patience.is_stretched:
+            return  # One by size will come, or else the next call finds the load gone.
         self._checkpoint_wanted = True
         self._start_checkpoint(ending_turn=False)
 
@@ -192,11 +194,15 @@ class Store:
             self._write_journal()
             self._journal.notify()
 
+    @property
+    def _is_due(self) -> bool:
+        return self._shared.changed_bytes >= self._patience.due_bytes
+
     def _start_checkpoint(self, *, ending_turn: bool) -> None:
         journal = self._journal
         if self._checkpointing or journal.sequence != journal.ready:
             return
-        self._under_load |= self._shared.changed_bytes >= self._limits.checkpoint_bytes
+        self._under_load |= self._is_due
         self._checkpointing = True
         try:
             self.before_checkpoint()
@@ -219,17 +225,15 @@ class Store:
 
     def _make_room(self) -> bool:
         """Says whether the commit can wait. Where much has been freed already, the rest is likely to follow."""
-        shared, limits = self._shared, self._limits
+        shared = self._shared
         shed_bytes = sum(log.shed() for log in shared.changed.values())
-        self._shed_bytes += shed_bytes
         shared.changed_bytes -= shed_bytes
-        has_room = shared.changed_bytes <= limits.checkpoint_bytes * (1 - ROOM_SHARE_MIN)
-        return has_room and self._shed_bytes < limits.shed_bytes
+        return self._patience.may_wait(shed_bytes, shared.changed_bytes)
 
     def _freeze(self, done: Done, *, clean: bool) -> None:
         self._checkpointing = True
         logs, self._shared.changed = self._shared.changed, {}
-        size, self._shared.changed_bytes, self._shed_bytes = self._shared.changed_bytes, 0, 0
+        size, self._shared.changed_bytes = self._shared.changed_bytes, 0
         deletes: list[bytes] = []
         puts: list[Record] = []
         with self._disk.reader() as reader:
@@ -251,6 +255,7 @@ class Store:
         digests = self._inventory.keys_digest, self._inventory.values_digest
         puts.append(root_record(Root(self._salt, sequence, self._next_slot, clean, *digests)))
         self._commit = _Commit(sequence, size, list(logs.values()), deletes)
+        self._patience.committing(deletes, puts)
         self._disk.commit(deletes, puts, done)
 
     def _add_headers_and_values(self, logs: list[Log], deletes: list[bytes], puts: list[Record]) -> None:
@@ -264,15 +269,15 @@ class Store:
                 self._inventory.remove(log.header_key())
             else:
                 listed.append(log.header_record())
-        for key, value in listed:
-            self._inventory.add(key, value)
+        for key, _, value in listed:
+            self._inventory.add(key, value())
         puts += listed
 
     def _committed(self) -> None:
         if not self._closed:
             self._finish_commit()
             self._write_journal()
-            if self._shared.changed_bytes >= self._limits.checkpoint_bytes:
+            if self._is_due:
                 self._start_checkpoint(ending_turn=False)
             waiters, self._commit_waiters = self._commit_waiters, {}
             for callback in waiters:
@@ -341,4 +346,4 @@ class Store:
         elif kind == Kind.STAGE:
             log.stage(number, operation.entries())
         elif kind == Kind.SNAPSHOT:
-            log.save_snapshot(body, number, records.unpack_ranges(detail), journaled=False)
+            log.save_snapshot(bytes(body), number, records.unpack_ranges(detail), journaled=False)

@@ -12,6 +12,7 @@ from raft.storage.limits import Limits
 SMALL_LIMITS = Limits(
     checkpoint_bytes=4096,
     shed_bytes=12288,
+    held_bytes=14336,
     congested_bytes=16384,
     block_bytes=256,
     cache_bytes=2048,
@@ -141,10 +142,10 @@ class SimulatedDisk:
         (deletes, puts), self._commit = self._commit, None
         for key in deletes:
             self.lose(key)
-        for key, value in puts:
+        for key, _, value in puts:
             if key not in self.table:
                 insort(self._keys, key)
-            self.table[key] = bytes(value)
+            self.table[key] = bytes(value())
 
     def _store(self, write):
         self._store_at(write.file, write.offset, b"".join(write.parts))

@@ -103,6 +103,53 @@ def test_entries_that_pass_through_put_off_the_commit_but_the_journal_stays_boun
     assert max(map(len, node.disk.journals)) < SMALL_LIMITS.shed_bytes + 2 * SMALL_LIMITS.checkpoint_bytes
 
 
+def flow_through(node, log, count, size, in_flight):
+    """Returns the bytes that reached the table, and the most that was pending at a commit."""
+    written, commit = [], node.disk.commit
+
+    def counted_commit(deletes, puts, done):
+        written.append(sum(put.size for put in puts))
+        commit(deletes, puts, done)
+
+    def free_the_old():
+        first = max(1, log.last_index - in_flight + 1)
+        log.save_snapshot(b"state", log.last_index, [(first, log.last_index)], journaled=False)
+
+    node.disk.commit, node.store.before_checkpoint = counted_commit, free_the_old
+    for index in range(log.last_index + 1, log.last_index + 1 + count):
+        log.append(index, [entry(index, size)])
+        node.sync()
+        if index % 5 == 0:
+            node.store.checkpoint()
+            node.sync()
+    node.disk.commit = commit
+    return sum(written), max(written)
+
+
+def test_entries_in_flight_that_outweigh_a_checkpoint_mostly_stay_out_of_the_table(node):
+    log, size, count = node.store.create(1), SMALL_LIMITS.checkpoint_bytes, 200
+    written, largest = flow_through(node, log, count, size, in_flight=2)
+    assert written < count * size / 3
+    assert largest < SMALL_LIMITS.held_bytes
+    assert max(map(len, node.disk.journals)) < 4 * SMALL_LIMITS.held_bytes + size
+
+
+@pytest.mark.parametrize("in_flight", [40, 1000], ids=["a steady backlog", "a growing backlog"])
+def test_entries_that_live_long_are_committed_as_soon_as_a_checkpoint_is_full(node, in_flight):
+    _, largest = flow_through(node, node.store.create(1), 200, SMALL_LIMITS.checkpoint_bytes // 4, in_flight)
+    assert largest < 1.5 * SMALL_LIMITS.checkpoint_bytes
+
+
+@pytest.mark.parametrize("count", range(20, 28))
+def test_what_is_held_reaches_the_table_once_the_load_has_gone(node, count):
+    log = node.store.create(1)
+    flow_through(node, log, count, SMALL_LIMITS.checkpoint_bytes, in_flight=2)
+    node.checkpoint()
+    node.checkpoint()
+    assert not log.is_recent(count)
+    assert log.entry(count) == entry(count, SMALL_LIMITS.checkpoint_bytes)
+
+
 def test_the_journal_waits_while_the_table_is_far_behind(node):
     log = node.store.create(1)
     log.append(1, [entry(1, SMALL_LIMITS.checkpoint_bytes)])
