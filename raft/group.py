@@ -18,6 +18,8 @@ from raft.turn import Turn
 ENTRY_WEIGHT_BYTES: Final = 512  # What replaying an entry costs, whatever its size.
 COMPACTION_BYTES_MIN = 4096
 COMPACTION_GAIN = 4  # A snapshot is taken when it spares this many times its own size.
+REPLAY_GAIN: Final = 128  # The same for one that frees no space and only shortens a replay, as while a backlog grows,
+CHEAP_SNAPSHOT_BYTES = 16 << 10  # unless it is this small.
 FOLLOWER_LAG_BYTES_MAX = 64 << 20  # Further behind than this, a follower gets a snapshot.
 APPLY_ENTRIES_MAX = 1024  # In one turn, so that a long replay does not stall the node.
 APPLY_BYTES_MAX = 16 << 20
@@ -188,8 +190,7 @@ class Group:
     def compact(self) -> bool:
         """Takes a snapshot if that is worth it. True if log was kept for a follower, and can go later."""
         history, applied = self.history, self.applied
-        freed = self._log_bytes + max(0, self._pinned_bytes - self._machine.pinned_bytes)
-        if freed < max(COMPACTION_BYTES_MIN, COMPACTION_GAIN * self._snapshot_bytes) and not self._kept_for_transfer:
+        if not (self._kept_for_transfer or self._is_snapshot_worth_it()):
             return False
         needed_after, sending = self.leadership.still_needed() if self.leadership else (applied, [])
         base = min(max(needed_after, history.base_index), applied)
@@ -202,6 +203,12 @@ class Group:
             history.compact(snapshot, merged([*self._machine.pinned(), *sending, (base + 1, applied)]))
             self._snapshot_taken(snapshot, kept_bytes)
         return base < applied or bool(sending)
+
+    def _is_snapshot_worth_it(self) -> bool:
+        least = max(COMPACTION_BYTES_MIN, COMPACTION_GAIN * self._snapshot_bytes)
+        freed = self._log_bytes + self._pinned_bytes - self._machine.pinned_bytes
+        least_replay = max(least, REPLAY_GAIN * (self._snapshot_bytes - CHEAP_SNAPSHOT_BYTES))
+        return freed >= least or self._log_bytes >= least_replay
 
     def _snapshot_taken(self, snapshot: pb.Snapshot, log_bytes: int) -> None:
         self.snapshot_index = snapshot.index

@@ -12,6 +12,7 @@ CHOICES = {
     "raft.core.progress.PEER_WINDOW_BYTES": (2000,),
     "raft.group.COMPACTION_BYTES_MIN": (1, 1500),
     "raft.group.COMPACTION_GAIN": (0, 1),
+    "raft.group.CHEAP_SNAPSHOT_BYTES": (0,),
     "raft.group.FOLLOWER_LAG_BYTES_MAX": (0, 3000),
     "raft.group.APPLY_ENTRIES_MAX": (1, 3),
     "raft.group.APPLY_BYTES_MAX": (300,),

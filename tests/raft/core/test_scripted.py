@@ -381,3 +381,18 @@ def test_a_drained_node_goes_on_leading_if_the_only_other_voter_is_a_witness(wor
     world.clock.run_for(3)
     world.write(leader, b"two")
     world.await_words([leader], [b"one", b"two"])
+
+
+@pytest.mark.parametrize(("is_backlog", "snapshots"), [(True, range(2, 4)), (False, range(10, 41))])
+def test_a_large_state_is_saved_seldom_while_that_frees_nothing(world, monkeypatch, is_backlog, snapshots):
+    word_bytes, padding = 50_000, [b"0"] * 6000
+    monkeypatch.setattr(Journal, "snapshot", lambda self: pack([*(b"%d" % n for n in self._indexes), *padding]))
+    monkeypatch.setattr(Journal, "pinned_bytes", property(lambda self: is_backlog * word_bytes * len(self._indexes)))
+    leader = world.settled_leader()
+    group, taken = world.group(leader), set()
+    for _ in range(60):
+        world.write(leader, bytes(word_bytes))
+        world.run_until(lambda: group.applied == group.history.last_index)
+        group.compact()
+        taken.add(group.snapshot_index)
+    assert len(taken) in snapshots
