@@ -111,8 +111,10 @@ class Node:
     def _tick(self) -> None:
         self.loop.call_later(TICK_SECONDS, self._tick)
         now = self.host.now()
-        for sender in list(self.directory.senders.values()):
-            sender.check_patience(now)
+        awaited, self.post.awaited = self.post.awaited, {}
+        for queue_id in awaited:
+            if sender := self.directory.senders.get(queue_id):
+                sender.check_patience(now)
         self.steward.tick()
         self.balancer.step_soon()
         if self.directory.boot:

@@ -15,6 +15,7 @@ class Post:
         self.loop = host.loop
         self.turn = host.turn
         self.stirred: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
+        self.awaited: dict[int, None] = {}  # Queues that a sender may be waiting for.
         self._receive = receive
         self._began = host.now()
         self._lost_at: dict[str, float] = {}

@@ -163,6 +163,7 @@ class Sender:
             draft.seal(self.post.name, self._session, self.sequence, self._answered)
             self._unanswered.append(draft)
             self._unsent.append(draft)
+            self.post.awaited[self.queue.id] = None
 
     def _propose(self, leader: str, draft: Draft) -> None:
         self._sent = draft.sequence
@@ -234,6 +235,7 @@ class Sender:
         """Whatever was on its way to or from that node may be lost."""
         if node == self.leader:
             self.leader = None
+            self.post.awaited[self.queue.id] = None
             self._reattach_subscribers()
             self._locate_soon(at_once=False)
         elif self._home_is_down and self.post.reaches(node):
@@ -289,10 +291,12 @@ class Sender:
         return bool(self._unanswered or self._unflushed or self.subscribers or self._owes_greeting)
 
     def check_patience(self, now: float) -> None:
-        """Called a few times a second."""
+        """Called a few times a second, for as long as it notes its queue as awaited again."""
         if not (self._unanswered or self._unflushed or (self.leader is None and self.subscribers)):
             self._waiting_since = None
-        elif self._waiting_since is None:
+            return
+        self.post.awaited[self.queue.id] = None
+        if self._waiting_since is None:
             self._waiting_since = now
         elif self.leader is None and self.queue.settings.unreplicated:
             patience = HOME_PATIENCE_SECONDS if self.queue.durable else TRANSIENT_HOME_PATIENCE_SECONDS
