@@ -1,5 +1,6 @@
 """Queues and streams."""
 
+from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
 from operator import attrgetter
@@ -10,7 +11,7 @@ from broker.catalog.refusals import invalid
 from broker.cluster import operations
 from broker.management import history, queue_views
 from broker.management.call import Call, Tag, stored
-from broker.management.census import take_census
+from broker.management.census import Census, take_census
 from broker.management.context import Context
 from broker.management.listing import View, choose, columns, list_items, respond
 from broker.management.pacing import filtered, patiently
@@ -35,24 +36,26 @@ async def list_queues(call: Call) -> object:
     queues = visible_queues(call)
     if kind := call.option("type", str, ""):
         queues = [queue for queue in queues if queue.type == kind]
-    if _is_page_by_declaration(call):
+    filters, query = _filters_by_figures(call), call.request.query
+    if query.get("page") and not filters and (query.get("sort") or "name") in queue_views.DECLARED_FIELDS:
+        # The catalog alone says which queues are wanted, so only those need measuring.
         queues, page = await choose(call, queues, attrgetter)
         return await respond(call, queues, page, partial(queue_views.describe, await take_census(call.context, queues)))
     census = await take_census(call.context)
-    if node := call.option("node", str, ""):
-        queues = await filtered(lambda queue: node in census.figures(queue).voters, queues)
-    if call.option("concerns", bool, False):
-        queues = await filtered(lambda queue: census.concerns(queue, census.standing(queue)), queues)
-    if concern := call.option("concern", str, ""):
-        queues = await filtered(lambda queue: concern in census.concerns(queue, census.standing(queue)), queues)
+    for is_kept in filters:
+        queues = await filtered(partial(is_kept, census), queues)
     return await list_items(call, queues, partial(queue_views.describe, census), queue_views.shortcuts(census))
 
 
-def _is_page_by_declaration(call: Call) -> bool:
-    """Whether the catalog alone says which queues are wanted, so that only those need measuring."""
-    query = call.request.query
-    has_filter = any(query.get(name) for name in ("node", "concerns", "concern"))
-    return bool(query.get("page")) and not has_filter and (query.get("sort") or "name") in queue_views.DECLARED_FIELDS
+def _filters_by_figures(call: Call) -> list[Callable[[Census, Queue], object]]:
+    filters: list[Callable[[Census, Queue], object]] = []
+    if node := call.option("node", str, ""):
+        filters.append(lambda census, queue: node in census.figures(queue).voters)
+    if call.option("concerns", bool, False):
+        filters.append(lambda census, queue: census.concerns(queue, census.standing(queue)))
+    if concern := call.option("concern", str, ""):
+        filters.append(lambda census, queue: concern in census.concerns(queue, census.standing(queue)))
+    return filters
 
 
 @routes("GET", QUEUE, tag=Tag.MANAGEMENT)
