@@ -19,6 +19,8 @@ CONTENT_HEAD: Final = struct.Struct(">HxxQ")
 CONTENT_HEAD_BYTES: Final = 12
 BASIC_CLASS: Final = 60
 
+assert (HEAD.size, CONTENT_HEAD.size) == (HEAD_BYTES, CONTENT_HEAD_BYTES)  # Only a literal is compiled in.
+
 FRAME_BYTES_MAX: Final = 128 << 10  # RabbitMQ's figure. A content header cannot be split, so it must fit one frame.
 PROPERTIES_BYTES_MAX: Final = FRAME_BYTES_MAX - (4 << 10)  # As published: the rest is for what the broker adds.
 

@@ -92,8 +92,6 @@ def _body_start(channel: int, size: int) -> bytes:
 
 def _body_pieces(channel: int, frame_max: int, body: bytes) -> list[bytes | memoryview]:
     chunk_max = frame_max - FRAMING_BYTES
-    if 0 < len(body) <= chunk_max:
-        return [_body_start(channel, len(body)), body]
     pieces: list[bytes | memoryview] = []
     for at in range(0, len(body), chunk_max):
         chunk = memoryview(body)[at : at + chunk_max]
