@@ -28,7 +28,7 @@ BODY: Final = bytes(1000)
 QUORUM: Final[dict[str, Any]] = {"x-queue-type": "quorum"}
 LIBRARY_MESSAGES: Final = 3000
 TLS_SECONDS: Final = 3
-REPEATS: Final = 3
+REPEATS: Final = 5  # Each figure but the import and the TLS run is the median of this many.
 
 
 class Broker(NamedTuple):
@@ -114,8 +114,9 @@ def timings(broker: Broker, tls_url: str, ca_file: Path, queues: int) -> Iterato
     result = uvloop.run(measure("quorum", [tls_url], TLS_SECONDS, ca_file=str(ca_file)))
     assert not any(result["faults"].values()), result
     yield "`quorum` over TLS, for 100,000 messages", 100_000 / result["per_second"]
-    yield f"pika: {LIBRARY_MESSAGES:,} messages, each awaited", seconds_for(partial(through_pika, broker.url))
-    in_tasks = seconds_for(lambda: uvloop.run(through_aio_pika(broker.url)))
+    awaited = seconds_for(partial(through_pika, broker.url), REPEATS)
+    yield f"pika: {LIBRARY_MESSAGES:,} messages, each awaited", awaited
+    in_tasks = seconds_for(lambda: uvloop.run(through_aio_pika(broker.url)), REPEATS)
     yield f"aio-pika: {LIBRARY_MESSAGES:,} messages from 100 tasks", in_tasks
     queue = {"vhost": "/", "durable": True, "auto_delete": False, "arguments": {}}
     definitions = {"queues": [queue | {"name": f"q{n}"} for n in range(queues)]}
