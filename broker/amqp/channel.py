@@ -1,6 +1,6 @@
 """One channel: its methods take effect one after another, though some have to wait for the cluster."""
 
-from asyncio import Future, ensure_future, wait
+from asyncio import Future, ensure_future
 from collections import deque
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -14,6 +14,7 @@ from broker.amqp.replies import Replies
 from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import operations
+from broker.cluster.futures import resolve
 from broker.protocol import methods as m
 from broker.protocol.errors import AmqpError, ReplyCode
 from broker.protocol.reader import Burst
@@ -39,17 +40,22 @@ class Channel:
     def __init__(self, client: Client, number: int, replies: Replies, parent: Parent) -> None:
         self.line = Line(client, number, self.fail)
         self.publisher = Publisher(self.line, replies)
-        self.consumers = Consumers(self.line, self.publisher, replies)
+        self.consumers = Consumers(self.line, self.publisher, replies, self._got)
         self._declarer = Declarer(self.line, replies)
         self._node = client.node
         self._outlet = client.outlet
         self._parent = parent
         self._rest: Future[None] | None = None  # Of the step under way.
+        self._idle: Future[None] | None = None
         self._waiting: deque[tuple[Cause, Step, int]] = deque()
         self._consumed: list[Queue] = []
         self._owes_close_ok = False
 
     # Taking turns
+
+    @property
+    def _is_busy(self) -> bool:
+        return self._rest is not None or self.consumers.is_getting
 
     def open_after(self, admission: Step) -> None:
         """What the client sends meanwhile waits its turn."""
@@ -58,7 +64,7 @@ class Channel:
     def published(self, bursts: list[Burst]) -> None:
         if self._node.alarms.by_node:
             self._submit(m.BasicPublish, self._node.alarms.disk_wait)
-        size = sum(burst.size for burst in bursts) if self._rest else 0
+        size = sum(burst.size for burst in bursts) if self._is_busy else 0
         self._submit(m.BasicPublish, partial(self.publisher.publish, bursts), size)
 
     def acked(self, first_tag: int, last_tag: int) -> None:
@@ -80,7 +86,7 @@ class Channel:
     def _submit(self, cause: Cause, step: Step, size: int = 0) -> None:
         if not self.line.is_open:
             return
-        if self._rest:
+        if self._is_busy:
             self._waiting.append((cause, step, size + WAITING_METHOD_BYTES))
             self._outlet.hold(size + WAITING_METHOD_BYTES)
         else:
@@ -96,11 +102,16 @@ class Channel:
 
     def _step_ended(self, cause: Cause, rest: Future[None]) -> None:
         self._rest = None
-        if rest.cancelled():
-            return
+        if not rest.cancelled():
+            self._go_on(cause, rest.result)
+
+    def _got(self) -> None:
+        self._go_on(m.BasicGet, self.consumers.answer_get)
+
+    def _go_on(self, cause: Cause, conclude: Callable[[], None]) -> None:
         try:
             try:
-                rest.result()
+                conclude()
             except AmqpError as error:
                 self.fail(error, cause)
             self._take_waiting()
@@ -108,10 +119,12 @@ class Channel:
             self._parent.crashed()
 
     def _take_waiting(self) -> None:
-        while self._waiting and not self._rest:
+        while self._waiting and not self._is_busy:
             cause, step, size = self._waiting.popleft()
             self._outlet.hold(-size)
             self._take(cause, step)
+        if self._idle and not self._is_busy:
+            resolve(self._idle, None)
 
     # Methods
 
@@ -232,6 +245,8 @@ class Channel:
             self._rest = None
         self._drop_waiting()
         self._release(settlement)
+        if self._idle:
+            resolve(self._idle, None)
 
     def _drop_waiting(self) -> None:
         while self._waiting:
@@ -260,7 +275,8 @@ class Channel:
         self._submit(None, self._release)
 
     async def finish(self) -> None:
-        while self._rest:
-            await wait([self._rest])
+        if self._is_busy:
+            self._idle = self._node.loop.create_future()
+            await self._idle
         await self._hand_over()
         self.line.is_open = False

@@ -1,7 +1,6 @@
 """A channel's consumers: starting, limiting and ending them."""
 
-from asyncio import Future
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Final
 
@@ -15,6 +14,7 @@ from broker.catalog.keys import CLASSIC
 from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import operations
+from broker.cluster.delivery_counts import with_delivery_counts
 from broker.cluster.sender import Sender
 from broker.cluster.subscription import Get, QueueSubscription, StreamSubscription
 from broker.protocol import methods as m
@@ -29,7 +29,8 @@ UNREAD_DIRECT_REPLY_BYTES_MAX: Final = 32 << 20  # Beyond this they are dropped:
 
 
 class Consumers:
-    def __init__(self, line: Line, publisher: Publisher, replies: Replies) -> None:
+    def __init__(self, line: Line, publisher: Publisher, replies: Replies, on_got: Callable[[], None]) -> None:
+        """`on_got` is called when it is time for `answer_get`."""
         self.by_tag: dict[str, Consumer] = {}
         self.prefetch = 0  # For each consumer started from now on.
         self.deliveries = Deliveries(line)
@@ -41,7 +42,9 @@ class Consumers:
         self._replies = replies
         self._reply_tag: str | None = None
         self._has_timeouts = False
+        self._on_got = on_got
         self._get: Get | None = None  # While its answer is awaited.
+        self._gets_without_ack = False
 
     def qos(self, method: m.BasicQos) -> None:
         if method.prefetch_size:
@@ -152,46 +155,42 @@ class Consumers:
 
     # Getting
 
-    def get(self, queue_name: str, no_ack: bool) -> Awaitable[None]:
-        """Usually needs no task, which would cost more than the rest of it."""
-        client = self._client
+    @property
+    def is_getting(self) -> bool:
+        return self._get is not None
+
+    def get(self, queue_name: str, no_ack: bool) -> Awaitable[None] | None:
+        """Usually needs neither a task nor a future, which would cost more than the rest of it."""
+        client, self._gets_without_ack = self._client, no_ack
         self._check_readable(queue_name)
         try:
             queue = client.vhost.queue(queue_name, client.owner)
         except AmqpError:  # Only a catalog that is known to be current may refuse.
             queue = None
         if queue is None or client.outlet.is_backed_up:
-            return self._get_patiently(queue_name, no_ack)
-        return self._get_from(queue, no_ack)
+            return self._get_patiently(queue_name)
+        self._get_from(queue)
+        return None
 
-    async def _get_patiently(self, queue_name: str, no_ack: bool) -> None:
+    async def _get_patiently(self, queue_name: str) -> None:
         await self._client.outlet.drained()
         if not self._client.outlet.transport.is_closing():
-            await self._get_from(await self._readable(queue_name), no_ack)
+            self._get_from(await self._readable(queue_name))
 
-    def _get_from(self, queue: Queue, no_ack: bool) -> Future[None]:
-        done: Future[None] = self._node.loop.create_future()
+    def _get_from(self, queue: Queue) -> None:
         get = Get(self._node.directory.sender(queue), next(self._node.consumer_ids))
-        get.on_delivery = partial(self._client.outlet.soon, partial(self._finish_get, no_ack, done))
+        get.on_delivery = partial(self._client.outlet.soon, self._look_at_get)
         get.ask()
         self._get = get
-        return done
 
-    def _finish_get(self, no_ack: bool, done: Future[None]) -> None:
-        get = self._get
-        if get is None or done.done() or not get.is_ready:
-            return
+    def _look_at_get(self) -> None:
+        if self._get and self._get.is_ready:
+            self._on_got()
+
+    def answer_get(self) -> None:
+        get, no_ack = self._get, self._gets_without_ack
+        assert get is not None
         self._get = None
-        try:
-            self._answer_get(get, no_ack)
-        except Exception as error:  # For the channel to deal with: here it would stop the node.
-            done.set_exception(error)
-        else:
-            done.set_result(None)
-
-    def _answer_get(self, get: Get, no_ack: bool) -> None:
-        if get.loss:
-            raise get.loss
         if self._client.outlet.transport.is_closing():
             get.cancel()
             return
@@ -207,7 +206,7 @@ class Consumers:
             line.send(m.BasicGetEmpty())
             return
         tag = self.deliveries.record(Consumer(None, get, no_ack, 0, self._timeout_ms(queue, None)), delivery.first, 1)
-        route, properties, body = operations.with_delivery_counts(delivery, queue)
+        route, properties, body = with_delivery_counts(delivery, queue)
         content = content_frames(line.number, self._client.frame_max, properties, body)
         self._client.outlet.send(get_ok_frame(line.number, tag, delivery.acquired > 0, route, get.left) + content)
 

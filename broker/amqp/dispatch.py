@@ -7,7 +7,7 @@ from typing import Final
 
 from broker.amqp.client import Line
 from broker.amqp.deliveries import Consumer, Deliveries
-from broker.cluster.operations import with_delivery_counts
+from broker.cluster.delivery_counts import with_delivery_counts
 from broker.cluster.subscription import QueueSubscription
 from broker.protocol.tables import to_bytes
 from broker.protocol.writer import deliver_frames
@@ -83,7 +83,7 @@ class Dispatcher:
         line, sender = self._line, consumer.subscription.sender
         delivery = consumer.subscription.take(most)
         count, redelivered = delivery.count, delivery.acquired > 0
-        parts = with_delivery_counts(delivery, sender.queue) if redelivered else delivery.parts
+        parts = with_delivery_counts(delivery, sender.queue)
         first_tag = self._deliveries.record(consumer, delivery.first, count)
         tag = to_bytes(consumer.tag or "")
         self._outlet.deliver(deliver_frames(line.number, line.client.frame_max, tag, first_tag, redelivered, parts))

@@ -1,7 +1,10 @@
 """The header that says how often a message has failed. A dead letter takes it along, and is counted on from there."""
 
+from collections.abc import Sequence
 from typing import Final
 
+from broker.catalog.model import Queue
+from broker.cluster.subscription import Delivery
 from broker.protocol.properties import header_value, with_headers
 from broker.schema.settings_pb2 import Settings
 
@@ -11,6 +14,17 @@ CARRIED_COUNT_MAX: Final = 1 << 62  # Publishers can set the header, and the sum
 
 def shows_counts(settings: Settings) -> bool:
     return settings.quorum or settings.HasField("delivery_limit")
+
+
+def with_delivery_counts(delivery: Delivery, queue: Queue) -> Sequence[bytes]:
+    """The parts of redelivered messages, as a quorum queue or one with a delivery limit shows them."""
+    if not (delivery.acquired and shows_counts(queue.settings)):
+        return delivery.parts
+    parts = list(delivery.parts)
+    parts[1::3] = [with_headers(properties, {"x-acquired-count": delivery.acquired}) for properties in parts[1::3]]
+    if delivery.failed:
+        parts[1::3] = [with_delivery_count(properties, delivery.failed) for properties in parts[1::3]]
+    return parts
 
 
 def with_delivery_count(properties: bytes, failed: int) -> bytes:

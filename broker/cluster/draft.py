@@ -8,7 +8,8 @@ from typing import Final, NamedTuple, Protocol
 from broker.protocol.errors import AmqpError
 from broker.protocol.properties import header_value, message_id_of
 from broker.protocol.tables import encode_table
-from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
+from broker.queues.outcome import Outcome
+from broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
 from raft.parts import pack
 
 MESSAGE_WEIGHT_BYTES: Final = 512  # Handling a message, published or settled, costs about as much as this many bytes.
@@ -142,9 +143,9 @@ class Draft:
     def applied(self, outcome: Outcome | None) -> None:
         self.data = b""
         if outcome:
-            for on_reply, reply in zip(self._on_replies, outcome.replies[:], strict=True):
+            for place, on_reply in enumerate(self._on_replies):
                 if on_reply:
-                    on_reply(reply)
+                    on_reply(outcome.replies[place])
         self._on_replies = []
         self._tell_applied()
 

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from broker.cluster.answer import Answer
 from broker.protocol.properties import header_value, with_int_header
 from broker.protocol.tables import to_bytes
 from broker.queues.queue import QueueMachine
@@ -72,17 +73,16 @@ def queue_portion(feed: Feed, machine: QueueMachine) -> Portion | None:
     return portion
 
 
-def enclose_got(answer: Note, node: str, machine: QueueMachine) -> list[bytes]:
-    """The messages of that node's basic.gets, which then need no feed. Those that do not fit will ask for one."""
-    parts: list[bytes] = []
+def enclose_got(answer: Answer, node: str, machine: QueueMachine) -> None:
+    """Adds the messages of that node's basic.gets, which then need no feed. Those that do not fit will ask for one."""
     room = PORTION_BYTES
     for consumer in machine.to_enclose:
         if consumer.key[0] == node and room > 0:
-            for *_, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
-                answer.got.extend((consumer.key[1], run.acquired, run.failed))
-                parts += machine.shelf[run.index].parts_of(run.offsets)
-                room -= total_size(parts[-3:])
-    return parts
+            for _, _, _, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
+                parts = machine.shelf[run.index].parts_of(run.offsets)
+                answer.got += [consumer.key[1], run.acquired, run.failed]
+                answer.parts += parts
+                room -= total_size(parts)
 
 
 class _Stamped:

@@ -7,12 +7,10 @@ from typing import Final
 
 from broker.catalog import changes
 from broker.catalog.model import Owner, Queue
-from broker.cluster.delivery_counts import shows_counts, with_delivery_count
 from broker.cluster.futures import resolve
 from broker.cluster.node import Node
 from broker.cluster.subscription import Delivery, Get, QueueSubscription, refusal_error
 from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.properties import with_headers
 from broker.schema.catalog_pb2 import Change
 from broker.schema.queue_pb2 import Command, Doom, Reply
 
@@ -138,19 +136,7 @@ async def get_message(node: Node, queue: Queue) -> tuple[QueueSubscription, Deli
             woken: asyncio.Future[None] = node.loop.create_future()
             get.on_delivery = partial(resolve, woken, None)
             await woken
-        if get.loss:
-            raise get.loss
         delivery = get.collect()
         return None if delivery is None else (get, delivery, get.left)
     finally:
         get.cancel()
-
-
-def with_delivery_counts(delivery: Delivery, queue: Queue) -> list[bytes]:
-    """The parts of redelivered messages, as a quorum queue or one with a delivery limit shows them."""
-    parts = list(delivery.parts)
-    if delivery.acquired and shows_counts(queue.settings):
-        parts[1::3] = [with_headers(properties, {"x-acquired-count": delivery.acquired}) for properties in parts[1::3]]
-        if delivery.failed:
-            parts[1::3] = [with_delivery_count(properties, delivery.failed) for properties in parts[1::3]]
-    return parts

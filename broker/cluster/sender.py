@@ -7,13 +7,15 @@ from functools import partial
 from typing import Final, Protocol
 
 from broker.catalog.model import Queue
+from broker.cluster.answer import Answer
 from broker.cluster.counters import Traffic
 from broker.cluster.draft import Draft, Marks, OnReply, Receipt
 from broker.cluster.futures import resolve
 from broker.cluster.post import Post
 from broker.protocol.errors import AmqpError, ReplyCode
+from broker.queues.outcome import Outcome
 from broker.schema.cluster_pb2 import Note
-from broker.schema.queue_pb2 import Command, Outcome, Reply
+from broker.schema.queue_pb2 import Command, Reply
 
 BATCH_BYTES = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
 ROUND_WEIGHT_BYTES = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
@@ -174,10 +176,7 @@ class Sender:
     def receive(self, node: str, note: Note, parts: Sequence[bytes]) -> None:
         kind = note.kind
         if kind == Note.ANSWER:
-            if note.session == self._session:
-                if parts:
-                    self._hand_out(note, parts)
-                self._answer(note)
+            self.answered(Answer.decode(note, parts))
         elif kind in (Note.DELIVER, Note.CANCELLED):
             if subscriber := self.subscribers.get(note.consumer):
                 subscriber.receive(node, note, parts)
@@ -190,16 +189,17 @@ class Sender:
         elif kind == Note.NOT_LEADING:
             self.node_changed(node)
 
-    def _hand_out(self, answer: Note, parts: Sequence[bytes]) -> None:
-        got = answer.got[:]
+    def _hand_out(self, got: list[int], parts: list[bytes]) -> None:
         for at in range(0, len(got), 3):
-            consumer, acquired, failed = got[at : at + 3]
-            if subscriber := self.subscribers.get(consumer):
-                subscriber.got(acquired, failed, parts[at : at + 3])
+            if subscriber := self.subscribers.get(got[at]):
+                subscriber.got(got[at + 1], got[at + 2], parts[at : at + 3])
 
-    def _answer(self, note: Note) -> None:
-        unanswered, sequence = self._unanswered, note.sequence
-        outcomes, is_unflushed = {outcome.sequence: outcome for outcome in note.outcomes[:]}, note.unflushed
+    def answered(self, answer: Answer) -> None:
+        if answer.session != self._session:
+            return
+        self._hand_out(answer.got, answer.parts)
+        unanswered, sequence, is_unflushed = self._unanswered, answer.sequence, answer.unflushed
+        outcomes = {outcome.sequence: outcome for outcome in answer.outcomes}
         if sequence >= self._answered:  # Less comes from a queue that restarted, and has forgotten the rest.
             self._may_rewind, self._waiting_since = is_unflushed, None
         if self._unflushed and not is_unflushed:

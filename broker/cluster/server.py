@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, Protocol
 
+from broker.cluster.answer import Answer
 from broker.cluster.feeds import Feed, Portion, StreamReading, enclose_got, queue_portion
 from broker.cluster.post import Post
 from broker.queues.consumers import ConsumerKey
@@ -30,6 +31,8 @@ class Duties(Protocol):
     def took_office(self, server: "Server") -> None: ...
 
     def advanced(self, server: "Server") -> None: ...
+
+    def answer_own_sender(self, group_id: int, answer: Answer) -> None: ...
 
     def replica_changed(self, group_id: int) -> None: ...
 
@@ -156,16 +159,18 @@ class Server:
         unflushed = leadership.committed_unflushed
         for node, wants_flush in list(machine.to_answer.items()):
             if session := machine.sessions.get(node):
-                answer = Note(kind=Note.ANSWER, session=session.id, sequence=session.sequence, unflushed=unflushed)
-                if session.outcomes:
-                    answer.outcomes.extend(session.outcomes)
-                self._send(node, answer, self._enclose(answer, node))
+                answer = Answer(session.id, session.sequence, unflushed, session.outcomes)
+                self._enclose(answer, node)
+                if node == self._post.name:
+                    self._duties.answer_own_sender(self.group.id, answer)
+                else:
+                    self._send(node, answer.encode(), answer.parts)
                 if unflushed and wants_flush and not self.group.log.volatile:
                     flushed = Note(kind=Note.FLUSHED, session=session.id, sequence=session.sequence)
                     self._post.host.when_durable(partial(self._send, node, flushed))
 
-    def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
-        return ()
+    def _enclose(self, answer: Answer, node: str) -> None:
+        """Adds what the node's commands have fetched."""
 
     # Feeding
 
@@ -240,8 +245,8 @@ class QueueServer(Server):
             self.queue_machine.to_feed.clear()
         self.queue_machine.to_enclose.clear()
 
-    def _enclose(self, answer: Note, node: str) -> Sequence[bytes]:
-        return enclose_got(answer, node, self.queue_machine) if self.queue_machine.to_enclose else ()
+    def _enclose(self, answer: Answer, node: str) -> None:
+        enclose_got(answer, node, self.queue_machine)
 
     def _portion(self, feed: Feed) -> Portion | None:
         return queue_portion(feed, self.queue_machine)

@@ -5,6 +5,7 @@ from typing import Final
 
 from broker.catalog import changes
 from broker.catalog.model import Queue
+from broker.cluster.answer import Answer
 from broker.cluster.catalog_replica import CatalogReplica
 from broker.cluster.counters import Counters
 from broker.cluster.courier import Courier
@@ -59,6 +60,10 @@ class Steward:
         elif machine.doomed and queue_id not in self._deleting and self._directory.boot:
             self._deleting.add(queue_id)
             self._catalog.submit(changes.delete_queue(queue_id))
+
+    def answer_own_sender(self, group_id: int, answer: Answer) -> None:
+        if sender := self._directory.senders.get(group_id):
+            sender.answered(answer)
 
     def replica_changed(self, group_id: int) -> None:
         group = self.servers[group_id].group

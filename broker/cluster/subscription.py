@@ -236,7 +236,7 @@ class QueueSubscription(Subscription):
 
 
 class Get(QueueSubscription):
-    """A basic.get. Call `ask`, and then either `cancel` or, once it `is_ready` and has no `loss`, `collect`."""
+    """A basic.get. Call `ask`, and then either `cancel` or, once it `is_ready`, `collect`."""
 
     def __init__(self, sender: Sender, consumer_id: int) -> None:
         super().__init__(sender, consumer_id, 1)
@@ -275,7 +275,9 @@ class Get(QueueSubscription):
                 self._resume(reply)
 
     def collect(self) -> Delivery | None:
-        """The message, if there was one, for the caller to settle."""
+        """The message, if there was one, for the caller to settle. Raises its `loss`, if any."""
+        if self.loss:
+            raise self.loss
         delivery = None if self._found_none else self.take(1)
         self._leave()
         return delivery

@@ -142,8 +142,8 @@ class Backlog:
             taken = run.part(offsets, run.size)
             self._emptied_item(run)
         else:
-            taken = run.part(offsets[:most], self._shelf[run.index].size_of(offsets[:most]))
-            run.offsets = offsets[most:]
+            offsets, run.offsets = offsets[:most], offsets[most:]
+            taken = run.part(offsets, self._shelf[run.index].size_of(offsets))
             run.size -= taken.size
             heapq.heappush(order, _slot(run))
         self.count -= taken.count

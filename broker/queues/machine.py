@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from broker.queues.outcome import Outcome
 from broker.queues.repeats import Repeats
 from broker.queues.stored import Shelf, StoredBatch
-from broker.schema.queue_pb2 import Batch, Command, Forwarded, Outcome, Reply
+from broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
 from broker.schema.queue_state_pb2 import QueueState, SessionState
 from broker.schema.settings_pb2 import Settings
 from raft.entry import TERM_START, WITH_FOLLOWERS, Entry
@@ -18,6 +19,14 @@ class Session:
     id: int
     sequence: int = 0
     outcomes: list[Outcome] = field(default_factory=list)  # Kept until the sender has seen them.
+
+    def encode(self, node: str) -> SessionState:
+        outcomes = [outcome.encode() for outcome in self.outcomes]
+        return SessionState(node=node, id=self.id, sequence=self.sequence, outcomes=outcomes)
+
+    @staticmethod
+    def decode(saved: SessionState) -> "Session":
+        return Session(saved.id, saved.sequence, list(map(Outcome.decode, saved.outcomes)))
 
 
 class BatchMachine(ABC):
@@ -55,7 +64,7 @@ class BatchMachine(ABC):
         commands = header.commands
         replies = [self._perform(node, command) for command in commands[:]] if commands else ()
         if session and (refused or replies):
-            session.outcomes.append(Outcome(sequence=session.sequence, refused=refused, replies=replies))
+            session.outcomes.append(Outcome(session.sequence, refused, replies))
         self._end(batch)
 
     def _admit(self, node: str, header: Batch) -> Session | None:
@@ -73,7 +82,8 @@ class BatchMachine(ABC):
             return None
         session.sequence = sequence
         if session.outcomes:
-            session.outcomes = [outcome for outcome in session.outcomes if outcome.sequence > header.answered]
+            answered: int = header.answered
+            session.outcomes = [outcome for outcome in session.outcomes if outcome.sequence > answered]
         return session
 
     def _enqueue(self, batch: StoredBatch) -> Sequence[int]:
@@ -130,10 +140,7 @@ class BatchMachine(ABC):
             index=self.index,
             doomed=self.doomed,
             enqueued=self.enqueued,
-            sessions=[
-                SessionState(node=node, id=session.id, sequence=session.sequence, outcomes=session.outcomes)
-                for node, session in self.sessions.items()
-            ],
+            sessions=[session.encode(node) for node, session in self.sessions.items()],
         )
         self._repeats.save(state)
         self._save(state)
@@ -150,7 +157,7 @@ class BatchMachine(ABC):
         self.index = state.index
         self.doomed = state.doomed
         self.enqueued = state.enqueued
-        self.sessions = {saved.node: Session(saved.id, saved.sequence, saved.outcomes[:]) for saved in state.sessions}
+        self.sessions = {saved.node: Session.decode(saved) for saved in state.sessions}
         self._repeats = Repeats()
         self._repeats.load(state)
 

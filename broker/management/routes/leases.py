@@ -6,8 +6,8 @@ from msgspec import Meta, Struct
 
 from broker.catalog import keys
 from broker.catalog.refusals import invalid, missing
-from broker.cluster import operations
 from broker.cluster.counters import Traffic
+from broker.cluster.delivery_counts import with_delivery_counts
 from broker.management.call import Call, Tag
 from broker.management.leases import LEASE_SECONDS, Lease
 from broker.management.message_views import describe_message
@@ -72,7 +72,7 @@ async def take_messages(call: Call) -> object:
                 await lease.arrival(None)
     messages = []
     for delivery in lease.take(request.count):
-        parts = operations.with_delivery_counts(delivery, lease.queue)
+        parts = with_delivery_counts(delivery, lease.queue)
         messages += [(parts[at : at + 3], delivery.acquired > 0) for at in range(0, len(parts), 3)]
     count_taken(call, lease.subscription.sender, Traffic(get=len(messages)))
     return await mapped(lambda each: describe_message(each[0], request.encoding) | {"redelivered": each[1]}, messages)

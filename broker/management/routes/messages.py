@@ -15,6 +15,7 @@ from broker.catalog.model import Queue
 from broker.catalog.refusals import invalid
 from broker.cluster import directory, operations
 from broker.cluster.counters import Traffic
+from broker.cluster.delivery_counts import with_delivery_counts
 from broker.cluster.draft import Marks
 from broker.cluster.futures import resolve
 from broker.cluster.outgoing import check_exchange, check_user_id, marks_of, with_copies
@@ -245,5 +246,5 @@ async def _check_out(call: Call, queue: Queue, count: int, held: list[tuple[Queu
 
 
 def _describe(queue: Queue, delivery: Delivery, left: int, request: Get) -> View:
-    view = describe_message(operations.with_delivery_counts(delivery, queue), request.encoding, request.truncate)
+    view = describe_message(with_delivery_counts(delivery, queue), request.encoding, request.truncate)
     return view | {"redelivered": delivery.acquired > 0, "message_count": left}

@@ -478,7 +478,7 @@ def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, m
             get.sender.node_changed("n0")
             script.leader(get.sender.queue.id).replica.hand_over("n2")
 
-    monkeypatch.setattr("broker.cluster.server.enclose_got", lambda *_: [])
+    monkeypatch.setattr("broker.cluster.server.enclose_got", lambda *_: None)
     monkeypatch.setattr(Get, "receive", receive_and_lose_the_leader)
 
     assert script.get("n1", "work")[1].parts[2] == b"tea"
