@@ -57,6 +57,8 @@ def unrest(cluster, quiet_seconds):
 
 def _excess_log(disk, group):
     base, allowed = group.history.base_index, group_limits.COMPACTION_GAIN * group._snapshot_bytes
+    if group._machine.pinned_bytes > group._pinned_bytes:  # Its backlog has grown since its snapshot.
+        allowed = max(allowed, group_limits.REPLAY_GAIN * (group._snapshot_bytes - group_limits.CHEAP_SNAPSHOT_BYTES))
     if (group.applied - base) * group_limits.ENTRY_WEIGHT_BYTES > max(allowed, group_limits.COMPACTION_BYTES_MIN):
         return f"it reaches from {base} to {group.applied}"
     if not list(group.service.pinned()) and not group.snapshot_index < group.applied:

@@ -197,6 +197,7 @@ class World:
             commits = self.disk.commits
             self.store.flush()
             self.store.checkpoint()
+            self.store.checkpoint()  # The first may only have noted that there was load.
             if not self.completions and self.disk.commits == commits:
                 return
             while self.completions:
