@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from mmap import mmap
 from typing import Final, NamedTuple, Protocol
 
 WARM_RECORDS_MAX: Final = 256  # Fetched ahead at a time. Each costs the reading thread a wait for the GIL.
 
 Done = Callable[[], None]
+FileContent = bytes | mmap
 
 
 class Record(NamedTuple):
@@ -41,8 +43,8 @@ class Disk(Protocol):
     def prepare_journal(self) -> None:
         """Replaces each journal file that is missing or cut short with an empty one. Blocks."""
 
-    def read_journal(self, file: int) -> bytes:
-        """The whole file. Raises DamageError if it is missing or cut short. Blocks."""
+    def read_journal(self, file: int) -> FileContent:
+        """The whole file, valid until the next write. Raises DamageError if it is missing or cut short. Blocks."""
 
     def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
         """Writes and flushes, in the order of the calls. `seal` follows unless another write comes soon."""

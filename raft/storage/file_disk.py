@@ -13,7 +13,7 @@ from typing import Final
 
 from raft.histogram import Histogram
 from raft.storage.database import Database
-from raft.storage.disk import Done, JournalWrite, Reader, Record
+from raft.storage.disk import Done, FileContent, JournalWrite, Reader, Record
 from raft.storage.files import make_folder
 from raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
 from raft.storage.page_buffer import PageBuffer
@@ -92,7 +92,7 @@ class FileDisk:
         for file in self._journal:
             file.prepare()
 
-    def read_journal(self, file: int) -> bytes:
+    def read_journal(self, file: int) -> FileContent:
         return self._journal[file].read()
 
     def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
@@ -109,7 +109,7 @@ class FileDisk:
 
     def commit(self, deletes: list[bytes], puts: list[Record], done: Done) -> None:
         small = [(key, value()) for key, size, value in puts if size <= SMALL_RECORD_BYTES]
-        large = ((key, value()) for key, size, value in puts if size > SMALL_RECORD_BYTES)
+        large = ((key, value()) for key, size, value in puts if size > SMALL_RECORD_BYTES)  # Built one at a time.
         small_done = Event()
 
         def job() -> None:

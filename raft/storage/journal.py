@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest as checksum
 
 from raft.entry import DamageError, Entry
 from raft.parts import total_size
-from raft.storage.disk import Disk, Done, JournalWrite
+from raft.storage.disk import Disk, Done, FileContent, JournalWrite
 from raft.storage.limits import ENTRY_OVERHEAD_BYTES
 from raft.storage.records import CHECKSUM
 
@@ -181,7 +181,7 @@ class _Batch(NamedTuple):
     bodies_checksum: int
 
 
-def _find_batches(content: bytes, file: int, salt: bytes) -> Iterator[_Batch]:
+def _find_batches(content: FileContent, file: int, salt: bytes) -> Iterator[_Batch]:
     view = memoryview(content)
     offset = -1
     while (offset := content.find(salt, offset + 1)) >= 0:
@@ -203,7 +203,7 @@ def _decode(batch: _Batch, bodies_sound: bool) -> Iterator[Operation]:
         yield Operation(kind, slot, number, bytes(batch.operations[offset - detail_bytes : offset]), body)
 
 
-def read_journal(contents: list[bytes], salt: bytes, sequence: int) -> tuple[list[Operation], int]:
+def read_journal(contents: list[FileContent], salt: bytes, sequence: int) -> tuple[list[Operation], int]:
     """The operations after `sequence`, and a number beyond every one that the files mention."""
     batches = [batch for file in FILES for batch in _find_batches(contents[file], file, salt)]
     batches.sort(key=lambda batch: (batch.after, batch.last))

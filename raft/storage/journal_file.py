@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import mmap
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from raft.storage.files import write_atomically
 STEP_BYTES: Final = 16 << 20  # About what is written between two checkpoints.
 # A file is always some steps and one page long, so any other length shows that it was cut short.
 FIRST_SIZE_BYTES: Final = STEP_BYTES + 4096
+READ_BYTES: Final = 1 << 20
 
 _FLAGS: Final = os.O_WRONLY | os.O_DSYNC
 # Only a start reads the journal, so the page cache would merely cost a copy. macOS has no such flag.
@@ -33,11 +35,15 @@ class JournalFile:
             self.size = FIRST_SIZE_BYTES
         self._open()
 
-    def read(self) -> bytes:
+    def read(self) -> mmap.mmap:
+        """Mapped, so that a start needs no heap for it and the system can drop the pages that it has done with."""
         if not self._is_whole():
             raise DamageError(f"{self.path} is missing or cut short")
         self._open()
-        return self.path.read_bytes()
+        with self.path.open("rb") as file:
+            while file.read(READ_BYTES):  # A bad sector raises an error here. In the map it would kill the process.
+                pass
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def write(self, offset: int, data: memoryview) -> None:
         """Durable on return, and normally one system call, since each one ends in a wait for the GIL."""
