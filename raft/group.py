@@ -18,8 +18,8 @@ from raft.turn import Turn
 ENTRY_WEIGHT_BYTES: Final = 512  # What replaying an entry costs, whatever its size.
 COMPACTION_BYTES_MIN = 4096
 COMPACTION_GAIN = 4  # A snapshot is taken when it spares this many times its own size.
-REPLAY_GAIN: Final = 128  # The same for one that frees no space and only shortens a replay, as while a backlog grows,
-CHEAP_SNAPSHOT_BYTES = 16 << 10  # unless it is this small.
+REPLAY_GAIN: Final = 128  # For one that seems to free little and only shortens a replay, as while a backlog grows.
+CHEAP_SNAPSHOT_BYTES = 16 << 10  # So much of a snapshot's size is left out of that reckoning.
 FOLLOWER_LAG_BYTES_MAX = 64 << 20  # Further behind than this, a follower gets a snapshot.
 APPLY_ENTRIES_MAX = 1024  # In one turn, so that a long replay does not stall the node.
 APPLY_BYTES_MAX = 16 << 20
