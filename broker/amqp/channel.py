@@ -46,7 +46,7 @@ class Channel:
         self._outlet = client.outlet
         self._parent = parent
         self._rest: Future[None] | None = None  # Of the step under way.
-        self._idle: Future[None] | None = None
+        self._idle: Future[None] | None = None  # For `finish`.
         self._waiting: deque[tuple[Cause, Step, int]] = deque()
         self._consumed: list[Queue] = []
         self._owes_close_ok = False
@@ -102,7 +102,9 @@ class Channel:
 
     def _step_ended(self, cause: Cause, rest: Future[None]) -> None:
         self._rest = None
-        if not rest.cancelled():
+        if rest.cancelled():
+            self._tell_if_idle()
+        else:
             self._go_on(cause, rest.result)
 
     def _got(self) -> None:
@@ -123,6 +125,9 @@ class Channel:
             cause, step, size = self._waiting.popleft()
             self._outlet.hold(-size)
             self._take(cause, step)
+        self._tell_if_idle()
+
+    def _tell_if_idle(self) -> None:
         if self._idle and not self._is_busy:
             resolve(self._idle, None)
 
@@ -245,8 +250,7 @@ class Channel:
             self._rest = None
         self._drop_waiting()
         self._release(settlement)
-        if self._idle:
-            resolve(self._idle, None)
+        self._tell_if_idle()
 
     def _drop_waiting(self) -> None:
         while self._waiting:

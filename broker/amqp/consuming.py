@@ -43,8 +43,7 @@ class Consumers:
         self._reply_tag: str | None = None
         self._has_timeouts = False
         self._on_got = on_got
-        self._get: Get | None = None  # While its answer is awaited.
-        self._gets_without_ack = False
+        self._get: tuple[Get, bool] | None = None  # With its `no_ack`, while its answer is awaited.
 
     def qos(self, method: m.BasicQos) -> None:
         if method.prefetch_size:
@@ -161,35 +160,35 @@ class Consumers:
 
     def get(self, queue_name: str, no_ack: bool) -> Awaitable[None] | None:
         """Usually needs neither a task nor a future, which would cost more than the rest of it."""
-        client, self._gets_without_ack = self._client, no_ack
+        client = self._client
         self._check_readable(queue_name)
         try:
             queue = client.vhost.queue(queue_name, client.owner)
         except AmqpError:  # Only a catalog that is known to be current may refuse.
             queue = None
         if queue is None or client.outlet.is_backed_up:
-            return self._get_patiently(queue_name)
-        self._get_from(queue)
+            return self._get_patiently(queue_name, no_ack)
+        self._get_from(queue, no_ack)
         return None
 
-    async def _get_patiently(self, queue_name: str) -> None:
+    async def _get_patiently(self, queue_name: str, no_ack: bool) -> None:
         await self._client.outlet.drained()
         if not self._client.outlet.transport.is_closing():
-            self._get_from(await self._readable(queue_name))
+            self._get_from(await self._readable(queue_name), no_ack)
 
-    def _get_from(self, queue: Queue) -> None:
+    def _get_from(self, queue: Queue, no_ack: bool) -> None:
         get = Get(self._node.directory.sender(queue), next(self._node.consumer_ids))
         get.on_delivery = partial(self._client.outlet.soon, self._look_at_get)
         get.ask()
-        self._get = get
+        self._get = get, no_ack
 
     def _look_at_get(self) -> None:
-        if self._get and self._get.is_ready:
+        if self._get and self._get[0].is_ready:
             self._on_got()
 
     def answer_get(self) -> None:
-        get, no_ack = self._get, self._gets_without_ack
-        assert get is not None
+        assert self._get is not None
+        get, no_ack = self._get
         self._get = None
         if self._client.outlet.transport.is_closing():
             get.cancel()
@@ -298,7 +297,7 @@ class Consumers:
         consumers, self.by_tag = list(self.by_tag.values()), {}
         self._stop_replies()
         if self._get:
-            self._get.cancel()
+            self._get[0].cancel()
             self._get = None
         self.deliveries.roll_back()
         self.deliveries.send(settlement, self.deliveries.take_all())

@@ -21,7 +21,7 @@ class Outlet:
         self._wanting_room: dict[Callable[[], None], None] = {}
         self._drained = Event()
         self._frames: list[bytes] = []
-        self._delivery_bytes = 0
+        self._unwritten_bytes = 0
         self._tasks: dict[Callable[[], None], None] = {}
         self._scheduled = False
         self._is_stuck = False
@@ -32,6 +32,7 @@ class Outlet:
 
     def send(self, frames: bytes) -> None:
         self._frames.append(frames)
+        self._unwritten_bytes += len(frames)
         if not self._scheduled:
             self._schedule()
         if self._is_stuck:
@@ -41,8 +42,8 @@ class Outlet:
     def deliver(self, frames: bytes) -> None:
         """Only from a task given to `soon`, and while there is room."""
         self._frames.append(frames)
-        self._delivery_bytes += len(frames)
-        self.has_room = self._delivery_bytes < WRITE_BUFFER_BYTES
+        self._unwritten_bytes += len(frames)
+        self.has_room = self._unwritten_bytes < WRITE_BUFFER_BYTES
 
     def soon(self, task: Callable[[], None]) -> None:
         """Runs the task once, just before this turn's write."""
@@ -56,11 +57,12 @@ class Outlet:
 
     @property
     def is_backed_up(self) -> bool:
-        return self.transport.get_write_buffer_size() > WRITE_BUFFER_BYTES
+        """Counts what this turn has yet to write."""
+        return self.transport.get_write_buffer_size() + self._unwritten_bytes > WRITE_BUFFER_BYTES
 
     async def drained(self) -> None:
         """Waits until the client has read most of what it was sent, or has gone."""
-        while not self.transport.is_closing() and self.is_backed_up:
+        while not self.transport.is_closing() and self.transport.get_write_buffer_size() > WRITE_BUFFER_BYTES:
             self._drained.clear()
             await self._drained.wait()
 
@@ -74,7 +76,7 @@ class Outlet:
             tasks, self._tasks = self._tasks, {}
             for task in tasks:
                 task()
-        frames, self._frames, self._delivery_bytes, self._scheduled = self._frames, [], 0, False
+        frames, self._frames, self._unwritten_bytes, self._scheduled = self._frames, [], 0, False
         if frames and not self.transport.is_closing():
             data = b"".join(frames)
             self.sent_bytes += len(data)

@@ -290,6 +290,14 @@ def test_gets_that_are_sent_together_are_answered_in_turn_with_what_follows_them
     there.expect(m.BasicGetEmpty)
 
 
+def test_a_get_waits_until_the_client_has_read_the_large_message_before_it(here, there, queue):
+    here.fill(queue, 3, size=16 << 20)
+    here.write(m.method_frame(1, m.BasicGet(queue, no_ack=True)) * 3)
+    here.read_frame()
+    there.counts(queue)  # By then a second get would have reached the queue.
+    assert there.ready(queue) == 2
+
+
 def test_a_get_that_is_cut_short_strands_nothing(shared_cluster, dial, here, queue):
     here.fill(queue, 5)
     for node in shared_cluster.nodes:
