@@ -14,9 +14,10 @@ from broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
 from broker.server.process import trim_heap
 from broker.server.settings import Settings
 from raft.storage.file_disk import FileDisk
+from raft.storage.store import Store
 
-# What still reaches the disk after the alarm: a congested store's pending writes, in the journal and again in the
-# database, what connections have under way, and the pages that LMDB needs in order to delete.
+# What still reaches the disk after the alarm: what a congested store has held back from the journal, what connections
+# have under way, and the pages that LMDB needs in order to delete.
 DISK_RESERVE_BYTES: Final = 512 << 20
 DISK_RESERVE_MESSAGES: Final = 4  # Of the largest size: two under way, each stored twice for a moment.
 DISK_RESERVE_SHARE_MAX: Final = 0.5  # A small volume must still be of use.
@@ -32,9 +33,12 @@ TRIM_GROWTH_BYTES: Final = 16 << 20  # Less does not count as growth.
 
 
 class ResourceWatch:
-    def __init__(self, alarms: Alarms, disk: FileDisk, settings: Settings, loop: AbstractEventLoop) -> None:
+    def __init__(
+        self, alarms: Alarms, disk: FileDisk, store: Store, settings: Settings, loop: AbstractEventLoop
+    ) -> None:
         self._alarms = alarms
         self._disk = disk
+        self._store = store
         self._settings = settings
         self._loop = loop
         limit = settings.memory_limit
@@ -70,7 +74,8 @@ class ResourceWatch:
         if disk_limit is None:
             reserve = DISK_RESERVE_BYTES + DISK_RESERVE_MESSAGES * settings.max_message_size
             disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
-        return Reading(self._memory_used, self._memory_limit, volume.free, disk_limit, self._disk.reusable_bytes())
+        free = max(0, volume.free - self._store.pending_bytes)  # Blocking publishers does not stop these.
+        return Reading(self._memory_used, self._memory_limit, free, disk_limit, self._disk.reusable_bytes())
 
     def _is_trim_due(self, reading: Reading) -> bool:
         if reading.mem_used > reading.mem_limit and MEMORY not in self._alarms.local:

@@ -96,7 +96,7 @@ async def _serve(settings: Settings) -> None:
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
         node.alarms.watchers.append(frontend.set_alarm)
-        stack.callback(ResourceWatch(node.alarms, disk, settings, loop).close)
+        stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop).close)
         amqp = await _take_ports(frontend.accept, "amqp", "amqps", settings, tls, stack)
         addresses = {"amqp": settings.amqp, "amqp/ssl": settings.amqps, "http": settings.http, "https": settings.https}
         listeners = [Listener(protocol, *address) for protocol, address in addresses.items() if address]

@@ -72,10 +72,14 @@ class Store:
         return self._journal.ready != self._journal.durable
 
     @property
+    def pending_bytes(self) -> int:
+        """About how much has yet to reach the table, the commit under way included."""
+        return self._shared.changed_bytes + (self._commit.size if self._commit else 0)
+
+    @property
     def congested(self) -> bool:
         """Whether so much waits for the table that journal writes are held back until a commit ends."""
-        commit = self._commit
-        return commit is not None and self._shared.changed_bytes + commit.size > self._limits.congested_bytes
+        return self._commit is not None and self.pending_bytes > self._limits.congested_bytes
 
     def create(self, group: int, *, volatile: bool = False) -> Log:
         """A volatile log is never journaled, and is gone after a restart."""

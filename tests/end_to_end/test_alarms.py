@@ -1,15 +1,20 @@
+import asyncio
 import os
 import re
 import shutil
 import subprocess
+from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pika
 import psutil
 import pytest
 
 from broker.cluster.alarms import DISK, MEMORY, Reading, shortages
-from broker.server.resources import available_memory
+from broker.server.resources import ResourceWatch, available_memory
+from raft.storage.file_disk import FileDisk
+from raft.storage.store import Store
 from tests.end_to_end.orders import contents, declare, publish, wait_for_log
 from tests.management.client import Api
 from tests.support import PERSISTENT, connect, wait_until
@@ -54,13 +59,14 @@ def small_disk(tmp_path):
         subprocess.run(["umount", "--lazy", volume], check=True)
 
 
-def fill(node, queue):
+def fill(node, queue, short_node):
     """Publishes until the broker blocks it. Returns how many messages were confirmed."""
     channel = connect(node, blocked_connection_timeout=0.1).channel()
     channel.confirm_delivery()
     confirmed = 0
     with pytest.raises(pika.exceptions.ConnectionBlockedTimeout):
         while True:
+            assert short_node.is_running, short_node.log  # Its alarm would have lapsed.
             channel.basic_publish("", queue, bytes(MIB), PERSISTENT)
             confirmed += 1
     return confirmed
@@ -82,7 +88,7 @@ def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_dra
 
     for _ in range(2):  # The second time, the room is inside the database's file.
         wait_until(lambda: spare_bytes() > 40 * MIB)  # The alarm clears before all that was consumed is freed.
-        confirmed = fill(other, "orders")
+        confirmed = fill(other, "orders", small)
         assert confirmed > 20
         publisher = Publisher(other)
         assert publisher.publish_until_blocked("orders") == "low on disk"
@@ -162,6 +168,19 @@ def test_an_alarm_clears_only_well_inside_its_limit():
 def test_free_pages_in_the_database_count_only_while_the_journal_has_room_to_grow():
     assert shortages(Reading(0, 1, disk_free=600, disk_free_limit=1000, disk_reusable=5000), frozenset()) == set()
     assert shortages(Reading(0, 1, disk_free=400, disk_free_limit=1000, disk_reusable=5000), frozenset()) == {DISK}
+
+
+def test_what_a_checkpoint_has_yet_to_write_is_not_free_space(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=192 * MIB, free=100 * MIB))
+    with closing(asyncio.new_event_loop()) as loop, closing(FileDisk(tmp_path, loop, pytest.fail)) as disk:
+        store, readings = Store(disk), []
+        alarms = SimpleNamespace(local=frozenset(), measured=readings.append)
+        settings = SimpleNamespace(data_dir=tmp_path, memory_limit=1.0, disk_free_limit=96 * MIB)
+        ResourceWatch(alarms, disk, store, settings, loop).close()
+        store.put("pending", bytes(10 * MIB))
+        ResourceWatch(alarms, disk, store, settings, loop).close()
+    assert [reading.disk_free // MIB for reading in readings] == [100, 90]
+    assert [shortages(reading, frozenset()) for reading in readings] == [set(), {DISK}]
 
 
 @pytest.mark.parametrize(

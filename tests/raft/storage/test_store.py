@@ -160,6 +160,7 @@ def test_the_journal_waits_while_the_table_is_far_behind(node):
     log.append(2, [entry(2, SMALL_LIMITS.congested_bytes)])
     node.store.flush()
     assert (node.store.congested, node.store.writing, node.disk.journal_writes) == (True, True, 1)
+    assert node.store.pending_bytes > SMALL_LIMITS.congested_bytes + SMALL_LIMITS.checkpoint_bytes
     commit()
     node.sync()
     assert (node.store.congested, node.store.writing, node.disk.journal_writes) == (False, False, 2)
