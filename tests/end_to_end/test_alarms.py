@@ -89,7 +89,7 @@ def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_dra
     for _ in range(2):  # The second time, the room is inside the database's file.
         wait_until(lambda: spare_bytes() > 40 * MIB)  # The alarm clears before all that was consumed is freed.
         confirmed = fill(other, "orders", small)
-        assert confirmed > 20
+        assert confirmed >= 10  # Each is stored twice for a while, and may count double in `disk_room`.
         publisher = Publisher(other)
         assert publisher.publish_until_blocked("orders") == "low on disk"
         assert len(contents(small, "orders", ack=True)) >= confirmed
