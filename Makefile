@@ -14,7 +14,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install editable run test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test slow-test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -36,7 +36,10 @@ run: $(INSTALLED)  ## Start three local nodes
 	$(BIN)/leveret cluster
 
 test: $(INSTALLED)  ## Run the tests
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 -m 'not slow'
+
+slow-test: $(INSTALLED)  ## Run the tests that take long or need root
+	$(BIN)/pytest -q -n 2 -m slow
 
 console-test: $(READY)  ## Test the web console in the chromium on the PATH
 	@command -v chromium >/dev/null || { echo "Install Chromium first (on Debian: apt-get install chromium)"; exit 1; }
@@ -73,13 +76,13 @@ scale: $(INSTALLED)  ## Measure at size; CASES takes cases and options
 	$(BIN)/python -m benchmarks.scale $(or $(CASES),--help)
 
 fuzz: $(INSTALLED)  ## Feed the frame reader mutated traffic for ten minutes
-	$(COMPILED_PYTHON) -m tests.broker.protocol.fuzz --seconds 600
+	$(COMPILED_PYTHON) -m tests.broker.protocols.amqp091.codec.fuzz --seconds 600
 
 lint: $(READY) proto-check  ## Check style, types and imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=build/source $(BIN)/lint-imports
 
 format: $(READY)  ## Fix what ruff can fix
 	$(BIN)/ruff check --fix-only .
@@ -87,12 +90,12 @@ format: $(READY)  ## Fix what ruff can fix
 
 wheels: $(READY)  ## Fetch what deploy/Dockerfile installs, so that it builds with no network
 	rm -rf deploy/wheels
-	HATCH_BUILD_NO_HOOKS=1 $(BIN)/pip download --quiet --disable-pip-version-check --dest deploy/wheels --only-binary :all: \
+	LEVERET_NO_COMPILE=1 $(BIN)/pip download --quiet --disable-pip-version-check --dest deploy/wheels --only-binary :all: \
 		--python-version $(IMAGE_PYTHON) $(addprefix --platform=,$(IMAGE_PLATFORMS)) . hatchling $(BUILD_REQUIREMENTS)
 
 proto: $(READY)  ## Regenerate the protobuf modules
-	$(PROTOC) --python_out=. --pyi_out=. $(PROTOS)
+	$(PROTOC) --python_out=build/source --pyi_out=build/source $(PROTOS)
 
 proto-check: $(READY)
 	@out=$$(mktemp -d) && trap 'rm -rf $$out' EXIT && $(PROTOC) --python_out=$$out --pyi_out=$$out $(PROTOS) && \
-	for file in $$(cd $$out && find . -type f); do cmp $$out/$$file $$file || { echo "run: make proto"; exit 1; }; done
+	for file in $$(cd $$out && find . -type f); do cmp $$out/$$file build/source/$$file || { echo "run: make proto"; exit 1; }; done

@@ -11,10 +11,10 @@ import click
 import uvloop
 
 from benchmarks.rabbitmq import NotInstalled, RabbitCluster
-from broker.bench.client import BrokerError
-from broker.bench.runner import measure
-from broker.bench.scenarios import SCENARIOS
-from pytest_leveret.cluster import Cluster
+from leveret.broker.bench.client import BrokerError
+from leveret.broker.bench.runner import measure
+from leveret.broker.bench.scenarios import SCENARIOS
+from leveret.testing.cluster import Cluster
 
 LEVERET: Final = "Leveret"
 RABBITMQ: Final = "RabbitMQ"

@@ -13,7 +13,7 @@ import click
 from playwright.sync_api import Page
 
 from benchmarks.chromium import chromium, log_in
-from pytest_leveret.cluster import Cluster
+from leveret.testing.cluster import Cluster
 
 ROUNDS: Final = 5
 PATIENCE_MS: Final = 180_000

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Final
 
-from pytest_leveret.cluster import Cluster, Node
+from leveret.testing.cluster import Cluster, Node
 
 MIB: Final = 1 << 20
 

@@ -21,8 +21,8 @@ import urllib3
 import uvloop
 
 from benchmarks.rabbitmq import NotInstalled, RabbitCluster, find_program
-from broker.bench.runner import measure
-from pytest_leveret.cluster import HOST, Cluster, Port
+from leveret.broker.bench.runner import measure
+from leveret.testing.cluster import HOST, Cluster, Port
 
 BODY: Final = bytes(1000)
 QUORUM: Final[dict[str, Any]] = {"x-queue-type": "quorum"}
@@ -43,7 +43,7 @@ class Broker(NamedTuple):
 
 @contextmanager
 def leveret(root: Path, amqps: Port, pem: Path) -> Iterator[Broker]:
-    cluster, command = Cluster(root), [sys.executable, "-m", "broker"]
+    cluster, command = Cluster(root), [sys.executable, "-m", "leveret.broker"]
     cluster[0].options += [f"--amqps={amqps}", f"--tls-cert={pem}"]
     with cluster:
         env = {**os.environ, "LEVERET_URL": cluster[0].http_url}

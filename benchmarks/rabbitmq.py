@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Final, Self
 
-from pytest_leveret.cluster import HOST, Port
+from leveret.testing.cluster import HOST, Port
 
 # Debian's script in /usr/sbin insists on the system's own user and directories, so the one behind it comes first.
 SEARCH_PATH: Final = os.pathsep.join(["/usr/lib/rabbitmq/bin", *os.get_exec_path()])

@@ -1,5 +1,5 @@
-"""Runs the `leveret` command as `python -m broker`."""
+"""Runs the `leveret` command as `python -m leveret.broker`."""
 
-from broker.cli.main import main
+from leveret.broker.cli.main import main
 
 main(prog_name="leveret")

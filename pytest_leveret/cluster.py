@@ -76,7 +76,7 @@ class Node:
 
     def _launch(self) -> None:
         # -P keeps the working directory, and any `broker` in it, off the node's import path.
-        command = [sys.executable, "-P", "-m", "broker", "serve", "--name", self.name, "--peers", self.peers]
+        command = [sys.executable, "-P", "-m", "leveret.broker", "serve", "--name", self.name, "--peers", self.peers]
         command += ["--data-dir", str(self.data_dir), "--amqp", str(self.amqp), "--http", str(self.http), *self.options]
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("LEVERET_", "PYTHONPATH"))

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from pytest_leveret.cluster import HOST, START_SECONDS, Cluster, Node
+from leveret.testing.cluster import HOST, START_SECONDS, Cluster, Node
 
 
 @contextmanager

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterable
 from random import Random
 
-from raft.core.members import Member, Members
-from raft.schema import raft_pb2 as pb
-from raft.storage.store import Store
+from leveret.raft.core.members import Member, Members
+from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.storage.store import Store
 
 
 class IdentityError(Exception):

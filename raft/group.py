@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from typing import Final, Protocol
 
-from raft.core.history import History
-from raft.core.leadership import Leadership
-from raft.core.members import Members
-from raft.core.replica import Replica
-from raft.core.surroundings import Surroundings
-from raft.entry import COMMAND, DamageError
-from raft.machine import Machine
-from raft.ranges import IndexRange, merged
-from raft.schema import raft_pb2 as pb
-from raft.storage.store import Log
-from raft.turn import Turn
+from leveret.raft.core.environment import Environment
+from leveret.raft.core.leadership import Leadership
+from leveret.raft.core.members import Members
+from leveret.raft.core.raft_log import RaftLog
+from leveret.raft.core.replica import Replica
+from leveret.raft.entry import COMMAND, DamageError
+from leveret.raft.machine import Machine
+from leveret.raft.ranges import IndexRange, merged
+from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.storage.store import Log
+from leveret.raft.turn import Turn
 
 ENTRY_WEIGHT_BYTES: Final = 512  # What replaying an entry costs, whatever its size.
 COMPACTION_BYTES_MIN = 4096
@@ -39,7 +39,7 @@ class Service(Protocol):
     def closed(self) -> None: ...
 
 
-class GroupHost(Surroundings, Protocol):
+class GroupHost(Environment, Protocol):
     turn: Turn
     resting: frozenset[str]
 
@@ -64,8 +64,8 @@ class Group:
         snapshot = pb.Snapshot.FromString(stored)
         self.id = group_id
         self.log = log
-        self.history = History(log, snapshot)
-        self.replica = Replica(group_id, self.history, host, self)
+        self.raft_log = RaftLog(log, snapshot)
+        self.replica = Replica(group_id, self.raft_log, host, self)
         self.applied = self.snapshot_index = snapshot.index
         self.deadline: float | None = None
         self.elects_first = False  # Set by the application, for a group that the others depend on.
@@ -92,7 +92,7 @@ class Group:
 
     @property
     def members(self) -> Members:
-        return self.history.members
+        return self.raft_log.members
 
     @property
     def is_authoritative(self) -> bool:
@@ -150,7 +150,7 @@ class Group:
             if not (everyone or self.replica.is_watched or self.replica.leadership):
                 self._host.apply_later(self)
                 return
-            if self.applied < self.history.commit:
+            if self.applied < self.raft_log.commit:
                 self._apply()
             self.service.advanced()
         except DamageError as damage:
@@ -163,7 +163,7 @@ class Group:
         self.service.closed()
 
     def _apply(self) -> None:
-        commit, apply = self.history.commit, self._machine.apply
+        commit, apply = self.raft_log.commit, self._machine.apply
         for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), APPLY_BYTES_MAX):
             self.applied += 1
             self._log_bytes += len(entry.data) + ENTRY_WEIGHT_BYTES
@@ -178,29 +178,29 @@ class Group:
         return merged(self._machine.pinned())
 
     def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
-        snapshot = self.history.describe(self.applied, self._machine.snapshot(), self.applied)
+        snapshot = self.raft_log.describe(self.applied, self._machine.snapshot(), self.applied)
         return snapshot, self.pinned()
 
     def install(self, snapshot: pb.Snapshot) -> None:
         self.applied = snapshot.index
         self._machine.restore(snapshot.state)
-        self.history.install(snapshot, self.pinned())
+        self.raft_log.install(snapshot, self.pinned())
         self._snapshot_taken(snapshot, log_bytes=0)
 
     def compact(self) -> bool:
         """Takes a snapshot if that is worth it. True if log was kept for a follower, and can go later."""
-        history, applied = self.history, self.applied
+        raft_log, applied = self.raft_log, self.applied
         if not (self._kept_for_transfer or self._is_snapshot_worth_it()):
             return False
         needed_after, sending = self.leadership.still_needed() if self.leadership else (applied, [])
-        base = min(max(needed_after, history.base_index), applied)
-        kept_bytes = self._log_bytes * (applied - base) // max(1, applied - history.base_index)
+        base = min(max(needed_after, raft_log.base_index), applied)
+        kept_bytes = self._log_bytes * (applied - base) // max(1, applied - raft_log.base_index)
         if kept_bytes > FOLLOWER_LAG_BYTES_MAX:
             base, kept_bytes = applied, 0
         transfer_ended, self._kept_for_transfer = self._kept_for_transfer and not sending, bool(sending)
-        if applied > self.snapshot_index or base > history.base_index or transfer_ended:
-            snapshot = history.describe(applied, self._machine.snapshot(), base)
-            history.compact(snapshot, merged([*self._machine.pinned(), *sending, (base + 1, applied)]))
+        if applied > self.snapshot_index or base > raft_log.base_index or transfer_ended:
+            snapshot = raft_log.describe(applied, self._machine.snapshot(), base)
+            raft_log.compact(snapshot, merged([*self._machine.pinned(), *sending, (base + 1, applied)]))
             self._snapshot_taken(snapshot, kept_bytes)
         return base < applied or bool(sending)
 

@@ -9,20 +9,20 @@ from functools import partial
 from random import Random
 from typing import Final, Protocol
 
-from raft.core.members import Members
-from raft.core.progress import Window
-from raft.entry import DamageError
-from raft.formation import Formation, new_replica_id
-from raft.group import Group, Service
-from raft.peers.peer import TICK_SECONDS, Peer
-from raft.peers.transport import Link, Transport
-from raft.postponed import Postponed
-from raft.schema import raft_pb2 as pb
-from raft.scrub import Scrub
-from raft.storage.store import Log, Store
-from raft.timers import GroupTimers
-from raft.turn import Turn
-from raft.witness import Witness
+from leveret.raft.core.members import Members
+from leveret.raft.core.progress import Window
+from leveret.raft.damaged_voter import DamagedVoter
+from leveret.raft.entry import DamageError
+from leveret.raft.formation import Formation, new_replica_id
+from leveret.raft.group import Group, Service
+from leveret.raft.peers.peer import TICK_SECONDS, Peer
+from leveret.raft.peers.transport import Link, Transport
+from leveret.raft.postponed import Postponed
+from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.scrub import Scrub
+from leveret.raft.storage.store import Log, Store
+from leveret.raft.timers import GroupTimers
+from leveret.raft.turn import Turn
 
 Message = pb.Message
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower th
 UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS = 15  # Of waiting for one flush, after which healthy peers had better lead.
-START_PATIENCE_SECONDS: Final = 0.2
+START_TIMEOUT_SECONDS: Final = 0.2
 NAMES_LOGGED_MAX: Final = 5  # In one line.
 
 
@@ -50,9 +50,9 @@ class Application(Protocol):
 
     def message_received(self, node: str, group_id: int, parts: list[bytes]) -> None: ...
 
-    def beat_mark(self) -> int: ...
+    def heartbeat_mark(self) -> int: ...
 
-    def beat_echoed(self, node: str, sent_at: float, mark: int) -> None:
+    def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None:
         """The peer gave this mark after it had received the heartbeat that was sent to it then."""
 
 
@@ -81,8 +81,8 @@ class Host:
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
         self.now = loop.time
         self._wall_time = wall_time
-        self.witnesses: dict[int, Witness] = {}  # They serve nothing, and are not among `groups`.
-        self._replicas = ChainMap[int, Group](self.groups, self.witnesses)  # type: ignore[arg-type]
+        self.damaged_voters: dict[int, DamagedVoter] = {}  # They serve nothing, and are not among `groups`.
+        self._replicas = ChainMap[int, Group](self.groups, self.damaged_voters)  # type: ignore[arg-type]
         self._scrub = Scrub(loop, self.groups, self.repair)
         self._timers = GroupTimers(loop, self._replicas, lambda group: self._guarded(group, group.replica.timeout))
         self._windows: defaultdict[str, Window] = defaultdict(Window)
@@ -94,7 +94,7 @@ class Host:
 
     def start(self, application: Application) -> None:
         self._application = application
-        self.beat_mark, self.beat_echoed = application.beat_mark, application.beat_echoed
+        self.heartbeat_mark, self.heartbeat_echoed = application.heartbeat_mark, application.heartbeat_echoed
         self.store.before_checkpoint = self._compact
         self.when_durable(self._meet_peers)  # No peer may learn a directory id that a power cut could take back.
         self.loop.call_later(TICK_SECONDS, self._tick)
@@ -111,7 +111,7 @@ class Host:
         for group in self._replicas.values():
             group.is_open = False
         self.groups.clear()
-        self.witnesses.clear()
+        self.damaged_voters.clear()
 
     # Groups
 
@@ -121,7 +121,7 @@ class Host:
             return
         if log := self.store.logs.get(group_id):
             if group := self._open(group_id, log):
-                group.replica.start(START_PATIENCE_SECONDS)
+                group.replica.start(START_TIMEOUT_SECONDS)
                 self._scrub.add(group_id)
         elif group_id in self.store.set_aside_groups:
             self._replace_damaged(group_id, "it failed a check at start")
@@ -158,10 +158,10 @@ class Host:
 
     def repair(self, group_id: int, damage: DamageError) -> None:
         group = self._close(group_id)
-        if group and not isinstance(group, Witness) and group.replica.needs_votes:
-            with suppress(DamageError):  # The damage may be in what a witness needs too.
-                self.witnesses[group_id] = Witness(group_id, group.log, self, str(damage))
-                self.witnesses[group_id].replica.start(0)
+        if group and not isinstance(group, DamagedVoter) and group.replica.needs_votes:
+            with suppress(DamageError):  # The damage may be in what a damaged voter needs too.
+                self.damaged_voters[group_id] = DamagedVoter(group_id, group.log, self, str(damage))
+                self.damaged_voters[group_id].replica.start(0)
                 subject = self.describe(group_id)
                 logger.error("The replica of %s is damaged. It only votes, until its peers can do without", subject)
                 return
@@ -169,15 +169,15 @@ class Host:
         self._replace_damaged(group_id, str(damage))
 
     def _close(self, group_id: int) -> Group | None:
-        if group := self.groups.pop(group_id, None) or self.witnesses.pop(group_id, None):
+        if group := self.groups.pop(group_id, None) or self.damaged_voters.pop(group_id, None):
             group.close()
         return group
 
-    def _review_witness(self, witness: Witness) -> None:
-        if witness.may_go:
-            self.repair(witness.id, DamageError(witness.damage))
+    def _review_damaged_voter(self, damaged_voter: DamagedVoter) -> None:
+        if damaged_voter.may_go:
+            self.repair(damaged_voter.id, DamageError(damaged_voter.damage))
         else:
-            witness.hand_over()
+            damaged_voter.hand_over()
 
     def _replace_damaged(self, group_id: int, reason: str) -> None:
         subject = self.describe(group_id)
@@ -199,7 +199,7 @@ class Host:
         waiting, self._filling, filled = self._filling, [], list[Group]()
         for group in waiting:
             if group.is_open:
-                (filled if group.replica.is_voter and group.history.members_committed else self._filling).append(group)
+                (filled if group.replica.is_voter and group.raft_log.members_committed else self._filling).append(group)
         if filled:
             names = ", ".join(self.describe(group.id) for group in filled[:NAMES_LOGGED_MAX])
             more = f" and {len(filled) - NAMES_LOGGED_MAX} more" if len(filled) > NAMES_LOGGED_MAX else ""
@@ -286,8 +286,8 @@ class Host:
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()
             self._report_filled()
-            for witness in list(self.witnesses.values()):
-                self._guarded(witness, partial(self._review_witness, witness))
+            for damaged_voter in list(self.damaged_voters.values()):
+                self._guarded(damaged_voter, partial(self._review_damaged_voter, damaged_voter))
         stalled = self.store.writing and self.store.flushes == self._flushes_seen
         self._stalled_ticks, self._flushes_seen = self._stalled_ticks + 1 if stalled else 0, self.store.flushes
         if self._stalled_ticks == STALLED_TICKS:
@@ -325,7 +325,7 @@ class Host:
         elif self.formation.founding:  # The greeting that it got may be older than the cluster.
             self._announce_founding()
         self._try_forming()
-        opened.beat(wants_reply=True)
+        opened.heartbeat(wants_reply=True)
         self._link_changed(peer)
         return opened
 
@@ -343,7 +343,7 @@ class Host:
         kind, group_id = message.kind, message.group
         if kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
-        elif group := self.groups.get(group_id) or self.witnesses.get(group_id):
+        elif group := self.groups.get(group_id) or self.damaged_voters.get(group_id):
             try:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from raft.entry import Entry
-from raft.ranges import IndexRange
+from leveret.raft.entry import Entry
+from leveret.raft.ranges import IndexRange
 
 
 class Machine(Protocol):

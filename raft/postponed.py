@@ -2,7 +2,7 @@
 
 from asyncio import AbstractEventLoop
 
-from raft.group import Group
+from leveret.raft.group import Group
 
 
 class Postponed:

@@ -5,12 +5,12 @@ Whatever the node holds becomes committed, and whatever it lacks is lost.
 
 from typing import Final
 
-from raft.core.history import History
-from raft.core.members import Member, Members
-from raft.entry import MEMBERSHIP, DamageError, Entry
-from raft.machine import Machine
-from raft.schema import raft_pb2 as pb
-from raft.storage.store import Log, Store
+from leveret.raft.core.members import Member, Members
+from leveret.raft.core.raft_log import RaftLog
+from leveret.raft.entry import MEMBERSHIP, DamageError, Entry
+from leveret.raft.machine import Machine
+from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.storage.store import Log, Store
 
 SKIPPED_ENTRIES: Final = 1 << 24  # More than the lost majority can have been ahead, in a log that grows slowly.
 
@@ -22,11 +22,11 @@ class Survivor:
         self._log = log
         self._vote = pb.Vote.FromString(log.vote)
         self._snapshot = pb.Snapshot.FromString(log.load_snapshot())
-        self._history = History(log, self._snapshot)
-        self._term = max(self._vote.term, self._history.last_term) + 1
+        self._raft_log = RaftLog(log, self._snapshot)
+        self._term = max(self._vote.term, self._raft_log.last_term) + 1
         self._alone = Members([Member(node, self._vote.replica)]).encode()
-        self.was_voter = self._history.members.is_voter(node, self._vote.replica)
-        self.was_alone = self.was_voter and len(self._history.members.voters) == 1
+        self.was_voter = self._raft_log.members.is_voter(node, self._vote.replica)
+        self.was_alone = self.was_voter and len(self._raft_log.members.voters) == 1
         self.next_index = log.last_index + SKIPPED_ENTRIES  # Of the state that `go_on_from` takes.
 
     def replay(self, machine: Machine) -> None:
@@ -39,7 +39,7 @@ class Survivor:
     def go_on(self, time_ms: int) -> None:
         """Makes it the group's only member."""
         self._enter_term()
-        self._history.append([Entry(self._term, time_ms, MEMBERSHIP, self._alone.SerializeToString())])
+        self._raft_log.append([Entry(self._term, time_ms, MEMBERSHIP, self._alone.SerializeToString())])
 
     def go_on_from(self, state: bytes) -> None:
         """The same, with a new state that pins no entry. No index that the lost majority used is given out again."""
@@ -48,7 +48,7 @@ class Survivor:
         snapshot = pb.Snapshot(
             index=index, term=term, base_index=index, base_term=term, membership=self._alone, state=state
         )
-        self._history.install(snapshot, [])
+        self._raft_log.install(snapshot, [])
 
     def _enter_term(self) -> None:
         self._log.save_vote(pb.Vote(replica=self._vote.replica, term=self._term).SerializeToString())

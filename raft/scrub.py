@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final
 
-from raft.entry import DamageError
-from raft.group import Group
-from raft.ranges import IndexRange
-from raft.storage.disk import WARM_RECORDS_MAX
+from leveret.raft.entry import DamageError
+from leveret.raft.group import Group
+from leveret.raft.ranges import IndexRange
+from leveret.raft.storage.disk import WARM_RECORDS_MAX
 
 PERIOD_SECONDS: Final = 24 * 3600
 STEP_SECONDS: Final = 0.05

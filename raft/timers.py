@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from math import inf
 from typing import Final
 
-from raft.group import Group
+from leveret.raft.group import Group
 
 FIRINGS_MAX = 128  # In one turn: thousands of groups that lost a leader must not starve the heartbeats.
 RESOLUTION_SECONDS: Final = 0.002

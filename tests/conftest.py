@@ -4,7 +4,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from pytest_leveret.cluster import Cluster
+from leveret.testing.cluster import Cluster
 from tests.support import assert_no_internal_errors
 
 collect_ignore = ["compatibility", "console"]  # They need other programs, and have make targets of their own.

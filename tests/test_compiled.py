@@ -16,12 +16,13 @@ from tests.simulator import thresholds
 from tests.simulator.scenario import simulate
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "build/source"
 INSTALLED = Path(sysconfig.get_path("platlib"))
 WHEEL = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
-MODULES = [path for glob in WHEEL["hooks"]["custom"]["modules"] for path in ROOT.glob(glob)]
+MODULES = [path for glob in WHEEL["hooks"]["custom"]["modules"] for path in (SOURCE / "leveret").glob(glob)]
 SEEDS = range(60)
 
-needs_compiled = pytest.mark.skipif(not any(INSTALLED.glob("broker/_compiled*")), reason="not installed compiled")
+needs_compiled = pytest.mark.skipif(not any(INSTALLED.glob("leveret/_compiled*")), reason="not installed compiled")
 
 
 def run_compiled(*arguments):
@@ -31,8 +32,12 @@ def run_compiled(*arguments):
 
 @needs_compiled
 def test_the_installed_code_is_this_source():
-    sources = [path.relative_to(ROOT) for package in WHEEL["packages"] for path in (ROOT / package).rglob("*.py")]
-    stale = [path for path in sources if (ROOT / path).read_bytes() != (INSTALLED / path).read_bytes()]
+    copies = {
+        path: INSTALLED / package / path.relative_to(ROOT / folder)
+        for folder, package in WHEEL["sources"].items()
+        for path in (ROOT / folder).rglob("*.py")
+    }
+    stale = [path for path, copy in copies.items() if path.read_bytes() != copy.read_bytes()]
     assert not stale, "run: make install"
 
 
@@ -45,13 +50,14 @@ def test_a_seed_gives_the_same_trace_and_snapshots_when_compiled():
 @needs_compiled
 def test_the_protocol_passes_its_tests_when_compiled():
     options = "-q", "-p", "no:cacheprovider", "--override-ini=pythonpath="
-    assert " passed" in run_compiled("-m", "pytest", *options, str(ROOT / "tests/broker/protocol"))
+    folders = ROOT / "tests/broker/message", ROOT / "tests/broker/protocols/amqp091/codec"
+    assert " passed" in run_compiled("-m", "pytest", *options, *folders)
 
 
 def test_the_limits_that_the_simulator_shrinks_are_not_compiled_in():
-    for path in (*thresholds.CHOICES, *thresholds.SMALL_PIECES):
+    for path in (*thresholds.CHOICES, *thresholds.SMALL_FRAMES):
         module, _, name = path.rpartition(".")
-        assert f"\n{name} = " in (ROOT / f"{module.replace('.', '/')}.py").read_text(), f"{path} must not be Final"
+        assert f"\n{name} = " in (SOURCE / f"{module.replace('.', '/')}.py").read_text(), f"{path} must not be Final"
 
 
 def attributes_taken_for_none(paths):

@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Final, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
-from broker.protocol import methods as m
-from broker.protocol.frames import CONTENT_BODY, CONTENT_HEADER, HEAD, HEAD_BYTES, METHOD
-from broker.protocol.properties import Properties, encode_properties
-from broker.protocol.writer import PROTOCOL_HEADER, content_frames
+from leveret.broker.message.properties import Properties, encode_properties
+from leveret.broker.protocols.amqp091.codec import methods as m
+from leveret.broker.protocols.amqp091.codec.frames import CONTENT_BODY, CONTENT_HEADER, HEAD, HEAD_BYTES, METHOD
+from leveret.broker.protocols.amqp091.codec.writer import PROTOCOL_HEADER, content_frames
 
 FRAME_MAX: Final = 131072
 _TAG: Final = struct.Struct(">Q")

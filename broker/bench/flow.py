@@ -9,19 +9,26 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal
 
-from broker.bench.client import FRAME_MAX, Channel, Message
-from broker.bench.session import Session, Tally
-from broker.protocol import methods as m
-from broker.protocol.frames import BASIC_CLASS, CONTENT_HEAD, CONTENT_HEADER, FRAMING_BYTES, HEAD_BYTES, frame
-from broker.protocol.properties import Properties, encode_properties
-from broker.protocol.tables import Table
-from broker.protocol.writer import ack_frame, content_frames
+from leveret.broker.bench.client import FRAME_MAX, Channel, Message
+from leveret.broker.bench.session import Session, Tally
+from leveret.broker.message.properties import Properties, encode_properties
+from leveret.broker.message.tables import Table
+from leveret.broker.protocols.amqp091.codec import methods as m
+from leveret.broker.protocols.amqp091.codec.frames import (
+    BASIC_CLASS,
+    CONTENT_HEAD,
+    CONTENT_HEADER,
+    FRAMING_BYTES,
+    HEAD_BYTES,
+    frame,
+)
+from leveret.broker.protocols.amqp091.codec.writer import ack_frame, content_frames
 
 STAMP: Final = struct.Struct(">IIq")  # Starts each body: publisher, sequence number and time.
 EMPTY_HEADER_BYTES: Final = FRAMING_BYTES + CONTENT_HEAD.size
 ID_PLACE: Final = b"?" * 16
 WRITE_BYTES_MAX: Final = 64 << 10
-PATIENCE_SECONDS: Final = 30  # Without progress, after which what is missing counts as lost.
+TIMEOUT_SECONDS: Final = 30  # Without progress, after which what is missing counts as lost.
 POLL_SECONDS: Final = 0.002
 
 
@@ -329,7 +336,7 @@ class _Run:
             self._session.check_connections()
             if progress != (progress := self._tally.confirmed + self._tally.done):
                 progress_at = time.monotonic()
-            elif time.monotonic() - progress_at > PATIENCE_SECONDS:
+            elif time.monotonic() - progress_at > TIMEOUT_SECONDS:
                 return
             await asyncio.sleep(pause)
 

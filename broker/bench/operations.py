@@ -5,13 +5,13 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
-from broker.bench.client import BrokerError, Channel, Connection, Message
-from broker.bench.flow import Flow, fill
-from broker.bench.session import Session
-from broker.protocol import methods as m
-from broker.protocol.properties import Properties, decode_properties, header_value
-from broker.protocol.traits import DIRECT_REPLY_TO
-from broker.protocol.writer import ack_frame
+from leveret.broker.bench.client import BrokerError, Channel, Connection, Message
+from leveret.broker.bench.flow import Flow, fill
+from leveret.broker.bench.session import Session
+from leveret.broker.message.properties import Properties, decode_properties, header_value
+from leveret.broker.message.traits import DIRECT_REPLY_TO
+from leveret.broker.protocols.amqp091.codec import methods as m
+from leveret.broker.protocols.amqp091.codec.writer import ack_frame
 
 
 async def _repeat(session: Session, operation: Callable[[], Awaitable[object]], most: float = float("inf")) -> None:

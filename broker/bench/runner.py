@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Final
 
-from broker.bench.flow import Flow
-from broker.bench.scenarios import SCENARIOS
-from broker.bench.session import Session, Tally
+from leveret.broker.bench.flow import Flow
+from leveret.broker.bench.scenarios import SCENARIOS
+from leveret.broker.bench.session import Session, Tally
 
 WATCH_SECONDS: Final = 0.25
 

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
 
-from broker.bench import operations
-from broker.bench.flow import Flow, task_properties
-from broker.bench.session import Session
-from broker.protocol.properties import Properties
+from leveret.broker.bench import operations
+from leveret.broker.bench.flow import Flow, task_properties
+from leveret.broker.bench.session import Session
+from leveret.broker.message.properties import Properties
 
 
 class Scenario(NamedTuple):

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from broker.bench.client import BrokerError, Channel, Connection, connect
-from broker.protocol import methods as m
-from broker.protocol.tables import Table
+from leveret.broker.bench.client import BrokerError, Channel, Connection, connect
+from leveret.broker.message.tables import Table
+from leveret.broker.protocols.amqp091.codec import methods as m
 
 SAMPLES_MAX: Final = 2_000_000
 PARALLEL_CHANNELS: Final = 100

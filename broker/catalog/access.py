@@ -1,13 +1,13 @@
-"""Who may do what. Each check reads the present catalog, and raises AmqpError to refuse."""
+"""Who may do what. Each check reads the present catalog, and raises BrokerError to refuse."""
 
 from collections.abc import Iterable
 from typing import Final, Literal
 
-from broker.catalog.refusals import refused, resource
-from broker.catalog.state import State
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.tables import decode_table, to_text
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog.refusals import refused, resource
+from leveret.broker.catalog.state import State
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import decode_table, to_text
+from leveret.broker.schema import catalog_pb2 as pb
 
 Action = Literal["configure", "write", "read"]
 Kind = Literal["queue", "exchange"]
@@ -24,9 +24,9 @@ class Access:
 
     def check_vhost(self, user: str, vhost: str) -> None:
         if vhost not in self._catalog.vhosts:
-            raise AmqpError(ReplyCode.NOT_ALLOWED, f"vhost {vhost} not found")
+            raise BrokerError(ErrorKind.NOT_ALLOWED, f"vhost {vhost} not found")
         if user not in self._catalog.vhosts[vhost].permissions:
-            raise AmqpError(ReplyCode.NOT_ALLOWED, f"access to vhost '{vhost}' refused for user '{user}'")
+            raise BrokerError(ErrorKind.NOT_ALLOWED, f"access to vhost '{vhost}' refused for user '{user}'")
 
     def permits(self, user: str, vhost: str, action: Action, kind: Kind, name: str) -> bool:
         host = self._catalog.vhosts.get(vhost)

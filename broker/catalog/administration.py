@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Final, TypeVar
 
-from broker.catalog.documents import decode_document
-from broker.catalog.keys import QUEUE_TYPES
-from broker.catalog.model import Permission, User, VHost
-from broker.catalog.passwords import check_hash
-from broker.catalog.patterns import compile_pattern
-from broker.catalog.policies import Policy
-from broker.catalog.refusals import check_name, invalid
-from broker.catalog.state import Plan, State
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog.documents import decode_document
+from leveret.broker.catalog.keys import QUEUE_TYPES
+from leveret.broker.catalog.model import Permission, User, VHost
+from leveret.broker.catalog.passwords import check_hash
+from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.catalog.policies import Policy
+from leveret.broker.catalog.refusals import check_name, invalid
+from leveret.broker.catalog.state import Plan, State
+from leveret.broker.schema import catalog_pb2 as pb
 
 DEFAULT_VHOST: Final = "/"
 VHOST_LIMITS: Final = ("max-connections", "max-queues")

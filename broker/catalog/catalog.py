@@ -6,13 +6,13 @@ from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
-from broker.catalog import membership, planning, snapshot
-from broker.catalog.model import Queue
-from broker.catalog.state import News, State
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.schema import catalog_pb2 as pb
-from raft.entry import COMMAND, Entry
-from raft.ranges import IndexRange
+from leveret.broker.catalog import membership, planning, snapshot
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.state import News, State
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.schema import catalog_pb2 as pb
+from leveret.raft.entry import COMMAND, Entry
+from leveret.raft.ranges import IndexRange
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class CatalogObserver(Protocol):
     def access_changed(self) -> None:
         """Users, permissions, vhosts or limits have changed."""
 
-    def answered(self, index: int, node: str, token: int, sequence: int, outcome: AmqpError | bool) -> None:
+    def answered(self, index: int, node: str, token: int, sequence: int, outcome: BrokerError | bool) -> None:
         """A proposal was refused, or else did or did not change anything. A resent one is not answered again."""
 
 
@@ -42,7 +42,7 @@ class Catalog(State):
         self._observer = observer
 
     def check(self, change: pb.Change) -> bool:
-        """Whether the change would alter anything now. Raises the AmqpError that applying it now would give."""
+        """Whether the change would alter anything now. Raises the BrokerError that applying it now would give."""
         return planning.plan(self, change) is not None
 
     def apply(self, index: int, entry: Entry) -> None:
@@ -63,18 +63,18 @@ class Catalog(State):
         self._tell_news()
         self._observer.answered(index, proposal.node, proposal.token, proposal.sequence, outcome)
 
-    def _attempt(self, proposal: pb.Proposal) -> AmqpError | bool:
+    def _attempt(self, proposal: pb.Proposal) -> BrokerError | bool:
         try:
             if proposal.change.HasField("register"):
                 commit = membership.register(self, proposal)
             else:
                 commit = planning.plan(self, proposal.change)
-        except AmqpError as error:
+        except BrokerError as error:
             return error
         except Exception:
             # Planning has changed nothing, and raising would stop every node at this entry, at every start.
             log.exception("could not validate entry %d of the catalog", self.index)
-            return AmqpError(ReplyCode.INTERNAL_ERROR, "the change could not be validated")
+            return BrokerError(ErrorKind.INTERNAL_ERROR, "the change could not be validated")
         if commit is None:
             return False
         commit()

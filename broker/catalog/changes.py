@@ -1,4 +1,4 @@
-"""Builds changes to the catalog. A builder raises AmqpError for what a change cannot carry.
+"""Builds changes to the catalog. A builder raises BrokerError for what a change cannot carry.
 
 Where a builder takes them, `node` is the declaring client's node, `down` the nodes that the proposer cannot reach, and
 `connection` the asking connection, which owns an exclusive queue. An option left at None keeps its present value.
@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import ParamSpec
 
-from broker.catalog.documents import encode_document
-from broker.catalog.model import Owner
-from broker.catalog.passwords import SCRYPT
-from broker.catalog.refusals import invalid
-from broker.protocol.tables import Table, encode_table, to_bytes
-from broker.schema import catalog_pb2 as pb
-from broker.schema.catalog_pb2 import Change
+from leveret.broker.catalog.documents import encode_document
+from leveret.broker.catalog.model import Owner
+from leveret.broker.catalog.passwords import SCRYPT
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.message.tables import Table, encode_table, to_bytes
+from leveret.broker.schema import catalog_pb2 as pb
+from leveret.broker.schema.catalog_pb2 import Change
 
 P = ParamSpec("P")
 
@@ -72,8 +72,10 @@ def set_draining(node: str, draining: bool, *, leaving: bool = False) -> Change:
 
 
 @_builder
-def move_queue(queue_id: int, former_homes: Iterable[str], homes: Iterable[str]) -> Change:
-    return Change(move_queue=pb.MoveQueue(id=queue_id, former_homes=former_homes, homes=homes))
+def move_queue(queue_id: int, formerly_assigned: Iterable[str], assigned_nodes: Iterable[str]) -> Change:
+    return Change(
+        move_queue=pb.MoveQueue(id=queue_id, formerly_assigned=formerly_assigned, assigned_nodes=assigned_nodes)
+    )
 
 
 @_builder

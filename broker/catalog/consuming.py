@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
-from broker.catalog import keys
-from broker.catalog.model import Queue
-from broker.catalog.refusals import invalid
-from broker.protocol.tables import FieldValue, Table, Timestamp
+from leveret.broker.catalog import keys
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.message.tables import FieldValue, Table, Timestamp
 
 FILTER_VALUES_MAX: Final = 4096  # They travel with each request for more messages.
 
@@ -61,7 +61,7 @@ _ARGUMENTS: Final[dict[str, tuple[str, keys.Parser, tuple[str, ...]]]] = {
 
 
 def consume_options(queue: Queue, arguments: Table) -> ConsumeOptions:
-    """Raises AmqpError for a bad argument, and ignores unknown ones."""
+    """Raises BrokerError for a bad argument, and ignores unknown ones."""
     options: dict[str, Any] = {}
     for argument, value in arguments.items():
         if argument in _ARGUMENTS:

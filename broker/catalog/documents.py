@@ -3,7 +3,7 @@
 import json
 from typing import Any, Final
 
-from broker.catalog.refusals import invalid
+from leveret.broker.catalog.refusals import invalid
 
 DOCUMENT_CHARS_MAX: Final = 1 << 20  # A shovel's definition, among the largest, takes a few hundred.
 DOCUMENT_LEVELS_MAX: Final = 32  # Far below the recursion limit, at which replicas might disagree.

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from broker.catalog.refusals import invalid, type_name
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX
-from broker.protocol.tables import FieldValue, Table, is_short, to_bytes
+from leveret.broker.catalog.refusals import invalid, type_name
+from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, FieldValue, Table, is_short, to_bytes
 
 CLASSIC: Final = "classic"
 QUORUM: Final = "quorum"
@@ -205,7 +204,7 @@ def wrong_queue_type(argument: str, subject: str, queue_type: str) -> Exception:
 
 
 def parse_arguments(arguments: Table, queue_type: str, subject: str) -> dict[str, Any]:
-    """The values of the known arguments, by key. Raises AmqpError for a bad one."""
+    """The values of the known arguments, by key. Raises BrokerError for a bad one."""
     values = {}
     for argument, value in arguments.items():
         name = ARGUMENTS.get(argument)

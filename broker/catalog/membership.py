@@ -2,10 +2,10 @@
 
 from typing import Final
 
-from broker.catalog.model import Layout, Node
-from broker.catalog.refusals import check_name, invalid, missing, refused, removed
-from broker.catalog.state import Plan, State
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog.model import Layout, Node
+from leveret.broker.catalog.refusals import check_name, invalid, missing, refused, removed
+from leveret.broker.catalog.state import Plan, State
+from leveret.broker.schema import catalog_pb2 as pb
 
 FORMER_TOKENS_MAX: Final = 16  # More restarts than a registration can stay on its way for.
 
@@ -58,7 +58,7 @@ def _bereft(layout: Layout, node: str, heir: str | None, index: int) -> Layout:
     left = layout.without(node)
     if node not in layout.involved:
         return left
-    return left._replace(homes=left.homes or left.involved, move=index, heir=heir or layout.heir)
+    return left._replace(assigned_nodes=left.assigned_nodes or left.involved, move=index, heir=heir or layout.heir)
 
 
 def set_draining(state: State, change: pb.Change) -> Plan:

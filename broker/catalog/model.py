@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from broker.catalog.patterns import Pattern
-from broker.catalog.policies import EXCHANGE, Policy, choose
-from broker.catalog.refusals import check_not_default, missing, resource
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.tables import Table
-from broker.routing.exchange import Exchange
-from broker.routing.router import Router
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.catalog.patterns import Pattern
+from leveret.broker.catalog.policies import EXCHANGE, Policy, choose
+from leveret.broker.catalog.refusals import check_not_default, missing, resource
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import Table
+from leveret.broker.routing.exchange import Exchange
+from leveret.broker.routing.router import Router
+from leveret.broker.schema.settings_pb2 import Settings
 
 Source = Literal["argument", "policy", "operator_policy"]
 
@@ -60,9 +60,9 @@ class Founder(NamedTuple):
 class Layout(NamedTuple):
     """Where a queue's replicas belong. Its leader makes that so, and its own log says who its members are."""
 
-    homes: tuple[str, ...] = ()
+    assigned_nodes: tuple[str, ...] = ()
     holders: tuple[str, ...] = ()  # Where they were when the last move ended.
-    invited: tuple[str, ...] = ()  # The other nodes that have been homes since, and so may have one too.
+    invited: tuple[str, ...] = ()  # The other nodes that have been assigned nodes since, and so may have one too.
     kept: tuple[str, ...] = ()  # Where an operator has put one.
     barred: tuple[str, ...] = ()  # Where an operator has taken one away.
     move: int = 0  # The index of the entry that began the present move, if there is one.
@@ -72,16 +72,16 @@ class Layout(NamedTuple):
     def involved(self) -> tuple[str, ...]:
         return self.holders + self.invited
 
-    def moved(self, homes: tuple[str, ...], index: int) -> "Layout":
-        invited = self.invited + tuple(name for name in homes if name not in self.involved)
-        return self._replace(homes=homes, invited=invited, move=index)
+    def moved(self, assigned_nodes: tuple[str, ...], index: int) -> "Layout":
+        invited = self.invited + tuple(name for name in assigned_nodes if name not in self.involved)
+        return self._replace(assigned_nodes=assigned_nodes, invited=invited, move=index)
 
     def without(self, node: str) -> "Layout":
         def others(names: tuple[str, ...]) -> tuple[str, ...]:
             return tuple(name for name in names if name != node)
 
-        homes, holders, invited, kept, barred = map(others, self[:5])
-        return Layout(homes, holders, invited, kept, barred, self.move, self.heir)
+        assigned_nodes, holders, invited, kept, barred = map(others, self[:5])
+        return Layout(assigned_nodes, holders, invited, kept, barred, self.move, self.heir)
 
 
 class Form(NamedTuple):
@@ -127,9 +127,9 @@ class Queue:
         """How errors name it."""
         return resource("queue", self.name, self.vhost)
 
-    def locked(self) -> AmqpError:
-        return AmqpError(
-            ReplyCode.RESOURCE_LOCKED,
+    def locked(self) -> BrokerError:
+        return BrokerError(
+            ErrorKind.RESOURCE_LOCKED,
             f"cannot obtain exclusive access to locked {self.subject}. It could be originally declared on another "
             "connection or the exclusive property value does not match that of the original declaration.",
         )

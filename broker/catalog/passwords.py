@@ -5,8 +5,8 @@ import hmac
 from base64 import b64decode, b64encode
 from typing import Final
 
-from broker.catalog.refusals import invalid
-from broker.protocol.tables import to_bytes
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.message.tables import to_bytes
 
 # The name stands for these costs, so that an imported hash cannot ask for more. Other costs would take another name.
 SCRYPT: Final = "leveret_password_hashing_scrypt"
@@ -35,7 +35,7 @@ def verify_password(password: str, password_hash: str, algorithm: str) -> bool:
 
 
 def check_hash(password_hash: str, algorithm: str) -> None:
-    """Raises AmqpError unless the hash is empty or one that the algorithm could have made."""
+    """Raises BrokerError unless the hash is empty or one that the algorithm could have made."""
     if algorithm == SCRYPT:
         expected_bytes = SALT_BYTES + SCRYPT_KEY_BYTES
     elif algorithm in RABBITMQ_DIGESTS:

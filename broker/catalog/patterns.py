@@ -12,9 +12,8 @@ from typing import Any, Final
 
 import re2
 
-from broker.catalog.refusals import invalid
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX
-from broker.protocol.tables import to_bytes
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, to_bytes
 
 PATTERN_CHARS_MAX: Final = 16_384  # Room for a permission that lists several hundred names.
 AUTOMATON_BYTES_MAX: Final = 1 << 20  # For each pattern; RE2 refuses one that needs more.
@@ -33,7 +32,7 @@ _AMBIGUOUS_SET: Final = re.compile(r"\[\[|\[:|\[[^]]*(?:--|&&|~~|\|\|)")
 
 
 class Pattern:
-    """Matches anywhere in a name. Raises AmqpError if the text is invalid or could be slow."""
+    """Matches anywhere in a name. Raises BrokerError if the text is invalid or could be slow."""
 
     def __init__(self, text: str) -> None:
         self.text = text

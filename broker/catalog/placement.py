@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from broker.catalog.model import Founder, Node, Queue
+from leveret.broker.catalog.model import Founder, Node, Queue
 
 
 class Placement:
@@ -15,11 +15,11 @@ class Placement:
         self._leaders: Counter[str] = Counter()
 
     def count(self, queue: Queue, step: int) -> None:
-        homes = queue.layout.homes
-        if queue.owner is None and homes:
-            self._leaders[homes[0]] += step
-            for name in homes:
-                self._replicas[name, len(homes) > 1] += step
+        assigned_nodes = queue.layout.assigned_nodes
+        if queue.owner is None and assigned_nodes:
+            self._leaders[assigned_nodes[0]] += step
+            for name in assigned_nodes:
+                self._replicas[name, len(assigned_nodes) > 1] += step
         if queue.durable:
             for name in queue.layout.involved:
                 self.held[name] += step

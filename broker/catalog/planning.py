@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Final
 
-from broker.catalog import administration, membership, moves, topology
-from broker.catalog.refusals import invalid
-from broker.catalog.state import Plan, State
-from broker.protocol.errors import AmqpError
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog import administration, membership, relocations, topology
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.state import Plan, State
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.schema import catalog_pb2 as pb
 
 Planner = Callable[[State, pb.Change], Plan]
 
@@ -31,7 +31,7 @@ _IMPORT_RANKS: Final = {kind: rank for rank, kind in enumerate(_IMPORTABLE)}
 
 
 def plan(state: State, change: pb.Change) -> Plan:
-    """Changes nothing. Raises AmqpError if the change is invalid."""
+    """Changes nothing. Raises BrokerError if the change is invalid."""
     planner = _PLANNERS.get(_kind(change))
     if planner is None:
         raise invalid("this node does not know the change that was asked for")
@@ -65,8 +65,8 @@ def _import_one(state: State, step: pb.Change) -> bool:
         return False
     try:
         commit = plan(state, step)
-    except AmqpError as error:
-        raise AmqpError(error.code, f"cannot import {_describe(step)}: {error.detail}") from None
+    except BrokerError as error:
+        raise BrokerError(error.kind, f"cannot import {_describe(step)}: {error.detail}") from None
     if commit is not None:
         commit()
     return commit is not None
@@ -98,9 +98,9 @@ def _describe(step: pb.Change) -> str:
 _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "remove_node": membership.remove_node,
     "set_draining": membership.set_draining,
-    "move_queue": moves.move_queue,
-    "finish_move": moves.finish_move,
-    "set_replica": moves.set_replica,
+    "move_queue": relocations.move_queue,
+    "finish_move": relocations.finish_move,
+    "set_replica": relocations.set_replica,
     "drop_transient": membership.drop_transient,
     "seed": administration.seed,
     "import_all": _import_all,

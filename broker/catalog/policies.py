@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
-from broker.catalog.documents import decode_document
-from broker.catalog.keys import CLASSIC, KEYS, OPERATOR_POLICY_KEYS, POLICY_KEYS, QUEUE_TYPES, QUORUM, STREAM
-from broker.catalog.patterns import compile_pattern
-from broker.catalog.refusals import check_name, invalid
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog.documents import decode_document
+from leveret.broker.catalog.keys import CLASSIC, KEYS, OPERATOR_POLICY_KEYS, POLICY_KEYS, QUEUE_TYPES, QUORUM, STREAM
+from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.catalog.refusals import check_name, invalid
+from leveret.broker.schema import catalog_pb2 as pb
 
 EXCHANGE: Final = "exchange"
 _APPLY_TO: Final = {
@@ -21,7 +21,7 @@ _APPLY_TO: Final = {
 
 
 class Policy:
-    """Never changes once made. Raises AmqpError if the record is invalid."""
+    """Never changes once made. Raises BrokerError if the record is invalid."""
 
     def __init__(self, record: pb.Policy) -> None:
         check_name("policy", record.name)

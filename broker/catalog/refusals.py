@@ -3,8 +3,8 @@
 from decimal import Decimal
 from typing import Final
 
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError, ReplyCode
-from broker.protocol.tables import FieldValue, Table, Timestamp, is_short
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, FieldValue, Table, Timestamp, is_short
 
 _TYPE_NAMES: Final = {
     bool: "bool",
@@ -24,19 +24,19 @@ def resource(kind: str, name: str, vhost: str) -> str:
     return f"{kind} '{name}' in vhost '{vhost}'"
 
 
-def invalid(detail: str) -> AmqpError:
-    return AmqpError(ReplyCode.PRECONDITION_FAILED, detail)
+def invalid(detail: str) -> BrokerError:
+    return BrokerError(ErrorKind.PRECONDITION_FAILED, detail)
 
 
-def refused(detail: str) -> AmqpError:
-    return AmqpError(ReplyCode.ACCESS_REFUSED, detail)
+def refused(detail: str) -> BrokerError:
+    return BrokerError(ErrorKind.ACCESS_REFUSED, detail)
 
 
-def missing(what: str) -> AmqpError:
-    return AmqpError(ReplyCode.NOT_FOUND, f"no {what}")
+def missing(what: str) -> BrokerError:
+    return BrokerError(ErrorKind.NOT_FOUND, f"no {what}")
 
 
-def removed(node: str) -> AmqpError:
+def removed(node: str) -> BrokerError:
     return refused(f"node '{node}' was removed from the cluster; it can join again with an empty directory")
 
 
@@ -48,7 +48,7 @@ def _shown(value: FieldValue) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def inequivalent(name: str, subject: str, received: str, current: str) -> AmqpError:
+def inequivalent(name: str, subject: str, received: str, current: str) -> BrokerError:
     return invalid(f"inequivalent arg '{name}' for {subject}: received {received} but current is {current}")
 
 

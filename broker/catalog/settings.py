@@ -2,11 +2,11 @@
 
 from typing import Any, Final
 
-from broker.catalog.keys import CLASSIC, KEYS, POLICY_WINS, QUORUM, parse_arguments
-from broker.catalog.model import Queue, Source, VHost
-from broker.catalog.policies import Policy, choose
-from broker.protocol.tables import to_bytes
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.catalog.keys import CLASSIC, KEYS, POLICY_WINS, QUORUM, parse_arguments
+from leveret.broker.catalog.model import Queue, Source, VHost
+from leveret.broker.catalog.policies import Policy, choose
+from leveret.broker.message.tables import to_bytes
+from leveret.broker.schema.settings_pb2 import Settings
 
 DEFAULT_REPLICAS: Final = 3  # The fewest that survive the loss of one.
 REPLICAS_MAX: Final = 15  # More only slow every commit.

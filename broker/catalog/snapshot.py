@@ -3,16 +3,16 @@
 from dataclasses import fields
 from typing import TypeVar
 
-from broker.catalog.administration import permission_from, topic_permission_from, vhost_fields
-from broker.catalog.model import Form, Founder, Layout, Node, Owner, Queue, User, VHost
-from broker.catalog.placement import Placement
-from broker.catalog.policies import Policy
-from broker.catalog.settings import policies_for, resolve
-from broker.catalog.state import FIRST_QUEUE_ID, State, update_alternate
-from broker.catalog.topology import exchange_from
-from broker.protocol.tables import decode_table, encode_table, to_bytes, to_text
-from broker.routing.exchange import Binding
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog.administration import permission_from, topic_permission_from, vhost_fields
+from leveret.broker.catalog.model import Form, Founder, Layout, Node, Owner, Queue, User, VHost
+from leveret.broker.catalog.placement import Placement
+from leveret.broker.catalog.policies import Policy
+from leveret.broker.catalog.settings import policies_for, resolve
+from leveret.broker.catalog.state import FIRST_QUEUE_ID, State, update_alternate
+from leveret.broker.catalog.topology import exchange_from
+from leveret.broker.message.tables import decode_table, encode_table, to_bytes, to_text
+from leveret.broker.routing.exchange import Binding
+from leveret.broker.schema import catalog_pb2 as pb
 
 Kept = TypeVar("Kept", Queue, VHost)
 
@@ -171,9 +171,9 @@ def _load_queue(record: pb.Snapshot.Queue, vhost: VHost) -> Queue:
 
 
 def _load_layout(record: pb.Snapshot.Layout) -> Layout:
-    lists = record.homes, record.holders, record.invited, record.kept, record.barred
-    homes, holders, invited, kept, barred = map(tuple, lists)
-    return Layout(homes, holders, invited, kept, barred, record.move, record.heir)
+    lists = record.assigned_nodes, record.holders, record.invited, record.kept, record.barred
+    assigned_nodes, holders, invited, kept, barred = map(tuple, lists)
+    return Layout(assigned_nodes, holders, invited, kept, barred, record.move, record.heir)
 
 
 def _node_facts(state: State) -> object:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Final, TypeAlias
 
-from broker.catalog.documents import decode_document
-from broker.catalog.keys import CLASSIC
-from broker.catalog.model import Layout, Node, Queue, User, VHost
-from broker.catalog.placement import Placement
-from broker.catalog.refusals import missing
-from broker.catalog.settings import policies_for, resolve
-from broker.routing.exchange import Binding, Exchange
-from broker.routing.router import Router
+from leveret.broker.catalog.documents import decode_document
+from leveret.broker.catalog.keys import CLASSIC
+from leveret.broker.catalog.model import Layout, Node, Queue, User, VHost
+from leveret.broker.catalog.placement import Placement
+from leveret.broker.catalog.refusals import missing
+from leveret.broker.catalog.settings import policies_for, resolve
+from leveret.broker.routing.exchange import Binding, Exchange
+from leveret.broker.routing.router import Router
 
 FIRST_QUEUE_ID: Final = 2  # The catalog's own group comes before.
 DEFAULT_CLUSTER_NAME: Final = "leveret"
@@ -84,8 +84,8 @@ class State:
         self.next_queue_id += 1
         resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
         queue.founders = self.placement.founders(queue, self.nodes, origin, down)
-        homes = tuple(founder.node for founder in queue.founders)
-        queue.layout = Layout(homes, homes)
+        assigned_nodes = tuple(founder.node for founder in queue.founders)
+        queue.layout = Layout(assigned_nodes, assigned_nodes)
         queue.founding_settings, queue.settings_version = queue.settings, self.index
         self.enter_queue(queue)
         self.news.created.append(queue)

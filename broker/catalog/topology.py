@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from broker.catalog.keys import ARGUMENTS, CLASSIC, KEYS, QUEUE_TYPES, QUORUM, STREAM, parse_arguments
-from broker.catalog.model import Form, Owner, Queue, VHost
-from broker.catalog.refusals import (
+from leveret.broker.catalog.keys import ARGUMENTS, CLASSIC, KEYS, QUEUE_TYPES, QUORUM, STREAM, parse_arguments
+from leveret.broker.catalog.model import Form, Owner, Queue, VHost
+from leveret.broker.catalog.refusals import (
     check_name,
     check_not_default,
     check_same,
@@ -19,13 +19,13 @@ from broker.catalog.refusals import (
     resource,
     type_name,
 )
-from broker.catalog.settings import REPLICAS_MAX
-from broker.catalog.state import Plan, State
-from broker.protocol.errors import SHORT_STRING_BYTES_MAX, AmqpError
-from broker.protocol.tables import Table, decode_table, encode_table, to_text
-from broker.protocol.traits import DIRECT_REPLY_TO
-from broker.routing.exchange import Binding, Exchange, check_exchange_type
-from broker.schema import catalog_pb2 as pb
+from leveret.broker.catalog.settings import REPLICAS_MAX
+from leveret.broker.catalog.state import Plan, State
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, Table, decode_table, encode_table, to_text
+from leveret.broker.message.traits import DIRECT_REPLY_TO
+from leveret.broker.routing.exchange import Binding, Exchange, check_exchange_type
+from leveret.broker.schema import catalog_pb2 as pb
 
 ARGUMENT_BYTES_MAX: Final = 128 << 10  # What a method frame of the usual greatest size can carry.
 FORMER_FORMS_MAX: Final = 16  # The original declaration and the latest others stay equivalent.
@@ -107,7 +107,7 @@ def _check_equivalent(queue: Queue, arguments: Table, default_type: str) -> None
     if arguments == queue.arguments:
         return
     for form in queue.former:
-        with suppress(AmqpError):
+        with suppress(BrokerError):
             _check_form(form, arguments, default_type, queue.subject)
             return
     _check_form(Form(queue.type, queue.arguments), arguments, default_type, queue.subject)

@@ -66,7 +66,14 @@ class LocalCluster:
             "http": f"127.0.0.1:{port + HTTP_PORT_OFFSET}",
         }
         process = self._processes[name] = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "broker", "serve", *(f"--{key}={value}" for key, value in options.items())),
+            *(
+                sys.executable,
+                "-P",
+                "-m",
+                "leveret.broker",
+                "serve",
+                *(f"--{key}={value}" for key, value in options.items()),
+            ),
             stdin=DEVNULL,
             stdout=PIPE,
             stderr=STDOUT,

@@ -33,7 +33,7 @@ class Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"broker.cli.{_MODULES[name]}"), name) if name in _MODULES else None
+        return getattr(import_module(f"leveret.broker.cli.{_MODULES[name]}"), name) if name in _MODULES else None
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

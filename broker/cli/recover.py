@@ -20,8 +20,8 @@ def recover(data_dir: Path, yes: bool) -> None:
 
     Confirmed messages may be lost. It says which queues that concerns, and asks first.
     """
-    from broker.cluster.losses import printable
-    from broker.server.recovery import Fate, RecoveryError, open_recovery
+    from leveret.broker.cluster.losses import printable
+    from leveret.broker.server.recovery import Fate, RecoveryError, open_recovery
 
     try:
         with open_recovery(data_dir) as recovery:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from broker.server import sources
+from leveret.broker.server import sources
 
 
 def _options() -> list[click.Parameter]:
@@ -36,7 +36,7 @@ def serve(config: Path | None, **flags: str | bool | None) -> None:
     except ValueError as error:
         raise click.ClickException(str(error)) from None
 
-    from broker.server import logs, run
+    from leveret.broker.server import logs, run
 
     logs.configure_logging(settings)
     try:
@@ -53,6 +53,6 @@ def cluster(data_dir: Path, port: int) -> None:
 
     HTTP ports are 10000 above the AMQP ports, and peer ports 20000 above.
     """
-    from broker.cli.local_cluster import run_local_cluster
+    from leveret.broker.cli.local_cluster import run_local_cluster
 
     run_local_cluster(data_dir, port)

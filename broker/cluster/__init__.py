@@ -1,1 +1,1 @@
-"""Reaching a queue wherever it lives, and keeping its replicas in place."""
+"""A node as a member of its cluster: wiring, alarms, and where replicas go."""

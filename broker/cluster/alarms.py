@@ -5,8 +5,8 @@ from asyncio import Event
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Final, NamedTuple
 
-from broker.cluster.calls import Calls
-from broker.cluster.post import Post
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.internode.rpc import Rpc
 
 logger = logging.getLogger(__name__)
 
@@ -50,19 +50,19 @@ def shortages(reading: Reading, raised: frozenset[str]) -> frozenset[str]:
 
 
 class Alarms:
-    def __init__(self, post: Post, calls: Calls) -> None:
+    def __init__(self, messenger: Messenger, rpc: Rpc) -> None:
         self.reading = Reading()
         self.by_node: dict[str, frozenset[str]] = {}  # The reachable nodes that have an alarm, this one included.
         self.watchers: list[Callable[[str | None], None]] = []  # Told each new `reason`.
-        self._post = post
-        self._calls = calls
+        self._messenger = messenger
+        self._rpc = rpc
         self._disks_have_room = Event()
         self._disks_have_room.set()
-        calls.handlers[TOPIC] = self._heard
+        rpc.handlers[TOPIC] = self._heard
 
     @property
     def local(self) -> frozenset[str]:
-        return self.by_node.get(self._post.name, frozenset())
+        return self.by_node.get(self._messenger.name, frozenset())
 
     @property
     def reason(self) -> str | None:
@@ -85,8 +85,8 @@ class Alarms:
             return
         for resource in sorted(raised - before):
             logger.warning("Blocking publishers: %s", _explain(resource, reading))
-        self._set(self._post.name, raised)
-        for node in self._post.host.linked:
+        self._set(self._messenger.name, raised)
+        for node in self._messenger.host.linked:
             self._tell(node)
 
     def node_changed(self, node: str) -> None:
@@ -96,7 +96,7 @@ class Alarms:
             self._tell(node)
 
     def _tell(self, node: str) -> None:
-        self._calls.tell(node, TOPIC, [text.encode() for text in (self._post.name, *sorted(self.local))])
+        self._rpc.tell(node, TOPIC, [text.encode() for text in (self._messenger.name, *sorted(self.local))])
 
     def _heard(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         node, *raised = (str(part, "utf-8") for part in parts)

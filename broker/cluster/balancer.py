@@ -4,15 +4,15 @@ from asyncio import Future, TimerHandle
 from collections import deque
 from typing import Final
 
-from broker.catalog import changes
-from broker.catalog.model import Queue
-from broker.cluster.catalog_replica import CatalogReplica
-from broker.cluster.placement import Standing, reconcile
-from broker.cluster.post import Post
-from broker.cluster.relocator import STEP_SECONDS
-from broker.cluster.spreading import Move, plan_moves
-from broker.protocol.errors import AmqpError
-from raft.group import Group
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import Queue
+from leveret.broker.cluster.spreading import Move, plan_moves
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.replica.catalog_replica import CatalogReplica
+from leveret.broker.replica.reconfiguration import Standing, reconcile
+from leveret.broker.replica.relocator import STEP_SECONDS
+from leveret.raft.group import Group
 
 MOVES_MAX: Final = 8  # At once, so that copying leaves the disks and the network to the clients.
 MOVE_SECONDS_MAX: Final = 120.0  # A move that takes longer stops holding up the others.
@@ -20,13 +20,13 @@ PLAN_SECONDS_MIN: Final = 0.5  # Between plans, each of which looks at every que
 
 
 class Balancer:
-    def __init__(self, post: Post, catalog: CatalogReplica) -> None:
-        self._post = post
+    def __init__(self, messenger: Messenger, catalog: CatalogReplica) -> None:
+        self._messenger = messenger
         self._catalog = catalog
         self._planned: deque[Move] = deque()
         self._needs_plan = True
         self._planned_at = -PLAN_SECONDS_MIN
-        self._submitted: list[Future[AmqpError | bool]] = []
+        self._submitted: list[Future[BrokerError | bool]] = []
         self._began: dict[int, float] = {}
         self._timer: TimerHandle | None = None
 
@@ -42,14 +42,14 @@ class Balancer:
         self.step_soon()
 
     def queue_changed(self, queue: Queue) -> None:
-        self._needs_plan |= len(queue.layout.homes) != queue.settings.replicas
+        self._needs_plan |= len(queue.layout.assigned_nodes) != queue.settings.replicas
 
     def step_soon(self) -> None:
-        self._timer = self._timer or self._post.loop.call_later(STEP_SECONDS, self._step)
+        self._timer = self._timer or self._messenger.loop.call_later(STEP_SECONDS, self._step)
 
     def _step(self) -> None:
         self._timer = None
-        group, own = self._catalog.group, self._catalog.machine.nodes.get(self._post.name)
+        group, own = self._catalog.group, self._catalog.machine.nodes.get(self._messenger.name)
         if group is None or not group.is_authoritative:
             self._planned.clear()
             self._needs_plan = True
@@ -61,15 +61,16 @@ class Balancer:
             self.step_soon()
 
     def _start_moves(self) -> None:
-        catalog, now = self._catalog.machine, self._post.host.now()
+        catalog, now = self._catalog.machine, self._messenger.host.now()
         if self._needs_plan and not (self._planned or self._submitted) and now >= self._planned_at + PLAN_SECONDS_MIN:
-            down = [name for name in catalog.nodes if not self._post.reaches(name)]
+            down = [name for name in catalog.nodes if not self._messenger.reaches(name)]
             self._planned.extend(plan_moves(catalog.queues_by_id.values(), catalog.nodes, down))
             self._needs_plan, self._planned_at = bool(self._planned), now  # Some may be overtaken by events.
         if self._planned and not self._submitted:
             self._began = {queue_id: self._began.get(queue_id, now) for queue_id in catalog.moving}
             under_way = sum(
-                now - self._began[queue.id] < MOVE_SECONDS_MAX and all(map(self._post.reaches, queue.layout.homes))
+                now - self._began[queue.id] < MOVE_SECONDS_MAX
+                and all(map(self._messenger.reaches, queue.layout.assigned_nodes))
                 for queue in catalog.moving.values()
             )
             for _ in range(min(MOVES_MAX - under_way, len(self._planned))):
@@ -80,11 +81,11 @@ class Balancer:
         catalog, members = self._catalog.machine, group.members
         vacated = [name for name, node in catalog.nodes.items() if node.leaving and not catalog.placement.held[name]]
         for name in vacated:
-            if name not in members.by_node and group.history.members_committed and not self._submitted:
+            if name not in members.by_node and group.raft_log.members_committed and not self._submitted:
                 self._submitted.append(self._catalog.submit(changes.remove_node(name, if_vacated=True)))
         # A founder that has not registered yet is awaited, unless the cluster has begun to lose nodes.
         known = list(dict.fromkeys([*catalog.nodes, *(() if catalog.removed_directories else members.by_node)]))
         seated = [
-            name for name in known if name not in vacated and (name in members.voters or self._post.reaches(name))
+            name for name in known if name not in vacated and (name in members.voters or self._messenger.reaches(name))
         ]
-        return reconcile(group, self._post.host, seated, known) if seated else Standing.BLOCKED
+        return reconcile(group, self._messenger.host, seated, known) if seated else Standing.BLOCKED

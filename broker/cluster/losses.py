@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Final
 
-from broker.catalog import changes
-from broker.catalog.model import Queue
-from broker.cluster.calls import Calls
-from broker.cluster.catalog_replica import CatalogReplica
-from broker.cluster.futures import Background
-from broker.cluster.post import Post
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import Queue
+from leveret.broker.internode.futures import Background
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.internode.rpc import Rpc
+from leveret.broker.replica.catalog_replica import CatalogReplica
 
 logger = logging.getLogger(__name__)
 
@@ -33,26 +33,31 @@ class Holding(IntEnum):
 
 
 class Losses:
-    def __init__(self, post: Post, calls: Calls, catalog: CatalogReplica, background: Background) -> None:
-        self._post = post
-        self._calls = calls
+    def __init__(self, messenger: Messenger, rpc: Rpc, catalog: CatalogReplica, background: Background) -> None:
+        self._messenger = messenger
+        self._rpc = rpc
         self._catalog = catalog
         self._background = background
         self._is_due = self._is_surveying = False
         self._suspected: set[int] = set()  # A survey can miss a replica that is moving, so it takes two in a row.
         self._reported: set[int] = set()
-        self._witnesses: set[int] = set()
-        calls.handlers[TOPIC] = self._answer
+        self._damaged_voters: set[int] = set()
+        rpc.handlers[TOPIC] = self._answer
 
     def survey_soon(self) -> None:
         self._is_due = True
 
     def tick(self) -> None:
         """A node that is down may hold any queue, so a survey waits until each is back or has been removed."""
-        nodes, witnesses = self._catalog.machine.nodes, set(self._post.host.witnesses)
-        self._is_due |= witnesses != self._witnesses
-        self._witnesses = witnesses
-        if self._is_due and not self._is_surveying and self._catalog.is_current and all(map(self._post.reaches, nodes)):
+        nodes, damaged_voters = self._catalog.machine.nodes, set(self._messenger.host.damaged_voters)
+        self._is_due |= damaged_voters != self._damaged_voters
+        self._damaged_voters = damaged_voters
+        if (
+            self._is_due
+            and not self._is_surveying
+            and self._catalog.is_current
+            and all(map(self._messenger.reaches, nodes))
+        ):
             self._is_due, self._is_surveying = False, True
             self._background.start(self._survey())
 
@@ -62,7 +67,7 @@ class Losses:
         queues = [q for q in catalog.queues_by_id.values() if q.durable and self._holding(q.id) != Holding.REPLICA]
         question = [b" ".join(b"%d" % queue.id for queue in queues)]
         asked = list(nodes) if queues else []
-        replies = await asyncio.gather(*(self._calls.ask(node, TOPIC, question, ANSWER_SECONDS) for node in asked))
+        replies = await asyncio.gather(*(self._rpc.ask(node, TOPIC, question, ANSWER_SECONDS) for node in asked))
         answers = {node: reply[0] for node, reply in zip(asked, replies, strict=True) if reply}
         suspected, self._suspected, self._is_surveying = self._suspected, set(), False
         if len(answers) < len(asked) or catalog.nodes != nodes:
@@ -102,8 +107,8 @@ class Losses:
         return [bytes(self._holding(int(queue_id)) for queue_id in bytes(parts[0]).split())]
 
     def _holding(self, queue_id: int) -> Holding:
-        store = self._post.host.store
-        if queue_id in self._post.host.witnesses:
+        store = self._messenger.host.store
+        if queue_id in self._messenger.host.damaged_voters:
             return Holding.DAMAGED
         if (log := store.logs.get(queue_id)) and log.last_index:
             return Holding.REPLICA

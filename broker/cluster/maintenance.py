@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final, NamedTuple
 
-from broker.catalog import changes
-from broker.catalog.model import Queue
-from broker.catalog.refusals import invalid, missing
-from broker.cluster.node import Node
-from broker.cluster.spreading import plan_leaders
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import invalid, missing
+from leveret.broker.cluster.node import Node
+from leveret.broker.cluster.spreading import plan_leaders
 
 ANSWER_SECONDS: Final = 3.0
 ELECTION_WAITS: Final = (0.1, 0.4, 1.5)  # In seconds, before a queue without a leader is held to have no majority.
@@ -43,9 +43,9 @@ class Maintenance:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._catalog = node.catalog
-        node.calls.handlers["duties"] = partial(_in_json, self._duties)
-        node.calls.handlers["copies"] = partial(_in_json, self._copies)
-        node.calls.handlers["hand-over"] = partial(_in_json, self._hand_over)
+        node.rpc.handlers["duties"] = partial(_in_json, self._duties)
+        node.rpc.handlers["copies"] = partial(_in_json, self._copies)
+        node.rpc.handlers["hand-over"] = partial(_in_json, self._hand_over)
 
     async def duties(self) -> dict[str, Duties]:
         """By node, for those that answer."""
@@ -58,10 +58,12 @@ class Maintenance:
             queue_id: name
             for name, each in duties.items()
             for queue_id in each.led
-            if queue_id in queues and len(queues[queue_id].layout.homes) > 1
+            if queue_id in queues and len(queues[queue_id].layout.assigned_nodes) > 1
         }
         candidates = {
-            queue_id: [name for name in queues[queue_id].layout.homes if name in duties and name not in resting]
+            queue_id: [
+                name for name in queues[queue_id].layout.assigned_nodes if name in duties and name not in resting
+            ]
             for queue_id in leaders
         }
         successors = plan_leaders(leaders, candidates)
@@ -71,11 +73,11 @@ class Maintenance:
     async def remove(self, name: str, force: bool) -> list[Queue]:
         """A running node only begins to leave. Returns the queues that `force` may have cost messages."""
         node = self._node
-        await node.replica.current()
+        await node.catalog_replica.current()
         if name not in self._catalog.nodes:
             raise missing(f"node '{name}'")
-        if node.post.reaches(name):
-            await node.replica.change(changes.set_draining(name, True, leaving=True))
+        if node.messenger.reaches(name):
+            await node.catalog_replica.change(changes.set_draining(name, True, leaving=True))
             return []
         stranded = await self._stranded_without(name)
         if stranded and not force:
@@ -85,7 +87,7 @@ class Maintenance:
                 f"({shown}). Start it again, or force its removal and lose what only it holds"
             )
         heirs = {queue.id: heir for queue, copies in stranded.items() if (heir := self._heir(copies, name))}
-        await node.replica.change(changes.remove_node(name, heirs=heirs))
+        await node.catalog_replica.change(changes.remove_node(name, heirs=heirs))
         return list(stranded)
 
     async def _stranded_without(self, name: str) -> dict[Queue, list[Copy]]:
@@ -111,31 +113,31 @@ class Maintenance:
 
     async def _ask_all(self, topic: str, question: object) -> dict[str, Any]:
         names, parts = list(self._catalog.nodes), [json.dumps(question).encode()]
-        replies = await asyncio.gather(*(self._node.calls.ask(name, topic, parts, ANSWER_SECONDS) for name in names))
+        replies = await asyncio.gather(*(self._node.rpc.ask(name, topic, parts, ANSWER_SECONDS) for name in names))
         return {name: json.loads(bytes(reply[0])) for name, reply in zip(names, replies, strict=True) if reply}
 
     # Answering
 
     def _duties(self, _: None) -> Duties:
-        node, steward = self._node, self._node.steward
-        led = [queue_id for queue_id, server in steward.servers.items() if server.group.leadership]
-        plans = node.replica.group is not None and node.replica.group.is_authoritative
+        node, replica_manager = self._node, self._node.replica_manager
+        led = [queue_id for queue_id, replica in replica_manager.replicas.items() if replica.group.leadership]
+        plans = node.catalog_replica.group is not None and node.catalog_replica.group.is_authoritative
         waiting = node.balancer.waiting_moves if plans else None
-        return Duties(led, len(node.exclusive_queues), waiting, len(steward.relocator.successors))
+        return Duties(led, len(node.exclusive_queues), waiting, len(replica_manager.relocator.successors))
 
     def _copies(self, queue_ids: Sequence[int]) -> list[tuple[int, Copy]]:
         name, groups = self._node.name, filter(None, map(self._node.host.groups.get, queue_ids))
         return [
             (group.id, Copy(history.last_term, history.last_index, name, bool(group.leadership), group.members.voters))
             for group in groups
-            if (history := group.history).last_index
+            if (history := group.raft_log).last_index
         ]
 
     def _hand_over(self, successors: Sequence[tuple[int, str]]) -> None:
-        steward = self._node.steward
+        replica_manager = self._node.replica_manager
         for queue_id, successor in successors:
-            if (server := steward.servers.get(queue_id)) and server.in_office:
-                steward.relocator.hand_over(queue_id, successor)
+            if (replica := replica_manager.replicas.get(queue_id)) and replica.is_leading:
+                replica_manager.relocator.hand_over(queue_id, successor)
 
 
 def _in_json(answer: Callable[[Any], object], parts: Sequence[bytes]) -> Sequence[bytes]:

@@ -1,4 +1,4 @@
-"""One broker node: its catalog, its replicas and its senders, joined to a Raft host."""
+"""One broker node: its catalog, its replicas and its queue clients, joined to a Raft host."""
 
 from asyncio import Future
 from collections.abc import Callable, Sequence
@@ -7,31 +7,31 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from broker.catalog import changes
-from broker.catalog.access import Access
-from broker.catalog.model import Owner, Queue
-from broker.catalog.refusals import removed
-from broker.cluster.alarms import Alarms
-from broker.cluster.balancer import Balancer
-from broker.cluster.browser import Browser
-from broker.cluster.calls import CALL_LANE, Calls
-from broker.cluster.catalog_replica import CATALOG_GROUP, CatalogReplica
-from broker.cluster.counters import Counters
-from broker.cluster.directory import Directory
-from broker.cluster.feeds import StreamReading
-from broker.cluster.futures import Background, resolve
-from broker.cluster.losses import Losses, printable
-from broker.cluster.post import Post
-from broker.cluster.roster import Roster
-from broker.cluster.server import QueueServer, StreamServer
-from broker.cluster.steward import Steward
-from broker.protocol.errors import AmqpError
-from broker.queues.machine import founding_state
-from broker.schema.catalog_pb2 import Change
-from broker.schema.cluster_pb2 import Note
-from raft.core.members import Member, Members
-from raft.group import Group, Service
-from raft.host import Host
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.access import Access
+from leveret.broker.catalog.model import Owner, Queue
+from leveret.broker.catalog.refusals import removed
+from leveret.broker.client.queue_clients import QueueClients
+from leveret.broker.cluster.alarms import Alarms
+from leveret.broker.cluster.balancer import Balancer
+from leveret.broker.cluster.losses import Losses, printable
+from leveret.broker.cluster.roster import Roster
+from leveret.broker.internode.counters import Counters
+from leveret.broker.internode.futures import Background, resolve
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.internode.rpc import RPC_LANE, Rpc
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.queues.machine import founding_state
+from leveret.broker.replica.browser import Browser
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP, CatalogReplica
+from leveret.broker.replica.feeds import StreamReading
+from leveret.broker.replica.local_replica import QueueReplica, StreamReplica
+from leveret.broker.replica.manager import ReplicaManager
+from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.raft.core.members import Member, Members
+from leveret.raft.group import Group, Service
+from leveret.raft.host import Host
 
 TICK_SECONDS: Final = 0.5
 FOUNDED_KEY: Final = "founded"  # The id of the last queue that this directory founded a replica of.
@@ -50,26 +50,31 @@ class Node:
         self.turn = host.turn
         self.background = Background(host.loop)
         self.counters = Counters()
-        self.post = Post(host, self._receive)
-        self.calls = Calls(self.post, self.background)
-        self.alarms = Alarms(self.post, self.calls)
-        self.replica = CatalogReplica(self.post, self, self._catalog_advanced)
-        self.catalog = self.replica.machine
+        self.messenger = Messenger(host, self._receive)
+        self.rpc = Rpc(self.messenger, self.background)
+        self.alarms = Alarms(self.messenger, self.rpc)
+        self.catalog_replica = CatalogReplica(self.messenger, self, self._catalog_advanced)
+        self.catalog = self.catalog_replica.machine
         self.access = Access(self.catalog)
-        self.directory = Directory(self.post)
-        self.steward = Steward(self.post, self.replica, self.directory, self.counters, disconnect_seconds)
-        self.balancer = Balancer(self.post, self.replica)
-        self.roster = Roster(host, self.calls, self.catalog)
-        self.losses = Losses(self.post, self.calls, self.replica, self.background)
+        self.queue_clients = QueueClients(self.messenger)
+        self.replica_manager = ReplicaManager(
+            self.messenger, self.catalog_replica, self.queue_clients, self.counters, disconnect_seconds
+        )
+        self.balancer = Balancer(self.messenger, self.catalog_replica)
+        self.roster = Roster(host, self.rpc, self.catalog)
+        self.losses = Losses(self.messenger, self.rpc, self.catalog_replica, self.background)
         self.stream_reading = StreamReading()
-        self.browser = Browser(self.post, self.calls, self.steward.servers)
+        self.browser = Browser(self.messenger, self.rpc, self.replica_manager.replicas)
         self.consumer_ids = count(1)
         self.exclusive_queues: dict[int, dict[int, Queue]] = {}  # By the number of each open connection.
         self.access_watchers: list[Callable[[], None]] = []
         self.removed = self.roster.removed
         self.displaced: Future[None] = host.loop.create_future()  # The catalog ignores this process, which must end.
-        self.beat_mark, self.beat_echoed = self.replica.beat_mark, self.replica.beat_echoed
-        self.answered = self.replica.answered
+        self.heartbeat_mark, self.heartbeat_echoed = (
+            self.catalog_replica.heartbeat_mark,
+            self.catalog_replica.heartbeat_echoed,
+        )
+        self.answered = self.catalog_replica.answered
         self._address = address
         self._directory_id = host.formation.directory_id
         self._founded = int(host.store.get(FOUNDED_KEY) or 0)
@@ -85,39 +90,39 @@ class Node:
         self.host.resume(CATALOG_GROUP)
         self.loop.call_later(TICK_SECONDS, self._tick)
         outcome = await self._register()
-        while self.replica.is_displaced:  # By a late registration of the process before this one.
-            self.replica.renew_token()
+        while self.catalog_replica.is_displaced:  # By a late registration of the process before this one.
+            self.catalog_replica.renew_token()
             outcome = await self._register()
-        if isinstance(outcome, AmqpError):
+        if isinstance(outcome, BrokerError):
             raise RemovedError(outcome.detail)
-        self.directory.boot = self.catalog.nodes[self.name].boot
+        self.queue_clients.boot = self.catalog.nodes[self.name].boot
         self.roster.registered()
         for group_id in sorted(self.host.store.logs.keys() | self.host.store.set_aside_groups):
             if group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
                 self.host.erase(group_id)
-        self.steward.review_all()
+        self.replica_manager.review_all()
         # The first queues get all their replicas only if their nodes are in the catalog.
         while not self.catalog.seeded and any(peer not in self.catalog.nodes for peer in self.host.linked):
             self._catalog_waiter = self.loop.create_future()
             await self._catalog_waiter
         if not self.catalog.seeded:
-            await self.replica.submit(seed())
+            await self.catalog_replica.submit(seed())
 
-    def _register(self) -> Future[AmqpError | bool]:
-        registering = self.replica.submit(changes.register(self._address, self._directory_id))
+    def _register(self) -> Future[BrokerError | bool]:
+        registering = self.catalog_replica.submit(changes.register(self._address, self._directory_id))
         self.removed.add_done_callback(lambda _: resolve(registering, removed(self.name)))
         return registering
 
     def _tick(self) -> None:
         self.loop.call_later(TICK_SECONDS, self._tick)
         now = self.host.now()
-        awaited, self.post.awaited = self.post.awaited, {}
+        awaited, self.messenger.awaited = self.messenger.awaited, {}
         for queue_id in awaited:
-            if sender := self.directory.senders.get(queue_id):
-                sender.check_patience(now)
-        self.steward.tick()
+            if queue_client := self.queue_clients.by_id.get(queue_id):
+                queue_client.check_timeouts(now)
+        self.replica_manager.tick()
         self.balancer.step_soon()
-        if self.directory.boot:
+        if self.queue_clients.boot:
             self.losses.tick()
 
     def _describe(self, group_id: int) -> str:
@@ -126,41 +131,41 @@ class Node:
 
     @property
     def down(self) -> list[str]:
-        return [node for node in self.catalog.nodes if not self.post.reaches(node)]
+        return [node for node in self.catalog.nodes if not self.messenger.reaches(node)]
 
     # Connections
 
     def open_connection(self) -> Owner:
-        owner = Owner(self.name, self.directory.boot, next(self._connection_numbers))
+        owner = Owner(self.name, self.queue_clients.boot, next(self._connection_numbers))
         self.exclusive_queues[owner.connection] = {}
         return owner
 
-    def close_connection(self, owner: Owner) -> list[Future[AmqpError | bool]]:
+    def close_connection(self, owner: Owner) -> list[Future[BrokerError | bool]]:
         """Deletes its exclusive queues."""
         owned = self.exclusive_queues.pop(owner.connection, {})
-        return [self.replica.submit(changes.delete_queue(queue_id)) for queue_id in owned]
+        return [self.catalog_replica.submit(changes.delete_queue(queue_id)) for queue_id in owned]
 
     # Called by the Raft host
 
     def formed(self, founders: Members) -> None:
         if founders.is_voter(self.name, self.host.formation.directory_id):
             self.host.found(CATALOG_GROUP, founders, b"", volatile=False, promptly=False)
-        self.replica.resend()
+        self.catalog_replica.resend()
 
     def serve(self, group: Group) -> Service:
         if group.id == CATALOG_GROUP:
-            self.replica.group, group.elects_first = group, True
-            return self.replica
-        if not group.history.last_index:
+            self.catalog_replica.group, group.elects_first = group, True
+            return self.catalog_replica
+        if not group.raft_log.last_index:
             self.losses.survey_soon()
         queue = self.catalog.queues_by_id[group.id]
         if queue.type == "stream":
-            self.steward.servers[group.id] = StreamServer(
-                group, self.post, self.steward, self.stream_reading, queue.subject
+            self.replica_manager.replicas[group.id] = StreamReplica(
+                group, self.messenger, self.replica_manager, self.stream_reading, queue.subject
             )
         else:
-            self.steward.servers[group.id] = QueueServer(group, self.post, self.steward)
-        return self.steward.servers[group.id]
+            self.replica_manager.replicas[group.id] = QueueReplica(group, self.messenger, self.replica_manager)
+        return self.replica_manager.replicas[group.id]
 
     def expects(self, group_id: int) -> bool:
         if group_id == CATALOG_GROUP:
@@ -173,34 +178,34 @@ class Node:
         return None
 
     def peer_changed(self, node: str) -> None:
-        self.post.link_changed(node)
-        self.calls.node_changed(node)
+        self.messenger.link_changed(node)
+        self.rpc.node_changed(node)
         self.alarms.node_changed(node)
-        for server in self.steward.servers.values():
-            server.node_changed(node)
-        for sender in list(self.directory.senders.values()):
-            sender.node_changed(node)
-        self.steward.review_all()
+        for replica in self.replica_manager.replicas.values():
+            replica.node_changed(node)
+        for queue_client in list(self.queue_clients.by_id.values()):
+            queue_client.node_changed(node)
+        self.replica_manager.review_all()
         self.balancer.nodes_changed()
         self._catalog_advanced()
-        if not self.directory.boot:
-            self.replica.resend()
+        if not self.queue_clients.boot:
+            self.catalog_replica.resend()
 
     def message_received(self, node: str, group_id: int, parts: list[bytes]) -> None:
-        self.post.received(node, group_id, parts)
+        self.messenger.received(node, group_id, parts)
 
-    def _receive(self, node: str, group_id: int, note: Note, parts: Sequence[bytes]) -> None:
+    def _receive(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes]) -> None:
         if group_id == CATALOG_GROUP:
-            self.replica.receive(node, note, parts)
-        elif group_id == CALL_LANE:
-            self.calls.receive(node, note, parts)
-        elif note.kind >= Note.LEADING:
-            if sender := self.directory.senders.get(group_id):
-                sender.receive(node, note, parts)
-        elif server := self.steward.servers.get(group_id):
-            server.receive(node, note, parts)
-        elif note.kind in (Note.PROPOSE, Note.FEED):
-            self.post.send(node, group_id, Note(kind=Note.NOT_LEADING))
+            self.catalog_replica.receive(node, message, parts)
+        elif group_id == RPC_LANE:
+            self.rpc.receive(node, message, parts)
+        elif message.kind >= PeerMessage.LEADING:
+            if queue_client := self.queue_clients.by_id.get(group_id):
+                queue_client.receive(node, message, parts)
+        elif replica := self.replica_manager.replicas.get(group_id):
+            replica.receive(node, message, parts)
+        elif message.kind in (PeerMessage.PROPOSE, PeerMessage.FEED):
+            self.messenger.send(node, group_id, PeerMessage(kind=PeerMessage.NOT_LEADING))
 
     # Called by the catalog
 
@@ -209,17 +214,17 @@ class Node:
             resolve(self._catalog_waiter, None)
 
     def nodes_changed(self) -> None:
-        if self.directory.boot and self.replica.is_displaced:
+        if self.queue_clients.boot and self.catalog_replica.is_displaced:
             resolve(self.displaced, None)
         self.roster.nodes_changed()
         self.losses.survey_soon()
-        self.steward.review_all()
+        self.replica_manager.review_all()
         self.balancer.nodes_changed()
 
     @property
     def _counts_for_cluster(self) -> bool:
         """Every node sees each queue come and go, and sees it again when it replays the catalog."""
-        return bool(self.replica.group and self.replica.group.is_authoritative)
+        return bool(self.catalog_replica.group and self.catalog_replica.group.is_authoritative)
 
     def queue_created(self, queue: Queue) -> None:
         self.counters.queues_created += self._counts_for_cluster
@@ -228,29 +233,29 @@ class Node:
             self.host.store.put(FOUNDED_KEY, b"%d" % queue.id)
             founders = Members(Member(*founder) for founder in queue.founders)
             state = founding_state(queue.founding_settings)
-            is_news = bool(self.directory.boot) and self.replica.is_current
+            is_news = bool(self.queue_clients.boot) and self.catalog_replica.is_current
             self.host.found(queue.id, founders, state, volatile=not queue.durable, promptly=is_news)
         else:
             self.host.resume(queue.id)
-        if queue.owner and queue.owner[:2] == (self.name, self.directory.boot):
+        if queue.owner and queue.owner[:2] == (self.name, self.queue_clients.boot):
             if (owned := self.exclusive_queues.get(queue.owner.connection)) is not None:
                 owned[queue.id] = queue
             else:
-                self.replica.submit(changes.delete_queue(queue.id))
+                self.catalog_replica.submit(changes.delete_queue(queue.id))
 
     def queue_deleted(self, queue: Queue) -> None:
         self.counters.queues_deleted += self._counts_for_cluster
-        if queue.owner and queue.owner[:2] == (self.name, self.directory.boot):
+        if queue.owner and queue.owner[:2] == (self.name, self.queue_clients.boot):
             self.exclusive_queues.get(queue.owner.connection, {}).pop(queue.id, None)
-        if sender := self.directory.senders.pop(queue.id, None):
+        if queue_client := self.queue_clients.by_id.pop(queue.id, None):
             vhost = self.catalog.vhosts.get(queue.vhost)
             has_successor = vhost is not None and queue.name in vhost.queues
             # Without a lease this is old news: the name may have been declared again before the last publish.
-            sender.queue_deleted(may_be_replaced=has_successor or not self.replica.is_current)
+            queue_client.queue_deleted(may_be_replaced=has_successor or not self.catalog_replica.is_current)
         self.host.erase(queue.id)
 
     def queue_changed(self, queue: Queue) -> None:
-        self.steward.review(queue.id)
+        self.replica_manager.review(queue.id)
         self.balancer.queue_changed(queue)
 
     def access_changed(self) -> None:

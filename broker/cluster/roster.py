@@ -5,11 +5,11 @@ from asyncio import Future
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from broker.catalog.catalog import Catalog
-from broker.cluster.calls import Calls
-from broker.cluster.futures import resolve
-from raft.host import Host
-from raft.storage.store import Store
+from leveret.broker.catalog.catalog import Catalog
+from leveret.broker.internode.futures import resolve
+from leveret.broker.internode.rpc import Rpc
+from leveret.raft.host import Host
+from leveret.raft.storage.store import Store
 
 ADDRESSES_KEY: Final = "addresses"  # The catalog's newest entries cannot be read until its majority has been found.
 REMOVED_KEY: Final = "removed"
@@ -24,16 +24,16 @@ def remembered_addresses(store: Store) -> dict[str, str]:
 
 
 class Roster:
-    def __init__(self, host: Host, calls: Calls, catalog: Catalog) -> None:
+    def __init__(self, host: Host, rpc: Rpc, catalog: Catalog) -> None:
         self.removed: Future[None] = host.loop.create_future()
         self.drain_watchers: list[Callable[[], None]] = []
         self._host = host
-        self._calls = calls
+        self._rpc = rpc
         self._catalog = catalog
         self._addresses = remembered_addresses(host.store)
         self._listed = list(host.formation.listed)  # Their addresses hold until the catalog has news of them.
         self._is_registered = False
-        calls.handlers[TOPIC] = self._hear_of_removal
+        rpc.handlers[TOPIC] = self._hear_of_removal
         if host.store.get(REMOVED_KEY):
             resolve(self.removed, None)
         self._add_unlisted(self._addresses)
@@ -54,7 +54,7 @@ class Roster:
             self._leave()
         for name, peer in host.linked.items():
             if peer.directory_id in catalog.removed_directories:
-                self._calls.tell(name, TOPIC, [b"%d" % peer.directory_id])
+                self._rpc.tell(name, TOPIC, [b"%d" % peer.directory_id])
         host.resting = frozenset(name for name, node in catalog.nodes.items() if node.draining)
         if self.is_drained != was_drained:
             for watcher in self.drain_watchers:

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from broker.catalog.model import Node, Queue
+from leveret.broker.catalog.model import Node, Queue
 
 
 class Move(NamedTuple):
     queue_id: int
-    former_homes: tuple[str, ...]
-    homes: tuple[str, ...]
+    formerly_assigned: tuple[str, ...]
+    assigned_nodes: tuple[str, ...]
 
 
 def plan_moves(queues: Iterable[Queue], nodes: Mapping[str, Node], down: Collection[str]) -> list[Move]:
@@ -19,57 +19,61 @@ def plan_moves(queues: Iterable[Queue], nodes: Mapping[str, Node], down: Collect
     A node that is down keeps its replicas until it is removed. A queue with one replica moves only off a node that
     leaves, since its clients chose where it lives.
     """
-    durable = [queue for queue in queues if queue.durable and queue.layout.homes]
+    durable = [queue for queue in queues if queue.durable and queue.layout.assigned_nodes]
     open_nodes = [name for name, node in nodes.items() if name not in down and not node.draining]
-    homes = {queue.id: list(queue.layout.homes) for queue in durable}
+    assigned_nodes = {queue.id: list(queue.layout.assigned_nodes) for queue in durable}
     replicated = [queue for queue in durable if queue.settings.replicas > 1]
     single = [queue for queue in durable if queue.settings.replicas == 1]
     load: Counter[str] = Counter()
     for kind in (single, replicated):
-        load = Counter(name for queue in kind for name in homes[queue.id])
+        load = Counter(name for queue in kind for name in assigned_nodes[queue.id])
         for queue in kind:
-            load.subtract(homes[queue.id])
-            homes[queue.id] = _needed_homes(queue, nodes, down, open_nodes, load)
-            load.update(homes[queue.id])
-    needed = [queue for queue in durable if tuple(homes[queue.id]) != queue.layout.homes]
-    healthy = [queue for queue in replicated if not any(name in down for name in homes[queue.id])]
-    while sum(_even_out(queue, homes[queue.id], open_nodes, load) for queue in healthy):
+            load.subtract(assigned_nodes[queue.id])
+            assigned_nodes[queue.id] = _needed_nodes(queue, nodes, down, open_nodes, load)
+            load.update(assigned_nodes[queue.id])
+    needed = [queue for queue in durable if tuple(assigned_nodes[queue.id]) != queue.layout.assigned_nodes]
+    healthy = [queue for queue in replicated if not any(name in down for name in assigned_nodes[queue.id])]
+    while sum(_even_out(queue, assigned_nodes[queue.id], open_nodes, load) for queue in healthy):
         pass
     return [
-        Move(queue.id, queue.layout.homes, tuple(homes[queue.id]))
+        Move(queue.id, queue.layout.assigned_nodes, tuple(assigned_nodes[queue.id]))
         for queue in dict.fromkeys(needed + healthy)
-        if set(homes[queue.id]) != set(queue.layout.homes)
+        if set(assigned_nodes[queue.id]) != set(queue.layout.assigned_nodes)
     ]
 
 
-def _needed_homes(
+def _needed_nodes(
     queue: Queue, nodes: Mapping[str, Node], down: Collection[str], open_nodes: Sequence[str], load: Counter[str]
 ) -> list[str]:
     layout, wanted = queue.layout, queue.settings.replicas
-    homes = [
+    assigned_nodes = [
         name
-        for name in layout.homes
+        for name in layout.assigned_nodes
         if not nodes[name].leaving and (name not in down or name in layout.holders or name in layout.kept)
     ]
-    if len(homes) < wanted:
-        spare = [name for name in open_nodes if name not in homes and (name not in layout.barred or not homes)]
+    if len(assigned_nodes) < wanted:
+        spare = [
+            name
+            for name in open_nodes
+            if name not in assigned_nodes and (name not in layout.barred or not assigned_nodes)
+        ]
         spare.sort(key=lambda name: (name in layout.barred, name not in layout.holders, load[name]))
-        homes += spare[: wanted - len(homes)]
-    elif len(homes) > wanted:
-        homes.sort(key=lambda name: (name not in layout.kept, name not in open_nodes, load[name]))
-        del homes[wanted:]
-    return homes or list(layout.homes)
+        assigned_nodes += spare[: wanted - len(assigned_nodes)]
+    elif len(assigned_nodes) > wanted:
+        assigned_nodes.sort(key=lambda name: (name not in layout.kept, name not in open_nodes, load[name]))
+        del assigned_nodes[wanted:]
+    return assigned_nodes or list(layout.assigned_nodes)
 
 
-def _even_out(queue: Queue, homes: list[str], open_nodes: Sequence[str], load: Counter[str]) -> bool:
-    givers = [name for name in homes if name in open_nodes and name not in queue.layout.kept]
-    takers = [name for name in open_nodes if name not in homes and name not in queue.layout.barred]
+def _even_out(queue: Queue, assigned_nodes: list[str], open_nodes: Sequence[str], load: Counter[str]) -> bool:
+    givers = [name for name in assigned_nodes if name in open_nodes and name not in queue.layout.kept]
+    takers = [name for name in open_nodes if name not in assigned_nodes and name not in queue.layout.barred]
     if not givers or not takers:
         return False
     giver, taker = max(givers, key=load.__getitem__), min(takers, key=load.__getitem__)
     if not _shift(load, giver, taker):
         return False
-    homes[homes.index(giver)] = taker
+    assigned_nodes[assigned_nodes.index(giver)] = taker
     return True
 
 

@@ -11,14 +11,14 @@ from typing import Final
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from broker.management import guard
-from broker.management.call import Call, Tag
-from broker.management.context import Context
-from broker.management.encoding import encode
-from broker.management.pacing import unavailable
-from broker.management.registry import QUESTIONS, ROUTES
-from broker.management.table import Route
-from broker.protocol.errors import AmqpError, ReplyCode
+from leveret.broker.management import guard
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.context import Context
+from leveret.broker.management.encoding import encode
+from leveret.broker.management.pacing import unavailable
+from leveret.broker.management.registry import QUESTIONS, ROUTES
+from leveret.broker.management.table import Route
+from leveret.broker.message.errors import BrokerError, ErrorKind
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ KEEP_ALIVE_SECONDS: Final = 90  # Longer than the usual 60 of load balancers, wh
 SHUTDOWN_SECONDS: Final = 0.5
 CONSOLE: Final = Path(__file__).parent / "console"
 
-_STATUSES: Final = {ReplyCode.ACCESS_REFUSED: 401, ReplyCode.NOT_FOUND: 404, ReplyCode.CONNECTION_FORCED: 503}
+_STATUSES: Final = {ErrorKind.ACCESS_REFUSED: 401, ErrorKind.NOT_FOUND: 404, ErrorKind.UNAVAILABLE: 503}
 _ERRORS: Final = {
     400: "bad_request",
     401: "not_authorised",
@@ -93,8 +93,8 @@ async def _dispatch(context: Context, route: Route, request: web.Request) -> web
         await context.current()
     try:
         result = await route.handler(call)
-    except AmqpError as error:
-        if error.code != ReplyCode.NOT_FOUND or route.needs_majority or context.node.replica.is_current:
+    except BrokerError as error:
+        if error.kind != ErrorKind.NOT_FOUND or route.needs_majority or context.node.catalog_replica.is_current:
             raise
         await context.current()  # Tools take a 404 to mean deleted, so only a current catalog may say so.
         result = await route.handler(call)
@@ -107,8 +107,8 @@ async def _dispatch(context: Context, route: Route, request: web.Request) -> web
 async def _respond(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         response = await handler(request)
-    except AmqpError as error:
-        response = _refusal(_STATUSES.get(error.code, 400), error.detail)
+    except BrokerError as error:
+        response = _refusal(_STATUSES.get(error.kind, 400), error.detail)
     except web.HTTPException as error:
         response = _refusal(error.status, error.text or error.reason)
         if hdrs.ALLOW in error.headers:

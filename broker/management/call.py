@@ -6,14 +6,14 @@ from typing import Any, Final, TypeVar
 
 from aiohttp import web
 
-from broker.catalog.access import DEFAULT_EXCHANGE_ALIAS
-from broker.catalog.model import Queue, User, VHost
-from broker.catalog.refusals import missing, resource
-from broker.cluster.node import Node
-from broker.management.context import Context
-from broker.management.encoding import convert, convert_field, parse
-from broker.routing.exchange import Exchange
-from broker.schema.catalog_pb2 import Change
+from leveret.broker.catalog.access import DEFAULT_EXCHANGE_ALIAS
+from leveret.broker.catalog.model import Queue, User, VHost
+from leveret.broker.catalog.refusals import missing, resource
+from leveret.broker.cluster.node import Node
+from leveret.broker.management.context import Context
+from leveret.broker.management.encoding import convert, convert_field, parse
+from leveret.broker.routing.exchange import Exchange
+from leveret.broker.schema.catalog_pb2 import Change
 
 T = TypeVar("T")
 
@@ -103,7 +103,7 @@ class Call:
     # Changing the catalog
 
     async def change(self, change: Change) -> bool:
-        return await self.node.replica.change(change)
+        return await self.node.catalog_replica.change(change)
 
     async def change_resource(self, change: Change) -> bool:
         """For queues, exchanges and bindings, which need permissions whatever the user's tags."""

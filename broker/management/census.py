@@ -5,11 +5,11 @@ from typing import Any, Final, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from broker.catalog.model import Queue
-from broker.management.context import Context
-from broker.management.figures import LAG_ENTRIES_MAX, Figures
-from broker.management.rates import Numbers, added
-from broker.management.table import Routes
+from leveret.broker.catalog.model import Queue
+from leveret.broker.management.context import Context
+from leveret.broker.management.figures import LAG_ENTRIES_MAX, Figures
+from leveret.broker.management.rates import Numbers, added
+from leveret.broker.management.table import Routes
 
 T = TypeVar("T")
 

@@ -9,14 +9,14 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from broker.amqp.frontend import Frontend
-from broker.cluster.maintenance import Maintenance
-from broker.management.encoding import encode
-from broker.management.leases import Lease
-from broker.management.pacing import patiently
-from broker.management.sessions import Sessions
-from broker.management.statistics import Statistics
-from raft.histogram import Histogram
+from leveret.broker.cluster.maintenance import Maintenance
+from leveret.broker.management.encoding import encode
+from leveret.broker.management.leases import Lease
+from leveret.broker.management.pacing import patiently
+from leveret.broker.management.sessions import Sessions
+from leveret.broker.management.statistics import Statistics
+from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.raft.histogram import Histogram
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Context:
             return f"node {node.name} is drained"
         if node.host.retiring:
             return f"node {node.name} is stopping"
-        return None if node.replica.is_current else self._cut_off
+        return None if node.catalog_replica.is_current else self._cut_off
 
     @property
     def alarms(self) -> list[dict[str, str]]:
@@ -85,7 +85,7 @@ class Context:
     async def current(self) -> None:
         """Waits a little for the catalog to be known current."""
         async with patiently(self._cut_off, MAJORITY_SECONDS):
-            await self.node.replica.current()
+            await self.node.catalog_replica.current()
 
     def answer(self, question: Question[Any, Any]) -> None:
         async def respond(parts: Sequence[bytes]) -> Sequence[bytes]:
@@ -95,7 +95,7 @@ class Context:
                 logger.exception("Could not answer a peer about %s", question.topic)
                 return []
 
-        self.node.calls.handlers[question.topic] = respond
+        self.node.rpc.handlers[question.topic] = respond
 
     async def ask(self, question: Question[Q, A], query: Q, nodes: Iterable[str] | None = None) -> dict[str, A]:
         """The answers by node, of all nodes unless told. One that is down or silent is left out."""
@@ -103,7 +103,7 @@ class Context:
         async def ask_one(name: str) -> list[A]:
             if name == self.node.name:
                 return [await question.answer(self, query)]
-            parts = await self.node.calls.ask(name, question.topic, [encode(query)], ANSWER_SECONDS)
+            parts = await self.node.rpc.ask(name, question.topic, [encode(query)], ANSWER_SECONDS)
             return [msgspec.json.decode(part, type=question.answer_type) for part in parts or ()]
 
         names = sorted(self.catalog.nodes if nodes is None else nodes)

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Final, NoReturn, TypeAlias, TypeVar
 
 import msgspec
 
-from broker.catalog.refusals import invalid
-from broker.protocol.errors import AmqpError
-from broker.protocol.tables import Table
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.tables import Table
 
 T = TypeVar("T")
 
@@ -75,7 +75,7 @@ def convert(document: object, shape: type[T]) -> T:
 def convert_field(name: str, value: object, shape: type[T]) -> T:
     try:
         return convert(value, shape)
-    except AmqpError as error:
+    except BrokerError as error:
         raise invalid(f"{name}: {error.detail}") from None
 
 

@@ -2,14 +2,14 @@
 
 from typing import Final
 
-from broker.amqp.handshake import VERSION
-from broker.catalog.keys import CLASSIC
-from broker.catalog.model import Queue, VHost
-from broker.catalog.state import State
-from broker.catalog.topology import TYPE_ARGUMENT
-from broker.management import views
-from broker.management.listing import View
-from broker.management.pacing import mapped
+from leveret.broker.catalog.keys import CLASSIC
+from leveret.broker.catalog.model import Queue, VHost
+from leveret.broker.catalog.state import State
+from leveret.broker.catalog.topology import TYPE_ARGUMENT
+from leveret.broker.management import views
+from leveret.broker.management.listing import View
+from leveret.broker.management.pacing import mapped
+from leveret.broker.protocols.amqp091.handshake import VERSION
 
 RABBITMQ_VERSION: Final = "4.3.0"  # Whose API this follows. Tools choose their requests by it.
 VERSIONS: Final = {"rabbitmq_version": RABBITMQ_VERSION, "product_name": "Leveret", "product_version": VERSION}

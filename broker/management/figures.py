@@ -6,12 +6,12 @@ from typing import Final
 
 from msgspec import Struct
 
-from broker.cluster.server import Server
-from broker.queues.queue import QueueMachine
-from broker.queues.run import Run
-from broker.queues.stream import StreamMachine
-from raft.core.history import History
-from raft.entry import DamageError
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.queues.run import Run
+from leveret.broker.queues.stream import StreamMachine
+from leveret.broker.replica.local_replica import LocalReplica
+from leveret.raft.core.raft_log import RaftLog
+from leveret.raft.entry import DamageError
 
 LAG_ENTRIES_MAX: Final = 1000  # An entry is a batch. A follower that keeps up is a few dozen behind at most.
 # For estimating a replica's memory, as tracemalloc sees it. Bodies are on disk, or in a cache that all queues share.
@@ -41,19 +41,19 @@ class Figures(Struct, array_like=True, gc=False):
     memory: int = REPLICA_BYTES
 
 
-def measure(server: Server, own_name: str) -> Figures | None:
+def measure(replica: LocalReplica, own_name: str) -> Figures | None:
     """None for a follower, whose leader speaks for it."""
-    group, machine = server.group, server.machine
+    group, machine = replica.group, replica.machine
     if group.leader not in (None, own_name):
         return None
-    members, history = group.members, group.history
+    members, raft_log = group.members, group.raft_log
     learners = tuple(node for node, member in members.by_node.items() if not member.voter)
     figures = Figures(None, group.replica.term, tuple(members.voters), learners)
     if group.leadership and group.is_authoritative:
         figures.leader = own_name
-        figures.commit_seconds = server.commit_seconds
+        figures.commit_seconds = replica.commit_seconds
         followers = group.leadership.followers.values()
-        figures.lags = {each.node: history.commit - each.match for each in followers if each.match < history.commit}
+        figures.lags = {each.node: raft_log.commit - each.match for each in followers if each.match < raft_log.commit}
         figures.lags = figures.lags or None
         if isinstance(machine, QueueMachine):
             _count_queue(figures, machine)
@@ -62,15 +62,15 @@ def measure(server: Server, own_name: str) -> Figures | None:
             figures.next_offset = machine.next_offset
         if figures.ready or figures.unacked:
             with suppress(DamageError):  # The replica deals with it when it needs that entry itself.
-                figures.oldest_ms = _oldest_ms(server)
-            machine.shelf.clear()
-    elif _is_newborn(history, group.replica.term) and group.replica.voted_for == own_name:
+                figures.oldest_ms = _oldest_ms(replica)
+            machine.batch_cache.clear()
+    elif _is_newborn(raft_log, group.replica.term) and group.replica.voted_for == own_name:
         figures.leader = own_name  # As soon as the disk has the queue.
     return figures
 
 
-def _is_newborn(history: History, term: int) -> bool:
-    return term == 1 and history.last_index == 1
+def _is_newborn(raft_log: RaftLog, term: int) -> bool:
+    return term == 1 and raft_log.last_index == 1
 
 
 def _count_queue(figures: Figures, machine: QueueMachine) -> None:
@@ -82,16 +82,16 @@ def _count_queue(figures: Figures, machine: QueueMachine) -> None:
     figures.memory += RUN_BYTES * (checked_out + sum(1 for _ in machine.backlog.items_from(0)))
 
 
-def _oldest_ms(server: Server) -> int | None:
+def _oldest_ms(replica: LocalReplica) -> int | None:
     """When the oldest message that is ready or unacknowledged was enqueued."""
-    machine = server.machine
+    machine = replica.machine
     if isinstance(machine, StreamMachine):
-        return machine.shelf[machine.stretch(machine.first_offset, None)[0].index].time_ms
+        return machine.batch_cache[machine.stretch(machine.first_offset, None)[0].index].time_ms
     assert isinstance(machine, QueueMachine)
     held = (piece[3].index for each in machine.consumers.by_key.values() for piece in each.unsettled.pieces)
     oldest = min(held, default=machine.index)
     for item in sorted(machine.backlog.items(), key=attrgetter("index")):
         if item.index >= oldest:
             break
-        oldest = min(oldest, (item if isinstance(item, Run) else next(item.runs(machine.shelf))).index)
-    return machine.shelf[oldest].time_ms
+        oldest = min(oldest, (item if isinstance(item, Run) else next(item.runs(machine.batch_cache))).index)
+    return machine.batch_cache[oldest].time_ms

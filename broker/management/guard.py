@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, hdrs, web
 
-from broker.amqp.connection import is_loopback
-from broker.catalog.model import User
-from broker.catalog.refusals import refused
-from broker.cluster.logins import LOOPBACK_USER
-from broker.management.call import NOBODY, Tag
-from broker.management.context import MAJORITY_SECONDS, Context
-from broker.management.pacing import PATIENCE_SECONDS, patiently
+from leveret.broker.auth.logins import LOOPBACK_USER
+from leveret.broker.catalog.model import User
+from leveret.broker.catalog.refusals import refused
+from leveret.broker.management.call import NOBODY, Tag
+from leveret.broker.management.context import MAJORITY_SECONDS, Context
+from leveret.broker.management.pacing import TIMEOUT_SECONDS, patiently
+from leveret.broker.protocols.amqp091.connection import is_loopback
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ async def log_in(context: Context, request: web.Request, name: str, password: st
     if name == LOOPBACK_USER and _could_be_rebound(request):  # Any page can guess that user's password.
         raise refused(f"{LOOPBACK_USER} must ask for this node by its address, or by a name without dots")
     complaint = "the login could not be checked: this node is busy, or does not reach a majority of the cluster"
-    async with patiently(complaint, PATIENCE_SECONDS + MAJORITY_SECONDS):
+    async with patiently(complaint, TIMEOUT_SECONDS + MAJORITY_SECONDS):
         user = await context.frontend.logins.authenticate(name, password, is_local(request), request.remote or "")
     if user is None:
         logger.warning("Refused the HTTP login of user %a from %s", name[:255], request.remote)

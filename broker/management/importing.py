@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final, TypeVar
 
-from broker.catalog import changes
-from broker.catalog.keys import CLASSIC
-from broker.catalog.passwords import SCRYPT, verify_password
-from broker.catalog.planning import plan
-from broker.catalog.refusals import invalid, resource
-from broker.catalog.state import STANDARD_EXCHANGES, State
-from broker.catalog.topology import TYPE_ARGUMENT
-from broker.management import records
-from broker.management.context import Context
-from broker.management.encoding import as_table, convert, convert_field, parse
-from broker.management.exporting import OPERATOR_POLICY, VHOST_LIMITS
-from broker.management.pacing import mapped
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.routing.exchange import EXCHANGE_TYPES
-from broker.schema.catalog_pb2 import Change
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.keys import CLASSIC
+from leveret.broker.catalog.passwords import SCRYPT, verify_password
+from leveret.broker.catalog.planning import plan
+from leveret.broker.catalog.refusals import invalid, resource
+from leveret.broker.catalog.state import STANDARD_EXCHANGES, State
+from leveret.broker.catalog.topology import TYPE_ARGUMENT
+from leveret.broker.management import records
+from leveret.broker.management.context import Context
+from leveret.broker.management.encoding import as_table, convert, convert_field, parse
+from leveret.broker.management.exporting import OPERATOR_POLICY, VHOST_LIMITS
+from leveret.broker.management.pacing import mapped
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.routing.exchange import EXCHANGE_TYPES
+from leveret.broker.schema.catalog_pb2 import Change
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ PLUGIN_POLICY_KEYS: Final = ("federation-upstream", "federation-upstream-set", "
 
 
 class Definitions:
-    """Raises AmqpError if the file is malformed. With `into`, all of it goes to that vhost."""
+    """Raises BrokerError if the file is malformed. With `into`, all of it goes to that vhost."""
 
     def __init__(self, data: bytes, into: str | None = None) -> None:
         document = parse(data, most_tokens=None)
@@ -87,9 +87,9 @@ class Definitions:
         steps += await mapped(lambda record: self._queue(catalog, record), self._queues)
         steps += await mapped(lambda record: self._binding(absent, record), self._bindings)
         try:
-            await context.node.replica.change(changes.import_all(filter(None, steps), down=context.node.down))
-        except AmqpError as error:  # What the file refers to and lacks is the file's fault.
-            raise error if error.code == ReplyCode.CONNECTION_FORCED else invalid(error.detail) from None
+            await context.node.catalog_replica.change(changes.import_all(filter(None, steps), down=context.node.down))
+        except BrokerError as error:  # What the file refers to and lacks is the file's fault.
+            raise error if error.kind == ErrorKind.UNAVAILABLE else invalid(error.detail) from None
 
     def _administration(self) -> Iterator[Change]:
         for user in self._users:
@@ -157,7 +157,7 @@ class Definitions:
     def _note_if_different(self, catalog: State, change: Change, subject: str) -> None:
         try:
             plan(catalog, change)
-        except AmqpError as error:
+        except BrokerError as error:
             self.not_applied.append(f"{subject}: it stays as it is ({error.detail})")
 
     def _binding(self, absent: set[tuple[str, str]], record: records.BindingRecord) -> Change | None:
@@ -173,7 +173,7 @@ class Definitions:
 def _blaming(subject: str) -> Iterator[None]:
     try:
         yield
-    except AmqpError as error:
+    except BrokerError as error:
         raise invalid(f"{subject}: {error.detail}") from None
 
 

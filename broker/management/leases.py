@@ -5,12 +5,12 @@ import secrets
 from contextlib import suppress
 from typing import Final
 
-from broker.catalog.model import Queue
-from broker.catalog.refusals import invalid, missing
-from broker.cluster.counters import Traffic
-from broker.cluster.node import Node
-from broker.cluster.subscription import Delivery, QueueSubscription
-from broker.schema import queue_pb2 as pb
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import invalid, missing
+from leveret.broker.client.subscription import Delivery, QueueSubscription
+from leveret.broker.cluster.node import Node
+from leveret.broker.internode.counters import Traffic
+from leveret.broker.schema import queue_pb2 as pb
 
 LEASE_SECONDS: Final = 30  # How long a client that has died keeps messages from the others.
 LEASES_PER_USER_MAX: Final = 100  # On one node. Each may hold a feed's window of messages in memory.
@@ -25,7 +25,7 @@ class Lease:
         self.id = secrets.token_hex(16)
         self.queue = queue
         self.user: str = user
-        self.subscription = QueueSubscription(node.directory.sender(queue), next(node.consumer_ids), prefetch)
+        self.subscription = QueueSubscription(node.queue_clients.of(queue), next(node.consumer_ids), prefetch)
         self._loop, self._leases, self._prefetch = node.loop, leases, prefetch
         self._taken = self._done = 0
         self._news = asyncio.Event()
@@ -55,9 +55,13 @@ class Lease:
         """Whether the queue has checked out messages to this lease that were not taken yet."""
         if self.subscription.inbox:
             return True
-        await self.subscription.sender.handed_over()  # The credit from acks is used only at the end of their entry.
+        await (
+            self.subscription.queue_client.handed_over()
+        )  # The credit from acks is used only at the end of their entry.
         adjust = pb.Adjust(consumer=self.subscription.id, prefetch=self._prefetch)
-        return (await self.subscription.sender.ask(pb.Command(adjust=adjust))).position > self.subscription.position
+        return (
+            await self.subscription.queue_client.ask(pb.Command(adjust=adjust))
+        ).position > self.subscription.position
 
     async def arrival(self, seconds: float | None) -> None:
         with suppress(TimeoutError):

@@ -7,11 +7,11 @@ from typing import Any, Final, TypeAlias, TypeVar
 from aiohttp import web
 from msgspec import Raw
 
-from broker.catalog.patterns import compile_pattern
-from broker.catalog.refusals import invalid, missing
-from broker.management.call import Call
-from broker.management.encoding import encode
-from broker.management.pacing import filtered, mapped, slices
+from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.catalog.refusals import invalid, missing
+from leveret.broker.management.call import Call
+from leveret.broker.management.encoding import encode
+from leveret.broker.management.pacing import filtered, mapped, slices
 
 T = TypeVar("T")
 View: TypeAlias = dict[str, Any]

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 
-from broker.management.listing import View
-from broker.protocol.properties import decode_properties, decode_route
+from leveret.broker.management.listing import View
+from leveret.broker.message.properties import decode_properties, decode_route
 
 
 def describe_message(parts: Sequence[bytes], encoding: str = "auto", truncate: int | None = None) -> View:

@@ -10,16 +10,16 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from broker.catalog.keys import CLASSIC, QUORUM, STREAM
-from broker.catalog.model import Queue
-from broker.cluster.alarms import DISK, MEMORY
-from broker.management.context import Context
-from broker.management.exporting import RABBITMQ_VERSION, VERSIONS
-from broker.management.pacing import mapped
-from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, counts_of
-from broker.management.routes.overview import open_files
-from broker.management.statistics import CHURN
-from raft.histogram import Histogram
+from leveret.broker.catalog.keys import CLASSIC, QUORUM, STREAM
+from leveret.broker.catalog.model import Queue
+from leveret.broker.cluster.alarms import DISK, MEMORY
+from leveret.broker.management.context import Context
+from leveret.broker.management.exporting import RABBITMQ_VERSION, VERSIONS
+from leveret.broker.management.pacing import mapped
+from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, counts_of
+from leveret.broker.management.routes.overview import open_files
+from leveret.broker.management.statistics import CHURN
+from leveret.raft.histogram import Histogram
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -98,7 +98,7 @@ async def render(context: Context, per_object: bool) -> bytes:
     await statistics.refresh()
     tables = [
         (_LED, await _rows(context, statistics.figures, _led_row)),
-        (_HELD, await _rows(context, node.steward.servers, _held_row)),
+        (_HELD, await _rows(context, node.replica_manager.replicas, _held_row)),
     ]
     if per_object:
         tables.append(((_PUBLISHED,), await _rows(context, statistics.counts, _published_row)))
@@ -137,7 +137,7 @@ def _led_row(context: Context, queue_id: int) -> Sequence[float] | None:
         figures.dropped,
         max(0, context.node.host.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms else 0,
         max(figures.lags.values()) if figures.lags else 0,
-        len(figures.voters) - sum(map(context.node.post.reaches, figures.voters)),
+        len(figures.voters) - sum(map(context.node.messenger.reaches, figures.voters)),
         figures.commit_seconds,
     )
 
@@ -146,7 +146,7 @@ def _held_row(context: Context, queue_id: int) -> Sequence[float] | None:
     group = context.node.host.groups.get(queue_id)
     if group is None:
         return None
-    indexes = group.history.commit, group.history.last_index, group.snapshot_index
+    indexes = group.raft_log.commit, group.raft_log.last_index, group.snapshot_index
     return group.replica.term, *indexes, *indexes, group.leader is None
 
 

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Final, TypeVar
 
-from broker.protocol.errors import AmqpError, ReplyCode
+from leveret.broker.message.errors import BrokerError, ErrorKind
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 SLICE_ITEMS: Final = 200  # A few milliseconds of the costliest work, which is describing a queue.
-PATIENCE_SECONDS: Final = 5.0  # Several elections' worth.
+TIMEOUT_SECONDS: Final = 5.0  # Several elections' worth.
 
 
 async def slices(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
@@ -29,12 +29,12 @@ async def filtered(is_kept: Callable[[T], object], items: Iterable[T]) -> list[T
     return [item async for some in slices(list(items)) for item in filter(is_kept, some)]
 
 
-def unavailable(detail: str) -> AmqpError:
-    return AmqpError(ReplyCode.CONNECTION_FORCED, detail)
+def unavailable(detail: str) -> BrokerError:
+    return BrokerError(ErrorKind.UNAVAILABLE, detail)
 
 
 @asynccontextmanager
-async def patiently(complaint: str, seconds: float = PATIENCE_SECONDS) -> AsyncIterator[None]:
+async def patiently(complaint: str, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield

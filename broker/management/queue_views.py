@@ -5,11 +5,11 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Final
 
-from broker.catalog.model import Queue
-from broker.management import views
-from broker.management.census import Census
-from broker.management.listing import View
-from broker.management.rates import LEVELS, MESSAGE_STATS, message_stats, with_rates
+from leveret.broker.catalog.model import Queue
+from leveret.broker.management import views
+from leveret.broker.management.census import Census
+from leveret.broker.management.listing import View
+from leveret.broker.management.rates import LEVELS, MESSAGE_STATS, message_stats, with_rates
 
 DECLARED_FIELDS: Final = ("name", "vhost", "type", "durable")
 

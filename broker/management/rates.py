@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, Final, TypeAlias
 
-from broker.cluster.counters import TRAFFIC_NAMES, Traffic
+from leveret.broker.internode.counters import TRAFFIC_NAMES, Traffic
 
 Numbers: TypeAlias = Sequence[int | float]
 

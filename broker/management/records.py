@@ -5,12 +5,12 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from broker.catalog import changes
-from broker.catalog.passwords import RABBITMQ_DIGESTS, SCRYPT, check_hash
-from broker.catalog.refusals import invalid
-from broker.management.encoding import Object, as_table, convert, convert_field
-from broker.protocol.errors import AmqpError
-from broker.schema.catalog_pb2 import Change
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.passwords import RABBITMQ_DIGESTS, SCRYPT, check_hash
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.management.encoding import Object, as_table, convert, convert_field
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.schema.catalog_pb2 import Change
 
 Tags = str | list[str]
 
@@ -49,7 +49,7 @@ class UserRecord(Struct):
 def _algorithm_of(password_hash: str) -> str:
     """Old exports name none. No two make hashes of the same length."""
     for algorithm in (*RABBITMQ_DIGESTS, SCRYPT):
-        with suppress(AmqpError):
+        with suppress(BrokerError):
             check_hash(password_hash, algorithm)
             return algorithm
     raise invalid("the password hash is not one that a known algorithm makes")

@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from broker.management import census
-from broker.management.routes import (
+from leveret.broker.management import census
+from leveret.broker.management.routes import (
     attention,
     bindings,
     clients,

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Final
 
-from broker.catalog.model import User
-from broker.catalog.passwords import hash_password
-from broker.cluster.node import Node
+from leveret.broker.catalog.model import User
+from leveret.broker.catalog.passwords import hash_password
+from leveret.broker.cluster.node import Node
 
 SESSION_SECONDS: Final = 12 * 3600  # A long shift.
 ENDED_SESSIONS_MAX: Final = 10_000
@@ -25,7 +25,7 @@ class Sessions:
         self._node = node
         self._secret = cluster_secret or secrets.token_hex()
         self._ended: dict[bytes, None] = {}
-        node.calls.handlers[TOPIC] = self._note_ended
+        node.rpc.handlers[TOPIC] = self._note_ended
 
     @property
     def cookie_name(self) -> str:
@@ -53,7 +53,7 @@ class Sessions:
 
     async def end(self, token: str) -> None:
         if await self.user_of(token):
-            calls, nodes = self._node.calls, self._node.catalog.nodes
+            calls, nodes = self._node.rpc, self._node.catalog.nodes
             await asyncio.gather(*(calls.ask(name, TOPIC, [token.encode()], ENDING_SECONDS) for name in nodes))
 
     async def _signed(self, claim: str, user: User) -> str:

@@ -8,12 +8,12 @@ from typing import Final
 
 import msgspec
 
-from broker.amqp.frontend import Frontend
-from broker.management import history
-from broker.management.figures import Figures, measure
-from broker.management.history import SAMPLE_SECONDS, ClusterHistory, QueueHistories
-from broker.management.pacing import mapped, slices
-from broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, Numbers, added, counts_of, rates_between
+from leveret.broker.management import history
+from leveret.broker.management.figures import Figures, measure
+from leveret.broker.management.history import SAMPLE_SECONDS, ClusterHistory, QueueHistories
+from leveret.broker.management.pacing import mapped, slices
+from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, Numbers, added, counts_of, rates_between
+from leveret.broker.protocols.amqp091.frontend import Frontend
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +71,7 @@ class Statistics:
         self._led_levels: dict[int, Numbers] = {}
         self._unused_ids = 0  # Grows with each queue that is deleted.
         self._refreshing = asyncio.Lock()
-        self._node.calls.handlers[TOPIC] = self._heard
+        self._node.rpc.handlers[TOPIC] = self._heard
 
     @property
     def last_slot(self) -> int:
@@ -86,8 +86,8 @@ class Statistics:
     async def refresh(self) -> None:
         """Measures the queues that have stirred since it last did. Clients' counts can change without that."""
         async with self._refreshing:
-            await mapped(self._measure, self._node.post.stirred)
-            await mapped(self._count, self._active.keys() & self._node.directory.senders.keys())
+            await mapped(self._measure, self._node.messenger.active_groups)
+            await mapped(self._count, self._active.keys() & self._node.queue_clients.by_id.keys())
 
     def refresh_queue(self, queue_id: int) -> None:
         self._measure(queue_id)
@@ -95,10 +95,10 @@ class Statistics:
 
     def _measure(self, queue_id: int) -> None:
         node = self._node
-        if queue_id in node.post.stirred:
-            self._active[queue_id] = node.post.stirred.pop(queue_id)
-        queue, server = node.catalog.queues_by_id.get(queue_id), node.steward.servers.get(queue_id)
-        figures = measure(server, node.name) if queue and server else None
+        if queue_id in node.messenger.active_groups:
+            self._active[queue_id] = node.messenger.active_groups.pop(queue_id)
+        queue, replica = node.catalog.queues_by_id.get(queue_id), node.replica_manager.replicas.get(queue_id)
+        figures = measure(replica, node.name) if queue and replica else None
         if figures:
             self.figures[queue_id] = figures
         else:
@@ -113,11 +113,11 @@ class Statistics:
 
     def _count(self, queue_id: int) -> None:
         self.readers.pop(queue_id, None)
-        if sender := self._node.directory.senders.get(queue_id):
-            if any(counts := counts_of(sender.traffic)):
+        if queue_client := self._node.queue_clients.by_id.get(queue_id):
+            if any(counts := counts_of(queue_client.traffic)):
                 self.counts[queue_id] = counts
-            if sender.subscribers and sender.queue.type == "stream":
-                self.readers[queue_id] = len(sender.subscribers)
+            if queue_client.subscribers and queue_client.queue.type == "stream":
+                self.readers[queue_id] = len(queue_client.subscribers)
 
     async def sample_for_ever(self) -> None:
         host, sampled_at = self._node.host, self._node.loop.time()
@@ -131,7 +131,7 @@ class Statistics:
                 logger.exception("Could not sample the statistics")
 
     async def _sample(self, slot: int, seconds: float) -> None:
-        self._node.post.stirred |= self._active  # A replica without a leader changes in silence.
+        self._node.messenger.active_groups |= self._active  # A replica without a leader changes in silence.
         await self.refresh()
         async for some in slices(list(self._active)):
             for queue_id in some:
@@ -145,7 +145,7 @@ class Statistics:
         sample = _charted(slot, self.totals.rates.get("traffic", NO_TRAFFIC), self.levels)
         self.cluster_history.trim(slot)
         for name in self._node.catalog.nodes:
-            self._node.calls.tell(name, TOPIC, [msgspec.json.encode((self._node.name, sample))])
+            self._node.rpc.tell(name, TOPIC, [msgspec.json.encode((self._node.name, sample))])
 
     def _heard(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         self.cluster_history.record(*msgspec.json.decode(parts[0]))
@@ -157,7 +157,7 @@ class Statistics:
         if self.queue_levels.read(queue_id, levels, seconds) or flowed:
             rates = self.queue_traffic.rates.get(queue_id, NO_TRAFFIC)
             self.queue_histories.record(queue_id, _charted(slot, rates, levels))
-        elif not (figures and figures.lags and any(map(self._node.post.reaches, figures.lags))):
+        elif not (figures and figures.lags and any(map(self._node.messenger.reaches, figures.lags))):
             del self._active[queue_id]
 
     def _forget_deleted_queues(self) -> None:
@@ -174,7 +174,7 @@ class Statistics:
         async for some in slices(list(self._frontend.connections)):
             for connection in some:
                 present.update((connection, *connection.channels.values()))
-                octets = connection.received_bytes, connection.outlet.sent_bytes
+                octets = connection.received_bytes, connection.socket.sent_bytes
                 was_busy = connection in self.clients.rates
                 if self.clients.read(connection, octets, seconds) or was_busy:
                     for channel in connection.channels.values():

@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar, get_type_hints
 
-from broker.management.call import Call, Tag
-from broker.management.context import Context, Question
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.context import Context, Question
 
 Q = TypeVar("Q")
 A = TypeVar("A")
 
-# Returns a value to send as JSON, None for 204, or a response. Refuses by raising AmqpError.
+# Returns a value to send as JSON, None for 204, or a response. Refuses by raising BrokerError.
 Handler = Callable[[Call], Awaitable[object]]
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from broker.catalog.documents import decode_document
-from broker.catalog.model import Queue, User, VHost
-from broker.catalog.policies import Policy
-from broker.catalog.state import State
-from broker.management.listing import View
-from broker.routing.exchange import Binding, Exchange
+from leveret.broker.catalog.documents import decode_document
+from leveret.broker.catalog.model import Queue, User, VHost
+from leveret.broker.catalog.policies import Policy
+from leveret.broker.catalog.state import State
+from leveret.broker.management.listing import View
+from leveret.broker.routing.exchange import Binding, Exchange
 
 
 def user(user: User) -> View:

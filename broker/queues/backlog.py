@@ -5,12 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Final
 
-from broker.queues.run import Run
-from broker.queues.span import Span
-from broker.queues.stored import NEVER, Shelf, StoredBatch
-from broker.schema.queue_state_pb2 import QueueState
-from broker.schema.settings_pb2 import Settings
-from raft.ranges import IndexRange
+from leveret.broker.queues.run import Run
+from leveret.broker.queues.span import Span
+from leveret.broker.queues.stored import NEVER, BatchCache, StoredBatch
+from leveret.broker.schema.queue_state_pb2 import QueueState
+from leveret.broker.schema.settings_pb2 import Settings
+from leveret.raft.ranges import IndexRange
 
 # A span's length bounds the log that one stuck message pins and the cost of a scan; their number is the memory that
 # a backlog takes. It is measured in bytes, with entries and messages weighted by what scanning them costs.
@@ -27,12 +27,12 @@ Item = Run | Span
 class Backlog:
     """Emptied items stay in the heaps until they come up, and must never affect what the queue does."""
 
-    __slots__ = ("_items", "_open", "_order", "_position", "_shelf", "_timers", "count", "size")
+    __slots__ = ("_batch_cache", "_items", "_open", "_order", "_position", "_timers", "count", "size")
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, batch_cache: BatchCache) -> None:
         self.count = 0
         self.size = 0
-        self._shelf = shelf
+        self._batch_cache = batch_cache
         self._order: list[tuple[int, int, int, Item]] = []  # A heap by -priority, index and offset.
         self._timers: list[tuple[int, Item]] = []  # A heap by deadline.
         self._items = 0
@@ -122,7 +122,7 @@ class Backlog:
             elif isinstance(item, Run):
                 return item
             else:
-                run = item.peel(self._shelf)
+                run = item.peel(self._batch_cache)
                 heapq.heapreplace(order, _slot(item))
                 if not item.count:
                     self._emptied_item(item)
@@ -143,7 +143,7 @@ class Backlog:
             self._emptied_item(run)
         else:
             offsets, run.offsets = offsets[:most], offsets[most:]
-            taken = run.part(offsets, self._shelf[run.index].size_of(offsets))
+            taken = run.part(offsets, self._batch_cache[run.index].size_of(offsets))
             run.size -= taken.size
             heapq.heappush(order, _slot(run))
         self.count -= taken.count
@@ -155,7 +155,7 @@ class Backlog:
         indexes, extracted = sorted(picks), []
         for item in list(self.items_from(indexes[0])):
             for index in indexes[bisect_left(indexes, item.index) : bisect_right(indexes, _last_index(item))]:
-                batch = self._shelf[index]
+                batch = self._batch_cache[index]
                 run = item.run_at(index, batch) if isinstance(item, Span) and item.count else item
                 if isinstance(run, Run) and (split := run.split(picks[index], batch)):
                     extracted.append(split[0])
@@ -202,7 +202,7 @@ class Backlog:
 
     def sweep_item(self, item: Item, now_ms: int) -> list[Run]:
         if isinstance(item, Span):
-            expired = item.sweep(now_ms, self._shelf)
+            expired = item.sweep(now_ms, self._batch_cache)
             if not item.count:
                 self._emptied_item(item)
             elif item.deadline_ms < NEVER:
@@ -215,7 +215,7 @@ class Backlog:
         return expired
 
     def _sweep_run(self, run: Run, now_ms: int) -> list[Run]:
-        batch, groups = self._shelf[run.index], dict[int, list[int]]()
+        batch, groups = self._batch_cache[run.index], dict[int, list[int]]()
         for offset, deadline in zip(run.offsets, batch.deadlines_of(run.offsets, run.ttl_ms), strict=True):
             groups.setdefault(deadline if deadline <= now_ms else NEVER, []).append(offset)
         self._emptied_item(run)

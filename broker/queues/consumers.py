@@ -2,10 +2,10 @@
 
 from collections import OrderedDict
 
-from broker.queues.ledger import Ledger
-from broker.queues.run import Run, decode_ledger, encode_ledger
-from broker.schema.queue_state_pb2 import ConsumerState, QueueState
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.queues.ledger import Ledger
+from leveret.broker.queues.run import Run, decode_ledger, encode_ledger
+from leveret.broker.schema.queue_state_pb2 import ConsumerState, QueueState
+from leveret.broker.schema.settings_pb2 import Settings
 
 ConsumerKey = tuple[str, int]  # Its node, and the id that the node gave it.
 

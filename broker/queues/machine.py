@@ -1,24 +1,24 @@
-"""What queues and streams share: each sender's batches are applied once and in order."""
+"""What queues and streams share: each queue client's batches are applied once and in order."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from broker.queues.outcome import Outcome
-from broker.queues.repeats import Repeats
-from broker.queues.stored import Shelf, StoredBatch
-from broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
-from broker.schema.queue_state_pb2 import QueueState, SessionState
-from broker.schema.settings_pb2 import Settings
-from raft.entry import TERM_START, WITH_FOLLOWERS, Entry
-from raft.ranges import IndexRange
+from leveret.broker.queues.outcome import Outcome
+from leveret.broker.queues.repeats import Repeats
+from leveret.broker.queues.stored import BatchCache, StoredBatch
+from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
+from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
+from leveret.broker.schema.settings_pb2 import Settings
+from leveret.raft.entry import TERM_START, WITH_FOLLOWERS, Entry
+from leveret.raft.ranges import IndexRange
 
 
 @dataclass(slots=True)
 class Session:
     id: int
     sequence: int = 0
-    outcomes: list[Outcome] = field(default_factory=list)  # Kept until the sender has seen them.
+    outcomes: list[Outcome] = field(default_factory=list)  # Kept until the queue client has seen them.
 
     def encode(self, node: str) -> SessionState:
         outcomes = [outcome.encode() for outcome in self.outcomes]
@@ -35,17 +35,17 @@ class BatchMachine(ABC):
     sessions: dict[str, Session]
     index: int  # Of the last entry applied,
     now_ms: int  # and its time.
-    doomed: bool  # The queue has been deleted, though the catalog may not know yet.
+    deleted: bool  # The queue has been deleted, though the catalog may not know yet.
     enqueued: int
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
-        self.shelf = Shelf(read)
+        self.batch_cache = BatchCache(read)
         # For the leader to act on and clear; not state. The nodes to answer, and whether they wait for a flush.
         self.to_answer: dict[str, bool] = {}
         self._load(QueueState())
 
     def apply(self, index: int, entry: Entry) -> None:
-        batch = self.shelf.put(index, entry)
+        batch = self.batch_cache.put(index, entry)
         header = batch.header
         self.index = index
         self.now_ms = entry.time_ms
@@ -68,7 +68,7 @@ class BatchMachine(ABC):
         self._end(batch)
 
     def _admit(self, node: str, header: Batch) -> Session | None:
-        """The sender's session, unless the batch is a repeat or follows a gap."""
+        """The queue client's session, unless the batch is a repeat or follows a gap."""
         session, sequence = self.sessions.get(node), header.sequence
         if session is None or header.session != session.id:
             if sequence != 1 or (session and header.session < session.id):
@@ -90,7 +90,7 @@ class BatchMachine(ABC):
         """Returns the offsets that are refused. A repeat shares the fate of its first copy, and is not stored."""
         header = batch.header
         offered: Sequence[int] = range(batch.count)
-        if self.doomed:
+        if self.deleted:
             self._take(batch, ())
             return forwarded_offsets(header)  # Their sources can keep them.
         if not header.forwarded and not header.deduplication_keys:
@@ -123,7 +123,7 @@ class BatchMachine(ABC):
                 self._evict(command.evict.node)
                 if command.evict.for_good:
                     del self.sessions[command.evict.node]
-        elif self.doomed and kind != "forwarding":  # It is deleted only once its dead letters have left.
+        elif self.deleted and kind != "forwarding":  # It is deleted only once its dead letters have left.
             return Reply(refusal=Reply.GONE)
         else:
             return self._perform_own(node, kind, command)
@@ -138,7 +138,7 @@ class BatchMachine(ABC):
             settings_version=self.settings_version,
             now_ms=self.now_ms,
             index=self.index,
-            doomed=self.doomed,
+            deleted=self.deleted,
             enqueued=self.enqueued,
             sessions=[session.encode(node) for node, session in self.sessions.items()],
         )
@@ -155,7 +155,7 @@ class BatchMachine(ABC):
         self.settings_version = state.settings_version
         self.now_ms = state.now_ms
         self.index = state.index
-        self.doomed = state.doomed
+        self.deleted = state.deleted
         self.enqueued = state.enqueued
         self.sessions = {saved.node: Session.decode(saved) for saved in state.sessions}
         self._repeats = Repeats()

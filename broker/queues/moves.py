@@ -3,10 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Final, Protocol
 
-from broker.queues.ledger import Ledger
-from broker.queues.run import Run
-from broker.schema.queue_pb2 import Command, Move, MoveStep, Place, Reply
-from broker.schema.queue_state_pb2 import MOVED
+from leveret.broker.queues.ledger import Ledger
+from leveret.broker.queues.run import Run
+from leveret.broker.schema.queue_pb2 import Command, Move, MoveStep, Place, Reply
+from leveret.broker.schema.queue_state_pb2 import MOVED
 
 MOVE_COMMANDS: Final = frozenset({"begin_move", "move_step", "cancel_move", "report_move", "remove"})
 

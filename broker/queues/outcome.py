@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from broker.schema import queue_pb2 as pb
+from leveret.broker.schema import queue_pb2 as pb
 
 
 class Outcome:

@@ -5,19 +5,28 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Final
 
-from broker.queues.backlog import STEP_BYTES_MAX, Backlog
-from broker.queues.consumers import Consumer, ConsumerKey, Consumers
-from broker.queues.ledger import Ledger
-from broker.queues.machine import BatchMachine, forwarded_offsets
-from broker.queues.moves import MOVE_COMMANDS, Moves
-from broker.queues.run import Run, decode_ledger, encode_ledger, runs_in
-from broker.queues.stored import NEVER, StoredBatch
-from broker.schema import queue_pb2 as pb
-from broker.schema.queue_pb2 import Reply
-from broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, MOVED, REJECTED, QueueState, Reason
-from broker.schema.settings_pb2 import Settings
-from raft.entry import Entry
-from raft.ranges import IndexRange
+from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
+from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
+from leveret.broker.queues.ledger import Ledger
+from leveret.broker.queues.machine import BatchMachine, forwarded_offsets
+from leveret.broker.queues.moves import MOVE_COMMANDS, Moves
+from leveret.broker.queues.run import Run, decode_ledger, encode_ledger, runs_in
+from leveret.broker.queues.stored import NEVER, StoredBatch
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.queue_pb2 import Reply
+from leveret.broker.schema.queue_state_pb2 import (
+    ALIVE,
+    DELIVERY_LIMIT,
+    EXPIRED,
+    MAXLEN,
+    MOVED,
+    REJECTED,
+    QueueState,
+    Reason,
+)
+from leveret.broker.schema.settings_pb2 import Settings
+from leveret.raft.entry import Entry
+from leveret.raft.ranges import IndexRange
 
 FORWARD_RETRY_MS: Final = 1000
 # While this many runs wait to be dead-lettered, expired messages stay where they take no memory.
@@ -81,7 +90,7 @@ class QueueMachine(BatchMachine):
         self._catch_up()
         self._last_used_ms = self._last_used_ms or self.now_ms
         if self._unused_until_ms <= self.now_ms:
-            self.doomed = True
+            self.deleted = True
 
     def _catch_up(self) -> None:
         backlog, waiting, now_ms = self.backlog, self.waiting, self.now_ms
@@ -146,7 +155,7 @@ class QueueMachine(BatchMachine):
             self._give(takers[0], run)
         else:
             del takers[run.count :]
-            size_of = self.shelf[run.index].size_of
+            size_of = self.batch_cache[run.index].size_of
             for place, taker in enumerate(takers):
                 offsets = run.offsets[place::hands]
                 self._give(taker, run.part(offsets, size_of(offsets)))
@@ -181,7 +190,7 @@ class QueueMachine(BatchMachine):
 
     def _requeue(self, run: Run, settlement: int) -> None:
         settings = self.settings
-        run.size = run.size or self.shelf[run.index].size_of(run.offsets)
+        run.size = run.size or self.batch_cache[run.index].size_of(run.offsets)
         if settlement == pb.UNSEEN:
             self.backlog.put(run)
             return
@@ -214,7 +223,7 @@ class QueueMachine(BatchMachine):
         self.consumers.cancel(consumer)
         if was_live and not self.consumers.count:
             self._last_used_ms = self.now_ms
-            self.doomed |= self.settings.auto_delete
+            self.deleted |= self.settings.auto_delete
 
     def _term_began(self, alone: bool) -> None:
         self._last_used_ms = self.now_ms  # Time without a leader is not disuse.
@@ -243,7 +252,7 @@ class QueueMachine(BatchMachine):
         for head in self._heads():
             count, excess_size = backlog.count - self._max_count, backlog.size - self._max_size
             if excess_size > 0:
-                sizes = map(self.shelf[head.index].body_sizes.__getitem__, head.offsets)
+                sizes = map(self.batch_cache[head.index].body_sizes.__getitem__, head.offsets)
                 count = max(count, 1 + sum(1 for _ in takewhile(excess_size.__gt__, accumulate(sizes))))
             self._discard(backlog.take(count), MAXLEN)
             if not self._has_excess:
@@ -268,12 +277,12 @@ class QueueMachine(BatchMachine):
             self._last_used_ms = self.now_ms
         self._catch_up()
         reply = Reply(messages=self.backlog.count, consumers=self.consumers.count)
-        if kind == "doom":
-            if command.doom.if_unused and reply.consumers:
+        if kind == "delete":
+            if command.delete.if_unused and reply.consumers:
                 reply.refusal = Reply.IN_USE
-            elif command.doom.if_empty and (reply.messages or self.waiting_count):
+            elif command.delete.if_empty and (reply.messages or self.waiting_count):
                 reply.refusal = Reply.NOT_EMPTY
-            self.doomed = not reply.refusal
+            self.deleted = not reply.refusal
         return reply
 
     def _subscribe(self, node: str, subscribe: pb.Subscribe) -> Reply:
@@ -304,7 +313,7 @@ class QueueMachine(BatchMachine):
         else:
             self.consumers.review(consumer)
         return Reply(
-            refusal=Reply.GONE if self.doomed else Reply.NONE, position=consumer.unsettled.next, index=self.index
+            refusal=Reply.GONE if self.deleted else Reply.NONE, position=consumer.unsettled.next, index=self.index
         )
 
     def _forwarded(self, forwarding: pb.Forwarding) -> None:
@@ -328,7 +337,7 @@ class QueueMachine(BatchMachine):
             slots, self.waiting = self.waiting, []
             for due_ms, index, _, run in slots:
                 is_picked = index in picks and (dead_too or run.reason == ALIVE)
-                if is_picked and (split := run.split(picks[index], self.shelf[index])):
+                if is_picked and (split := run.split(picks[index], self.batch_cache[index])):
                     extracted.append(split[0])
                     self.waiting_count -= split[0].count
                     run = split[1]
@@ -341,7 +350,7 @@ class QueueMachine(BatchMachine):
     def _purge(self) -> Reply:
         self._catch_up()
         reply = Reply(messages=self.backlog.count + self.waiting_count)
-        self.backlog = Backlog(self.shelf)
+        self.backlog = Backlog(self.batch_cache)
         self.waiting.clear()
         self.waiting_count = self._kept_runs = 0
         return reply
@@ -368,7 +377,7 @@ class QueueMachine(BatchMachine):
     @property
     def is_sending(self) -> bool:
         """Whether its leader has messages to take to other queues, or to look for."""
-        return bool(self.outgoing.count) or (self.moves.is_searching and not self.doomed)
+        return bool(self.outgoing.count) or (self.moves.is_searching and not self.deleted)
 
     @property
     def movable_count(self) -> int:
@@ -385,7 +394,7 @@ class QueueMachine(BatchMachine):
 
     @property
     def _unused_until_ms(self) -> int:
-        return NEVER if self.consumers.count or self.doomed else self._last_used_ms + self._expires_ms
+        return NEVER if self.consumers.count or self.deleted else self._last_used_ms + self._expires_ms
 
     @property
     def deadline_ms(self) -> int:
@@ -430,7 +439,7 @@ class QueueMachine(BatchMachine):
     def _load(self, state: QueueState) -> None:
         super()._load(state)
         self._use_settings(self.settings)
-        self.backlog = Backlog(self.shelf)
+        self.backlog = Backlog(self.batch_cache)
         self.backlog.load(state)
         self.consumers = Consumers(self.settings)
         self.consumers.load(state)

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
-from broker.schema.queue_pb2 import Batch
-from broker.schema.queue_state_pb2 import OriginState, QueueState
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.schema.queue_pb2 import Batch
+from leveret.broker.schema.queue_state_pb2 import OriginState, QueueState
+from leveret.broker.schema.settings_pb2 import Settings
 
 ORIGIN_MEMORY_MS: Final = 24 * 3600 * 1000  # A source that is silent this long has probably been deleted.
 

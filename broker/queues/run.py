@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Self
 
-from broker.queues.ledger import Ledger
-from broker.queues.stored import NEVER, StoredBatch
-from broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
+from leveret.broker.queues.ledger import Ledger
+from leveret.broker.queues.stored import NEVER, StoredBatch
+from leveret.broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
 
 
 class Run:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Final, Self
 
-from broker.queues.run import Run
-from broker.queues.stored import NEVER, Shelf, StoredBatch
-from broker.schema.queue_state_pb2 import SpanState
+from leveret.broker.queues.run import Run
+from leveret.broker.queues.stored import NEVER, BatchCache, StoredBatch
+from leveret.broker.schema.queue_state_pb2 import SpanState
 
 UPCOMING_MAX = 512  # Deadlines remembered from one scan of a span in which messages are expiring.
 OFFSET_BITS: Final = 24  # A gap is an index followed by an offset this wide.
@@ -68,14 +68,14 @@ class Span:
             return Run(index, offsets, batch.size_of(offsets), self.priority, self.ttl_ms, deadline)
         return None
 
-    def runs(self, shelf: Shelf) -> Iterator[Run]:
+    def runs(self, batch_cache: BatchCache) -> Iterator[Run]:
         for index in range(self.index, self.last_index + 1):
-            if run := self.run_at(index, shelf[index]):
+            if run := self.run_at(index, batch_cache[index]):
                 yield run
 
-    def peel(self, shelf: Shelf) -> Run:
+    def peel(self, batch_cache: BatchCache) -> Run:
         """Removes the messages of the first entry that has any."""
-        run = next(self.runs(shelf))
+        run = next(self.runs(batch_cache))
         self.index = run.index + 1
         self.count -= run.count
         self.size -= run.size
@@ -91,14 +91,14 @@ class Span:
             del self.gaps[:]
         self._upcoming, self._known_until_ms = array("Q"), 0
 
-    def sweep(self, now_ms: int, shelf: Shelf) -> list[Run]:
+    def sweep(self, now_ms: int, batch_cache: BatchCache) -> list[Run]:
         """Removes the messages that have expired."""
         expired: defaultdict[tuple[int, int], list[int]] = defaultdict(list)
         sizes: Counter[tuple[int, int]] = Counter()
         self.deadline_ms = NEVER
         while self._upcoming or self._known_until_ms < NEVER:
             if not self._upcoming:
-                self._scan(now_ms, shelf)
+                self._scan(now_ms, batch_cache)
                 continue
             deadline, index, offset, size = self._upcoming[-4:]
             if index >= self.index:
@@ -121,8 +121,10 @@ class Span:
                 if deadline < NEVER:
                     yield deadline, run.index, offset, batch.body_sizes[offset]
 
-    def _scan(self, now_ms: int, shelf: Shelf) -> None:
-        found = sorted(chain.from_iterable(self._expiring(run, shelf[run.index]) for run in self.runs(shelf)))
+    def _scan(self, now_ms: int, batch_cache: BatchCache) -> None:
+        found = sorted(
+            chain.from_iterable(self._expiring(run, batch_cache[run.index]) for run in self.runs(batch_cache))
+        )
         # The cut falls between two deadlines, as `swept_ms` cannot tell messages of one deadline apart.
         self._known_until_ms = max(now_ms, found[UPCOMING_MAX][0]) if len(found) > UPCOMING_MAX else NEVER
         del found[bisect_left(found, (self._known_until_ms + 1,)) :]

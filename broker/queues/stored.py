@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from broker.schema.queue_pb2 import Batch
-from raft.entry import COMMAND, Entry
-from raft.parts import Packed, pack
-from raft.storage.disk import WARM_RECORDS_MAX
+from leveret.broker.schema.queue_pb2 import Batch
+from leveret.raft.entry import COMMAND, Entry
+from leveret.raft.parts import Packed, pack
+from leveret.raft.storage.disk import WARM_RECORDS_MAX
 
 NEVER: Final = 1 << 62
 DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is negative.
-SHELF_ENTRIES_MAX = 32
+CACHED_ENTRIES_MAX = 32
 KEPT_ENTRY_BYTES_MAX: Final = 1 << 20
 STRETCH_ENTRIES_MAX = WARM_RECORDS_MAX  # Read in one go. Each may be in a block of its own.
 _EMPTY_BATCH: Final = pack([b""])
@@ -67,7 +67,7 @@ class StoredBatch:
         return NEVER if queue_ttl_ms is None else self.time_ms + queue_ttl_ms
 
 
-class Shelf:
+class BatchCache:
     """Spares parsing an entry again. It is tidied after each turn."""
 
     __slots__ = ("_batches", "_fetched", "_read")
@@ -84,7 +84,7 @@ class Shelf:
         return batch
 
     def put(self, index: int, entry: Entry) -> StoredBatch:
-        if len(self._batches) >= SHELF_ENTRIES_MAX:
+        if len(self._batches) >= CACHED_ENTRIES_MAX:
             self._batches.clear()
         batch = self._batches[index] = StoredBatch(entry)
         return batch

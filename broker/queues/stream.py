@@ -5,12 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple
 
-from broker.queues.machine import BatchMachine
-from broker.queues.run import Run
-from broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
-from broker.schema.queue_pb2 import Command, Position, Reply, Seek
-from broker.schema.queue_state_pb2 import QueueState, StreamState
-from raft.ranges import IndexRange
+from leveret.broker.queues.machine import BatchMachine
+from leveret.broker.queues.run import Run
+from leveret.broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
+from leveret.broker.schema.queue_pb2 import Command, Position, Reply, Seek
+from leveret.broker.schema.queue_state_pb2 import QueueState, StreamState
+from leveret.raft.ranges import IndexRange
 
 # A segment is the unit of retention, and the most that a seek scans. It costs 32 bytes of memory.
 SEGMENT_ENTRIES_MAX = 1024
@@ -108,7 +108,7 @@ class StreamMachine(BatchMachine):
         """Each entry of a stretch that has messages, and which of them are in the stream."""
         offset = start.offset
         for index in range(start.index, stop_index):
-            batch = self.shelf[index]
+            batch = self.batch_cache[index]
             if taken := self._partial.get(index, range(batch.count)):
                 yield Cursor(index, offset), batch, taken
                 offset += len(taken)
@@ -141,8 +141,8 @@ class StreamMachine(BatchMachine):
                 self.stored_positions[name] = max(offset, self.stored_positions[name])
         elif kind == "forget_position" and self.stored_positions.pop(command.forget_position, None) is None:
             reply.refusal = Reply.NO_SUCH_NAME
-        elif kind == "doom":
-            self.doomed = True
+        elif kind == "delete":
+            self.deleted = True
         return reply
 
     # Snapshots

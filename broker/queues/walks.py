@@ -7,13 +7,13 @@ import heapq
 from collections.abc import Iterator
 from typing import Final, NamedTuple, Protocol
 
-from broker.queues.queue import QueueMachine
-from broker.queues.run import Run
-from broker.queues.span import Span
-from broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
-from broker.queues.stream import Cursor, StreamMachine
-from broker.schema.browsing_pb2 import Listed
-from broker.schema.queue_state_pb2 import ALIVE, MOVED
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.queues.run import Run
+from leveret.broker.queues.span import Span
+from leveret.broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
+from leveret.broker.queues.stream import Cursor, StreamMachine
+from leveret.broker.schema.browsing_pb2 import Listed
+from leveret.broker.schema.queue_state_pb2 import ALIVE, MOVED
 
 STEP_MESSAGES_MAX = 1024  # A few milliseconds of decoding.
 STEP_BYTES_MAX: Final = 2 << 20
@@ -63,7 +63,7 @@ class QueueWalk:
             self.place = max(self.place, (index, 0))
             if index >= start + STRETCH_ENTRIES_MAX or messages >= STEP_MESSAGES_MAX or self.read_bytes >= most_bytes:
                 return
-            batch, found = self._machine.shelf[index], list[Met]()
+            batch, found = self._machine.batch_cache[index], list[Met]()
             self.read_bytes += batch.stored_bytes
             while heap and heap[0][0] == index:
                 _, tie, item, state, due_ms = heapq.heappop(heap)

@@ -2,10 +2,10 @@
 
 from typing import Final, NamedTuple
 
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.properties import header_value
-from broker.protocol.tables import Table, decode_table
-from broker.routing.matchers import ConsistentHash, Direct, Fanout, Headers, Matcher, ModulusHash, Topic
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.properties import header_value
+from leveret.broker.message.tables import Table, decode_table
+from leveret.broker.routing.matchers import ConsistentHash, Direct, Fanout, Headers, Matcher, ModulusHash, Topic
 
 DELAYED: Final = "x-delayed-message"
 DELAY_MS_MAX: Final = 2**32 - 1  # As in RabbitMQ's plugin, which routes a message with a longer delay at once.
@@ -35,7 +35,7 @@ class Binding(NamedTuple):
 
 
 class Exchange:
-    """Raises AmqpError if the type is unknown or the arguments do not suit it. Only its router changes it."""
+    """Raises BrokerError if the type is unknown or the arguments do not suit it. Only its router changes it."""
 
     def __init__(
         self,
@@ -77,7 +77,7 @@ class Exchange:
 
 def check_exchange_type(type: str) -> None:
     if type not in EXCHANGE_TYPES:
-        raise AmqpError(ReplyCode.PRECONDITION_FAILED, f"unknown exchange type '{type}'")
+        raise BrokerError(ErrorKind.PRECONDITION_FAILED, f"unknown exchange type '{type}'")
 
 
 def _routing_type(type: str, arguments: Table) -> str:
@@ -87,7 +87,7 @@ def _routing_type(type: str, arguments: Table) -> str:
     delayed_type = arguments.get("x-delayed-type")
     if not isinstance(delayed_type, str) or delayed_type not in _MATCHERS:
         detail = "Invalid argument, 'x-delayed-type' must be an existing exchange type"
-        raise AmqpError(ReplyCode.PRECONDITION_FAILED, detail)
+        raise BrokerError(ErrorKind.PRECONDITION_FAILED, detail)
     return delayed_type
 
 

@@ -8,10 +8,10 @@ from typing import Final, Generic
 
 from xxhash import xxh3_64_intdigest
 
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.properties import decode_properties, header_value, headers_of
-from broker.protocol.tables import FieldValue, Table, decode_table, encode_table, to_bytes, to_text
-from broker.routing.trie import Destination, Targets, Trie, union
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.properties import decode_properties, header_value, headers_of
+from leveret.broker.message.tables import FieldValue, Table, decode_table, encode_table, to_bytes, to_text
+from leveret.broker.routing.trie import Destination, Targets, Trie, union
 
 HASH_WEIGHT_MAX: Final = 10_000  # RabbitMQ's limit.
 HASH_PROPERTIES: Final = ("correlation_id", "message_id", "timestamp")
@@ -22,8 +22,8 @@ _ONE_WORD: Final = 1
 _ANY_WORDS: Final = 2
 
 
-def _invalid(detail: str) -> AmqpError:
-    return AmqpError(ReplyCode.PRECONDITION_FAILED, detail)
+def _invalid(detail: str) -> BrokerError:
+    return BrokerError(ErrorKind.PRECONDITION_FAILED, detail)
 
 
 class Matcher(ABC, Generic[Destination]):
@@ -33,10 +33,10 @@ class Matcher(ABC, Generic[Destination]):
     tries_every_key = False  # Whether CC and BCC keys can add destinations.
 
     def __init__(self, arguments: Table) -> None:
-        """Raises AmqpError if the exchange's arguments do not suit the type."""
+        """Raises BrokerError if the exchange's arguments do not suit the type."""
 
     def check(self, key: str, arguments: bytes) -> None:
-        """Raises AmqpError for a binding that the type cannot take."""
+        """Raises BrokerError for a binding that the type cannot take."""
 
     @abstractmethod
     def add(self, key: str, arguments: bytes, destination: Destination) -> None: ...

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from broker.routing.exchange import Binding, Exchange, delay_of
+from leveret.broker.routing.exchange import Binding, Exchange, delay_of
 
 
 class Router:

@@ -1,4 +1,4 @@
-from broker.schema import queue_pb2 as _queue_pb2
+from leveret.broker.schema import queue_pb2 as _queue_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor

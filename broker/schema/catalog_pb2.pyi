@@ -1,4 +1,4 @@
-from broker.schema import settings_pb2 as _settings_pb2
+from leveret.broker.schema import settings_pb2 as _settings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -153,14 +153,14 @@ class RemoveNode(_message.Message):
     def __init__(self, name: _Optional[str] = ..., if_vacated: _Optional[bool] = ..., heirs: _Optional[_Mapping[int, str]] = ...) -> None: ...
 
 class MoveQueue(_message.Message):
-    __slots__ = ("id", "former_homes", "homes")
+    __slots__ = ("id", "formerly_assigned", "assigned_nodes")
     ID_FIELD_NUMBER: _ClassVar[int]
-    FORMER_HOMES_FIELD_NUMBER: _ClassVar[int]
-    HOMES_FIELD_NUMBER: _ClassVar[int]
+    FORMERLY_ASSIGNED_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNED_NODES_FIELD_NUMBER: _ClassVar[int]
     id: int
-    former_homes: _containers.RepeatedScalarFieldContainer[str]
-    homes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[int] = ..., former_homes: _Optional[_Iterable[str]] = ..., homes: _Optional[_Iterable[str]] = ...) -> None: ...
+    formerly_assigned: _containers.RepeatedScalarFieldContainer[str]
+    assigned_nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[int] = ..., formerly_assigned: _Optional[_Iterable[str]] = ..., assigned_nodes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class FinishMove(_message.Message):
     __slots__ = ("id", "move")
@@ -401,22 +401,22 @@ class Snapshot(_message.Message):
         leaving: bool
         def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., directory_id: _Optional[int] = ..., boot: _Optional[int] = ..., draining: _Optional[bool] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., former_tokens: _Optional[_Iterable[int]] = ..., leaving: _Optional[bool] = ...) -> None: ...
     class Layout(_message.Message):
-        __slots__ = ("homes", "holders", "invited", "kept", "barred", "move", "heir")
-        HOMES_FIELD_NUMBER: _ClassVar[int]
+        __slots__ = ("assigned_nodes", "holders", "invited", "kept", "barred", "move", "heir")
+        ASSIGNED_NODES_FIELD_NUMBER: _ClassVar[int]
         HOLDERS_FIELD_NUMBER: _ClassVar[int]
         INVITED_FIELD_NUMBER: _ClassVar[int]
         KEPT_FIELD_NUMBER: _ClassVar[int]
         BARRED_FIELD_NUMBER: _ClassVar[int]
         MOVE_FIELD_NUMBER: _ClassVar[int]
         HEIR_FIELD_NUMBER: _ClassVar[int]
-        homes: _containers.RepeatedScalarFieldContainer[str]
+        assigned_nodes: _containers.RepeatedScalarFieldContainer[str]
         holders: _containers.RepeatedScalarFieldContainer[str]
         invited: _containers.RepeatedScalarFieldContainer[str]
         kept: _containers.RepeatedScalarFieldContainer[str]
         barred: _containers.RepeatedScalarFieldContainer[str]
         move: int
         heir: str
-        def __init__(self, homes: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[str]] = ..., invited: _Optional[_Iterable[str]] = ..., kept: _Optional[_Iterable[str]] = ..., barred: _Optional[_Iterable[str]] = ..., move: _Optional[int] = ..., heir: _Optional[str] = ...) -> None: ...
+        def __init__(self, assigned_nodes: _Optional[_Iterable[str]] = ..., holders: _Optional[_Iterable[str]] = ..., invited: _Optional[_Iterable[str]] = ..., kept: _Optional[_Iterable[str]] = ..., barred: _Optional[_Iterable[str]] = ..., move: _Optional[int] = ..., heir: _Optional[str] = ...) -> None: ...
     class Founder(_message.Message):
         __slots__ = ("node", "directory_id")
         NODE_FIELD_NUMBER: _ClassVar[int]

@@ -1,4 +1,4 @@
-from broker.schema import queue_pb2 as _queue_pb2
+from leveret.broker.schema import queue_pb2 as _queue_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -8,38 +8,38 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Note(_message.Message):
+class PeerMessage(_message.Message):
     __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "got", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "topic")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
-        PROPOSE: _ClassVar[Note.Kind]
-        LOCATE: _ClassVar[Note.Kind]
-        FEED: _ClassVar[Note.Kind]
-        CREDIT: _ClassVar[Note.Kind]
-        UNFEED: _ClassVar[Note.Kind]
-        LEADING: _ClassVar[Note.Kind]
-        NOT_LEADING: _ClassVar[Note.Kind]
-        ANSWER: _ClassVar[Note.Kind]
-        FLUSHED: _ClassVar[Note.Kind]
-        DELIVER: _ClassVar[Note.Kind]
-        CANCELLED: _ClassVar[Note.Kind]
-        APPLIED: _ClassVar[Note.Kind]
-        CALL: _ClassVar[Note.Kind]
-        RESPONSE: _ClassVar[Note.Kind]
-    PROPOSE: Note.Kind
-    LOCATE: Note.Kind
-    FEED: Note.Kind
-    CREDIT: Note.Kind
-    UNFEED: Note.Kind
-    LEADING: Note.Kind
-    NOT_LEADING: Note.Kind
-    ANSWER: Note.Kind
-    FLUSHED: Note.Kind
-    DELIVER: Note.Kind
-    CANCELLED: Note.Kind
-    APPLIED: Note.Kind
-    CALL: Note.Kind
-    RESPONSE: Note.Kind
+        PROPOSE: _ClassVar[PeerMessage.Kind]
+        LOCATE: _ClassVar[PeerMessage.Kind]
+        FEED: _ClassVar[PeerMessage.Kind]
+        CREDIT: _ClassVar[PeerMessage.Kind]
+        UNFEED: _ClassVar[PeerMessage.Kind]
+        LEADING: _ClassVar[PeerMessage.Kind]
+        NOT_LEADING: _ClassVar[PeerMessage.Kind]
+        ANSWER: _ClassVar[PeerMessage.Kind]
+        FLUSHED: _ClassVar[PeerMessage.Kind]
+        DELIVER: _ClassVar[PeerMessage.Kind]
+        CANCELLED: _ClassVar[PeerMessage.Kind]
+        APPLIED: _ClassVar[PeerMessage.Kind]
+        CALL: _ClassVar[PeerMessage.Kind]
+        RESPONSE: _ClassVar[PeerMessage.Kind]
+    PROPOSE: PeerMessage.Kind
+    LOCATE: PeerMessage.Kind
+    FEED: PeerMessage.Kind
+    CREDIT: PeerMessage.Kind
+    UNFEED: PeerMessage.Kind
+    LEADING: PeerMessage.Kind
+    NOT_LEADING: PeerMessage.Kind
+    ANSWER: PeerMessage.Kind
+    FLUSHED: PeerMessage.Kind
+    DELIVER: PeerMessage.Kind
+    CANCELLED: PeerMessage.Kind
+    APPLIED: PeerMessage.Kind
+    CALL: PeerMessage.Kind
+    RESPONSE: PeerMessage.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -56,7 +56,7 @@ class Note(_message.Message):
     FILTER_VALUES_FIELD_NUMBER: _ClassVar[int]
     MATCH_UNFILTERED_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
-    kind: Note.Kind
+    kind: PeerMessage.Kind
     session: int
     sequence: int
     outcomes: _containers.RepeatedCompositeFieldContainer[_queue_pb2.Outcome]
@@ -72,4 +72,4 @@ class Note(_message.Message):
     filter_values: _containers.RepeatedScalarFieldContainer[bytes]
     match_unfiltered: bool
     topic: str
-    def __init__(self, kind: _Optional[_Union[Note.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[PeerMessage.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ...) -> None: ...

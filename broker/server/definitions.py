@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from broker.management.context import Context
-from broker.management.importing import Definitions
-from broker.protocol.errors import AmqpError
+from leveret.broker.management.context import Context
+from leveret.broker.management.importing import Definitions
+from leveret.broker.message.errors import BrokerError
 
 logger = logging.getLogger(__name__)
 
@@ -39,5 +39,5 @@ class DefinitionsFile:
             yield
         except OSError as error:
             raise DefinitionsError(f"cannot read the definitions in {self._path}: {error.strerror}") from None
-        except AmqpError as error:
+        except BrokerError as error:
             raise DefinitionsError(f"nothing in {self._path} was imported: {error.detail}") from None

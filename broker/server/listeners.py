@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from ssl import SSLContext
 from typing import Final
 
-from broker.amqp.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
-from broker.amqp.frontend import Frontend
-from broker.server.settings import Address
+from leveret.broker.protocols.amqp091.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
+from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.broker.server.settings import Address
 
 logger = logging.getLogger(__name__)
 

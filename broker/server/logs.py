@@ -4,7 +4,7 @@ import logging
 
 from pythonjsonlogger.json import JsonFormatter
 
-from broker.server.settings import Settings
+from leveret.broker.server.settings import Settings
 
 
 def configure_logging(settings: Settings) -> None:
@@ -23,5 +23,4 @@ def configure_logging(settings: Settings) -> None:
     level = logging.getLevelNamesMapping()[settings.log_level.upper()]
     logging.basicConfig(level=max(level, logging.INFO), handlers=[handler])
     logging.captureWarnings(True)
-    for package in ("broker", "raft"):
-        logging.getLogger(package).setLevel(level)
+    logging.getLogger("leveret").setLevel(level)

@@ -1,9 +1,9 @@
 """Whether a node listens for peers, and where."""
 
-from broker.cluster.roster import remembered_addresses
-from broker.server.settings import Settings
-from raft.peers.grpc_transport import GrpcTransport, TransportError
-from raft.storage.store import Store
+from leveret.broker.cluster.roster import remembered_addresses
+from leveret.broker.server.settings import Settings
+from leveret.raft.peers.grpc_transport import GrpcTransport, TransportError
+from leveret.raft.storage.store import Store
 
 
 def own_address(settings: Settings, store: Store) -> str:

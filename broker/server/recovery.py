@@ -10,19 +10,19 @@ from pathlib import Path
 from random import SystemRandom
 from typing import Final
 
-from broker.catalog import changes
-from broker.catalog.catalog import Catalog
-from broker.catalog.model import Queue
-from broker.cluster.catalog_replica import CATALOG_GROUP
-from broker.cluster.node import FOUNDED_KEY
-from broker.cluster.roster import ADDRESSES_KEY
-from broker.protocol.errors import AmqpError
-from raft.entry import COMMAND, DamageError, Entry
-from raft.formation import Formation, stored_name
-from raft.recovery import survivors
-from raft.storage.directory import STORE_FOLDER, DataDirectory, DirectoryError
-from raft.storage.files import write_atomically
-from raft.storage.store import Store
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.catalog import Catalog
+from leveret.broker.catalog.model import Queue
+from leveret.broker.cluster.node import FOUNDED_KEY
+from leveret.broker.cluster.roster import ADDRESSES_KEY
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP
+from leveret.raft.entry import COMMAND, DamageError, Entry
+from leveret.raft.formation import Formation, stored_name
+from leveret.raft.recovery import survivors
+from leveret.raft.storage.directory import STORE_FOLDER, DataDirectory, DirectoryError
+from leveret.raft.storage.files import write_atomically
+from leveret.raft.storage.store import Store
 
 REPLACED_FILE: Final = "replaced"
 
@@ -101,7 +101,7 @@ class _Unheard:
 
     def access_changed(self) -> None: ...
 
-    def answered(self, index: int, node: str, token: int, sequence: int, outcome: AmqpError | bool) -> None: ...
+    def answered(self, index: int, node: str, token: int, sequence: int, outcome: BrokerError | bool) -> None: ...
 
 
 @contextmanager

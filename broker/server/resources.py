@@ -10,11 +10,11 @@ from typing import Final
 
 import psutil
 
-from broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
-from broker.server.process import trim_heap
-from broker.server.settings import Settings
-from raft.storage.file_disk import FileDisk
-from raft.storage.store import Store
+from leveret.broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
+from leveret.broker.server.process import trim_heap
+from leveret.broker.server.settings import Settings
+from leveret.raft.storage.file_disk import FileDisk
+from leveret.raft.storage.store import Store
 
 # What still reaches the disk after the alarm: what a congested store has held back from the journal, what connections
 # have under way, and the pages that LMDB needs in order to delete.

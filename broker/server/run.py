@@ -15,31 +15,31 @@ from typing import Any, Final, NoReturn
 
 import uvloop
 
-from broker.amqp.frontend import Frontend
-from broker.catalog import changes
-from broker.catalog.passwords import SALT_BYTES, hash_password
-from broker.cluster.catalog_replica import CATALOG_GROUP
-from broker.cluster.futures import resolve
-from broker.cluster.logins import Logins
-from broker.cluster.node import Node, RemovedError
-from broker.management.app import serving
-from broker.management.context import Context, Listener
-from broker.schema.catalog_pb2 import Change
-from broker.server.definitions import DefinitionsError, DefinitionsFile
-from broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
-from broker.server.peering import has_peers, open_transport, own_address
-from broker.server.process import is_compiled, tune_process
-from broker.server.recovery import mark_replaced, replacement_notice
-from broker.server.resources import ResourceWatch
-from broker.server.settings import Settings
-from broker.server.tls import Tls, TlsError
-from raft.entry import DamageError
-from raft.formation import IdentityError
-from raft.host import Host
-from raft.peers.grpc_transport import TransportError
-from raft.storage.directory import DataDirectory, DirectoryError
-from raft.storage.file_disk import FileDisk
-from raft.storage.store import Store
+from leveret.broker.auth.logins import Logins
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.passwords import SALT_BYTES, hash_password
+from leveret.broker.cluster.node import Node, RemovedError
+from leveret.broker.internode.futures import resolve
+from leveret.broker.management.app import serving
+from leveret.broker.management.context import Context, Listener
+from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP
+from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.server.definitions import DefinitionsError, DefinitionsFile
+from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
+from leveret.broker.server.peering import has_peers, open_transport, own_address
+from leveret.broker.server.process import is_compiled, tune_process
+from leveret.broker.server.recovery import mark_replaced, replacement_notice
+from leveret.broker.server.resources import ResourceWatch
+from leveret.broker.server.settings import Settings
+from leveret.broker.server.tls import Tls, TlsError
+from leveret.raft.entry import DamageError
+from leveret.raft.formation import IdentityError
+from leveret.raft.host import Host
+from leveret.raft.peers.grpc_transport import TransportError
+from leveret.raft.storage.directory import DataDirectory, DirectoryError
+from leveret.raft.storage.file_disk import FileDisk
+from leveret.raft.storage.store import Store
 
 logger = logging.getLogger(__name__)
 

@@ -24,9 +24,9 @@ def load_secret(path: Path) -> str:
 
 
 def _create(path: Path) -> None:
-    with NamedTemporaryFile("w", dir=path.parent) as draft:  # Only its owner may read it.
-        draft.write(secrets.token_hex(SECRET_BYTES) + "\n")
-        draft.flush()
-        os.fsync(draft.fileno())
+    with NamedTemporaryFile("w", dir=path.parent) as builder:  # Only its owner may read it.
+        builder.write(secrets.token_hex(SECRET_BYTES) + "\n")
+        builder.flush()
+        os.fsync(builder.fileno())
         with suppress(FileExistsError):  # A link appears whole, and never replaces another node's.
-            os.link(draft.name, path)
+            os.link(builder.name, path)

@@ -10,8 +10,8 @@ from typing import Any, Final, NamedTuple
 
 import click
 
-from broker.server.secret import load_secret
-from broker.server.settings import Settings, peer_list
+from leveret.broker.server.secret import load_secret
+from leveret.broker.server.settings import Settings, peer_list
 
 PREFIX: Final = "LEVERET_"
 CONFIG_VARIABLE: Final = "LEVERET_CONFIG"

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from cryptography import x509
 
-from broker.server.settings import Settings
+from leveret.broker.server.settings import Settings
 
 logger = logging.getLogger(__name__)
 

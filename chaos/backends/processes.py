@@ -16,7 +16,7 @@ from chaos.backends.proxy import Proxy
 from chaos.backends.volume import Volume
 from chaos.background import Background
 from chaos.damage import DAMAGES
-from pytest_leveret.cluster import Cluster
+from leveret.testing.cluster import Cluster
 
 
 class Processes(Backend):

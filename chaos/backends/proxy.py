@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Final
 
-from pytest_leveret.cluster import HOST
+from leveret.testing.cluster import HOST
 
 CHUNK_BYTES: Final = 256 << 10
 

@@ -6,15 +6,15 @@ from functools import partial
 from math import inf
 from typing import Final
 
-from raft.core.history import READ_BYTES_MAX, History
-from raft.core.members import Member, Members
-from raft.core.messages import split_entries
-from raft.core.progress import Phase, Progress, Transfer
-from raft.core.surroundings import Driver, Surroundings
-from raft.entry import MEMBERSHIP, TERM_START, WITH_FOLLOWERS, Entry
-from raft.parts import total_size
-from raft.ranges import IndexRange
-from raft.schema import raft_pb2 as pb
+from leveret.raft.core.environment import Driver, Environment
+from leveret.raft.core.members import Member, Members
+from leveret.raft.core.messages import split_entries
+from leveret.raft.core.progress import Phase, Progress, Transfer
+from leveret.raft.core.raft_log import READ_BYTES_MAX, RaftLog
+from leveret.raft.entry import MEMBERSHIP, TERM_START, WITH_FOLLOWERS, Entry
+from leveret.raft.parts import total_size
+from leveret.raft.ranges import IndexRange
+from leveret.raft.schema import raft_pb2 as pb
 
 Message = pb.Message
 
@@ -25,21 +25,21 @@ MESSAGE_OVERHEAD_BYTES: Final = 256  # Counted against the window, so that tiny 
 
 class Leadership:
     def __init__(
-        self, group: int, term: int, history: History, node: Surroundings, driver: Driver, is_witness: bool
+        self, group: int, term: int, raft_log: RaftLog, node: Environment, driver: Driver, is_damaged_voter: bool
     ) -> None:
         self.term = term
         self.durable_index = 0
-        self.first_index = history.last_index + 1  # Of this term.
+        self.first_index = raft_log.last_index + 1  # Of this term.
         self.followers: dict[str, Progress] = {}
-        self.commits_unflushed = history.log.volatile
-        self._can_refill = not is_witness
-        self._has_met_witness = False
+        self.commits_unflushed = raft_log.log.volatile
+        self._can_refill = not is_damaged_voter
+        self._has_met_damaged_voter = False
         self._group = group
-        self._history = history
+        self._raft_log = raft_log
         self._node = node
         self._driver = driver
-        self._replica = history.members.by_node[node.name].replica
-        self._flushing_index = history.commit
+        self._replica = raft_log.members.by_node[node.name].replica
+        self._flushing_index = raft_log.commit
         self._timer_seconds = inf
         self._ended = False
         self._by_speed: list[Progress] = []  # The followers that last completed a majority come first.
@@ -48,30 +48,30 @@ class Leadership:
     @property
     def established(self) -> bool:
         """Whether everything from earlier terms is committed."""
-        return self._history.commit >= self.first_index
+        return self._raft_log.commit >= self.first_index
 
     @property
     def has_majority(self) -> bool:
-        return self._history.members.is_majority_with(self._node.linked)
+        return self._raft_log.members.is_majority_with(self._node.linked)
 
     @property
     def committed_unflushed(self) -> bool:
         """Whether a power cut could take back a commit, as only under `commits_unflushed`."""
-        return not self.followers and self.durable_index < self._history.commit
+        return not self.followers and self.durable_index < self._raft_log.commit
 
     def begin(self) -> None:
         self.append(TERM_START, WITH_FOLLOWERS if self.followers else b"")
 
     def begin_as_founder(self) -> None:
         """All founders start from the same committed snapshot, so there is nothing to say until a proposal."""
-        self.durable_index = self.first_index = self._history.commit
+        self.durable_index = self.first_index = self._raft_log.commit
         for follower in self.followers.values():
             if follower.node in self._node.linked:
                 follower.phase = Phase.STREAMING
                 follower.told_commit = follower.match = self.first_index
 
     def append(self, kind: int, data: bytes) -> None:
-        self._history.append((Entry(self.term, self._node.wall_time_ms(), kind, data),))
+        self._raft_log.append((Entry(self.term, self._node.wall_time_ms(), kind, data),))
         self._driver.touch()
 
     def end(self, successor: str | None) -> None:
@@ -84,28 +84,28 @@ class Leadership:
 
     def advance(self, everyone: bool) -> None:
         """Sends at once only to as many followers as a majority needs: the others get fewer, larger appends."""
-        history = self._history
-        if self._flushing_index < history.last_index:
-            if history.log.volatile:
-                self._flushing_index = history.last_index
+        raft_log = self._raft_log
+        if self._flushing_index < raft_log.last_index:
+            if raft_log.log.volatile:
+                self._flushing_index = raft_log.last_index
             elif self._commits_at_once and not everyone:
                 self._driver.touch_soon()  # Whoever needs the flush sooner asks for it.
             else:
-                self._flushing_index = history.last_index
-                self._node.when_durable(partial(self._flushed, history.last_index))
+                self._flushing_index = raft_log.last_index
+                self._node.when_durable(partial(self._flushed, raft_log.last_index))
             if self.commits_unflushed and self._node.congested:  # Nothing else would slow those who propose.
                 self._node.when_relieved(self._relieved)
             elif self.commits_unflushed:
                 self._commit_unflushed()
-        needed = len(self.followers) if everyone else history.members.majority - 1
+        needed = len(self.followers) if everyone else raft_log.members.majority - 1
         for follower in self._by_speed:
             if follower.phase is Phase.STREAMING:
-                if follower.next <= history.last_index:
+                if follower.next <= raft_log.last_index:
                     if needed > 0 or follower.is_watched:
                         self._stream_to(follower)
                     else:
                         self._driver.touch_soon()
-                elif follower.told_commit < history.commit:
+                elif follower.told_commit < raft_log.commit:
                     if follower.is_watched:
                         self._send_append(follower, ())
                     else:
@@ -121,13 +121,13 @@ class Leadership:
         for follower in self.followers.values():
             if follower.phase is Phase.ABSENT:
                 self._probe(follower)
-            elif follower.phase is Phase.STREAMING and follower.told_commit < self._history.commit:
+            elif follower.phase is Phase.STREAMING and follower.told_commit < self._raft_log.commit:
                 self._send_append(follower, ())
 
     def link_changed(self, node: str) -> None:
         if follower := self.followers.get(node):
             follower.enter(Phase.UNKNOWN)
-            follower.next = self._history.last_index + 1
+            follower.next = self._raft_log.last_index + 1
             follower.commit = 0  # A restart takes it back to the follower's snapshot.
 
     def _set_timer(self, seconds: float) -> None:
@@ -148,34 +148,34 @@ class Leadership:
 
     def _probe(self, follower: Progress) -> None:
         follower.enter(Phase.PROBED)
-        follower.next = max(follower.next, self._history.base_index + 1)
+        follower.next = max(follower.next, self._raft_log.base_index + 1)
         self._send_append(follower, (), probe=True)
 
     def _stream_to(self, follower: Progress) -> None:
-        history = self._history
-        while follower.next <= history.last_index and follower.has_room(self._driver.touch):
-            if follower.next <= history.base_index:
+        raft_log = self._raft_log
+        while follower.next <= raft_log.last_index and follower.has_room(self._driver.touch):
+            if follower.next <= raft_log.base_index:
                 self._begin_transfer(follower)
                 return
-            self._send_append(follower, history.log.entries(follower.next, history.last_index, READ_BYTES_MAX))
+            self._send_append(follower, raft_log.log.entries(follower.next, raft_log.last_index, READ_BYTES_MAX))
 
     def _send_append(self, follower: Progress, entries: Sequence[Entry], probe: bool = False) -> None:
-        history, previous = self._history, follower.next - 1
-        if previous < history.base_index:
+        raft_log, previous = self._raft_log, follower.next - 1
+        if previous < raft_log.base_index:
             return
         fields, parts = split_entries(entries)
-        log_term = self.term if previous >= self.first_index else history.term_at(previous)
+        log_term = self.term if previous >= self.first_index else raft_log.term_at(previous)
         self._send(
             follower,
             Message.APPEND,
             parts,
             index=previous,
             log_term=log_term,
-            commit=history.commit,
+            commit=raft_log.commit,
             entries=fields,
             flag=probe,
         )
-        follower.told_commit = history.commit
+        follower.told_commit = raft_log.commit
         if entries:
             follower.next += len(entries)
             follower.sent(follower.next - 1, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
@@ -198,7 +198,7 @@ class Leadership:
         assert transfer is not None
         while transfer.unsent and follower.has_room(self._driver.touch):
             first, last = transfer.unsent.popleft()
-            fields, parts = split_entries(self._history.log.entries(first, last, READ_BYTES_MAX))
+            fields, parts = split_entries(self._raft_log.log.entries(first, last, READ_BYTES_MAX))
             self._send(follower, Message.SNAPSHOT_ENTRIES, parts, index=first, entries=fields, flag=not transfer.begun)
             transfer.begun = True
             follower.sent(first + len(parts) - 1, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
@@ -210,7 +210,7 @@ class Leadership:
 
     def still_needed(self) -> tuple[int, list[IndexRange]]:
         """The index after which linked followers need the whole log, and what transfers have yet to send."""
-        after, pinned = self._history.last_index, list[IndexRange]()
+        after, pinned = self._raft_log.last_index, list[IndexRange]()
         for follower in self.followers.values():
             if follower.transfer:
                 after = min(after, follower.transfer.snapshot.index)
@@ -241,21 +241,25 @@ class Leadership:
             follower.acknowledged(message.index)
         elif kind in (Message.HELLO, Message.PRE_VOTE) and follower.phase in (Phase.STREAMING, Phase.ABSENT):
             self._probe(follower)
-        for each in list(self.followers.values()) if self._has_met_witness else (follower,):
+        for each in list(self.followers.values()) if self._has_met_damaged_voter else (follower,):
             self._tend(each)
         self._driver.touch()
 
     def _appended(self, follower: Progress, message: Message) -> None:
         index = message.index
-        follower.commit, follower.is_watched, follower.is_witness = message.commit, message.flag, bool(message.hint)
-        self._has_met_witness |= follower.is_witness
+        follower.commit, follower.is_watched, follower.is_damaged_voter = (
+            message.commit,
+            message.flag,
+            bool(message.hint),
+        )
+        self._has_met_damaged_voter |= follower.is_damaged_voter
         if follower.phase is Phase.STREAMING:
             follower.acknowledged(index)
         elif follower.transfer is None or index >= follower.transfer.snapshot.index:
             follower.enter(Phase.STREAMING)
             follower.next = index + 1
             follower.told_commit = message.commit
-            follower.caught_up_at = self._history.commit
+            follower.caught_up_at = self._raft_log.commit
         if index > follower.match:
             follower.match = index
             if self._commit() and self._by_speed[0] is not follower:
@@ -268,7 +272,7 @@ class Leadership:
             return
         follower.commit = message.commit
         follower.next = message.hint + 1
-        if follower.next <= self._history.base_index:
+        if follower.next <= self._raft_log.base_index:
             self._begin_transfer(follower)
         else:
             self._probe(follower)
@@ -283,11 +287,11 @@ class Leadership:
     @property
     def _commits_at_once(self) -> bool:
         # A removal must be flushed before it holds, as the removed replica is then told to erase itself.
-        return self.commits_unflushed and not self.followers and self._history.members_committed
+        return self.commits_unflushed and not self.followers and self._raft_log.members_committed
 
     def _commit_unflushed(self) -> None:
         if self._commits_at_once:
-            self._history.commit = self._history.last_index
+            self._raft_log.commit = self._raft_log.last_index
 
     def _relieved(self) -> None:
         if self.commits_unflushed and not self._ended:
@@ -295,15 +299,15 @@ class Leadership:
             self._driver.touch()
 
     def _commit(self) -> bool:
-        history = self._history
-        members, followers = history.members, self.followers
+        raft_log = self._raft_log
+        members, followers = raft_log.members, self.followers
         matches = [followers[node].match if node in followers else self.durable_index for node in members.voters]
         matches.sort()
         index = matches[-members.majority]
-        if index <= history.commit or not self._may_commit_by_counting(index):
+        if index <= raft_log.commit or not self._may_commit_by_counting(index):
             return False
         was_settled = self.may_change_members
-        history.commit = index
+        raft_log.commit = index
         if not was_settled:
             for follower in list(followers.values()):
                 self._tend(follower)
@@ -317,7 +321,7 @@ class Leadership:
 
     @property
     def may_change_members(self) -> bool:
-        return self.established and self._history.members_committed
+        return self.established and self._raft_log.members_committed
 
     def add_member(self, node: str) -> bool:
         """Starts the node as a learner, which becomes a voter once it has caught up. False if it is too soon."""
@@ -325,8 +329,8 @@ class Leadership:
         self.commits_unflushed = False
         if not self.may_change_members or self.committed_unflushed:
             return False
-        if node not in self._history.members.by_node:
-            self._change_members(self._history.members.including(Member(node, replica=0, voter=False)))
+        if node not in self._raft_log.members.by_node:
+            self._change_members(self._raft_log.members.including(Member(node, replica=0, voter=False)))
         return True
 
     def remove_member(self, node: str) -> bool:
@@ -334,16 +338,16 @@ class Leadership:
         follower = self.followers.get(node)
         if follower is None or not self.may_change_members:
             return False
-        self._change_members(self._history.members.excluding(node))
+        self._change_members(self._raft_log.members.excluding(node))
         self._send(follower, Message.STEP_DOWN)  # It will ask around, and learn of its removal once that holds.
         return True
 
     def _tend(self, follower: Progress) -> None:
         """Each of these changes adds or drops at most one voter, so old and new majorities overlap."""
-        members = self._history.members
+        members = self._raft_log.members
         if follower.successor_replica is not None:
             changed = Member(follower.node, follower.successor_replica, voter=False)
-        elif follower.is_witness:
+        elif follower.is_damaged_voter:
             if not self._can_spare(follower):
                 return
             changed = Member(follower.node, follower.replica, voter=False)
@@ -354,15 +358,15 @@ class Leadership:
         if self.may_change_members:
             self._change_members(members.including(changed))
 
-    def _can_spare(self, witness: Progress) -> bool:
+    def _can_spare(self, damaged_voter: Progress) -> bool:
         """One at a time, and only while the other voters make a majority and nobody else is being filled."""
-        members = self._history.members
+        members = self._raft_log.members
         reached = [each for each in self.followers.values() if each.node in self._node.linked]
         return (
             self._can_refill
-            and witness in reached
+            and damaged_voter in reached
             and all(members.by_node[each.node].voter and self.is_caught_up(each) for each in reached)
-            and members.excluding(witness.node).is_majority_with([each.node for each in reached])
+            and members.excluding(damaged_voter.node).is_majority_with([each.node for each in reached])
         )
 
     @staticmethod
@@ -374,19 +378,24 @@ class Leadership:
         self._follow_members()
 
     def _follow_members(self) -> None:
-        members = self._history.members.by_node
+        members = self._raft_log.members.by_node
         for node, follower in list(self.followers.items()):
             if node not in members or members[node].replica != follower.replica:
                 self.followers.pop(node).enter(Phase.UNKNOWN)
         for node, replica, _ in members.values():
             if node != self._node.name and node not in self.followers:
-                self.followers[node] = Progress(node, replica, self._history.last_index + 1, self._node.window(node))
+                self.followers[node] = Progress(node, replica, self._raft_log.last_index + 1, self._node.window(node))
         self._by_speed = sorted(self.followers.values(), key=lambda follower: not members[follower.node].voter)
 
     def ready_successor(self, node: str) -> bool:
         """Sends the node the rest of the log, and says whether it will then have all of it."""
         follower = self.followers.get(node)
-        if follower is None or follower.is_witness or not self.is_caught_up(follower) or not self.may_change_members:
+        if (
+            follower is None
+            or follower.is_damaged_voter
+            or not self.is_caught_up(follower)
+            or not self.may_change_members
+        ):
             return False
         self.advance(everyone=True)
-        return self._history.members.by_node[node].voter and follower.next > self._history.last_index
+        return self._raft_log.members.by_node[node].voter and follower.next > self._raft_log.last_index

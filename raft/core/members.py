@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
-from raft.schema import raft_pb2 as pb
+from leveret.raft.schema import raft_pb2 as pb
 
 
 class Member(NamedTuple):

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from raft.entry import Entry
-from raft.schema import raft_pb2 as pb
+from leveret.raft.entry import Entry
+from leveret.raft.schema import raft_pb2 as pb
 
 
 def split_entries(entries: Sequence[Entry]) -> tuple[list[int], list[bytes]]:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from raft.ranges import IndexRange
-from raft.schema import raft_pb2 as pb
+from leveret.raft.ranges import IndexRange
+from leveret.raft.schema import raft_pb2 as pb
 
 # Unacknowledged bytes. They bound the sender's outbox and what a slow follower holds in memory.
 GROUP_WINDOW_BYTES = 4 << 20
@@ -53,8 +53,8 @@ class Progress:
         "_window",
         "caught_up_at",
         "commit",
+        "is_damaged_voter",
         "is_watched",
-        "is_witness",
         "match",
         "next",
         "node",
@@ -75,7 +75,7 @@ class Progress:
         self.commit = 0  # As the follower last reported it.
         self.told_commit = 0
         self.is_watched = False  # Someone reads its state, so it gets entries and commits at once.
-        self.is_witness = False
+        self.is_damaged_voter = False
         self.caught_up_at = 0  # A learner that matches this far becomes a voter.
         self.transfer: Transfer | None = None
         self._window = window

@@ -9,13 +9,13 @@ from enum import Enum, auto
 from functools import partial
 from typing import Final
 
-from raft.core.history import History
-from raft.core.leadership import Leadership
-from raft.core.members import Member, Members
-from raft.core.messages import entries_in
-from raft.core.surroundings import Driver, Surroundings
-from raft.entry import MEMBERSHIP, Entry
-from raft.schema import raft_pb2 as pb
+from leveret.raft.core.environment import Driver, Environment
+from leveret.raft.core.leadership import Leadership
+from leveret.raft.core.members import Member, Members
+from leveret.raft.core.messages import entries_in
+from leveret.raft.core.raft_log import RaftLog
+from leveret.raft.entry import MEMBERSHIP, Entry
+from leveret.raft.schema import raft_pb2 as pb
 
 Message = pb.Message
 
@@ -37,17 +37,17 @@ class Campaign(Enum):
 
 
 class Replica:
-    def __init__(self, group: int, history: History, node: Surroundings, driver: Driver) -> None:
-        vote = pb.Vote.FromString(history.log.vote)
+    def __init__(self, group: int, raft_log: RaftLog, node: Environment, driver: Driver) -> None:
+        vote = pb.Vote.FromString(raft_log.log.vote)
         self.id = vote.replica
         self.term = vote.term
         self.voted_for = vote.voted_for
-        self.history = history
+        self.raft_log = raft_log
         self.leader: str | None = None
         self.leadership: Leadership | None = None
         self.awaits_successor = False
         self.is_watched = True
-        self.is_witness = False  # Its state is damaged, so it only votes and appends.
+        self.is_damaged_voter = False  # Its state is damaged, so it only votes and appends.
         self._group = group
         self._node = node
         self._driver = driver
@@ -59,32 +59,32 @@ class Replica:
 
     @property
     def is_voter(self) -> bool:
-        return self.history.members.is_voter(self._node.name, self.id)
+        return self.raft_log.members.is_voter(self._node.name, self.id)
 
     @property
     def may_win(self) -> bool:
         """Whether it stands for election, and reaches enough voters."""
-        return self._campaign is not Campaign.NONE and self.history.members.is_majority_with(self._node.linked)
+        return self._campaign is not Campaign.NONE and self.raft_log.members.is_majority_with(self._node.linked)
 
     @property
     def needs_votes(self) -> bool:
         """Whether its timer would start an election that involves others."""
-        return self.leadership is None and self.is_voter and len(self.history.members.voters) > 1
+        return self.leadership is None and self.is_voter and len(self.raft_log.members.voters) > 1
 
     @property
     def _is_willing(self) -> bool:
-        return self._node.willing_to_lead and not self.is_witness
+        return self._node.willing_to_lead and not self.is_damaged_voter
 
-    def start(self, patience: float) -> None:
+    def start(self, timeout: float) -> None:
         """Gives a leader that long to make itself known."""
-        alone = self.history.members.voters == [self._node.name]
-        self._driver.set_timer(0 if alone else patience + self._turn_seconds())
+        alone = self.raft_log.members.voters == [self._node.name]
+        self._driver.set_timer(0 if alone else timeout + self._turn_seconds())
 
     def start_as_founder(self) -> None:
         """Every founder starts having voted for the first, which spares a new group its election."""
         if self.voted_for != self._node.name:
             self._follow(self.voted_for)
-        elif self.history.log.volatile:
+        elif self.raft_log.log.volatile:
             self._lead_as_founder()
         else:  # Until then a crash could let it found the group, and lead the same term, a second time.
             self._node.when_durable(self._lead_as_founder)
@@ -100,7 +100,7 @@ class Replica:
             self.leadership.advance(everyone)
         elif self._owed_reply:
             (leader, replica, matched), self._owed_reply = self._owed_reply, None
-            commit = self.history.commit
+            commit = self.raft_log.commit
             self._promise(
                 leader,
                 Message.APPENDED,
@@ -108,13 +108,13 @@ class Replica:
                 index=max(matched, commit),
                 commit=commit,
                 flag=self.is_watched,
-                hint=int(self.is_witness),
+                hint=int(self.is_damaged_voter),
             )
 
     def set_watched(self, is_watched: bool) -> None:
         """Says whether anyone reads this replica while it follows. If not, it is kept up in fewer, larger steps."""
         is_news, self.is_watched = is_watched and not self.is_watched, is_watched
-        if is_news and not self.leadership and (leader := self.history.members.by_node.get(self.leader or "")):
+        if is_news and not self.leadership and (leader := self.raft_log.members.by_node.get(self.leader or "")):
             self._owed_reply = self._owed_reply or (leader.node, leader.replica, 0)
             self._driver.touch()
 
@@ -125,11 +125,11 @@ class Replica:
         self._attempts += 1
         self.awaits_successor &= self._attempts <= RELUCTANT_ATTEMPTS  # Its election may wait for a slow disk.
         self._retry_later()
-        members = self.history.members
-        has_waited = self._attempts > RELUCTANT_ATTEMPTS + self.is_witness  # Even a drained node leads better.
+        members = self.raft_log.members
+        has_waited = self._attempts > RELUCTANT_ATTEMPTS + self.is_damaged_voter  # Even a drained node leads better.
         if self.is_voter and (self._is_willing or has_waited or not self._others()):
             self._canvass(Campaign.PRE_VOTE)
-        is_unknown = self.is_witness or not self.is_voter  # A leader would not hear of it by a pre-vote.
+        is_unknown = self.is_damaged_voter or not self.is_voter  # A leader would not hear of it by a pre-vote.
         if is_unknown or self._attempts > 1:  # It may have been removed, or the group may have moved.
             for node in self._node.linked:
                 if is_unknown or node not in members.voters:
@@ -158,9 +158,9 @@ class Replica:
 
     def go_on_alone(self) -> None:
         """Makes this the only member, losing whatever it lacks. Safe only if no majority can ever meet again."""
-        self._enter_term(max(self.term, self.history.last_term) + 1)
+        self._enter_term(max(self.term, self.raft_log.last_term) + 1)
         alone = Members([Member(self._node.name, self.id)]).encode().SerializeToString()
-        self.history.append([Entry(self.term, self._node.wall_time_ms(), MEMBERSHIP, alone)])
+        self.raft_log.append([Entry(self.term, self._node.wall_time_ms(), MEMBERSHIP, alone)])
         self._driver.set_timer(0)
 
     def step_down(self, successor: str | None = None) -> None:
@@ -222,7 +222,7 @@ class Replica:
 
     def _save_vote(self, term: int, voted_for: str) -> None:
         self.term, self.voted_for = term, voted_for
-        self.history.log.save_vote(pb.Vote(replica=self.id, term=term, voted_for=voted_for).SerializeToString())
+        self.raft_log.log.save_vote(pb.Vote(replica=self.id, term=term, voted_for=voted_for).SerializeToString())
 
     # Following
 
@@ -256,43 +256,43 @@ class Replica:
             self._install(leader, message, pb.Snapshot.FromString(parts[0]))
 
     def _append(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
-        history, previous = self.history, message.index
-        if not history.holds(previous, message.log_term):
-            hint = history.last_index if previous > history.last_index else history.commit
+        raft_log, previous = self.raft_log, message.index
+        if not raft_log.holds(previous, message.log_term):
+            hint = raft_log.last_index if previous > raft_log.last_index else raft_log.commit
             self._promise(
                 leader,
                 Message.REFUSED,
                 to_replica=message.from_replica,
                 index=previous,
                 hint=hint,
-                commit=history.commit,
+                commit=raft_log.commit,
             )
             return
         if parts:
             entries = entries_in(message, parts)
-            known = 0 if previous == history.last_index else history.reconcile(previous + 1, entries)
+            known = 0 if previous == raft_log.last_index else raft_log.reconcile(previous + 1, entries)
             if known < len(entries):
-                history.append(entries[known:])
+                raft_log.append(entries[known:])
         matched = previous + len(parts)
-        history.commit = max(history.commit, min(message.commit, matched))
+        raft_log.commit = max(raft_log.commit, min(message.commit, matched))
         if parts or message.flag:
             self._owed_reply = leader, message.from_replica, matched
         self._driver.touch()
 
     def _stage(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
         """Keeps a snapshot's entries beside the log, which stays as it is until the whole snapshot is here."""
-        history, entries = self.history, entries_in(message, parts)
+        raft_log, entries = self.raft_log, entries_in(message, parts)
         if message.flag:
-            history.append([])  # Drops what an earlier transfer left.
-        known = history.reconcile(message.index, entries)
+            raft_log.append([])  # Drops what an earlier transfer left.
+        known = raft_log.reconcile(message.index, entries)
         if known < len(entries):
-            history.log.stage(message.index + known, entries[known:])
+            raft_log.log.stage(message.index + known, entries[known:])
         last = message.index + len(entries) - 1
         self._promise(leader, Message.SNAPSHOT_STAGED, to_replica=message.from_replica, index=last)
 
     def _install(self, leader: str, message: Message, snapshot: pb.Snapshot) -> None:
-        if self.history.holds(snapshot.index, snapshot.term):
-            self.history.commit = max(self.history.commit, snapshot.index)
+        if self.raft_log.holds(snapshot.index, snapshot.term):
+            self.raft_log.commit = max(self.raft_log.commit, snapshot.index)
         else:
             self._driver.install(snapshot)
         self._owed_reply = leader, message.from_replica, snapshot.index
@@ -301,11 +301,11 @@ class Replica:
     # Electing
 
     def _others(self) -> list[str]:
-        return [voter for voter in self.history.members.voters if voter != self._node.name]
+        return [voter for voter in self.raft_log.members.voters if voter != self._node.name]
 
     def _turn_seconds(self, without: str | None = None) -> float:
         """The order differs by group, so that a dead node's leaderships spread over the others."""
-        voters = [voter for voter in self.history.members.voters if voter != without]
+        voters = [voter for voter in self.raft_log.members.voters if voter != without]
         place = (voters.index(self._node.name) + self._group) % len(voters) if self._node.name in voters else 0
         return TURN_SECONDS * (place + self._node.random.uniform(0.1, 0.3))
 
@@ -318,7 +318,7 @@ class Replica:
         self._ballot_seconds = min(2 * self._ballot_seconds, BALLOT_SECONDS_MAX)
 
     def _is_behind(self, candidate: Message) -> bool:
-        return (candidate.log_term, candidate.index) < (self.history.last_term, self.history.last_index)
+        return (candidate.log_term, candidate.index) < (self.raft_log.last_term, self.raft_log.last_index)
 
     def _leaderless_peer(self, node: str, message: Message) -> None:
         if self.leadership:
@@ -347,7 +347,7 @@ class Replica:
 
     def _canvass(self, campaign: Campaign) -> None:
         """A pre-vote asks whether the node could win, so that one that cannot does not disturb the others."""
-        history = self.history
+        raft_log = self.raft_log
         self._campaign, self._ballots = campaign, set()
         if campaign is Campaign.VOTE:
             self._save_vote(self.term + 1, self._node.name)
@@ -357,8 +357,8 @@ class Replica:
         else:
             send, kind, term = self._send, Message.PRE_VOTE, self.term + 1
         for node in self._others():
-            replica = history.members.by_node[node].replica
-            send(node, kind, term=term, to_replica=replica, index=history.last_index, log_term=history.last_term)
+            replica = raft_log.members.by_node[node].replica
+            send(node, kind, term=term, to_replica=replica, index=raft_log.last_index, log_term=raft_log.last_term)
         if campaign is Campaign.PRE_VOTE:
             self._count(self._node.name, self.id)
 
@@ -367,7 +367,7 @@ class Replica:
             self._count(self._node.name, self.id)
 
     def _count(self, node: str, replica: int) -> None:
-        members = self.history.members
+        members = self.raft_log.members
         if members.is_voter(node, replica):
             self._ballots.add(node)
         if len(self._ballots) >= members.majority:
@@ -377,7 +377,7 @@ class Replica:
                 self._lead(founding=False)
 
     def _lead(self, founding: bool) -> None:
-        leadership = Leadership(self._group, self.term, self.history, self._node, self._driver, self.is_witness)
+        leadership = Leadership(self._group, self.term, self.raft_log, self._node, self._driver, self.is_damaged_voter)
         if founding:
             leadership.begin_as_founder()
         else:

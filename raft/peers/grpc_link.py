@@ -1,14 +1,14 @@
-"""An open link: moves pieces and beats between a handler and two gRPC streams."""
+"""An open link: moves frames and heartbeats between a handler and two gRPC streams."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Final, Protocol
 
-from raft.peers.grpc_runtime import MESSAGE_BYTES_MAX
-from raft.peers.transport import LinkHandler, LinkListener
+from leveret.raft.peers.grpc_runtime import MESSAGE_BYTES_MAX
+from leveret.raft.peers.transport import LinkHandler, LinkListener
 
-_GOODBYE: Final = b""  # Follows the last piece, so that the peer ends the link only when it has read them all.
+_GOODBYE: Final = b""  # Follows the last frame, so that the peer ends the link only when it has read them all.
 
 
 class StreamError(Exception):
@@ -42,7 +42,7 @@ async def send(stream: Stream, message: bytes) -> None:
 
 @contextmanager
 def reporting_bugs() -> Iterator[None]:
-    """Ends a piece of work quietly if its stream breaks. Any other exception is a bug, which the loop must hear of."""
+    """Ends a frame of work quietly if its stream breaks. Any other exception is a bug, which the loop must hear of."""
     try:
         yield
     except StreamError:
@@ -55,36 +55,36 @@ def reporting_bugs() -> Iterator[None]:
 class GrpcLink:
     """Implements `Link`. Whoever made the streams waits for `ended`, and then ends them."""
 
-    def __init__(self, pieces: Stream, beats: Stream, answer: bytes | None = None) -> None:
-        """`answer` is the end of the handshake, if it has yet to be sent ahead of the pieces."""
+    def __init__(self, frames: Stream, heartbeats: Stream, answer: bytes | None = None) -> None:
+        """`answer` is the end of the handshake, if it has yet to be sent ahead of the frames."""
         self.ended = asyncio.Event()
-        self._pieces = pieces
-        self._beats = beats
+        self._frames = frames
+        self._heartbeats = heartbeats
         self._answer = answer
         self._loop = asyncio.get_running_loop()
         self._handler: LinkHandler | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._leaving = False
-        self._piece_ready = self._loop.create_future()
-        self._beat_ready = self._loop.create_future()
-        self._beat = b""
+        self._frame_ready = self._loop.create_future()
+        self._heartbeat_ready = self._loop.create_future()
+        self._heartbeat = b""
 
     def open(self, listener: LinkListener, peer: str, greeting: bytes) -> None:
         handler = listener.link_opened(peer, greeting, self)
         if self.ended.is_set():
             return
         self._handler = handler
-        pumps = (self._write_pieces, self._read_pieces, self._write_beats, self._read_beats)
+        pumps = (self._write_frames, self._read_frames, self._write_heartbeats, self._read_heartbeats)
         self._tasks = [self._loop.create_task(self._run(pump)) for pump in pumps]
 
     def wake(self) -> None:
-        if not self._piece_ready.done():
-            self._piece_ready.set_result(None)
+        if not self._frame_ready.done():
+            self._frame_ready.set_result(None)
 
-    def send_beat(self, beat: bytes) -> None:
-        self._beat = beat
-        if not self._beat_ready.done():
-            self._beat_ready.set_result(None)
+    def send_heartbeat(self, heartbeat: bytes) -> None:
+        self._heartbeat = heartbeat
+        if not self._heartbeat_ready.done():
+            self._heartbeat_ready.set_result(None)
 
     def close(self) -> None:
         self._handler = None
@@ -115,34 +115,34 @@ class GrpcLink:
 
     # Any callback may close the link, so the pumps look the handler up afresh each time.
 
-    async def _write_pieces(self) -> None:
+    async def _write_frames(self) -> None:
         if self._answer is not None:
-            await send(self._pieces, self._answer)
+            await send(self._frames, self._answer)
         while self._handler is not None:
-            if (piece := self._handler.take_piece()) is not None:
-                assert 0 < len(piece) <= MESSAGE_BYTES_MAX, "such a piece would end every link that it is sent on"
-                await send(self._pieces, piece)
+            if (frame := self._handler.take_frame()) is not None:
+                assert 0 < len(frame) <= MESSAGE_BYTES_MAX, "such a piece would end every link that it is sent on"
+                await send(self._frames, frame)
             elif self._leaving:
-                await send(self._pieces, _GOODBYE)
+                await send(self._frames, _GOODBYE)
                 await self.ended.wait()
             else:
-                await self._piece_ready
-                self._piece_ready = self._loop.create_future()
+                await self._frame_ready
+                self._frame_ready = self._loop.create_future()
 
-    async def _read_pieces(self) -> None:
-        while (piece := await receive(self._pieces)) != _GOODBYE and self._handler is not None:
+    async def _read_frames(self) -> None:
+        while (frame := await receive(self._frames)) != _GOODBYE and self._handler is not None:
             if not self._leaving:
-                self._handler.piece_received(piece)
-                await asyncio.sleep(0)  # What the piece set off goes first: asking for the next one takes a while.
+                self._handler.frame_received(frame)
+                await asyncio.sleep(0)  # What the frame set off goes first: asking for the next one takes a while.
 
-    async def _write_beats(self) -> None:
+    async def _write_heartbeats(self) -> None:
         while True:
-            await self._beat_ready
-            self._beat_ready = self._loop.create_future()
-            await send(self._beats, self._beat)
+            await self._heartbeat_ready
+            self._heartbeat_ready = self._loop.create_future()
+            await send(self._heartbeats, self._heartbeat)
 
-    async def _read_beats(self) -> None:
+    async def _read_heartbeats(self) -> None:
         while True:
-            beat = await receive(self._beats)
+            heartbeat = await receive(self._heartbeats)
             if self._handler is not None and not self._leaving:
-                self._handler.beat_received(beat)
+                self._handler.heartbeat_received(heartbeat)

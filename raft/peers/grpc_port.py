@@ -5,8 +5,8 @@ import errno
 import socket
 from typing import Final
 
-from raft.peers.grpc_runtime import SERVER_OPTIONS, grpc
-from raft.peers.tls import Identity
+from leveret.raft.peers.grpc_runtime import SERVER_OPTIONS, grpc
+from leveret.raft.peers.tls import Identity
 
 PORT_MAX: Final = 65535
 _ADVICE: Final[dict[int | None, str]] = {

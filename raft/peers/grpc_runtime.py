@@ -4,7 +4,7 @@ import logging
 import os
 from typing import Final
 
-from raft.peers.transport import PIECE_BYTES_MAX
+from leveret.raft.peers.transport import FRAME_BYTES_MAX
 
 # The core would print every failed handshake. The transport reports what matters, once.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -20,12 +20,12 @@ logging.getLogger("grpc._cython.cygrpc").setLevel(logging.CRITICAL)
 
 __all__ = ["CHANNEL_OPTIONS", "MESSAGE_BYTES_MAX", "SERVER_OPTIONS", "grpc"]
 
-MESSAGE_BYTES_MAX: Final = 4 << 20  # A piece may overshoot its limit by its headers.
-# Beats cannot tell that only the connection for pieces is dead. Pings can.
+MESSAGE_BYTES_MAX: Final = 4 << 20  # A frame may overshoot its limit by its headers.
+# Beats cannot tell that only the connection for frames is dead. Pings can.
 KEEPALIVE_INTERVAL_MS: Final = 2_000
-KEEPALIVE_TIMEOUT_MS: Final = 5_000  # A ping may queue behind megabytes of pieces.
+KEEPALIVE_TIMEOUT_MS: Final = 5_000  # A ping may queue behind megabytes of frames.
 
-assert PIECE_BYTES_MAX < MESSAGE_BYTES_MAX
+assert FRAME_BYTES_MAX < MESSAGE_BYTES_MAX
 
 _OPTIONS: Final = (
     ("grpc.max_receive_message_length", MESSAGE_BYTES_MAX),

@@ -9,13 +9,13 @@ from typing import Final, TypeAlias
 
 from google.protobuf.message import DecodeError
 
-from raft.peers import tls
-from raft.peers.grpc_complaints import Complaints
-from raft.peers.grpc_link import GrpcLink, Stream, StreamError, receive, reporting_bugs, send
-from raft.peers.grpc_port import TransportError, open_port
-from raft.peers.grpc_runtime import CHANNEL_OPTIONS, grpc
-from raft.peers.transport import LinkListener
-from raft.schema.link_pb2 import Hello
+from leveret.raft.peers import tls
+from leveret.raft.peers.grpc_complaints import Complaints
+from leveret.raft.peers.grpc_link import GrpcLink, Stream, StreamError, receive, reporting_bugs, send
+from leveret.raft.peers.grpc_port import TransportError, open_port
+from leveret.raft.peers.grpc_runtime import CHANNEL_OPTIONS, grpc
+from leveret.raft.peers.transport import LinkListener
+from leveret.raft.schema.link_pb2 import Hello
 
 __all__ = ["GrpcTransport", "TransportError"]
 
@@ -24,7 +24,7 @@ SERVICE: Final = "raft.link.Peer"
 RETRY_INTERVAL_S: Final = 0.2
 ATTEMPT_TIMEOUT_S: Final = 3.0
 KNOCK_LASTS_S: Final = 2 * ATTEMPT_TIMEOUT_S  # A node that still wants a link has knocked again by then.
-LEAVE_TIMEOUT_S: Final = 0.25  # Ample for a healthy peer to read the last pieces; a frozen one must not delay a stop.
+LEAVE_TIMEOUT_S: Final = 0.25  # Ample for a healthy peer to read the last frames; a frozen one must not delay a stop.
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
 
@@ -41,7 +41,7 @@ class _Peer:
 
 
 @dataclass
-class _WaitingBeats:
+class _WaitingHeartbeats:
     """The first half of an incoming link."""
 
     peer: str
@@ -65,7 +65,7 @@ class GrpcTransport:
         self._running = self._has_stopped = False
         self._peers: dict[str, _Peer] = {}
         self._links: dict[str, GrpcLink] = {}
-        self._waiting: dict[bytes, _WaitingBeats] = {}
+        self._waiting: dict[bytes, _WaitingHeartbeats] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._complaints = Complaints()
 
@@ -81,8 +81,8 @@ class GrpcTransport:
         self._credentials = grpc.ssl_channel_credentials(identity.authority, identity.private_key, identity.certificate)
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             "Knock": grpc.unary_unary_rpc_method_handler(self._answer_knock),
-            "Beats": grpc.stream_stream_rpc_method_handler(self._answer_beats),
-            "Pieces": grpc.stream_stream_rpc_method_handler(self._answer_pieces),
+            "Beats": grpc.stream_stream_rpc_method_handler(self._answer_heartbeats),
+            "Pieces": grpc.stream_stream_rpc_method_handler(self._answer_frames),
         }
         self._server = await open_port(self._listen, identity, grpc.method_handlers_generic_handler(SERVICE, methods))
 
@@ -106,7 +106,7 @@ class GrpcTransport:
             self._loop.call_soon(link.break_off)
 
     async def stop(self) -> None:
-        """Gives the handlers' last pieces a moment to leave. They get no callback but `take_piece` from now on."""
+        """Gives the handlers' last frames a moment to leave. They get no callback but `take_frame` from now on."""
         self._running, self._has_stopped = False, True
         links = list(self._links.values())
         for link in links:
@@ -194,12 +194,12 @@ class GrpcTransport:
             self._is_welcome(peer.name, address, _parse(answer))
 
     async def _dial(self, peer: _Peer, address: str, connections: AsyncExitStack) -> GrpcLink | None:
-        beats = await self._new_stream("Beats", address, connections)
-        offer = await _exchange(beats, Hello(name=self._name, callee=peer.name))
+        heartbeats = await self._new_stream("Beats", address, connections)
+        offer = await _exchange(heartbeats, Hello(name=self._name, callee=peer.name))
         if not self._needs_link(peer) or peer.handshake.locked() or not self._is_welcome(peer.name, address, offer):
             return None
         async with peer.handshake:
-            pieces = await self._new_stream("Pieces", address, connections)
+            frames = await self._new_stream("Pieces", address, connections)
             if not self._running:
                 return None
             objection = self._judge(peer.name, offer.greeting)
@@ -207,13 +207,13 @@ class GrpcTransport:
             hello = Hello(
                 name=self._name, callee=peer.name, greeting=greeting, objection=objection, ticket=offer.ticket
             )
-            answer = await _exchange(pieces, hello)
+            answer = await _exchange(frames, hello)
         if objection is not None or not self._running or not self._is_welcome(peer.name, address, answer):
             return None
         # No link opens on a greeting that went out of date on its way. The next attempt exchanges the new ones.
         if self._listener.greeting() != greeting or self._judge(peer.name, answer.greeting) is not None:
             return None
-        link = GrpcLink(pieces, beats)
+        link = GrpcLink(frames, heartbeats)
         connections.callback(self._release, peer.name, link)
         self._open(peer.name, answer.greeting, link)
         return link
@@ -263,7 +263,7 @@ class GrpcTransport:
         # Names no node, so the caller takes it for no answer.
         return b""  # type: ignore[unreachable]  # The context manager swallows errors.
 
-    async def _answer_beats(self, _: object, context: _Context) -> None:
+    async def _answer_heartbeats(self, _: object, context: _Context) -> None:
         ticket = secrets.token_bytes()
         with reporting_bugs():
             hello = self._admit(await receive(context), context)
@@ -271,7 +271,7 @@ class GrpcTransport:
                 await send(context, Hello(name=self._name).SerializeToString())
                 return
             offer = Hello(name=self._name, greeting=self._listener.greeting(), ticket=ticket)
-            waiting = self._waiting[ticket] = _WaitingBeats(hello.name, context, self._loop.create_future())
+            waiting = self._waiting[ticket] = _WaitingHeartbeats(hello.name, context, self._loop.create_future())
             try:
                 await send(context, offer.SerializeToString())
                 # The dialler ends the call, which cancels this wait, if it gives up. Pings do so if it vanishes.
@@ -280,7 +280,7 @@ class GrpcTransport:
                 self._waiting.pop(ticket, None)
             await link.ended.wait()
 
-    async def _answer_pieces(self, _: object, context: _Context) -> None:
+    async def _answer_frames(self, _: object, context: _Context) -> None:
         with reporting_bugs():
             hello = self._admit(await receive(context), context)
             # Left to the first write, which a closing link cancels, the headers would be sent again with the status.

@@ -1,15 +1,15 @@
-"""Messages into pieces, and back."""
+"""Messages into frames, and back."""
 
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from raft.parts import Packed, Part, pack
-from raft.peers.transport import PIECE_BYTES_MAX
-from raft.schema.raft_pb2 import Contents, Message
+from leveret.raft.parts import Packed, Part, pack
+from leveret.raft.peers.transport import FRAME_BYTES_MAX
+from leveret.raft.schema.raft_pb2 import Contents, Message
 
 PART_OVERHEAD_BYTES: Final = 8  # Its size, and its share of the table of counts.
-FRAGMENT_BYTES = PIECE_BYTES_MAX - 1024
+FRAGMENT_BYTES = FRAME_BYTES_MAX - 1024
 
 
 class Outbox:
@@ -22,7 +22,7 @@ class Outbox:
         group = message.group
         parts = [message.SerializeToString(), *bulk]
         size = sum(len(part) + PART_OVERHEAD_BYTES for part in parts)
-        if size >= PIECE_BYTES_MAX:
+        if size >= FRAME_BYTES_MAX:
             fragments = list(_fragments_of(parts))
             for fragment in fragments:
                 self.add(Message(kind=Message.FRAGMENT, group=group, flag=fragment is fragments[-1]), fragment)
@@ -31,8 +31,8 @@ class Outbox:
         else:
             self._lanes[group] = deque(((size, parts),))
 
-    def take_piece(self) -> bytes | None:
-        lanes, room = self._lanes, PIECE_BYTES_MAX
+    def take_frame(self) -> bytes | None:
+        lanes, room = self._lanes, FRAME_BYTES_MAX
         counts: list[int] = []
         parts: list[Part] = [b""]
         full = False
@@ -71,8 +71,8 @@ class Inbox:
     def __init__(self) -> None:
         self._slices: dict[int, list[list[memoryview]]] = {}  # By group, of each part of an unfinished message.
 
-    def messages_in(self, piece: bytes) -> Iterator[tuple[Message, list[bytes]]]:
-        packed, start = Packed(piece), 1
+    def messages_in(self, frame: bytes) -> Iterator[tuple[Message, list[bytes]]]:
+        packed, start = Packed(frame), 1
         for count in Contents.FromString(packed.part(0)).part_counts[:]:
             message = Message.FromString(packed.part(start))
             if message.kind != Message.FRAGMENT:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Final, Protocol
 
-from raft.peers.outbox import Inbox, Outbox
-from raft.peers.transport import Link
-from raft.schema.raft_pb2 import Beat, Message
-from raft.turn import Turn
+from leveret.raft.peers.outbox import Inbox, Outbox
+from leveret.raft.peers.transport import Link
+from leveret.raft.schema.raft_pb2 import Heartbeat, Message
+from leveret.raft.turn import Turn
 
 TICK_SECONDS: Final = 0.2
 # Counted in ticks rather than in seconds, so that a node does not take its own stall for a peer's silence.
@@ -18,9 +18,9 @@ class PeerListener(Protocol):
 
     def now(self) -> float: ...
 
-    def beat_mark(self) -> int: ...
+    def heartbeat_mark(self) -> int: ...
 
-    def beat_echoed(self, node: str, sent_at: float, mark: int) -> None: ...
+    def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None: ...
 
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None: ...
 
@@ -36,27 +36,29 @@ class Peer:
         self._outbox = Outbox()
         self._inbox = Inbox()
         self._open = True
-        self._latest_beat = 0.0
+        self._latest_heartbeat = 0.0
         self._latest_echo = 0.0
         self._silent_ticks = 0
-        self.take_piece = self._outbox.take_piece
+        self.take_frame = self._outbox.take_frame
 
     def send(self, message: Message, parts: Sequence[bytes] = ()) -> None:
         if self._open:
             self._outbox.add(message, parts)
             self._listener.turn.output.add(self._wake)
 
-    def beat(self, wants_reply: bool = False) -> None:
+    def heartbeat(self, wants_reply: bool = False) -> None:
         listener = self._listener
-        beat = Beat(sent_at=listener.now(), echo=self._latest_beat, mark=listener.beat_mark(), wants_reply=wants_reply)
-        self._link.send_beat(beat.SerializeToString())
+        heartbeat = Heartbeat(
+            sent_at=listener.now(), echo=self._latest_heartbeat, mark=listener.heartbeat_mark(), wants_reply=wants_reply
+        )
+        self._link.send_heartbeat(heartbeat.SerializeToString())
 
     def tick(self) -> None:
         self._silent_ticks += 1
         if self._silent_ticks > SILENT_TICKS_MAX:
             self.close("it stopped answering")
         else:
-            self.beat()
+            self.heartbeat()
 
     def close(self, reason: str) -> None:
         self._link.close()
@@ -72,21 +74,21 @@ class Peer:
 
     # Called by the transport
 
-    def piece_received(self, piece: bytes) -> None:
-        for message, parts in self._inbox.messages_in(piece):
+    def frame_received(self, frame: bytes) -> None:
+        for message, parts in self._inbox.messages_in(frame):
             if self._open:
                 self._listener.message_received(self.name, message, parts)
 
-    def beat_received(self, beat: bytes) -> None:
-        received = Beat.FromString(beat)
-        self._latest_beat = received.sent_at
+    def heartbeat_received(self, heartbeat: bytes) -> None:
+        received = Heartbeat.FromString(heartbeat)
+        self._latest_heartbeat = received.sent_at
         if received.echo > self._latest_echo:  # Only an echo shows that both directions work.
             self._latest_echo = received.echo
             self._silent_ticks = 0
         if received.echo:
-            self._listener.beat_echoed(self.name, received.echo, received.mark)
+            self._listener.heartbeat_echoed(self.name, received.echo, received.mark)
         if received.wants_reply:
-            self.beat()
+            self.heartbeat()
 
     def link_closed(self) -> None:
         self._end("the link closed")

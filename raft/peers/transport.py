@@ -2,29 +2,29 @@
 
 from typing import Protocol
 
-PIECE_BYTES_MAX = 1 << 20  # Small enough that no group waits long behind another.
+FRAME_BYTES_MAX = 1 << 20  # Small enough that no group waits long behind another.
 
 
 class Link(Protocol):
     """One session with a peer. Pieces arrive in order and none is dropped, until the link ends at both sides."""
 
     def wake(self) -> None:
-        """Says that `LinkHandler.take_piece` has something to give."""
+        """Says that `LinkHandler.take_frame` has something to give."""
 
-    def send_beat(self, beat: bytes) -> None:
-        """Sends apart from the pieces, so never behind them. A newer beat may replace one that has not left yet."""
+    def send_heartbeat(self, heartbeat: bytes) -> None:
+        """Sends apart from the frames, so never behind them. A newer one may replace one that has not left yet."""
 
     def close(self) -> None:
         """Ends the link at once. Its handler hears nothing more, not even `link_closed`."""
 
 
 class LinkHandler(Protocol):
-    def take_piece(self) -> bytes | None:
-        """The next piece to send, asked for whenever the link can take one. None until the next `wake`."""
+    def take_frame(self) -> bytes | None:
+        """The next frame to send, asked for whenever the link can take one. None until the next `wake`."""
 
-    def piece_received(self, piece: bytes) -> None: ...
+    def frame_received(self, frame: bytes) -> None: ...
 
-    def beat_received(self, beat: bytes) -> None: ...
+    def heartbeat_received(self, heartbeat: bytes) -> None: ...
 
     def link_closed(self) -> None:
         """The link broke, or a newer link with the same peer is about to open."""

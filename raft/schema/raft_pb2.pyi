@@ -79,7 +79,7 @@ class Contents(_message.Message):
     part_counts: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, part_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
-class Beat(_message.Message):
+class Heartbeat(_message.Message):
     __slots__ = ("sent_at", "echo", "mark", "wants_reply")
     SENT_AT_FIELD_NUMBER: _ClassVar[int]
     ECHO_FIELD_NUMBER: _ClassVar[int]

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from typing import NamedTuple
 
-from raft.entry import DamageError, Entry
-from raft.storage.disk import Disk
-from raft.storage.limits import memory_of
-from raft.storage.records import BLOCK_KEY_BYTES, block_key, block_span, blocks_prefix, read_block
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.storage.disk import Disk
+from leveret.raft.storage.limits import memory_of
+from leveret.raft.storage.records import BLOCK_KEY_BYTES, block_key, block_span, blocks_prefix, read_block
 
 
 class _Block(NamedTuple):

@@ -17,9 +17,9 @@ from typing import Final
 import lmdb
 from lmdb.verify import VerifyError, verify
 
-from raft.entry import DamageError
-from raft.storage.disk import WARM_RECORDS_MAX, Reader
-from raft.storage.files import PRIVATE_FILE, draft_of, sync_folder
+from leveret.raft.entry import DamageError
+from leveret.raft.storage.disk import WARM_RECORDS_MAX, Reader
+from leveret.raft.storage.files import PRIVATE_FILE, draft_of, sync_folder
 
 logger = logging.getLogger(__name__)
 

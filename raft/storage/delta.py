@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Final
 
-from raft.entry import Entry
-from raft.storage.limits import memory_of
-from raft.storage.records import Snapshot
+from leveret.raft.entry import Entry
+from leveret.raft.storage.limits import memory_of
+from leveret.raft.storage.records import Snapshot
 
 NO_CUT: Final = 1 << 64  # Beyond every index.
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
-from raft.storage.file_disk import FileDisk
-from raft.storage.files import PRIVATE_FILE, draft_of, make_folder, sync_folder, write_atomically
+from leveret.raft.storage.file_disk import FileDisk
+from leveret.raft.storage.files import PRIVATE_FILE, draft_of, make_folder, sync_folder, write_atomically
 
 FORMAT_VERSION: Final = 1
 FORMAT_FILE: Final = "format"

@@ -11,13 +11,13 @@ from pathlib import Path
 from threading import Event
 from typing import Final
 
-from raft.histogram import Histogram
-from raft.storage.database import Database
-from raft.storage.disk import Done, FileContent, JournalWrite, Reader, Record
-from raft.storage.files import make_folder
-from raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
-from raft.storage.page_buffer import PageBuffer
-from raft.storage.worker import Worker
+from leveret.raft.histogram import Histogram
+from leveret.raft.storage.database import Database
+from leveret.raft.storage.disk import Done, FileContent, JournalWrite, Reader, Record
+from leveret.raft.storage.files import make_folder
+from leveret.raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
+from leveret.raft.storage.page_buffer import PageBuffer
+from leveret.raft.storage.worker import Worker
 
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
 IDLE_SECONDS: Final = 1.0  # How often an idle database that has space to give back looks at the time.

@@ -14,11 +14,11 @@ from typing import Final, NamedTuple
 from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 
-from raft.entry import DamageError, Entry
-from raft.parts import total_size
-from raft.storage.disk import Disk, Done, FileContent, JournalWrite
-from raft.storage.limits import ENTRY_OVERHEAD_BYTES
-from raft.storage.records import CHECKSUM
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.parts import total_size
+from leveret.raft.storage.disk import Disk, Done, FileContent, JournalWrite
+from leveret.raft.storage.limits import ENTRY_OVERHEAD_BYTES
+from leveret.raft.storage.records import CHECKSUM
 
 FILES: Final = (0, 1)
 SALT_BYTES: Final = 8

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Final
 
-from raft.entry import DamageError
-from raft.storage.files import write_atomically
+from leveret.raft.entry import DamageError
+from leveret.raft.storage.files import write_atomically
 
 STEP_BYTES: Final = 16 << 20  # About what is written between two checkpoints.
 # A file is always some steps and one page long, so any other length shows that it was cut short.

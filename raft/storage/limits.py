@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Final
 
-from raft.entry import Entry
+from leveret.raft.entry import Entry
 
 ENTRY_OVERHEAD_BYTES: Final = 160  # What Python spends on holding an entry, so that tiny ones are bounded too.
 

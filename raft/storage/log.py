@@ -7,16 +7,16 @@ from typing import Final
 
 from xxhash import xxh3_64_intdigest as checksum
 
-from raft.entry import DamageError, Entry
-from raft.ranges import IndexRange
-from raft.storage import records
-from raft.storage.blocks import BlockCache
-from raft.storage.delta import NO_CUT, Delta
-from raft.storage.disk import Disk, Done, Reader, Record
-from raft.storage.journal import Journal, Kind
-from raft.storage.limits import ENTRY_OVERHEAD_BYTES, Limits, memory_of
-from raft.storage.records import Header, Snapshot, State
-from raft.storage.sweep import Sweep
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.ranges import IndexRange
+from leveret.raft.storage import records
+from leveret.raft.storage.blocks import BlockCache
+from leveret.raft.storage.delta import NO_CUT, Delta
+from leveret.raft.storage.disk import Disk, Done, Reader, Record
+from leveret.raft.storage.journal import Journal, Kind
+from leveret.raft.storage.limits import ENTRY_OVERHEAD_BYTES, Limits, memory_of
+from leveret.raft.storage.records import Header, Snapshot, State
+from leveret.raft.storage.sweep import Sweep
 
 NO_TAIL: Final = -1
 APPEND: Final = Kind.APPEND  # Looking up a member of an enum is slow.

@@ -36,6 +36,6 @@ class PageBuffer:
 
     def _allocate(self, size: int) -> None:
         self._memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
-        if sys.platform == "linux":  # The disk then gets a few long pieces, and not one for each page.
+        if sys.platform == "linux":  # The disk then gets a few long frames, and not one for each page.
             with suppress(OSError):  # The kernel may be built without them.
                 self._memory.madvise(mmap.MADV_HUGEPAGE)

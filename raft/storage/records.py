@@ -9,9 +9,9 @@ from typing import Final, NamedTuple
 
 from xxhash import xxh3_64_intdigest as checksum
 
-from raft.entry import DamageError, Entry
-from raft.ranges import IndexRange
-from raft.storage.disk import Reader, Record
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.ranges import IndexRange
+from leveret.raft.storage.disk import Reader, Record
 
 ROOT_KEY: Final = b"C"
 DATA_PREFIX: Final = b"D"

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from raft.entry import DamageError
-from raft.storage import records
-from raft.storage.disk import Disk, Reader, Record
-from raft.storage.journal import SALT_BYTES
-from raft.storage.records import Header, Inventory, Root
+from leveret.raft.entry import DamageError
+from leveret.raft.storage import records
+from leveret.raft.storage.disk import Disk, Reader, Record
+from leveret.raft.storage.journal import SALT_BYTES
+from leveret.raft.storage.records import Header, Inventory, Root
 
 
 @dataclass

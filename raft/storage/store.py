@@ -7,15 +7,15 @@ turns, and commits them to the table with the number of the last one. Recovery r
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from raft.storage import records
-from raft.storage.blocks import BlockCache
-from raft.storage.disk import Disk, Done, Record
-from raft.storage.journal import FILES, Journal, Kind, Operation, read_journal
-from raft.storage.limits import Limits
-from raft.storage.log import Log, Shared
-from raft.storage.patience import Patience
-from raft.storage.records import Header, Root, State
-from raft.storage.recovery import Contents, read_table, root_record
+from leveret.raft.storage import records
+from leveret.raft.storage.blocks import BlockCache
+from leveret.raft.storage.checkpoint_delay import CheckpointDelay
+from leveret.raft.storage.disk import Disk, Done, Record
+from leveret.raft.storage.journal import FILES, Journal, Kind, Operation, read_journal
+from leveret.raft.storage.limits import Limits
+from leveret.raft.storage.log import Log, Shared
+from leveret.raft.storage.records import Header, Root, State
+from leveret.raft.storage.recovery import Contents, read_table, root_record
 
 __all__ = ["Limits", "Log", "Store"]
 
@@ -57,7 +57,7 @@ class Store:
         self._commit_waiters: dict[Done, None] = {}
         self._checkpointing = False  # From `before_checkpoint` until the commit completes.
         self._checkpoint_wanted = False
-        self._patience = Patience(limits)
+        self._checkpoint_delay = CheckpointDelay(limits)
         self._under_load = False  # Since the last call to `checkpoint`, one has been started by size.
         self._closed = False
         self._recover(contents)
@@ -145,7 +145,7 @@ class Store:
         was_under_load, self._under_load = self._under_load, False
         if not was_under_load:
             self._journal.trim()
-        elif self._patience.is_stretched:
+        elif self._checkpoint_delay.is_stretched:
             return  # One by size will come, or else the next call finds the load gone.
         self._checkpoint_wanted = True
         self._start_checkpoint(ending_turn=False)
@@ -200,7 +200,7 @@ class Store:
 
     @property
     def _is_due(self) -> bool:
-        return self._shared.changed_bytes >= self._patience.due_bytes
+        return self._shared.changed_bytes >= self._checkpoint_delay.due_bytes
 
     def _start_checkpoint(self, *, ending_turn: bool) -> None:
         journal = self._journal
@@ -232,7 +232,7 @@ class Store:
         shared = self._shared
         shed_bytes = sum(log.shed() for log in shared.changed.values())
         shared.changed_bytes -= shed_bytes
-        return self._patience.may_wait(shed_bytes, shared.changed_bytes)
+        return self._checkpoint_delay.may_wait(shed_bytes, shared.changed_bytes)
 
     def _freeze(self, done: Done, *, clean: bool) -> None:
         self._checkpointing = True
@@ -259,7 +259,7 @@ class Store:
         digests = self._inventory.keys_digest, self._inventory.values_digest
         puts.append(root_record(Root(self._salt, sequence, self._next_slot, clean, *digests)))
         self._commit = _Commit(sequence, size, list(logs.values()), deletes)
-        self._patience.committing(deletes, puts)
+        self._checkpoint_delay.committing(deletes, puts)
         self._disk.commit(deletes, puts, done)
 
     def _add_headers_and_values(self, logs: list[Log], deletes: list[bytes], puts: list[Record]) -> None:

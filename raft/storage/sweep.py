@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from operator import itemgetter
 
-from raft.ranges import IndexRange
-from raft.storage.disk import Reader
-from raft.storage.records import block_key, block_span, blocks_prefix, slot_prefix
+from leveret.raft.ranges import IndexRange
+from leveret.raft.storage.disk import Reader
+from leveret.raft.storage.records import block_key, block_span, blocks_prefix, slot_prefix
 
 
 class Sweep:

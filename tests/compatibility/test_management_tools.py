@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.management.client import Api
+from tests.broker.management.client import Api
 
 
 def test_rabbitmqadmin_declares_lists_publishes_gets_exports_and_imports(start_cluster, tmp_path):

@@ -2,8 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.chromium import chromium, log_in
+from tests.broker.management.conftest import api, channel, vhost  # noqa: F401
 from tests.console.driver import Console
-from tests.management.conftest import api, channel, vhost  # noqa: F401
 
 PATIENCE_MS = 30_000
 

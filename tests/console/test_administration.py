@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from benchmarks.chromium import log_in
-from tests.management.client import holds, path
+from tests.broker.management.client import holds, path
 from tests.support import connect
 
 PASSWORD = "kettle-on-at-five"

@@ -3,7 +3,7 @@ import re
 from playwright.sync_api import expect
 
 from benchmarks.chromium import log_in
-from tests.management.client import Api, path
+from tests.broker.management.client import Api, path
 from tests.support import CLASSIC, QUORUM, connect, wait_until
 
 SET_HIDDEN = """hidden => {

@@ -4,7 +4,7 @@ import re
 import pika
 from playwright.sync_api import expect
 
-from tests.management.client import holds, path
+from tests.broker.management.client import holds, path
 from tests.support import QUORUM, STREAM
 
 MARKUP = '<img src=x onerror="document.title=1"><b>é/?#%2F</b>'

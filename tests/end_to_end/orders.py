@@ -61,19 +61,19 @@ def wait_until_refilled(node, *queues):
 
 def contents_as_leader(cluster, node, queue):
     """Forces the node to lead, by making its log the only complete one that runs. Leaves all three running."""
-    behind, witness = (other for other in cluster.nodes if other is not node)
+    behind, damaged_voter = (other for other in cluster.nodes if other is not node)
     behind.kill()
     contents(node, queue)
-    witness.kill()
+    damaged_voter.kill()
     behind.start()
     found = contents(node, queue)
-    witness.start()
+    damaged_voter.start()
     return found
 
 
 def leveret(*arguments, env=None, input=""):
     """Runs a command that ends by itself. Its errors are in `stdout` too."""
-    command = [sys.executable, "-P", "-m", "broker", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", "leveret.broker", *map(str, arguments)]
     return subprocess.run(
         command, env=env or {}, input=input, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=60
     )

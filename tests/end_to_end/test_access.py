@@ -9,9 +9,9 @@ import pika
 import pytest
 from pika.exceptions import AMQPConnectionError, ChannelClosedByBroker, ConnectionClosedByBroker, NackError
 
-from broker.protocol import methods as m
-from broker.protocol.writer import PROTOCOL_HEADER
-from tests.management.client import Api, path
+from leveret.broker.protocols.amqp091.codec import methods as m
+from leveret.broker.protocols.amqp091.codec.writer import PROTOCOL_HEADER
+from tests.broker.management.client import Api, path
 from tests.support import connect, wait_until
 
 EVERYTHING = {"configure": ".*", "write": ".*", "read": ".*"}

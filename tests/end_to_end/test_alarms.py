@@ -11,12 +11,12 @@ import pika
 import psutil
 import pytest
 
-from broker.cluster.alarms import DISK, MEMORY, Reading, shortages
-from broker.server.resources import ResourceWatch, available_memory
-from raft.storage.file_disk import FileDisk
-from raft.storage.store import Store
+from leveret.broker.cluster.alarms import DISK, MEMORY, Reading, shortages
+from leveret.broker.server.resources import ResourceWatch, available_memory
+from leveret.raft.storage.file_disk import FileDisk
+from leveret.raft.storage.store import Store
+from tests.broker.management.client import Api
 from tests.end_to_end.orders import contents, declare, publish, wait_for_log
-from tests.management.client import Api
 from tests.support import PERSISTENT, connect, wait_until
 
 MIB = 1 << 20

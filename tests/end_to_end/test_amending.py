@@ -3,7 +3,7 @@ import threading
 import pytest
 from pika.exceptions import ChannelClosedByBroker, NackError
 
-from tests.management.client import Api, path
+from tests.broker.management.client import Api, path
 from tests.support import CLASSIC, PERSISTENT, QUORUM, STREAM, connect, receive, wait_until
 
 

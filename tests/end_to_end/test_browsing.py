@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 import pika
 import pytest
 
-from tests.management.client import Api, path
+from tests.broker.management.client import Api, path
 from tests.support import CLASSIC, QUORUM, STREAM, connect, receive, wait_until
 
 

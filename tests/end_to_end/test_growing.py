@@ -5,8 +5,8 @@ from threading import Event
 import pytest
 from pika.exceptions import AMQPConnectionError, ConnectionClosedByBroker
 
+from tests.broker.management.client import Api, path
 from tests.end_to_end.orders import bodies, contents, declare, failed_start, is_usable, publish, wait_for_log
-from tests.management.client import Api, path
 from tests.support import CLASSIC, PERSISTENT, QUORUM, STREAM, connect, wait_until
 
 BALANCE = "/api/rebalance/queues"

@@ -10,8 +10,8 @@ import pika
 import pytest
 from pika.exceptions import ConnectionClosedByBroker
 
-from broker.server.secret import load_secret
-from pytest_leveret.cluster import Cluster
+from leveret.broker.server.secret import load_secret
+from leveret.testing.cluster import Cluster
 from tests.end_to_end.orders import bodies, contents, declare, failed_start, publish, wait_for_log
 from tests.support import assert_no_internal_errors, connect, wait_until
 
@@ -151,7 +151,17 @@ def first_port():
 
 
 def test_leveret_cluster_prints_how_to_connect_and_stops_at_ctrl_c(tmp_path, first_port):
-    command = [sys.executable, "-P", "-m", "broker", "cluster", "--data-dir", tmp_path, "--port", str(first_port)]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "leveret.broker",
+        "cluster",
+        "--data-dir",
+        tmp_path,
+        "--port",
+        str(first_port),
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env={}) as process:
         try:
             url = next(word for line in process.stdout for word in line.split() if word.startswith("amqp://"))

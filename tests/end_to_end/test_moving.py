@@ -2,7 +2,7 @@ import pika
 import pytest
 from pika.exceptions import NackError
 
-from tests.management.client import Api, path
+from tests.broker.management.client import Api, path
 from tests.support import CLASSIC, PERSISTENT, QUORUM, STREAM, connect, receive, wait_until
 
 

@@ -14,14 +14,15 @@ def test_the_project_keeps_its_own_broker(leveret_url):
     import broker
 
     assert broker.OWNER == "the project"
-    assert not {"raft", "grpc", "lmdb"} & sys.modules.keys()
+    assert not {"leveret.raft", "grpc", "lmdb"} & sys.modules.keys()
 """
 UNUSED_TEST = """
 import sys
 
 
 def test_only_the_fixtures_names_are_loaded():
-    assert {name for name in sys.modules if "leveret" in name} == {"pytest_leveret", "pytest_leveret.plugin"}
+    loaded = {name for name in sys.modules if "leveret" in name}
+    assert loaded == {"leveret", "leveret.testing", "leveret.testing.plugin"}
 """
 
 
@@ -34,7 +35,7 @@ def run_pytest(project):
 
 
 def test_the_fixtures_serve_a_project_with_a_broker_module_of_its_own(tmp_path):
-    (tmp_path / "broker.py").write_text("OWNER = 'the project'\n")
+    (tmp_path / "leveret.broker.py").write_text("OWNER = 'the project'\n")
     (tmp_path / "test_own_module.py").write_text(OWN_MODULE_TEST)
     shutil.copy(ROOT / "examples" / "test_with_leveret.py", tmp_path)
     output = run_pytest(tmp_path)

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from broker.server import sources
-from broker.server.settings import Address
+from leveret.broker.server import sources
+from leveret.broker.server.settings import Address
 from tests.support import connect
 
 SECRET = "a secret of over twenty characters"
@@ -84,7 +84,16 @@ def test_variables_of_kubernetes_and_of_the_client_commands_are_left_alone(load)
 
 
 def test_the_command_names_a_mistake_in_one_line(tmp_path):
-    command = [sys.executable, "-m", "broker", "serve", "--data-dir", tmp_path, "--config", tmp_path / "absent.toml"]
+    command = [
+        sys.executable,
+        "-m",
+        "leveret.broker",
+        "serve",
+        "--data-dir",
+        tmp_path,
+        "--config",
+        tmp_path / "absent.toml",
+    ]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("LEVERET_")}
     result = subprocess.run(command, capture_output=True, text=True, env=environment, timeout=60)
     assert result.returncode == 1

@@ -9,7 +9,7 @@ import pika
 import pytest
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
-from tests.management.client import Api, path
+from tests.broker.management.client import Api, path
 from tests.support import STREAM, connect, wait_until
 
 

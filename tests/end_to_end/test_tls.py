@@ -10,9 +10,9 @@ import trustme
 from pika.credentials import ExternalCredentials
 from pika.exceptions import AMQPConnectionError
 
-from pytest_leveret.cluster import Port
+from leveret.testing.cluster import Port
+from tests.broker.management.client import Api, path
 from tests.end_to_end.orders import failed_start, wait_for_log
-from tests.management.client import Api, path
 from tests.support import wait_until
 
 REFUSED = AMQPConnectionError, OSError

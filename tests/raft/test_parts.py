@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raft.parts import Packed, pack
+from leveret.raft.parts import Packed, pack
 
 
 @settings(derandomize=True, max_examples=200)

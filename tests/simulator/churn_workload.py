@@ -3,11 +3,11 @@
 import asyncio
 from contextlib import suppress
 
-from broker.cluster import operations
-from broker.cluster.draft import Marks
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.properties import encode_route
-from broker.schema import queue_pb2 as pb
+from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.properties import encode_route
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.session import operations
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Message, Receipt, Workload
 
@@ -36,9 +36,9 @@ class ChurnWorkload(Workload):
                 await self._use(process)
                 if self.rng.random() < 0.5:
                     await self._delete(process.node)
-            except AmqpError as error:
-                require(error.code == ReplyCode.NOT_FOUND, "an error other than a deleted queue's", error)
-        with suppress(AmqpError):
+            except BrokerError as error:
+                require(error.kind == ErrorKind.NOT_FOUND, "an error other than a deleted queue's", error)
+        with suppress(BrokerError):
             await self._delete(process.node)
         del self.busy[process]
 
@@ -49,7 +49,7 @@ class ChurnWorkload(Workload):
         body = b"%d/%d" % (queue.id, len(self.messages))
         message = self.messages[body] = Message(len(self.messages), None, None, body, self.cluster.clock.now)
         parts = encode_route("", self.name), b"\0\0", body
-        node.directory.sender(queue).publish(parts, len(body), Marks(True), Receipt(self, process, message))
+        node.queue_clients.of(queue).publish(parts, len(body), MessageMetadata(True), Receipt(self, process, message))
         if got := await operations.get_message(node, queue):
             subscription, delivery, _ = got
             found = self.recognise(delivery.parts[2], self.name)
@@ -65,5 +65,5 @@ class ChurnWorkload(Workload):
         for process in self.cluster.serving:
             if not self.cluster.network.has_linked(node.name, process.name, since=asked_at):
                 continue  # A node that is cut off from this one alone is not waited for.
-            is_stale = process.node.replica.is_current and queue.id in process.node.catalog.queues_by_id
+            is_stale = process.node.catalog_replica.is_current and queue.id in process.node.catalog.queues_by_id
             require(not is_stale, "a node trusts a catalog that lacks an answered change", process.name)

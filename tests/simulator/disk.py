@@ -5,8 +5,8 @@ from collections import deque
 from contextlib import nullcontext
 from copy import copy
 
-from raft.entry import DamageError
-from raft.storage.limits import Limits
+from leveret.raft.entry import DamageError
+from leveret.raft.storage.limits import Limits
 
 # With these, a few small entries reach chunking, congestion, eviction and unfinished sweeps.
 SMALL_LIMITS = Limits(

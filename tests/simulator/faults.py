@@ -2,10 +2,10 @@
 
 import asyncio
 
-from broker.catalog import changes
-from broker.cluster.catalog_replica import CATALOG_GROUP
-from broker.protocol.errors import AmqpError
-from raft.storage import records
+from leveret.broker.catalog import changes
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP
+from leveret.raft.storage import records
 from tests.simulator import health
 
 NODES_MAX = 5
@@ -96,7 +96,7 @@ class Faults:
 
     def _strike(self, fault, node):
         if self._active and node in self._cluster.machines and fault(self._cluster.machines[node]) is not False:
-            self._cluster.trace.note(f"fault: {fault.__name__} {node}")
+            self._cluster.trace.message(f"fault: {fault.__name__} {node}")
             self._cluster.events[fault.__name__] += 1
 
     def _while(self):
@@ -193,7 +193,7 @@ class Faults:
     def depose(self, _):
         """Banishes a leader just as it has appended what it can no longer send."""
         for name, group in self._cluster.replicas(self._prey).items():
-            if group.leadership and group.applied < group.history.last_index:
+            if group.leadership and group.applied < group.raft_log.last_index:
                 return not self._outcast_routes and self.banish(self._cluster.machines[name])
         return False
 
@@ -291,7 +291,7 @@ class Faults:
     def _change(self, process, change):
         def applied(future):
             self._changing = False
-            assert not isinstance(future.result(), AmqpError), future.result()
+            assert not isinstance(future.result(), BrokerError), future.result()
 
         self._changing = True
-        process.loop.call_soon(lambda: process.node.replica.submit(change).add_done_callback(applied))
+        process.loop.call_soon(lambda: process.node.catalog_replica.submit(change).add_done_callback(applied))

@@ -1,8 +1,8 @@
 """What a cluster looks like when it is whole, and when it has come to rest."""
 
-from broker.cluster.catalog_replica import CATALOG_GROUP
-from raft import group as group_limits
-from raft.storage import records
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP
+from leveret.raft import group as group_limits
+from leveret.raft.storage import records
 from tests.simulator.loop import require
 
 
@@ -38,17 +38,17 @@ def unrest(cluster, quiet_seconds):
     """Why the cluster is not at rest, or None."""
     if reason := ailment(cluster):
         return reason
-    if cluster.clock.now - cluster.network.last_piece_at < quiet_seconds:
+    if cluster.clock.now - cluster.network.last_frame_at < quiet_seconds:
         return "idle groups are not silent"
     for process in cluster.processes:
-        if not process.node.replica.is_current:
+        if not process.node.catalog_replica.is_current:
             return f"{process.name} has no lease on the catalog"
         for group_id in process.store.logs.keys() | process.store.set_aside_groups:
             leader = cluster.leader(group_id)
             if leader is None or process.name not in leader.members.by_node:
                 return f"{process.name} keeps a replica of group {group_id} that it should have erased"
             group = process.host.groups[group_id]
-            if group.applied != leader.history.last_index:
+            if group.applied != leader.raft_log.last_index:
                 return f"{process.name} has not applied all of group {group_id}"
             if reason := _excess_log(cluster.machines[process.name].disk, group):
                 return f"the log of group {group_id} on {process.name} does not shrink: {reason}"
@@ -56,7 +56,7 @@ def unrest(cluster, quiet_seconds):
 
 
 def _excess_log(disk, group):
-    base, allowed = group.history.base_index, group_limits.COMPACTION_GAIN * group._snapshot_bytes
+    base, allowed = group.raft_log.base_index, group_limits.COMPACTION_GAIN * group._snapshot_bytes
     if group._machine.pinned_bytes > group._pinned_bytes:  # Its backlog has grown since its snapshot.
         allowed = max(allowed, group_limits.REPLAY_GAIN * (group._snapshot_bytes - group_limits.CHEAP_SNAPSHOT_BYTES))
     if (group.applied - base) * group_limits.ENTRY_WEIGHT_BYTES > max(allowed, group_limits.COMPACTION_BYTES_MIN):

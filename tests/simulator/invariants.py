@@ -6,10 +6,10 @@ from unittest.mock import patch
 
 from xxhash import xxh3_64_intdigest
 
-from raft.core.history import History
-from raft.entry import MEMBERSHIP, DamageError
-from raft.parts import Packed
-from raft.schema.raft_pb2 import Contents, Message
+from leveret.raft.core.raft_log import RaftLog
+from leveret.raft.entry import MEMBERSHIP, DamageError
+from leveret.raft.parts import Packed
+from leveret.raft.schema.raft_pb2 import Contents, Message
 from tests.simulator.loop import require
 
 
@@ -34,17 +34,17 @@ class Invariants:
     @contextmanager
     def watching(self):
         """Compiled code calls past the patch. Its runs are the same, so the source's runs vouch for this check."""
-        append = History.append
+        append = RaftLog.append
 
-        def watched_append(history, entries):
-            self._appending(history, entries)
-            append(history, entries)
+        def watched_append(raft_log, entries):
+            self._appending(raft_log, entries)
+            append(raft_log, entries)
 
-        with patch.object(History, "append", watched_append):
+        with patch.object(RaftLog, "append", watched_append):
             yield
 
-    def sent(self, node, peer, piece):
-        packed, start = Packed(piece), 1
+    def sent(self, node, peer, frame):
+        packed, start = Packed(frame), 1
         for count in Contents.FromString(packed.part(0)).part_counts:
             message = Message.FromString(packed.part(start))
             start += count
@@ -53,11 +53,11 @@ class Invariants:
             elif message.kind == Message.SNAPSHOT_ENTRIES:
                 self.on_event("snapshot_entries", peer)
 
-    def _appending(self, history, entries):
-        appended, before = self.groups[history.log.group].appended, history.last_term
-        for index, entry in enumerate(entries, history.last_index + 1):
+    def _appending(self, raft_log, entries):
+        appended, before = self.groups[raft_log.log.group].appended, raft_log.last_term
+        for index, entry in enumerate(entries, raft_log.last_index + 1):
             known = appended.setdefault((index, entry.term), (entry, before))
-            require(known == (entry, before), "logs that share an entry differ", history.log.group, index)
+            require(known == (entry, before), "logs that share an entry differ", raft_log.log.group, index)
             before = entry.term
 
     def _voted(self, node, peer, message):
@@ -101,22 +101,22 @@ class WatchedReplica:
 
     def leader_changed(self):
         group = self._group
-        self._commit_when_elected = group.history.commit if group.leadership else None
+        self._commit_when_elected = group.raft_log.commit if group.leadership else None
         if group.leadership:
             term, own = group.replica.term, (self._node, group.replica.id)
             require(self._record.leaders.setdefault(term, own) == own, "two leaders in a term", group.id, term)
             self._check_completeness(term)
-            self._invariants.trace.note(f"{self._node} leads group {group.id} in term {term}")
+            self._invariants.trace.message(f"{self._node} leads group {group.id} in term {term}")
             if term > 1:
                 self._invariants.on_event("election", self._node, group.id)
         self.service.leader_changed()
 
     def _check_completeness(self, term):
-        history, committed = self._group.history, self._record.committed
+        raft_log, committed = self._group.raft_log, self._record.committed
         index = max((index for index, (_, by_term) in committed.items() if by_term < term), default=0)
         with suppress(DamageError):
-            holds = index <= history.base_index or (
-                index <= history.last_index and history.term_at(index) == committed[index][0].term
+            holds = index <= raft_log.base_index or (
+                index <= raft_log.last_index and raft_log.term_at(index) == committed[index][0].term
             )
             require(holds, "a leader lacks a committed entry", self._node, self._group.id, index)
 

@@ -3,12 +3,12 @@
 from collections import Counter
 from contextlib import suppress
 
-from broker.protocol.errors import AmqpError
-from broker.protocol.properties import Properties
-from broker.queues.walks import QueueWalk
-from broker.schema.browsing_pb2 import Browse
-from broker.schema.queue_pb2 import Command, Move, Reply, Selection
-from raft.entry import DamageError
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import Properties
+from leveret.broker.queues.walks import QueueWalk
+from leveret.broker.schema.browsing_pb2 import Browse
+from leveret.broker.schema.queue_pb2 import Command, Move, Reply, Selection
+from leveret.raft.entry import DamageError
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Workload
 
@@ -25,7 +25,7 @@ class MoveWorkload(Workload):
         kinds = [{"x-queue-type": self.rng.choice(("quorum", "quorum", "classic"))} for _ in range(3)]
         self.is_fragile = kinds[0]["x-queue-type"] == "classic"
         kinds[2] |= {"x-max-length": self.rng.randrange(8), "x-overflow": "reject-publish"}
-        self.cluster.trace.note(f"{self.name}: moves among {kinds}")
+        self.cluster.trace.message(f"{self.name}: moves among {kinds}")
         for name, arguments in zip((self.name, *self.targets), kinds, strict=True):
             await self.declare_queue(node, name, arguments)
 
@@ -42,26 +42,26 @@ class MoveWorkload(Workload):
         while not self.is_draining:
             await self.idle()
             queues = node.catalog.vhost(VHOST).queues
-            sender, choice = node.directory.sender(queues[self.name]), rng.random()
-            with suppress(AmqpError):
+            queue_client, choice = node.queue_clients.of(queues[self.name]), rng.random()
+            with suppress(BrokerError):
                 if choice < 0.2:
-                    await self._remove_one(node, sender)
+                    await self._remove_one(node, queue_client)
                 elif choice < 0.25:
-                    await sender.ask(Command(cancel_move=True))
+                    await queue_client.ask(Command(cancel_move=True))
                 else:
                     selection = Selection(contains=rng.choice((b"", b"", b"/1", b"...")))
                     target = queues[rng.choice(self.targets)].id if choice < 0.5 else 0
                     move = Move(target=target, user="guest", selection=selection, limit=rng.choice((0, 0, 2)))
-                    await sender.ask(Command(begin_move=move))
+                    await queue_client.ask(Command(begin_move=move))
         del self.busy[identity]
 
-    async def _remove_one(self, node, sender):
-        page, parts = await node.browser.page(sender, Browse(count=5, body_bytes=1000))
+    async def _remove_one(self, node, queue_client):
+        page, parts = await node.browser.page(queue_client, Browse(count=5, body_bytes=1000))
         if page.messages:
             place = self.rng.randrange(len(page.messages))
             message = self.recognise(parts[3 * place + 2], self.name)
             self._maybe_removed.add(message)
-            if (await sender.ask(Command(remove=page.messages[place].place))).refusal == Reply.NONE:
+            if (await queue_client.ask(Command(remove=page.messages[place].place))).refusal == Reply.NONE:
                 self.cluster.events["removal"] += 1
                 self._removed.add(message)
 

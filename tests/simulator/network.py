@@ -44,7 +44,7 @@ class End:
         self.handler = None
         self.closed = False
         self.severed = False  # Nothing leaves any more, whether or not the process knows.
-        self.pieces, self.beats = Wire(network, own, other), Wire(network, own, other)
+        self.frames, self.heartbeats = Wire(network, own, other), Wire(network, own, other)
         self._network = network
         self._pumping = False
 
@@ -53,20 +53,20 @@ class End:
             self._pumping = True
             self.own.loop.call_soon(self._pump)
 
-    def send_beat(self, beat):
+    def send_heartbeat(self, heartbeat):
         if not self.severed:
-            self.beats.send(self.far.beat_arrived, beat)
+            self.heartbeats.send(self.far.heartbeat_arrived, heartbeat)
 
     def close(self):
         self.closed = True
         if not self.severed:
             self.severed = True
-            self.beats.send(self.far.notice_end)
+            self.heartbeats.send(self.far.notice_end)
 
     def sever(self):
         self.severed = True
-        self.pieces.drop_all()
-        self.beats.drop_all()
+        self.frames.drop_all()
+        self.heartbeats.drop_all()
 
     def notice_end(self):
         if not self.closed:
@@ -76,21 +76,21 @@ class End:
 
     def _pump(self):
         self._pumping = False
-        while not self.closed and (piece := self.handler.take_piece()) is not None:
-            self._network.note_piece(self.own.name, self.far.own.name, piece)
+        while not self.closed and (frame := self.handler.take_frame()) is not None:
+            self._network.note_frame(self.own.name, self.far.own.name, frame)
             if not self.severed:
-                self.pieces.send(self.far.piece_arrived, piece)
+                self.frames.send(self.far.frame_arrived, frame)
 
-    def piece_arrived(self, piece):
+    def frame_arrived(self, frame):
         if self.handler and not self.closed:  # An end that was severed early ignored its greeting.
-            self.handler.piece_received(piece)
+            self.handler.frame_received(frame)
 
-    def beat_arrived(self, beat):
+    def heartbeat_arrived(self, heartbeat):
         if self.handler and not self.closed:
-            self.handler.beat_received(beat)
+            self.handler.heartbeat_received(heartbeat)
 
     def greet(self):
-        self.pieces.send(self.far.greeted, self.own.listener.greeting(), True)
+        self.frames.send(self.far.greeted, self.own.listener.greeting(), True)
 
     def greeted(self, greeting, answers):
         own, peer = self.own, self.far.own.name
@@ -100,7 +100,7 @@ class End:
             self.close()
             return
         if answers:
-            self.pieces.send(self.far.greeted, own.listener.greeting(), False)
+            self.frames.send(self.far.greeted, own.listener.greeting(), False)
         if older := own.ends.get(peer):
             older.notice_end()
         own.ends[peer] = self
@@ -132,28 +132,28 @@ class Port:
 
 
 class Network:
-    def __init__(self, clock, rng, trace, on_piece):
+    def __init__(self, clock, rng, trace, on_frame):
         self.clock = clock
         self.ports = {}
         self.blocked = {}  # By source and target, how many faults block that direction.
         self.slowed = {}  # By source and target, the most seconds that are added.
         self.held = {}
-        self.last_piece_at = 0.0
+        self.last_frame_at = 0.0
         self.latency = rng.choice((0.0005, 0.003, 0.015))
         self._dial_seconds = rng.choice((0.04, 0.15))
         self._rng = rng
         self._trace = trace
-        self._on_piece = on_piece
+        self._on_frame = on_frame
         self._connections = {}  # By pair of names: when it was dialled, and the dialler's end.
         self._dial()
 
     def delay(self, route):
         return (self.latency + self.slowed.get(route, 0)) * (0.2 + self._rng.random())
 
-    def note_piece(self, source, target, piece):
-        self.last_piece_at = self.clock.now
-        self._trace.absorb(piece)
-        self._on_piece(source, target, piece)
+    def note_frame(self, source, target, frame):
+        self.last_frame_at = self.clock.now
+        self._trace.absorb(frame)
+        self._on_frame(source, target, frame)
 
     def has_linked(self, one, other, since):
         dialled_at, end = self._connections.get((min(one, other), max(one, other)), (since, None))

@@ -6,12 +6,12 @@ Whatever the queue discards is dead-lettered, so every confirmed message must re
 import asyncio
 from dataclasses import dataclass
 
-from broker.catalog import changes
-from broker.cluster import operations
-from broker.cluster.subscription import QueueSubscription
-from broker.protocol.errors import AmqpError
-from broker.protocol.properties import Properties, header_value
-from broker.schema import queue_pb2 as pb
+from leveret.broker.catalog import changes
+from leveret.broker.client.subscription import QueueSubscription
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import Properties, header_value
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.session import operations
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Workload
 
@@ -68,7 +68,7 @@ class QueueWorkload(Workload):
         self.sole_consumer = rng.choice((None, rng.choice(list(cluster.machines))))
         self._holdings = {}  # By queue name and message, the latest last.
         self._active = None
-        cluster.trace.note(f"{name}: {self.features} {self.arguments} through {self.chain}")
+        cluster.trace.message(f"{name}: {self.features} {self.arguments} through {self.chain}")
 
     async def declare(self, node):
         for name, onward in zip(self.chain, [*self.chain[1:], None], strict=True):
@@ -78,10 +78,10 @@ class QueueWorkload(Workload):
             await self.declare_queue(node, name, arguments)
         if self.exchange:
             arguments = {"x-delayed-type": "direct"}
-            await node.replica.change(
+            await node.catalog_replica.change(
                 changes.declare_exchange(VHOST, self.exchange, "x-delayed-message", arguments=arguments)
             )
-            await node.replica.change(changes.bind(VHOST, self.exchange, self.name, self.name))
+            await node.catalog_replica.change(changes.bind(VHOST, self.exchange, self.name, self.name))
 
     def properties(self):
         properties, rng = Properties(delivery_mode=2), self.rng
@@ -114,7 +114,7 @@ class QueueWorkload(Workload):
                     await self._get(process, queue, latest)
                 else:
                     await self._subscribe(process, queue, latest)
-            except AmqpError as error:
+            except BrokerError as error:
                 require(self._may_lose_consumers(name), "a consumer on a surviving node got an error", error)
 
     def _may_lose_consumers(self, name):
@@ -129,7 +129,7 @@ class QueueWorkload(Workload):
 
     async def _subscribe(self, process, queue, latest):
         rng, node, held = self.rng, process.node, []
-        subscription = QueueSubscription(node.directory.sender(queue), next(node.consumer_ids), rng.choice((0, 1, 5)))
+        subscription = QueueSubscription(node.queue_clients.of(queue), next(node.consumer_ids), rng.choice((0, 1, 5)))
         await subscription.start()
         while not self.is_over and not subscription.loss and (self.is_draining or rng.random() < 0.93):
             await self.delivery_to(subscription, 0.2 if held else 0.6)
@@ -174,7 +174,7 @@ class QueueWorkload(Workload):
     # Checking
 
     def _received(self, process, subscription, delivery, latest):
-        name, holdings = subscription.sender.queue.name, []
+        name, holdings = subscription.queue_client.queue.name, []
         for place in range(delivery.count):
             _, properties, body = delivery.parts[3 * place : 3 * place + 3]
             message = self.recognise(body, name)

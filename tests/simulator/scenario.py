@@ -29,7 +29,7 @@ def simulate(seed, echo=False):
     """Returns the cluster as it ended, or raises Failure."""
     cluster = Cluster(seed, echo)
     plot = cluster.rng.choices(list(PLOTS), list(PLOTS.values()))[0]
-    cluster.trace.note(f"plot: {plot.__name__}")
+    cluster.trace.message(f"plot: {plot.__name__}")
     limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
         with cluster.running(limits):
@@ -60,7 +60,7 @@ def _play(cluster, plot):
     faults.begin()
     cluster.clock.run_for(FAULT_SECONDS)
     faults.heal()
-    cluster.trace.note("healed")
+    cluster.trace.message("healed")
     for workload in workloads:
         workload.is_draining = True
 
@@ -70,7 +70,7 @@ def _play(cluster, plot):
     _await(cluster, lambda: health.ailment(cluster) or unfinished())
     for workload in workloads:
         workload.is_over = True
-    cluster.trace.note("drained")
+    cluster.trace.message("drained")
     # A rebalance may yet hand a queue to a replica whose damage nobody has met.
     _await(cluster, lambda: health.unrest(cluster, QUIET_SECONDS) or unfinished())
     health.compare_replicas(cluster)

@@ -1,8 +1,8 @@
 """A stream, with readers that start anywhere and one that is known by name."""
 
-from broker.cluster.subscription import StreamSubscription
-from broker.protocol.properties import header_value
-from broker.schema import queue_pb2 as pb
+from leveret.broker.client.subscription import StreamSubscription
+from leveret.broker.message.properties import header_value
+from leveret.broker.schema import queue_pb2 as pb
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Workload
 
@@ -17,7 +17,7 @@ class StreamWorkload(Workload):
         self._acked_by_name = set()
         self._readers = {}  # Those that are reading now, and their processes.
         self._id = None
-        cluster.trace.note(f"{name}: a stream with {self.retention}")
+        cluster.trace.message(f"{name}: a stream with {self.retention}")
 
     async def declare(self, node):
         deduplication = {"x-message-deduplication": True} if self.deduplicates else {}
@@ -35,7 +35,7 @@ class StreamWorkload(Workload):
             starts = {"first": True}, {"last": True}, {}, {"offset": rng.randrange(30)}, {"first": True, "name": b"a"}
             seek = pb.Seek(first=True) if is_last else pb.Seek(**rng.choice(starts))
             queue = node.catalog.vhost(VHOST).queues[self.name]
-            reader = StreamSubscription(node.directory.sender(queue), next(node.consumer_ids), (), False)
+            reader = StreamSubscription(node.queue_clients.of(queue), next(node.consumer_ids), (), False)
             await reader.start(seek)
             if seek.name:
                 self.cluster.events["named reader"] += 1

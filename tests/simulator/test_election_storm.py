@@ -1,9 +1,9 @@
 from unittest.mock import patch
 
-from broker.catalog import changes
-from broker.schema.queue_pb2 import Command
-from raft.storage.store import Limits
-from raft.timers import CAMPAIGNS_MAX
+from leveret.broker.catalog import changes
+from leveret.broker.schema.queue_pb2 import Command
+from leveret.raft.storage.store import Limits
+from leveret.raft.timers import CAMPAIGNS_MAX
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -15,7 +15,7 @@ def lead_many_from_n0(cluster):
     cluster.add_machines("n0", "n1", "n2")
     cluster.run_until(lambda: not health.ailment(cluster))
     declarations = [changes.declare_queue("/", f"q{number}", node="n0") for number in range(QUEUES)]
-    cluster.machines["n0"].process.node.replica.submit(changes.import_all(declarations))
+    cluster.machines["n0"].process.node.catalog_replica.submit(changes.import_all(declarations))
     cluster.clock.run_for(5)
 
 
@@ -31,15 +31,15 @@ def test_the_restart_of_a_node_that_leads_thousands_of_queues_costs_about_one_el
 
         cluster.machines["n0"].stop()
         survivor, standing = cluster.machines["n1"].process.node, []
-        senders = [survivor.directory.sender(queue) for queue in survivor.catalog.queues_by_id.values()]
+        queue_clients = [survivor.queue_clients.of(queue) for queue in survivor.catalog.queues_by_id.values()]
         with patch.object(survivor.post, "broadcast", wraps=survivor.post.broadcast) as broadcast:
-            for sender in senders:
-                sender.command(Command(inspect=True))
+            for queue_client in queue_clients:
+                queue_client.command(Command(inspect=True))
             for _ in range(100):
                 cluster.clock.run_for(0.05)
                 standing.append(sum(group.replica.may_win for group in survivor.host.groups.values()))
         assert all(leaders())
-        assert not any(sender.is_busy for sender in senders)
+        assert not any(queue_client.is_busy for queue_client in queue_clients)
         # Simulated nodes never run short of time. Real ones would, with more elections or questions than this.
         assert 0 < max(standing) <= 2 * CAMPAIGNS_MAX
         assert broadcast.call_count <= QUEUES

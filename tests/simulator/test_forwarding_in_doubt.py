@@ -1,6 +1,6 @@
 import pytest
 
-from broker.cluster.sender import LEADER_PATIENCE_SECONDS
+from leveret.broker.client.queue_client import LEADER_TIMEOUT_SECONDS
 from tests.simulator.workload import Workload
 from tests.simulator.world import Cluster
 
@@ -22,8 +22,8 @@ def test_a_dead_letter_arrives_once_although_its_target_took_too_long_to_answer(
     process.node.background.start(declare_and_publish())
     assert clock.run_until(lambda: any(message.confirmed for message in workload.messages.values()), 30)
     for other in cluster.serving[1:]:  # The source needs no other node's disk, but the target does.
-        cluster.machines[other.name].stalled_until = clock.now + LEADER_PATIENCE_SECONDS + 3
-    clock.run_for(LEADER_PATIENCE_SECONDS + 10)
+        cluster.machines[other.name].stalled_until = clock.now + LEADER_TIMEOUT_SECONDS + 3
+    clock.run_for(LEADER_TIMEOUT_SECONDS + 10)
 
     assert not workload.machine("source").is_sending
     assert workload.machine("target").backlog.count == 1

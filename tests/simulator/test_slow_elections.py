@@ -1,6 +1,6 @@
 import pytest
 
-from broker.cluster.catalog_replica import CATALOG_GROUP
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from tests.simulator.world import Cluster
 
 

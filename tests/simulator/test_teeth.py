@@ -4,11 +4,11 @@ from unittest.mock import patch
 
 import pytest
 
-from broker.cluster.server import Server
-from raft.core.leadership import Leadership
-from raft.core.replica import Replica
-from raft.host import Host
-from raft.schema import raft_pb2 as pb
+from leveret.broker.replica.local_replica import LocalReplica
+from leveret.raft.core.leadership import Leadership
+from leveret.raft.core.replica import Replica
+from leveret.raft.host import Host
+from leveret.raft.schema import raft_pb2 as pb
 from tests.simulator.scenario import SEEDS, Failure, simulate
 
 
@@ -17,7 +17,7 @@ def replicas_confirm_before_the_flush():
     advance, send_when_durable = Leadership.advance, Host.send_when_durable
 
     def hasty_advance(leadership, everyone):
-        leadership.durable_index = leadership._history.last_index
+        leadership.durable_index = leadership._raft_log.last_index
         advance(leadership, everyone)
 
     def hasty_send(host, node, message):
@@ -27,13 +27,13 @@ def replicas_confirm_before_the_flush():
 
 
 def an_unreplicated_queue_confirms_before_the_flush():
-    answer = Server._answer
+    answer = LocalReplica._answer
 
-    def hasty_answer(server):
+    def hasty_answer(replica):
         with patch.object(Host, "when_durable", lambda host, callback: callback()):
-            answer(server)
+            answer(replica)
 
-    return [patch.object(Server, "_answer", hasty_answer)]
+    return [patch.object(LocalReplica, "_answer", hasty_answer)]
 
 
 def an_earlier_term_is_committed_by_counting():

@@ -7,48 +7,48 @@ from importlib import import_module
 
 # Each seed leaves a limit as it is, or takes one of these values.
 CHOICES = {
-    "raft.core.history.READ_BYTES_MAX": (1, 1, 300),
-    "raft.core.progress.GROUP_WINDOW_BYTES": (1, 1500),
-    "raft.core.progress.PEER_WINDOW_BYTES": (2000,),
-    "raft.group.COMPACTION_BYTES_MIN": (1, 1500),
-    "raft.group.COMPACTION_GAIN": (0, 1),
-    "raft.group.CHEAP_SNAPSHOT_BYTES": (0,),
-    "raft.group.FOLLOWER_LAG_BYTES_MAX": (0, 3000),
-    "raft.group.APPLY_ENTRIES_MAX": (1, 3),
-    "raft.group.APPLY_BYTES_MAX": (300,),
-    "raft.host.STALLED_TICKS": (3,),
-    "raft.timers.FIRINGS_MAX": (1,),
-    "raft.timers.CAMPAIGNS_MAX": (1,),
-    "broker.cluster.sender.BATCH_BYTES": (1, 200),
-    "broker.cluster.sender.ROUND_WEIGHT_BYTES": (1, 2000),
-    "broker.cluster.subscription.FEED_WINDOW_BYTES": (4, 400),
-    "broker.cluster.subscription.UNWRITTEN_MAX": (2, 6),
-    "broker.cluster.server.TURN_BYTES_MAX": (1,),
-    "broker.cluster.feeds.PORTION_BYTES": (1, 300),
-    "broker.queues.stored.STRETCH_ENTRIES_MAX": (1, 3),
-    "broker.cluster.feeds.STAMPED_BYTES_MAX": (1000,),
-    "broker.cluster.courier.WINDOW_MESSAGES": (1, 4),
-    "broker.cluster.courier.TURN_MESSAGES_MAX": (1,),
-    "broker.cluster.steward.REVIEWS_MAX": (1,),
-    "broker.queues.backlog.SPAN_LENGTH": (1, 8000, 30000),
-    "broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1),
-    "broker.queues.backlog.SWEEP_MESSAGES_MAX": (1,),
-    "broker.queues.span.UPCOMING_MAX": (1, 3),
-    "broker.queues.queue.STEP_RUNS_MAX": (1,),
-    "broker.queues.queue.OUTGOING_RUNS_MAX": (2,),
-    "broker.queues.queue.RETRYING_RUNS_MAX": (2,),
-    "broker.queues.stored.SHELF_ENTRIES_MAX": (1,),
-    "broker.queues.walks.STEP_MESSAGES_MAX": (1, 3),
-    "broker.cluster.mover.UNDER_WAY_MAX": (1,),
-    "broker.queues.stream.SEGMENT_ENTRIES_MAX": (1, 4),
+    "leveret.raft.core.raft_log.READ_BYTES_MAX": (1, 1, 300),
+    "leveret.raft.core.progress.GROUP_WINDOW_BYTES": (1, 1500),
+    "leveret.raft.core.progress.PEER_WINDOW_BYTES": (2000,),
+    "leveret.raft.group.COMPACTION_BYTES_MIN": (1, 1500),
+    "leveret.raft.group.COMPACTION_GAIN": (0, 1),
+    "leveret.raft.group.CHEAP_SNAPSHOT_BYTES": (0,),
+    "leveret.raft.group.FOLLOWER_LAG_BYTES_MAX": (0, 3000),
+    "leveret.raft.group.APPLY_ENTRIES_MAX": (1, 3),
+    "leveret.raft.group.APPLY_BYTES_MAX": (300,),
+    "leveret.raft.host.STALLED_TICKS": (3,),
+    "leveret.raft.timers.FIRINGS_MAX": (1,),
+    "leveret.raft.timers.CAMPAIGNS_MAX": (1,),
+    "leveret.broker.client.queue_client.BATCH_BYTES": (1, 200),
+    "leveret.broker.client.queue_client.ROUND_WEIGHT_BYTES": (1, 2000),
+    "leveret.broker.client.subscription.FEED_WINDOW_BYTES": (4, 400),
+    "leveret.broker.client.subscription.UNWRITTEN_MAX": (2, 6),
+    "leveret.broker.replica.local_replica.TURN_BYTES_MAX": (1,),
+    "leveret.broker.replica.feeds.DELIVERY_BATCH_BYTES": (1, 300),
+    "leveret.broker.queues.stored.STRETCH_ENTRIES_MAX": (1, 3),
+    "leveret.broker.replica.feeds.STAMPED_BYTES_MAX": (1000,),
+    "leveret.broker.replica.forwarder.WINDOW_MESSAGES": (1, 4),
+    "leveret.broker.replica.forwarder.TURN_MESSAGES_MAX": (1,),
+    "leveret.broker.replica.manager.REVIEWS_MAX": (1,),
+    "leveret.broker.queues.backlog.SPAN_LENGTH": (1, 8000, 30000),
+    "leveret.broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1),
+    "leveret.broker.queues.backlog.SWEEP_MESSAGES_MAX": (1,),
+    "leveret.broker.queues.span.UPCOMING_MAX": (1, 3),
+    "leveret.broker.queues.queue.STEP_RUNS_MAX": (1,),
+    "leveret.broker.queues.queue.OUTGOING_RUNS_MAX": (2,),
+    "leveret.broker.queues.queue.RETRYING_RUNS_MAX": (2,),
+    "leveret.broker.queues.stored.CACHED_ENTRIES_MAX": (1,),
+    "leveret.broker.queues.walks.STEP_MESSAGES_MAX": (1, 3),
+    "leveret.broker.replica.mover.UNDER_WAY_MAX": (1,),
+    "leveret.broker.queues.stream.SEGMENT_ENTRIES_MAX": (1, 4),
 }
-ENTRY_BY_ENTRY = {"raft.core.history.READ_BYTES_MAX": 1, "raft.core.progress.GROUP_WINDOW_BYTES": 1}
-SMALL_PIECES = {"raft.peers.transport.PIECE_BYTES_MAX": 300, "raft.peers.outbox.FRAGMENT_BYTES": 200}
+ENTRY_BY_ENTRY = {"leveret.raft.core.raft_log.READ_BYTES_MAX": 1, "leveret.raft.core.progress.GROUP_WINDOW_BYTES": 1}
+SMALL_FRAMES = {"leveret.raft.peers.transport.FRAME_BYTES_MAX": 300, "leveret.raft.peers.outbox.FRAGMENT_BYTES": 200}
 
 
 def choose(rng):
     chosen = {path: rng.choice((value_of(path), *values)) for path, values in CHOICES.items()}
-    return chosen | SMALL_PIECES if rng.random() < 0.3 else chosen
+    return chosen | SMALL_FRAMES if rng.random() < 0.3 else chosen
 
 
 def value_of(path):
@@ -60,7 +60,7 @@ def value_of(path):
 def _holders(path):
     """The module that defines a constant, and those that import it by name."""
     name, value = path.rpartition(".")[2], value_of(path)
-    modules = [module for key, module in sys.modules.items() if key.startswith(("raft.", "broker."))]
+    modules = [module for key, module in sys.modules.items() if key.startswith("leveret.")]
     return [(module, name) for module in modules if vars(module).get(name) is value]
 
 

@@ -4,13 +4,13 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from broker.catalog import changes
-from broker.cluster import operations
-from broker.cluster.directory import publish
-from broker.cluster.outgoing import marks_of
-from broker.protocol.errors import AmqpError
-from broker.protocol.properties import Properties, encode_properties, encode_route
-from broker.protocol.traits import traits_of
+from leveret.broker.catalog import changes
+from leveret.broker.client.queue_clients import publish
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import Properties, encode_properties, encode_route
+from leveret.broker.message.traits import traits_of
+from leveret.broker.session import operations
+from leveret.broker.session.checks import metadata_of
 from tests.simulator.loop import require
 
 VHOST = "/"
@@ -118,8 +118,8 @@ class Workload:
             await self.idle(pace=1.5)
             is_last = self.is_draining
             if self.exchange:
-                with suppress(AmqpError):
-                    await process.node.replica.current()
+                with suppress(BrokerError):
+                    await process.node.catalog_replica.current()
             for _ in range(self.rng.choice((1, 1, 1, 5))):
                 self._send(process, self._resend() or self._compose(identity))
         del self.busy[identity]
@@ -142,11 +142,11 @@ class Workload:
     def _send(self, process, message):
         node, properties = process.node, encode_properties(message.properties)
         parts = encode_route(self.exchange, self.name), properties, message.body
-        targets = node.directory.route(node.catalog.vhost(VHOST), self.exchange, [self.name], properties)
+        targets = node.queue_clients.route(node.catalog.vhost(VHOST), self.exchange, [self.name], properties)
         require(len(targets) == 1, "a declared queue was not routed to", process.name, self.name)
         message.sends += 1
-        marks = marks_of(traits_of(properties), False)
-        publish(targets, parts, sum(map(len, parts)), marks, Receipt(self, process, message))
+        metadata = metadata_of(traits_of(properties), False)
+        publish(targets, parts, sum(map(len, parts)), metadata, Receipt(self, process, message))
 
     # Consuming
 

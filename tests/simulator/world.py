@@ -8,10 +8,10 @@ from random import Random
 
 from xxhash import xxh3_64
 
-from broker.catalog import changes
-from broker.cluster.node import Node, RemovedError
-from raft.host import Host
-from raft.storage.store import Limits, Store
+from leveret.broker.catalog import changes
+from leveret.broker.cluster.node import Node, RemovedError
+from leveret.raft.host import Host
+from leveret.raft.storage.store import Limits, Store
 from tests.simulator import thresholds
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
 from tests.simulator.invariants import Invariants, WatchedReplica
@@ -30,7 +30,7 @@ class Trace:
         self._clock = clock
         self._echo = echo
 
-    def note(self, text):
+    def message(self, text):
         line = f"{self._clock.now:9.4f} {text}"
         self.absorb(line.encode())
         if self._echo:
@@ -85,7 +85,7 @@ class Machine:
 
     def start(self):
         if self.process is None and self.name in self.world.machines:
-            self.world.trace.note(f"{self.name} starts")
+            self.world.trace.message(f"{self.name} starts")
             self.process = Process(self)
             self.world.launch(self.process)
 
@@ -94,7 +94,7 @@ class Machine:
         process = self.process
         if process is None:
             return
-        self.world.trace.note(f"{self.name} {'stops' if cleanly else 'crashes'}")
+        self.world.trace.message(f"{self.name} {'stops' if cleanly else 'crashes'}")
         if cleanly:
             process.host.stop()
             process.store.close()

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote, urlencode
 import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, SSLError
 
-from broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.failures import Exit, Failure
 
 CONNECT_SECONDS: Final = 5
 ANSWER_SECONDS: Final = 60  # A node gives up on its own slowest work, a search, after 30.

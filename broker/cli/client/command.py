@@ -10,9 +10,9 @@ from typing import Any, Final, NoReturn
 
 import click
 
-from broker.cli.client.api import Address, Api, path, present
-from broker.cli.client.failures import Exit, Failure
-from broker.cli.client.output import Columns, View, print_details, print_json, print_table, printable
+from leveret.broker.cli.client.api import Address, Api, path, present
+from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.output import Columns, View, print_details, print_json, print_table, printable
 
 POLL_SECONDS: Final = 0.2
 STDOUT_DESCRIPTOR: Final = 1

@@ -2,9 +2,9 @@
 
 import click
 
-from broker.cli.client.api import path
-from broker.cli.client.command import Noun, Session, all_option, command
-from broker.cli.client.output import printable
+from leveret.broker.cli.client.api import path
+from leveret.broker.cli.client.command import Noun, Session, all_option, command
+from leveret.broker.cli.client.output import printable
 
 
 @command("list", "leveret connections -A")

@@ -9,11 +9,11 @@ from typing import Final
 
 import click
 
-from broker.cli.client.api import path
-from broker.cli.client.command import Session, command
-from broker.cli.client.failures import Failure
-from broker.cli.client.output import View, progress
-from broker.cli.client.sink import CarefulSink, null_option
+from leveret.broker.cli.client.api import path
+from leveret.broker.cli.client.command import Session, command
+from leveret.broker.cli.client.failures import Failure
+from leveret.broker.cli.client.output import View, progress
+from leveret.broker.cli.client.sink import CarefulSink, null_option
 
 BATCH_MESSAGES: Final = 1000  # The most that a node gives.
 WAIT_SECONDS: Final = 5

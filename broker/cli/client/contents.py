@@ -6,10 +6,10 @@ from typing import Final
 
 import click
 
-from broker.cli.client.api import present
-from broker.cli.client.command import POLL_SECONDS, Session, command, confirm, wait_option, yes_option
-from broker.cli.client.failures import Failure
-from broker.cli.client.output import Columns, View, moment, progress, say
+from leveret.broker.cli.client.api import present
+from leveret.broker.cli.client.command import POLL_SECONDS, Session, command, confirm, wait_option, yes_option
+from leveret.broker.cli.client.failures import Failure
+from leveret.broker.cli.client.output import Columns, View, moment, progress, say
 
 PAGE_MESSAGES: Final = 1000  # The most that a node gives.
 WHOLE_BODY_BYTES: Final = 1 << 40

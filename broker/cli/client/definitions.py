@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import click
 
-from broker.cli.client.command import Noun, Session, command
-from broker.cli.client.output import print_json, progress, say
+from leveret.broker.cli.client.command import Noun, Session, command
+from leveret.broker.cli.client.output import print_json, progress, say
 
 only_option = click.option("--only-vhost", is_flag=True, help="Of the vhost alone, not of the whole cluster.")
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import click
 
-from broker.cli.client.output import printable
+from leveret.broker.cli.client.output import printable
 
 
 class Exit(IntEnum):

@@ -5,10 +5,10 @@ from typing import Final
 
 import click
 
-from broker.cli.client.api import path
-from broker.cli.client.command import POLL_SECONDS, Noun, Session, command, confirm, wait_option, yes_option
-from broker.cli.client.failures import Exit, Failure
-from broker.cli.client.output import Columns, View, progress, say, size
+from leveret.broker.cli.client.api import path
+from leveret.broker.cli.client.command import POLL_SECONDS, Noun, Session, command, confirm, wait_option, yes_option
+from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.output import Columns, View, progress, say, size
 
 
 def state_of(node: View) -> str:

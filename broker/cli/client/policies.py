@@ -2,7 +2,7 @@
 
 import click
 
-from broker.cli.client.command import Noun, Session, all_option, command, parse_pairs
+from leveret.broker.cli.client.command import Noun, Session, all_option, command, parse_pairs
 
 operator_option = click.option(
     "--operator",

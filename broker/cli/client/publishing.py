@@ -10,10 +10,10 @@ from typing import Final, cast
 
 import click
 
-from broker.cli.client.command import Session, command, pairs_option
-from broker.cli.client.failures import Failure
-from broker.cli.client.output import View, progress, say
-from broker.cli.client.routing import DEFAULT_EXCHANGE
+from leveret.broker.cli.client.command import Session, command, pairs_option
+from leveret.broker.cli.client.failures import Failure
+from leveret.broker.cli.client.output import View, progress, say
+from leveret.broker.cli.client.routing import DEFAULT_EXCHANGE
 
 BATCH_MESSAGES: Final = 1000  # The most that a node takes.
 BATCH_BYTES: Final = 1 << 20

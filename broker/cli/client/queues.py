@@ -4,9 +4,9 @@ import time
 
 import click
 
-from broker.cli.client import contents
-from broker.cli.client.api import path, present
-from broker.cli.client.command import (
+from leveret.broker.cli.client import contents
+from leveret.broker.cli.client.api import path, present
+from leveret.broker.cli.client.command import (
     POLL_SECONDS,
     Noun,
     Session,
@@ -17,7 +17,7 @@ from broker.cli.client.command import (
     wait_option,
     yes_option,
 )
-from broker.cli.client.output import View, moment, progress, size
+from leveret.broker.cli.client.output import View, moment, progress, size
 
 TYPES = click.Choice(["quorum", "classic", "stream"])
 

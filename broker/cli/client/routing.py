@@ -5,9 +5,9 @@ from typing import Final
 
 import click
 
-from broker.cli.client.command import Noun, Session, all_option, command, confirm, pairs_option, yes_option
-from broker.cli.client.failures import Exit, Failure
-from broker.cli.client.output import Columns, View
+from leveret.broker.cli.client.command import Noun, Session, all_option, command, confirm, pairs_option, yes_option
+from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.output import Columns, View
 
 DEFAULT_EXCHANGE: Final = "amq.default"
 

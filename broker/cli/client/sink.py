@@ -15,7 +15,7 @@ from typing import Final
 
 import click
 
-from broker.cli.client.output import View, printable
+from leveret.broker.cli.client.output import View, printable
 
 RECHECK_SECONDS: Final = 0.001
 

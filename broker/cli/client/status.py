@@ -5,10 +5,10 @@ from typing import Final
 
 import click
 
-from broker.cli.client.command import Session, command
-from broker.cli.client.failures import Exit
-from broker.cli.client.nodes import NODE_COLUMNS, state_of
-from broker.cli.client.output import View, print_json, print_table, printable
+from leveret.broker.cli.client.command import Session, command
+from leveret.broker.cli.client.failures import Exit
+from leveret.broker.cli.client.nodes import NODE_COLUMNS, state_of
+from leveret.broker.cli.client.output import View, print_json, print_table, printable
 
 RISKS: Final = frozenset({"no_majority", "no_leader", "replica_missing", "replica_lagging"})  # The rest may be meant.
 QUEUES_SHOWN_MAX: Final = 20

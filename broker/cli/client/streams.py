@@ -7,11 +7,11 @@ from datetime import datetime
 
 import click
 
-from broker.cli.client.command import POLL_SECONDS, Noun, Session, command
-from broker.cli.client.contents import PAGE_MESSAGES, WHOLE_BODY_BYTES
-from broker.cli.client.failures import Exit, Failure
-from broker.cli.client.output import View, say
-from broker.cli.client.sink import Sink, null_option
+from leveret.broker.cli.client.command import POLL_SECONDS, Noun, Session, command
+from leveret.broker.cli.client.contents import PAGE_MESSAGES, WHOLE_BODY_BYTES
+from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.output import View, say
+from leveret.broker.cli.client.sink import Sink, null_option
 
 
 def start_of(text: str, first: int, end: int) -> View:

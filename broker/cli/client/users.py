@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from broker.cli.client.api import path, present
-from broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
-from broker.cli.client.failures import Exit, Failure
-from broker.cli.client.output import View
+from leveret.broker.cli.client.api import path, present
+from leveret.broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
+from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.output import View
 
 TAGS = click.Choice(["management", "policymaker", "monitoring", "administrator", "impersonator"])
 

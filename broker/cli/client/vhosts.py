@@ -2,9 +2,9 @@
 
 import click
 
-from broker.cli.client.api import path, present
-from broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
-from broker.cli.client.output import View
+from leveret.broker.cli.client.api import path, present
+from leveret.broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
+from leveret.broker.cli.client.output import View
 
 
 @command("list", "leveret vhosts")

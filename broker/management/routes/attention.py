@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from heapq import nlargest
 from typing import Final
 
-from broker.catalog import keys
-from broker.catalog.model import Queue
-from broker.management import queue_views
-from broker.management.call import Call, Tag
-from broker.management.census import take_census
-from broker.management.pacing import slices
-from broker.management.routes.queues import visible_queues
-from broker.management.table import Routes
+from leveret.broker.catalog import keys
+from leveret.broker.catalog.model import Queue
+from leveret.broker.management import queue_views
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.census import take_census
+from leveret.broker.management.pacing import slices
+from leveret.broker.management.routes.queues import visible_queues
+from leveret.broker.management.table import Routes
 
 QUEUES_NAMED_MAX: Final = 5  # In each list. The list of queues has the rest.
 

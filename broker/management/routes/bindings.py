@@ -7,19 +7,19 @@ from urllib.parse import quote
 
 from aiohttp import hdrs, web
 
-from broker.catalog import changes
-from broker.catalog.model import Queue, VHost
-from broker.catalog.refusals import missing
-from broker.catalog.topology import binding_from
-from broker.management import views
-from broker.management.call import Call, Tag
-from broker.management.listing import View, columns, list_items
-from broker.management.records import BindingRecord
-from broker.management.routes.exchanges import EXCHANGE
-from broker.management.routes.queues import QUEUE
-from broker.management.table import Routes
-from broker.protocol.tables import to_bytes
-from broker.routing.exchange import Binding
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import Queue, VHost
+from leveret.broker.catalog.refusals import missing
+from leveret.broker.catalog.topology import binding_from
+from leveret.broker.management import views
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.listing import View, columns, list_items
+from leveret.broker.management.records import BindingRecord
+from leveret.broker.management.routes.exchanges import EXCHANGE
+from leveret.broker.management.routes.queues import QUEUE
+from leveret.broker.management.table import Routes
+from leveret.broker.message.tables import to_bytes
+from leveret.broker.routing.exchange import Binding
 
 BETWEEN: Final = "/api/bindings/{vhost}/e/{exchange}/q/{queue}", "/api/bindings/{vhost}/e/{exchange}/e/{destination}"
 ONE: Final = [path + "/{key}" for path in BETWEEN]

@@ -6,20 +6,20 @@ from typing import Final
 
 from msgspec import Struct
 
-from broker.amqp.channel import Channel
-from broker.amqp.client import Client
-from broker.amqp.connection import Connection, State
-from broker.amqp.deliveries import Consumer
-from broker.catalog.model import Queue
-from broker.catalog.refusals import missing
-from broker.cluster.subscription import StreamSubscription
-from broker.management.call import Call, Tag
-from broker.management.census import Census, take_census
-from broker.management.context import Context, Question
-from broker.management.listing import View, columns, list_views, show
-from broker.management.pacing import mapped, unavailable
-from broker.management.rates import counts_of, message_stats, with_rates
-from broker.management.table import Routes
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import missing
+from leveret.broker.client.subscription import StreamSubscription
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.census import Census, take_census
+from leveret.broker.management.context import Context, Question
+from leveret.broker.management.listing import View, columns, list_views, show
+from leveret.broker.management.pacing import mapped, unavailable
+from leveret.broker.management.rates import counts_of, message_stats, with_rates
+from leveret.broker.management.table import Routes
+from leveret.broker.protocols.amqp091.channel import Channel
+from leveret.broker.protocols.amqp091.client import Client
+from leveret.broker.protocols.amqp091.connection import Connection, State
+from leveret.broker.protocols.amqp091.deliveries import Consumer
 
 CLOSE_REASON: Final = "Closed via management plugin"  # Some clients match RabbitMQ's words.
 
@@ -73,8 +73,8 @@ async def connection_views(context: Context, selection: Selection) -> list[View]
 
 
 def _describe_connection(context: Context, connection: Connection, client: Client) -> View:
-    octets = connection.received_bytes, connection.outlet.sent_bytes
-    tls = connection.outlet.transport.get_extra_info("ssl_object")
+    octets = connection.received_bytes, connection.socket.sent_bytes
+    tls = connection.socket.transport.get_extra_info("ssl_object")
     return {
         **_connection_details(connection),
         "user": client.user.name,
@@ -106,7 +106,7 @@ def _connection_details(connection: Connection) -> View:
 def _state(context: Context, connection: Connection) -> str:
     if context.node.alarms.reason:
         return "blocked" if connection.is_blocked else "blocking"
-    return "running" if connection.outlet.is_reading else "flow"
+    return "running" if connection.socket.is_reading else "flow"
 
 
 @routes("GET", "/api/connections", "/api/connections/username/{user}", tag=Tag.MANAGEMENT)
@@ -210,19 +210,19 @@ async def consumer_views(context: Context, selection: Selection) -> list[View]:
         return [
             _describe_consumer(connection, channel, consumer)
             for consumer in channel.consumers.by_tag.values()
-            if selection.queue_id in (None, consumer.subscription.sender.queue.id)
+            if selection.queue_id in (None, consumer.subscription.queue_client.queue.id)
         ]
 
     if selection.queue_id is not None:
-        sender = context.node.directory.senders.get(selection.queue_id)
-        if sender is None or not sender.subscribers:
+        queue_client = context.node.queue_clients.by_id.get(selection.queue_id)
+        if queue_client is None or not queue_client.subscribers:
             return []
     return await _for_channels(context, selection, describe)
 
 
 def _describe_consumer(connection: Connection, channel: Channel, consumer: Consumer) -> View:
     subscription = consumer.subscription
-    queue = subscription.sender.queue
+    queue = subscription.queue_client.queue
     details = _connection_details(connection) | {"connection_name": connection.name}
     return {
         "key": (queue.id, subscription.id),

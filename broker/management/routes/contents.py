@@ -6,21 +6,21 @@ from typing import Annotated, Any, Final, Literal
 from aiohttp import web
 from msgspec import Meta, Struct
 
-from broker.catalog import changes, keys
-from broker.catalog.model import Queue
-from broker.catalog.refusals import invalid
-from broker.cluster.subscription import refusal_error
-from broker.management.call import Call, Tag
-from broker.management.encoding import convert, encode
-from broker.management.listing import View
-from broker.management.message_views import describe_message
-from broker.management.pacing import mapped, patiently
-from broker.management.routes.exchanges import EXCHANGE
-from broker.management.routes.queues import QUEUE, no_answer, readable_queue
-from broker.management.table import Routes
-from broker.protocol.tables import to_bytes
-from broker.schema.browsing_pb2 import Browse, Listed
-from broker.schema.queue_pb2 import Command, Move, Place, Reply, Selection
+from leveret.broker.catalog import changes, keys
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.client.subscription import refusal_error
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.encoding import convert, encode
+from leveret.broker.management.listing import View
+from leveret.broker.management.message_views import describe_message
+from leveret.broker.management.pacing import mapped, patiently
+from leveret.broker.management.routes.exchanges import EXCHANGE
+from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
+from leveret.broker.management.table import Routes
+from leveret.broker.message.tables import to_bytes
+from leveret.broker.schema.browsing_pb2 import Browse, Listed
+from leveret.broker.schema.queue_pb2 import Command, Move, Place, Reply, Selection
 
 PAGE_MESSAGES: Final = 50
 PAGE_MESSAGES_MAX: Final = 1000
@@ -103,11 +103,11 @@ def _id(queue: Queue, place: Place) -> str:
 
 
 async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
-    sender = call.node.directory.sender(queue)
+    queue_client = call.node.queue_clients.of(queue)
     async with patiently(no_answer(queue)):
-        reply = await sender.ask(command)
+        reply = await queue_client.ask(command)
     if reply.refusal:
-        raise refusal_error(reply, sender)
+        raise refusal_error(reply, queue_client)
     return reply
 
 
@@ -119,7 +119,7 @@ async def browse(call: Call) -> object:
     queue = _source(call)
     query = convert({name: value for name, value in call.request.query.items() if value}, BrowseQuery)
     async with patiently(f"{queue.subject} does not answer", PAGE_SECONDS):
-        page, parts = await call.node.browser.page(call.node.directory.sender(queue), _request(queue, query))
+        page, parts = await call.node.browser.page(call.node.queue_clients.of(queue), _request(queue, query))
 
     def describe(place: int) -> View:
         listed = page.messages[place]

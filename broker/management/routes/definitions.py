@@ -2,11 +2,11 @@
 
 from aiohttp import BodyPartReader, web
 
-from broker.catalog.refusals import invalid
-from broker.management.call import Call, Tag
-from broker.management.exporting import export_cluster, export_vhost
-from broker.management.importing import Definitions
-from broker.management.table import Routes
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.exporting import export_cluster, export_vhost
+from leveret.broker.management.importing import Definitions
+from leveret.broker.management.table import Routes
 
 routes = Routes()
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from typing import Final
 
-from broker.catalog import changes
-from broker.catalog.model import VHost
-from broker.catalog.refusals import resource
-from broker.management import views
-from broker.management.call import Call, Tag, stored
-from broker.management.census import take_census
-from broker.management.context import Context
-from broker.management.listing import View, columns, list_items
-from broker.management.rates import Numbers, added, with_rates
-from broker.management.records import ExchangeRecord
-from broker.management.table import Routes
-from broker.routing.exchange import Exchange
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import VHost
+from leveret.broker.catalog.refusals import resource
+from leveret.broker.management import views
+from leveret.broker.management.call import Call, Tag, stored
+from leveret.broker.management.census import take_census
+from leveret.broker.management.context import Context
+from leveret.broker.management.listing import View, columns, list_items
+from leveret.broker.management.rates import Numbers, added, with_rates
+from leveret.broker.management.records import ExchangeRecord
+from leveret.broker.management.table import Routes
+from leveret.broker.routing.exchange import Exchange
 
 EXCHANGE: Final = "/api/exchanges/{vhost}/{exchange}"
 

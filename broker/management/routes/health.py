@@ -8,16 +8,16 @@ from typing import Final
 
 from aiohttp import web
 
-from broker.catalog.model import Queue
-from broker.catalog.patterns import compile_pattern
-from broker.catalog.refusals import invalid
-from broker.management.call import Call, Tag
-from broker.management.census import RUNNING, Standing, take_census
-from broker.management.encoding import encode
-from broker.management.listing import View
-from broker.management.pacing import filtered
-from broker.management.routes.overview import named_node, node_view, open_files
-from broker.management.table import Routes
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.census import RUNNING, Standing, take_census
+from leveret.broker.management.encoding import encode
+from leveret.broker.management.listing import View
+from leveret.broker.management.pacing import filtered
+from leveret.broker.management.routes.overview import named_node, node_view, open_files
+from leveret.broker.management.table import Routes
 
 CHECKS: Final = "/api/health/checks/"
 LEADERLESS: Final = CHECKS + "quorum-queues-without-elected-leaders/"
@@ -48,7 +48,7 @@ async def check_ready(call: Call) -> object:
 async def check_catalog(call: Call) -> object:
     """A vhost has no process that could stop, so it works wherever the catalog does."""
     names = [vhost.name for vhost in call.vhosts]
-    reason = None if call.node.replica.is_current else call.context.hindrance
+    reason = None if call.node.catalog_replica.is_current else call.context.hindrance
     return verdict(reason, **{"virtual-hosts": names})
 
 
@@ -122,8 +122,8 @@ async def check_quorum_critical(call: Call) -> object:
     critical = await _queues_that(call, queues, lambda each: is_critical(len(each.figures.voters), each.online))
     if critical:
         return _failed_for(call, "Stopping this node would leave queues without a majority", critical)
-    voters = node.replica.group.members.voters if node.replica.group else []
-    is_needed = is_critical(len(voters), list(filter(node.post.reaches, voters)))
+    voters = node.catalog_replica.group.members.voters if node.catalog_replica.group else []
+    is_needed = is_critical(len(voters), list(filter(node.messenger.reaches, voters)))
     return verdict("Stopping this node would leave the cluster without a majority" if is_needed else None, queues=[])
 
 

@@ -4,18 +4,18 @@ from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
-from broker.catalog import keys
-from broker.catalog.refusals import invalid, missing
-from broker.cluster.counters import Traffic
-from broker.cluster.delivery_counts import with_delivery_counts
-from broker.management.call import Call, Tag
-from broker.management.leases import LEASE_SECONDS, Lease
-from broker.management.message_views import describe_message
-from broker.management.pacing import mapped, patiently
-from broker.management.routes.messages import count_taken
-from broker.management.routes.queues import QUEUE, no_answer, readable_queue
-from broker.management.table import Routes
-from broker.schema import queue_pb2 as pb
+from leveret.broker.catalog import keys
+from leveret.broker.catalog.refusals import invalid, missing
+from leveret.broker.client.delivery_counts import with_delivery_counts
+from leveret.broker.internode.counters import Traffic
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.leases import LEASE_SECONDS, Lease
+from leveret.broker.management.message_views import describe_message
+from leveret.broker.management.pacing import mapped, patiently
+from leveret.broker.management.routes.messages import count_taken
+from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
+from leveret.broker.management.table import Routes
+from leveret.broker.schema import queue_pb2 as pb
 
 LEASE: Final = QUEUE + "/leases/{id}"
 MESSAGES_MAX: Final = 1000
@@ -63,7 +63,7 @@ def _lease(call: Call) -> Lease:
 async def take_messages(call: Call) -> object:
     request, lease = await call.body(Take), _lease(call)
     lease.renew()
-    count_taken(call, lease.subscription.sender, lease.acknowledge(request.done))
+    count_taken(call, lease.subscription.queue_client, lease.acknowledge(request.done))
     if request.count and request.wait:
         await lease.arrival(request.wait)
     elif request.count:
@@ -74,14 +74,14 @@ async def take_messages(call: Call) -> object:
     for delivery in lease.take(request.count):
         parts = with_delivery_counts(delivery, lease.queue)
         messages += [(parts[at : at + 3], delivery.acquired > 0) for at in range(0, len(parts), 3)]
-    count_taken(call, lease.subscription.sender, Traffic(get=len(messages)))
+    count_taken(call, lease.subscription.queue_client, Traffic(get=len(messages)))
     return await mapped(lambda each: describe_message(each[0], request.encoding) | {"redelivered": each[1]}, messages)
 
 
 @routes("DELETE", LEASE, tag=Tag.MANAGEMENT)
 async def end_lease(call: Call) -> None:
     lease = _lease(call)
-    count_taken(call, lease.subscription.sender, lease.acknowledge(call.option("done", int, 0)))
+    count_taken(call, lease.subscription.queue_client, lease.acknowledge(call.option("done", int, 0)))
     lease.end(pb.UNSEEN)
     async with patiently(no_answer(lease.queue)):
-        await lease.subscription.sender.handed_over()
+        await lease.subscription.queue_client.handed_over()

@@ -6,13 +6,13 @@ from typing import Final
 from aiohttp import web
 from msgspec import Struct
 
-from broker.catalog.model import User
-from broker.management import guard
-from broker.management.call import Call, Tag
-from broker.management.encoding import convert, encode, parse
-from broker.management.listing import View
-from broker.management.sessions import SESSION_SECONDS
-from broker.management.table import Routes
+from leveret.broker.catalog.model import User
+from leveret.broker.management import guard
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.encoding import convert, encode, parse
+from leveret.broker.management.listing import View
+from leveret.broker.management.sessions import SESSION_SECONDS
+from leveret.broker.management.table import Routes
 
 LOGIN_BYTES_MAX: Final = 16 << 10  # The only body that is read for a stranger.
 LOGIN_SECONDS_MAX: Final = 10  # To send it. The server's own timeout covers only the time between requests.

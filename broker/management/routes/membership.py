@@ -5,17 +5,17 @@ from typing import Final, Literal
 from aiohttp import web
 from msgspec import Struct
 
-from broker.catalog import changes
-from broker.catalog.model import Node, Queue
-from broker.catalog.patterns import compile_pattern
-from broker.cluster.maintenance import Duties
-from broker.management.call import Call, Tag
-from broker.management.encoding import encode
-from broker.management.listing import View
-from broker.management.pacing import filtered, patiently, slices
-from broker.management.routes.overview import named_node
-from broker.management.table import Routes
-from broker.protocol.errors import AmqpError
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import Node, Queue
+from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.cluster.maintenance import Duties
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.encoding import encode
+from leveret.broker.management.listing import View
+from leveret.broker.management.pacing import filtered, patiently, slices
+from leveret.broker.management.routes.overview import named_node
+from leveret.broker.management.table import Routes
+from leveret.broker.message.errors import BrokerError
 
 REPLICAS: Final = "/api/queues/quorum/{vhost}/{queue}/replicas/"
 ON_NODE: Final = "/api/queues/quorum/replicas/on/{node}/"
@@ -73,7 +73,7 @@ def _node_view(call: Call, node: Node, duties: Duties | None) -> View:
         "state": "leaving" if node.leaving else "drained" if node.draining else "in_service",
         "running": duties is not None,
         "replicas": catalog.placement.held[node.name],
-        "leaders": duties and sum(len(queue.layout.homes) > 1 for queue in led),
+        "leaders": duties and sum(len(queue.layout.assigned_nodes) > 1 for queue in led),
         "connections": duties and duties.connections,
     }
 
@@ -96,7 +96,7 @@ async def show_balance(call: Call) -> object:
         "queues_to_move": len(moving) + sum(planned),
         "leaders_to_move": hand_overs,
         "moving": [
-            _named(queue) | {"from": queue.layout.holders, "to": queue.layout.homes}
+            _named(queue) | {"from": queue.layout.holders, "to": queue.layout.assigned_nodes}
             for queue in moving[:MOVES_SHOWN_MAX]
         ],
         "nodes": [_node_view(call, node, duties.get(name)) for name, node in sorted(catalog.nodes.items())],
@@ -120,10 +120,10 @@ async def grow(call: Call) -> object:
     vhosts, names = compile_pattern(growth.vhost_pattern), compile_pattern(growth.queue_pattern)
 
     def is_chosen(queue: Queue) -> bool:
-        homes = queue.layout.homes
-        if not queue.durable or not (queue.replicated or len(homes) > 1) or name in homes:
+        assigned_nodes = queue.layout.assigned_nodes
+        if not queue.durable or not (queue.replicated or len(assigned_nodes) > 1) or name in assigned_nodes:
             return False
-        is_wanting = growth.strategy == "all" or len(homes) % 2 == 0
+        is_wanting = growth.strategy == "all" or len(assigned_nodes) % 2 == 0
         return is_wanting and bool(vhosts.search(queue.vhost) and names.search(queue.name))
 
     return await _set_replicas(call, await filtered(is_chosen, _queues(call)), name, present=True)
@@ -132,7 +132,9 @@ async def grow(call: Call) -> object:
 @routes("DELETE", ON_NODE + "shrink", tag=Tag.ADMINISTRATOR)
 async def shrink(call: Call) -> object:
     name = named_node(call).name
-    queues = await filtered(lambda queue: name in queue.layout.homes and queue.settings.replicas > 1, _queues(call))
+    queues = await filtered(
+        lambda queue: name in queue.layout.assigned_nodes and queue.settings.replicas > 1, _queues(call)
+    )
     return await _set_replicas(call, queues, name, present=False)
 
 
@@ -140,11 +142,11 @@ async def _set_replicas(call: Call, queues: list[Queue], node: str, present: boo
     """One queue's refusal does not stop the others."""
     changed, refused = 0, list[View]()
     async for some in slices(queues):
-        submitted = [call.node.replica.submit(changes.set_replica(queue.id, node, present)) for queue in some]
+        submitted = [call.node.catalog_replica.submit(changes.set_replica(queue.id, node, present)) for queue in some]
         async with patiently("the cluster did not take all of the changes in time"):
             outcomes = [await outcome for outcome in submitted]
         for queue, outcome in zip(some, outcomes, strict=True):
-            if isinstance(outcome, AmqpError):
+            if isinstance(outcome, BrokerError):
                 refused.append(_named(queue) | {"reason": outcome.detail})
             changed += outcome is True
     return {"changed": changed, "refused": refused}

@@ -10,30 +10,30 @@ from typing import Annotated, Any, Final, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
-from broker.amqp.replies import REPLY_PREFIX
-from broker.catalog.model import Queue
-from broker.catalog.refusals import invalid
-from broker.cluster import directory, operations
-from broker.cluster.counters import Traffic
-from broker.cluster.delivery_counts import with_delivery_counts
-from broker.cluster.draft import Marks
-from broker.cluster.futures import resolve
-from broker.cluster.outgoing import check_exchange, check_user_id, marks_of, with_copies
-from broker.cluster.sender import Sender
-from broker.cluster.subscription import Delivery, QueueSubscription
-from broker.management.call import Call, Tag
-from broker.management.encoding import Object, as_table, convert_field
-from broker.management.listing import View
-from broker.management.message_views import describe_message
-from broker.management.pacing import PATIENCE_SECONDS, mapped, patiently, unavailable
-from broker.management.routes.exchanges import EXCHANGE
-from broker.management.routes.queues import QUEUE, no_answer, readable_queue
-from broker.management.table import Routes
-from broker.protocol.errors import AmqpError
-from broker.protocol.frames import PROPERTIES_BYTES_MAX
-from broker.protocol.properties import Properties, encode_properties, encode_route
-from broker.protocol.traits import traits_of
-from broker.schema import queue_pb2 as pb
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.client import queue_clients
+from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.client.delivery_counts import with_delivery_counts
+from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.client.subscription import Delivery, QueueSubscription
+from leveret.broker.internode.counters import Traffic
+from leveret.broker.internode.futures import resolve
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.encoding import Object, as_table, convert_field
+from leveret.broker.management.listing import View
+from leveret.broker.management.message_views import describe_message
+from leveret.broker.management.pacing import TIMEOUT_SECONDS, mapped, patiently, unavailable
+from leveret.broker.management.routes.exchanges import EXCHANGE
+from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
+from leveret.broker.management.table import Routes
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import PROPERTIES_BYTES_MAX, Properties, encode_properties, encode_route
+from leveret.broker.message.traits import traits_of
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.session import operations
+from leveret.broker.session.checks import check_exchange, check_user_id, metadata_of, with_copies
+from leveret.broker.session.replies import REPLY_PREFIX
 
 BATCH_MESSAGES_MAX: Final = 1000  # They are routed in one turn of the loop, which keeps their order.
 GET_MESSAGES_MAX: Final = 10_000
@@ -75,7 +75,7 @@ class Get(Struct):
 class Prepared(NamedTuple):
     keys: Sequence[str]
     parts: list[bytes]
-    marks: Marks
+    metadata: MessageMetadata
 
 
 class Answers:
@@ -85,7 +85,7 @@ class Answers:
         self._complete: asyncio.Future[None] = call.node.loop.create_future()
         self._unanswered = queues
         self._is_refused = False
-        self._error: AmqpError | None = None
+        self._error: BrokerError | None = None
 
     def answered(self, refused: Sequence[int]) -> None:
         self._is_refused |= bool(refused)
@@ -93,7 +93,7 @@ class Answers:
         if not self._unanswered:
             resolve(self._complete, None)
 
-    def failed(self, error: AmqpError) -> None:
+    def failed(self, error: BrokerError) -> None:
         self._error = unavailable(error.detail)
         self.answered(())
 
@@ -114,16 +114,16 @@ def _encode_properties(given: Object) -> bytes:
     return encoded
 
 
-def _address(envelope: Envelope) -> tuple[Sequence[str], bytes, Marks]:
+def _address(envelope: Envelope) -> tuple[Sequence[str], bytes, MessageMetadata]:
     """All its routing keys, the properties that it travels with, and its marks."""
     properties = _encode_properties(envelope.properties)
     traits = traits_of(properties)
     if traits.wants_direct_reply:
         raise invalid("fast reply consumer does not exist")
-    marks = marks_of(traits, False)
+    metadata = metadata_of(traits, False)
     if traits.has_copies:
-        return with_copies(envelope.routing_key, properties, marks)
-    return [envelope.routing_key], properties, marks
+        return with_copies(envelope.routing_key, properties, metadata)
+    return [envelope.routing_key], properties, metadata
 
 
 def _body(publication: Publication, most_bytes: int) -> bytes:
@@ -140,21 +140,21 @@ def _body(publication: Publication, most_bytes: int) -> bytes:
 
 def _prepare(call: Call, publication: Publication) -> Prepared:
     exchange = call.exchange_name()
-    keys, properties, marks = _address(publication)
+    keys, properties, metadata = _address(publication)
     call.node.access.check_topic(call.user.name, call.vhost.name, "write", exchange, keys)
     if (user_id := traits_of(properties).user_id) is not None:
         check_user_id(call.user, user_id)
     body = _body(publication, call.context.frontend.max_message_bytes)
-    return Prepared(keys, [encode_route(exchange, publication.routing_key), properties, body], marks)
+    return Prepared(keys, [encode_route(exchange, publication.routing_key), properties, body], metadata)
 
 
 def _send(call: Call, message: Prepared) -> Answers | Outcome:
     node, frontend, vhost, exchange = call.node, call.context.frontend, call.vhost, call.exchange_name()
-    keys, parts, marks = message
+    keys, parts, metadata = message
     addresses = [key for key in dict.fromkeys(keys) if not exchange and key.startswith(REPLY_PREFIX)]
     if addresses:
         frontend.replies.send(vhost.name, addresses, parts)
-    targets = node.directory.route(vhost, exchange, keys, parts[1])
+    targets = node.queue_clients.route(vhost, exchange, keys, parts[1])
     node.counters.count_flow(vhost.name, exchange, 1, len(targets))
     node.counters.count_bodies(parts)
     node.counters.received_confirm += 1
@@ -162,7 +162,7 @@ def _send(call: Call, message: Prepared) -> Answers | Outcome:
     if not targets:
         return "confirmed" if addresses else "unroutable"
     answers = Answers(call, len(targets))
-    directory.publish(targets, parts, sum(map(len, parts)), marks, answers)
+    queue_clients.publish(targets, parts, sum(map(len, parts)), metadata, answers)
     return answers
 
 
@@ -212,7 +212,7 @@ async def find_destinations(call: Call) -> object:
 @routes("POST", QUEUE + "/get", tag=Tag.MANAGEMENT)
 async def get_messages(call: Call) -> object:
     request, queue = await call.body(Get), readable_queue(call)
-    sender, settlement = call.node.directory.sender(queue), pb.UNSEEN
+    queue_client, settlement = call.node.queue_clients.of(queue), pb.UNSEEN
     held: list[tuple[QueueSubscription, Delivery, int]] = []
     try:
         await _check_out(call, queue, request.count, held)
@@ -222,15 +222,15 @@ async def get_messages(call: Call) -> object:
     finally:
         for subscription, delivery, _ in held:
             subscription.settle(settlement, delivery.first, delivery.first)
-    count_taken(call, sender, Traffic(get=len(held), get_empty=not held, ack=len(held) * (settlement == pb.ACK)))
+    count_taken(call, queue_client, Traffic(get=len(held), get_empty=not held, ack=len(held) * (settlement == pb.ACK)))
     with suppress(TimeoutError):  # The settlements may still arrive, so the client must have the messages.
-        await asyncio.wait_for(sender.handed_over(), PATIENCE_SECONDS)
+        await asyncio.wait_for(queue_client.handed_over(), TIMEOUT_SECONDS)
     return views
 
 
-def count_taken(call: Call, sender: Sender, traffic: Traffic) -> None:
-    of_type = call.node.counters.by_queue_type[sender.queue.type]
-    for total in sender.traffic, of_type, call.context.frontend.past_traffic:
+def count_taken(call: Call, queue_client: QueueClient, traffic: Traffic) -> None:
+    of_type = call.node.counters.by_queue_type[queue_client.queue.type]
+    for total in queue_client.traffic, of_type, call.context.frontend.past_traffic:
         total.add(traffic)
 
 

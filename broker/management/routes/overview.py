@@ -8,23 +8,23 @@ from contextlib import suppress
 import psutil
 from msgspec import Struct
 
-from broker.amqp.handshake import VERSION
-from broker.catalog import changes
-from broker.catalog.model import Node, Queue
-from broker.catalog.refusals import missing
-from broker.cluster.alarms import DISK, MEMORY
-from broker.management import history
-from broker.management.call import Call, Tag
-from broker.management.census import Census, take_census
-from broker.management.context import Context
-from broker.management.exporting import RABBITMQ_VERSION, VERSIONS
-from broker.management.listing import View, columns, list_views
-from broker.management.pacing import slices
-from broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates
-from broker.management.routes.clients import Selection, selected
-from broker.management.statistics import CHURN, churn_of
-from broker.management.table import Routes
-from broker.routing.exchange import EXCHANGE_TYPES
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import Node, Queue
+from leveret.broker.catalog.refusals import missing
+from leveret.broker.cluster.alarms import DISK, MEMORY
+from leveret.broker.management import history
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.census import Census, take_census
+from leveret.broker.management.context import Context
+from leveret.broker.management.exporting import RABBITMQ_VERSION, VERSIONS
+from leveret.broker.management.listing import View, columns, list_views
+from leveret.broker.management.pacing import slices
+from leveret.broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates
+from leveret.broker.management.routes.clients import Selection, selected
+from leveret.broker.management.statistics import CHURN, churn_of
+from leveret.broker.management.table import Routes
+from leveret.broker.protocols.amqp091.handshake import VERSION
+from leveret.broker.routing.exchange import EXCHANGE_TYPES
 
 routes = Routes()
 
@@ -65,7 +65,7 @@ async def show_overview(call: Call) -> object:
         "erlang_version": "",
         "cluster_name": catalog.cluster_name,
         "node": context.node.name,
-        "has_majority": context.node.replica.is_current,
+        "has_majority": context.node.catalog_replica.is_current,
         "unreachable_nodes": sorted(catalog.nodes.keys() - answers.keys()),
         "alarms": context.alarms,
         "rates_mode": "basic",
@@ -193,11 +193,11 @@ async def node_view(context: Context, _: None) -> View:
         "processors": os.cpu_count(),
         "connections": len(context.frontend.connections),
         "queue_leaders": led,
-        "queue_replicas": len(node.steward.servers.keys() & queues.keys()),
+        "queue_replicas": len(node.replica_manager.replicas.keys() & queues.keys()),
         "follower_lag": lags,
         "linked": sorted(node.host.linked),
-        "has_majority": node.replica.is_current,
-        "catalog_leader": bool(node.replica.group and node.replica.group.leadership),
+        "has_majority": node.catalog_replica.is_current,
+        "catalog_leader": bool(node.catalog_replica.group and node.catalog_replica.group.leadership),
     }
 
 
@@ -225,7 +225,7 @@ def _describe_node(node: Node, answers: dict[str, View]) -> View:
 async def list_nodes(call: Call) -> object:
     nodes = [node for _, node in sorted(call.node.catalog.nodes.items())]
     if not call.option("figures", bool, True):  # The links tell who is up, however busy the peers are.
-        return await list_views(call, [_outline_node(node, call.node.post.reaches(node.name)) for node in nodes])
+        return await list_views(call, [_outline_node(node, call.node.messenger.reaches(node.name)) for node in nodes])
     answers = await call.context.ask(node_view, None)
     return await list_views(call, [_describe_node(node, answers) for node in nodes])
 

@@ -2,13 +2,13 @@
 
 from typing import Final
 
-from broker.catalog import changes
-from broker.catalog.refusals import resource
-from broker.management import views
-from broker.management.call import Call, Tag
-from broker.management.listing import list_views, show
-from broker.management.records import GlobalParameterRecord, ParameterRecord, PolicyRecord
-from broker.management.table import Routes
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.refusals import resource
+from leveret.broker.management import views
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.listing import list_views, show
+from leveret.broker.management.records import GlobalParameterRecord, ParameterRecord, PolicyRecord
+from leveret.broker.management.table import Routes
 
 POLICY: Final = "/api/policies/{vhost}/{name}"
 OPERATOR_POLICY: Final = "/api/operator-policies/{vhost}/{name}"

@@ -6,19 +6,19 @@ from hashlib import blake2b
 from operator import attrgetter
 from typing import Final
 
-from broker.catalog.model import Queue
-from broker.catalog.refusals import invalid
-from broker.cluster import operations
-from broker.management import history, queue_views
-from broker.management.call import Call, Tag, stored
-from broker.management.census import Census, take_census
-from broker.management.context import Context
-from broker.management.listing import View, choose, columns, list_items, respond
-from broker.management.pacing import filtered, patiently
-from broker.management.records import QueueRecord
-from broker.management.routes.clients import consumers_of
-from broker.management.table import Routes
-from broker.queues.stream import StreamMachine
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.management import history, queue_views
+from leveret.broker.management.call import Call, Tag, stored
+from leveret.broker.management.census import Census, take_census
+from leveret.broker.management.context import Context
+from leveret.broker.management.listing import View, choose, columns, list_items, respond
+from leveret.broker.management.pacing import filtered, patiently
+from leveret.broker.management.records import QueueRecord
+from leveret.broker.management.routes.clients import consumers_of
+from leveret.broker.management.table import Routes
+from leveret.broker.queues.stream import StreamMachine
+from leveret.broker.session import operations
 
 QUEUE: Final = "/api/queues/{vhost}/{queue}"
 
@@ -84,8 +84,8 @@ async def show_queue(call: Call) -> object:
 
 @routes.question
 async def stored_positions(context: Context, queue_id: int) -> list[tuple[str, int]]:
-    server = context.node.steward.servers.get(queue_id)
-    positions = server.machine.stored_positions if server and isinstance(server.machine, StreamMachine) else {}
+    replica = context.node.replica_manager.replicas.get(queue_id)
+    positions = replica.machine.stored_positions if replica and isinstance(replica.machine, StreamMachine) else {}
     return sorted((name.decode(errors="replace"), offset) for name, offset in positions.items())
 
 
@@ -117,7 +117,7 @@ async def delete_queue(call: Call) -> None:
     call.node.access.check_resource(call.user.name, call.vhost.name, "configure", "queue", call.path["queue"])
     queue = call.vhost.queue(call.path["queue"])
     if_unused, if_empty = call.option("if-unused", bool, False), call.option("if-empty", bool, False)
-    async with patiently(no_answer(queue), 2 * operations.DELETE_PATIENCE_SECONDS):
+    async with patiently(no_answer(queue), 2 * operations.DELETE_TIMEOUT_SECONDS):
         await operations.delete_queue(call.node, queue, if_unused, if_empty)
 
 
@@ -152,20 +152,20 @@ async def show_replicas(call: Call) -> object:
 @routes.question
 async def replica_status(context: Context, query: tuple[int, bool]) -> View | None:
     queue_id, wants_digest = query
-    server = context.node.steward.servers.get(queue_id)
-    if server is None:
+    replica = context.node.replica_manager.replicas.get(queue_id)
+    if replica is None:
         return None
-    group = server.group
+    group = replica.group
     row = {
         "Node Name": context.node.name,
         "Raft State": "leader" if group.leadership else "follower" if group.leader else "candidate",
         "Membership": "voter" if group.replica.is_voter else "promotable",
-        "Last Log Index": group.history.last_index,
+        "Last Log Index": group.raft_log.last_index,
         "Last Applied": group.applied,
-        "Commit Index": group.history.commit,
+        "Commit Index": group.raft_log.commit,
         "Snapshot Index": group.snapshot_index,
         "Term": group.replica.term,
     }
     if wants_digest:
-        row["State Digest"] = blake2b(server.machine.snapshot(), digest_size=16).hexdigest()
+        row["State Digest"] = blake2b(replica.machine.snapshot(), digest_size=16).hexdigest()
     return row

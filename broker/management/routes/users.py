@@ -4,17 +4,17 @@ from typing import Final
 
 from msgspec import Struct
 
-from broker.catalog import changes
-from broker.catalog.model import User
-from broker.catalog.passwords import SCRYPT
-from broker.catalog.refusals import invalid
-from broker.management import views
-from broker.management.call import Call, Tag
-from broker.management.importing import hash_password_of
-from broker.management.listing import View, columns, list_items, list_views, show
-from broker.management.records import PermissionRecord, TopicPermissionRecord, UserRecord
-from broker.management.routes.vhosts import VHOST, limit_in
-from broker.management.table import Routes
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import User
+from leveret.broker.catalog.passwords import SCRYPT
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.management import views
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.importing import hash_password_of
+from leveret.broker.management.listing import View, columns, list_items, list_views, show
+from leveret.broker.management.records import PermissionRecord, TopicPermissionRecord, UserRecord
+from leveret.broker.management.routes.vhosts import VHOST, limit_in
+from leveret.broker.management.table import Routes
 
 USER: Final = "/api/users/{user}"
 PERMISSION: Final = "/api/permissions/{vhost}/{user}"

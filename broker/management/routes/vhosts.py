@@ -4,15 +4,15 @@ from typing import Final
 
 from msgspec import Struct
 
-from broker.catalog import changes
-from broker.catalog.model import VHost
-from broker.management import views
-from broker.management.call import Call, Tag
-from broker.management.census import Census, take_census
-from broker.management.listing import View, columns, list_views
-from broker.management.records import VHostRecord
-from broker.management.routes.overview import add_up
-from broker.management.table import Routes
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.model import VHost
+from leveret.broker.management import views
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.census import Census, take_census
+from leveret.broker.management.listing import View, columns, list_views
+from leveret.broker.management.records import VHostRecord
+from leveret.broker.management.routes.overview import add_up
+from leveret.broker.management.table import Routes
 
 VHOST: Final = "/api/vhosts/{vhost}"
 LIMIT: Final = "/api/vhost-limits/{vhost}/{limit}"

@@ -1,9 +1,10 @@
 """A catalog with its log played by hand."""
 
-from broker.catalog import changes
-from broker.catalog.catalog import Catalog
-from broker.protocol.errors import AmqpError
-from raft.entry import COMMAND, Entry
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.catalog import Catalog
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.protocols.amqp091.codec.errors import AmqpError
+from leveret.raft.entry import COMMAND, Entry
 
 
 class Recorder:
@@ -80,10 +81,10 @@ class Driver:
         before = self.contents()
         self.heard.take()
         outcome = self.propose(change)
-        assert isinstance(outcome, AmqpError)
+        assert isinstance(outcome, BrokerError)
         assert self.contents() == before
         assert not self.heard.events
-        return f"{outcome.code.value} {outcome.detail}"
+        return f"{AmqpError.of(outcome).code.value} {outcome.detail}"
 
     def queue(self, name="q", arguments=None, vhost="/", **options):
         self.do(changes.declare_queue(vhost, name, arguments=arguments, **options))

@@ -3,11 +3,12 @@ from base64 import b64encode
 
 import pytest
 
-from broker.catalog import changes
-from broker.catalog.access import Access
-from broker.catalog.passwords import SALT_BYTES, SCRYPT, hash_password, verify_password
-from broker.catalog.patterns import compile_pattern
-from broker.protocol.errors import AmqpError
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.access import Access
+from leveret.broker.catalog.passwords import SALT_BYTES, SCRYPT, hash_password, verify_password
+from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.protocols.amqp091.codec.errors import AmqpError
 
 
 @pytest.fixture
@@ -20,8 +21,8 @@ def access(driver):
 def refusal(check, *arguments):
     try:
         check(*arguments)
-    except AmqpError as error:
-        return f"{error.code.value} {error.detail}"
+    except BrokerError as error:
+        return f"{AmqpError.of(error).code.value} {error.detail}"
     return None
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from broker.catalog import changes
-from broker.catalog.catalog import Catalog
-from broker.catalog.keys import ARGUMENTS, POLICY_KEYS
-from broker.catalog.model import Owner
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.routing.exchange import EXCHANGE_TYPES
-from broker.schema import catalog_pb2 as pb
-from raft.entry import COMMAND, MEMBERSHIP, Entry
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.catalog import Catalog
+from leveret.broker.catalog.keys import ARGUMENTS, POLICY_KEYS
+from leveret.broker.catalog.model import Owner
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.routing.exchange import EXCHANGE_TYPES
+from leveret.broker.schema import catalog_pb2 as pb
+from leveret.raft.entry import COMMAND, MEMBERSHIP, Entry
 from tests.broker.catalog.driver import Driver, Recorder
 
 
@@ -27,7 +27,7 @@ def test_only_the_next_proposal_of_the_present_process_applies(driver):
     assert propose("n1", 1, 3) is True
     assert driver.register("n1", 2, 101) is True
     assert driver.catalog.nodes["n1"].boot == driver.index
-    assert isinstance(driver.register("n1", 1, 101), AmqpError)  # The dead process's registration, arriving late.
+    assert isinstance(driver.register("n1", 1, 101), BrokerError)  # The dead process's registration, arriving late.
     assert [propose("n1", 1, 4), propose("n1", 2, 1)] == [None, True]
 
 
@@ -248,8 +248,8 @@ def test_a_replica_that_restores_now_and_then_agrees_with_one_that_never_does(se
     for step in range(400):
         data, before = random_proposal(rng, driver.catalog), driver.contents()
         outcome = driver.append(data)
-        if isinstance(outcome, AmqpError):
-            assert outcome.code != ReplyCode.INTERNAL_ERROR
+        if isinstance(outcome, BrokerError):
+            assert outcome.kind != ErrorKind.INTERNAL_ERROR
         assert (driver.contents() != before) == (outcome is True)
         replica.apply(driver.index, Entry(1, 0, COMMAND, data))
         assert replica.snapshot() == driver.catalog.snapshot()
@@ -264,7 +264,7 @@ def test_damaged_proposals_never_raise():
         data = bytearray(random_proposal(rng, driver.catalog))
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
         outcome = driver.append(bytes(data))
-        assert not isinstance(outcome, AmqpError) or outcome.code != ReplyCode.INTERNAL_ERROR
+        assert not isinstance(outcome, BrokerError) or outcome.kind != ErrorKind.INTERNAL_ERROR
     restored = Catalog(Recorder())
     restored.restore(driver.catalog.snapshot())
     assert restored.snapshot() == driver.catalog.snapshot()

@@ -2,11 +2,11 @@ from decimal import Decimal
 
 import pytest
 
-from broker.catalog import changes
-from broker.catalog.consuming import ConsumeOptions, StreamStart, consume_options
-from broker.protocol.errors import AmqpError
-from broker.protocol.tables import Timestamp
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.consuming import ConsumeOptions, StreamStart, consume_options
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.tables import Timestamp
+from leveret.broker.schema.settings_pb2 import Settings
 
 QUORUM = {"x-queue-type": "quorum"}
 CLASSIC = {"x-queue-type": "classic"}
@@ -181,5 +181,5 @@ def test_consume_options(driver):
     ],
 )
 def test_a_bad_consume_argument_is_refused(driver, kind, argument, value):
-    with pytest.raises(AmqpError, match=f"PRECONDITION_FAILED - invalid arg '{argument}' for queue 'q'"):
+    with pytest.raises(BrokerError, match=f"PRECONDITION_FAILED - invalid arg '{argument}' for queue 'q'"):
         consume_options(driver.queue(arguments=kind), {argument: value})

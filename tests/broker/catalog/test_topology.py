@@ -2,10 +2,10 @@ from collections import Counter
 
 import pytest
 
-from broker.catalog import changes
-from broker.catalog.changes import amend_queue, bind, declare_exchange, declare_queue, delete_exchange, unbind
-from broker.catalog.model import Owner
-from broker.protocol.errors import AmqpError
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.changes import amend_queue, bind, declare_exchange, declare_queue, delete_exchange, unbind
+from leveret.broker.catalog.model import Owner
+from leveret.broker.message.errors import BrokerError
 from tests.broker.catalog.driver import Driver
 
 Q = "queue 'q' in vhost '/'"
@@ -69,7 +69,7 @@ def test_refusals(driver, change, refusal):
 
 
 def test_names_must_be_utf8_but_keys_and_arguments_need_not(driver):
-    with pytest.raises(AmqpError, match="valid UTF-8"):
+    with pytest.raises(BrokerError, match="valid UTF-8"):
         declare_queue("/", "\udcff")
     driver.queue("q", {"\udcff": "\udcfe"})
     assert driver.do(bind("/", "amq.direct", "q\r\n", "\udcff", {"\udcff": b"\xff"}))

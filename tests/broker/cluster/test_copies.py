@@ -1,4 +1,4 @@
-from broker.cluster.deaths import keys_in
+from leveret.broker.message.deaths import keys_in
 
 
 def test_only_strings_that_could_be_routing_keys_count_as_copies():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from broker.catalog import changes
-from broker.cluster import operations
-from broker.cluster.subscription import QueueSubscription
-from broker.schema import queue_pb2 as pb
+from leveret.broker.catalog import changes
+from leveret.broker.client.subscription import QueueSubscription
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.session import operations
 from tests.broker.cluster import test_scripted
 
 script = test_scripted.script
@@ -54,7 +54,7 @@ def test_a_publish_is_enqueued_once_if_its_leader_dies_between_commit_and_answer
 
 def test_a_replaced_active_consumer_settles_nothing_with_its_late_ack(script):
     script.declare("work", {"x-single-active-consumer": True})
-    old, new = (QueueSubscription(script.sender(node, "work"), 1, 5) for node in ("n2", "n1"))
+    old, new = (QueueSubscription(script.queue_client(node, "work"), 1, 5) for node in ("n2", "n1"))
     script.call("n2", old.start())
     script.call("n1", new.start())
     script.publish("n0", "work", b"order")
@@ -67,7 +67,7 @@ def test_a_replaced_active_consumer_settles_nothing_with_its_late_ack(script):
     assert new.take(1).acquired
 
     heal()
-    script.call("n2", old.sender.handed_over())
+    script.call("n2", old.queue_client.handed_over())
     script.run_until(lambda: old.loss)
 
     assert script.state("work").unacked_count == 1
@@ -114,14 +114,14 @@ def test_a_message_expires_into_its_target_once_whenever_the_leader_dies(script,
 
 def test_a_leader_times_its_commits_and_a_new_one_starts_afresh(script):
     script.declare("work")
-    server = leader_of(script, "work").service.service
+    replica = leader_of(script, "work").service.service
     for machine in script.machines.values():
         machine.disk_seconds = 0.1
     began = script.clock.now
     script.publish("n0", "work", b"order")
-    assert 0.02 <= server.commit_seconds <= script.clock.now - began
-    server.group.replica.hand_over("n1")
-    script.run_until(lambda: not server.commit_seconds)
+    assert 0.02 <= replica.commit_seconds <= script.clock.now - began
+    replica.group.replica.hand_over("n1")
+    script.run_until(lambda: not replica.commit_seconds)
 
 
 @pytest.mark.parametrize("away_seconds", [6, 100])
@@ -131,7 +131,7 @@ def test_a_publish_to_a_transient_queue_out_of_reach_is_confirmed_only_if_it_arr
     script.declare("work", durable=False)
     script.publish("n1", "work", b"before")
     for process in script.processes:
-        process.node.steward._disconnect_seconds = 10
+        process.node.replica_manager._disconnect_seconds = 10
     script.clock.after(away_seconds, script.cut_off("n0"))
 
     outcome = script.publish("n1", "work", b"during", seconds=20)
@@ -149,14 +149,14 @@ def test_a_new_consumer_is_not_taken_for_a_get_that_had_its_id_before_a_restart(
         script.publish("n0", "work", body)
     group = leader_of(script, "work")
     group._apply = lambda: None  # So that both are applied in one turn, as in a replay.
-    script.sender("n1", "work").command(pb.Command(subscribe=pb.Subscribe(consumer=1, once=True)))
-    script.run_until(lambda: group.history.commit == group.applied + 1)
+    script.queue_client("n1", "work").command(pb.Command(subscribe=pb.Subscribe(consumer=1, once=True)))
+    script.run_until(lambda: group.raft_log.commit == group.applied + 1)
     script.restart("n1")
     script.run_until(lambda: script.machines["n1"].process.is_serving)
-    consumer = QueueSubscription(script.sender("n1", "work"), 1, 10)
-    before = group.history.last_index
+    consumer = QueueSubscription(script.queue_client("n1", "work"), 1, 10)
+    before = group.raft_log.last_index
     script.node("n1").background.start(consumer.start())
-    script.run_until(lambda: group.history.commit > before)
+    script.run_until(lambda: group.raft_log.commit > before)
     del group._apply
     group.touch()
 

@@ -5,20 +5,20 @@ from unittest.mock import Mock
 
 import pytest
 
-from broker.catalog import changes
-from broker.cluster import operations
-from broker.cluster.catalog_replica import CATALOG_GROUP
-from broker.cluster.draft import Marks
-from broker.cluster.sender import ROUND_WEIGHT_BYTES
-from broker.cluster.server import QueueServer
-from broker.cluster.subscription import Get, QueueSubscription, StreamSubscription
-from broker.protocol.errors import AmqpError, ReplyCode
-from broker.protocol.properties import encode_route
-from broker.schema import queue_pb2 as pb
-from broker.schema.cluster_pb2 import Note
-from raft.core.leadership import Leadership
-from raft.entry import DamageError
-from raft.host import SPARE_APPEND_SECONDS
+from leveret.broker.catalog import changes
+from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.client.queue_client import ROUND_WEIGHT_BYTES
+from leveret.broker.client.subscription import Get, QueueSubscription, StreamSubscription
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.properties import encode_route
+from leveret.broker.replica.catalog_replica import CATALOG_GROUP
+from leveret.broker.replica.local_replica import QueueReplica
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.broker.session import operations
+from leveret.raft.core.leadership import Leadership
+from leveret.raft.entry import DamageError
+from leveret.raft.host import SPARE_APPEND_SECONDS
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -46,8 +46,8 @@ class Script(Cluster):
     def queue(self, node, name):
         return self.node(node).catalog.vhost("/").queues[name]
 
-    def sender(self, node, name):
-        return self.node(node).directory.sender(self.queue(node, name))
+    def queue_client(self, node, name):
+        return self.node(node).queue_clients.of(self.queue(node, name))
 
     def state(self, name):
         return self.leader(self.queue("n0", name).id).service.service.machine
@@ -62,7 +62,9 @@ class Script(Cluster):
             def answered(self, refused):
                 outcomes.append(refused or None)
 
-        self.sender(node, name).publish((encode_route("", name), b"\0\0", body), len(body), Marks(True), Receipt())
+        self.queue_client(node, name).publish(
+            (encode_route("", name), b"\0\0", body), len(body), MessageMetadata(True), Receipt()
+        )
         self.run_until(lambda: outcomes, seconds)
         return outcomes[0]
 
@@ -125,12 +127,14 @@ def test_a_sender_notices_that_a_restarted_queue_has_forgotten_its_answers(scrip
     script.declare("work", CLASSIC)
     script.publish("n1", "work", b"flushed")
     script.stall_disk("n0")
-    script.call("n1", script.sender("n1", "work").ask(pb.Command(inspect=True)))
+    script.call("n1", script.queue_client("n1", "work").ask(pb.Command(inspect=True)))
     script.restart("n0")
     script.await_whole()
     session = script.state("work").sessions["n1"]
-    replayed = Note(kind=Note.ANSWER, session=session.id, sequence=session.sequence)  # If the link is up in time.
-    script.sender("n1", "work").receive("n0", replayed, ())
+    replayed = PeerMessage(
+        kind=PeerMessage.ANSWER, session=session.id, sequence=session.sequence
+    )  # If the link is up in time.
+    script.queue_client("n1", "work").receive("n0", replayed, ())
     script.publish("n1", "work", b"in doubt")
     assert script.publish("n1", "work", b"next") is None
 
@@ -138,13 +142,13 @@ def test_a_sender_notices_that_a_restarted_queue_has_forgotten_its_answers(scrip
 def test_a_batch_that_a_queue_of_one_applied_and_forgot_is_refused_and_not_sent_again(script):
     script.declare("work", CLASSIC)
     script.call("n1", operations.inspect_queue(script.node("n1"), script.queue("n1", "work")))
-    server = script.leader(script.queue("n0", "work").id).service.service
+    replica = script.leader(script.queue("n0", "work").id).service.service
     script.clock.run_for(0.5)
-    server.answer_again()
+    replica.answer_again()
     script.stall_disk("n0")
-    server._answer = lambda: script.clock.after(0, script.restart, "n0")
+    replica._answer = lambda: script.clock.after(0, script.restart, "n0")
 
-    assert script.publish("n1", "work", b"perhaps delivered").code == ReplyCode.NOT_FOUND
+    assert script.publish("n1", "work", b"perhaps delivered").kind == ErrorKind.NOT_FOUND
 
     script.await_whole()
     assert script.state("work").enqueued == 0
@@ -179,9 +183,9 @@ def test_a_subscription_that_commits_after_its_node_is_lost_is_evicted(script):
     for machine in script.machines.values():
         machine.disk_seconds = 0.3
     group, node = script.leader(script.queue("n0", "work").id), script.node("n2")
-    last_index = group.history.last_index
-    node.background.start(QueueSubscription(script.sender("n2", "work"), 1, 5).start())
-    script.run_until(lambda: group.history.last_index > last_index)
+    last_index = group.raft_log.last_index
+    node.background.start(QueueSubscription(script.queue_client("n2", "work"), 1, 5).start())
+    script.run_until(lambda: group.raft_log.last_index > last_index)
     script.machines["n2"].stop()
     script.run_until(lambda: script.state("work").unacked_count)
     script.run_until(lambda: script.state("work").backlog.count)
@@ -191,7 +195,7 @@ def test_a_node_without_a_majority_gives_up_with_a_reason_and_recovers(script):
     script.declare("work")
     heal = script.cut_off("n2")
     error = script.publish("n2", "work", b"lost", seconds=40)
-    assert error.code == ReplyCode.CONNECTION_FORCED
+    assert error.kind == ErrorKind.UNAVAILABLE
     assert "no reachable leader" in error.detail
     heal()
     assert script.publish("n2", "work", b"kept") is None
@@ -217,7 +221,7 @@ def test_a_publish_to_a_queue_whose_only_node_is_down_is_nacked(script):
     script.declare("work", CLASSIC)
     script.machines["n0"].stop()
     error = script.publish("n1", "work", b"order")
-    assert isinstance(error, AmqpError)
+    assert isinstance(error, BrokerError)
     assert "home node 'n0'" in error.detail
 
 
@@ -225,7 +229,8 @@ def test_a_backlog_stays_ahead_when_a_classic_queue_becomes_a_quorum_queue(scrip
     script.declare("work", CLASSIC)
     script.publish("n0", "work", b"old")
     script.call(
-        "n0", script.node("n0").replica.change(changes.amend_queue(script.queue("n0", "work").id, type="quorum"))
+        "n0",
+        script.node("n0").catalog_replica.change(changes.amend_queue(script.queue("n0", "work").id, type="quorum")),
     )
     script.run_until(lambda: script.state("work").settings.quorum)
     script.publish("n0", "work", b"new")
@@ -235,41 +240,45 @@ def test_a_backlog_stays_ahead_when_a_classic_queue_becomes_a_quorum_queue(scrip
 def test_a_queue_of_one_waits_for_the_disk_once_it_is_a_quorum_queue(script):
     script.declare("work", CLASSIC)
     queue_id = script.queue("n0", "work").id
-    script.call("n0", script.node("n0").replica.change(changes.amend_queue(queue_id, type="quorum", replicas=1)))
+    script.call(
+        "n0", script.node("n0").catalog_replica.change(changes.amend_queue(queue_id, type="quorum", replicas=1))
+    )
     script.run_until(lambda: script.state("work").settings.quorum)
     script.stall_disk("n0")
-    script.sender("n0", "work").command(pb.Command(inspect=True))
+    script.queue_client("n0", "work").command(pb.Command(inspect=True))
     script.clock.run_for(0.5)
-    assert script.sender("n0", "work").is_busy
+    assert script.queue_client("n0", "work").is_busy
 
 
 def test_a_publish_through_a_stale_node_is_not_confirmed_into_a_queue_that_was_replaced(script, monkeypatch):
-    monkeypatch.setattr("raft.group.COMPACTION_BYTES_MIN", 1 << 30)  # So the node learns of one change at a time.
+    monkeypatch.setattr(
+        "leveret.raft.group.COMPACTION_BYTES_MIN", 1 << 30
+    )  # So the node learns of one change at a time.
     script.declare("work")
     heal = script.cut_off("n2")
     node = script.node("n0")
     script.call("n0", operations.delete_queue(node, script.queue("n0", "work")))
     script.call("n0", operations.declare_queue(node, changes.declare_queue("/", "work", node="n0")))
     script.clock.after(0.5, heal)
-    assert isinstance(script.publish("n2", "work", b"order"), AmqpError)
+    assert isinstance(script.publish("n2", "work", b"order"), BrokerError)
 
 
 @pytest.mark.parametrize("kind", ["quorum", "stream"])
 def test_a_consumer_that_only_waits_is_told_when_its_node_has_no_majority(script, kind):
     script.declare("work", {"x-queue-type": kind})
-    sender = script.sender("n2", "work")
+    queue_client = script.queue_client("n2", "work")
     if kind == "stream":
-        subscription = StreamSubscription(sender, 1, (), False)
+        subscription = StreamSubscription(queue_client, 1, (), False)
         script.call("n2", subscription.start(pb.Seek()))
     else:
-        subscription = QueueSubscription(sender, 1, 5)
+        subscription = QueueSubscription(queue_client, 1, 5)
         script.call("n2", subscription.start())
     script.clock.run_for(40)
     script.cut_off("n2")
     script.clock.run_for(25)
     assert subscription.loss is None
     script.run_until(lambda: subscription.loss)
-    assert subscription.loss.code == ReplyCode.CONNECTION_FORCED
+    assert subscription.loss.kind == ErrorKind.UNAVAILABLE
 
 
 @pytest.mark.parametrize("durable", [True, False])
@@ -283,7 +292,9 @@ def test_a_slow_disk_holds_back_publishes_that_need_no_flush(script, durable):
         answered = confirmed.append
 
     for _ in range(8):
-        script.sender("n0", "work").publish((encode_route("", "work"), b"\0\0", bytes(size)), size, Marks(), Receipt())
+        script.queue_client("n0", "work").publish(
+            (encode_route("", "work"), b"\0\0", bytes(size)), size, MessageMetadata(), Receipt()
+        )
         script.clock.run_for(0.1)
     assert 0 < len(confirmed) <= 4
     script.run_until(lambda: len(confirmed) == 8)
@@ -299,16 +310,16 @@ def test_damage_met_while_handing_over_costs_the_replica_and_not_the_node(script
 
     monkeypatch.setattr(Leadership, "ready_successor", read_the_rest_of_the_log)
     group = script.leader(script.queue("n0", "work").id)
-    script.node("n0").steward.relocator.hand_over(group.id, "n1")
+    script.node("n0").replica_manager.relocator.hand_over(group.id, "n1")
     script.run_until(lambda: not group.is_open)
     script.await_whole()
     assert script.get("n0", "work")[1].parts[2] == b"order"
 
 
 def test_many_readers_of_a_stream_take_turns_with_the_rest_of_the_node(script, monkeypatch):
-    monkeypatch.setattr("broker.cluster.server.TURN_BYTES_MAX", 5000)
+    monkeypatch.setattr("leveret.broker.replica.local_replica.TURN_BYTES_MAX", 5000)
     script.declare("events", {"x-queue-type": "stream"})
-    readers = [StreamSubscription(script.sender("n0", "events"), n, [b"rare"], False) for n in range(1, 21)]
+    readers = [StreamSubscription(script.queue_client("n0", "events"), n, [b"rare"], False) for n in range(1, 21)]
     for reader in readers:
         script.call("n0", reader.start(pb.Seek()))
     service = script.replicas(script.queue("n0", "events").id)["n0"].service
@@ -331,36 +342,36 @@ def test_messages_that_are_got_come_with_the_answer_or_by_a_feed_if_they_do_not_
     bodies = [b"%d" % number * 100 for number in range(5)]
     for body in bodies:
         script.publish("n0", "work", body)
-    server, receive, feeds = script.leader(script.queue("n0", "work").id).service.service, QueueServer.receive, []
+    replica, receive, feeds = script.leader(script.queue("n0", "work").id).service.service, QueueReplica.receive, []
 
-    def counting_feeds(self, sender, note, parts):
-        feeds.extend([note.consumer] * (self is server and note.kind == Note.FEED))
-        receive(self, sender, note, parts)
+    def counting_feeds(self, queue_client, message, parts):
+        feeds.extend([message.consumer] * (self is replica and message.kind == PeerMessage.FEED))
+        receive(self, queue_client, message, parts)
 
     async def get_all():
         queue = script.queue(node, "work")
         return await asyncio.gather(*(operations.get_message(script.node(node), queue) for _ in bodies))
 
-    monkeypatch.setattr(QueueServer, "receive", counting_feeds)
-    monkeypatch.setattr("broker.cluster.feeds.PORTION_BYTES", 250)
+    monkeypatch.setattr(QueueReplica, "receive", counting_feeds)
+    monkeypatch.setattr("leveret.broker.replica.feeds.DELIVERY_BATCH_BYTES", 250)
 
     assert [delivery.parts[2] for _, delivery, _ in script.call(node, get_all())] == bodies
     assert len(feeds) == 2
 
 
 def test_batches_wait_for_the_round_before_them_unless_they_are_worth_their_own(script, monkeypatch):
-    monkeypatch.setattr("broker.cluster.sender.BATCH_BYTES", 1)
+    monkeypatch.setattr("leveret.broker.client.queue_client.BATCH_BYTES", 1)
     script.declare("work")
     script.publish("n0", "work", b"warms the line up")
-    history, sender = script.leader(script.queue("n0", "work").id).history, script.sender("n0", "work")
-    before, receipt = history.last_index, Mock()
+    raft_log, queue_client = script.leader(script.queue("n0", "work").id).raft_log, script.queue_client("n0", "work")
+    before, receipt = raft_log.last_index, Mock()
     for name in ("n1", "n2"):
         script.stall_disk(name, seconds=2 if name == "n1" else 1)
 
     def entries_after(body):
-        sender.publish((encode_route("", "work"), b"\0\0", body), len(body), Marks(True), receipt)
+        queue_client.publish((encode_route("", "work"), b"\0\0", body), len(body), MessageMetadata(True), receipt)
         script.clock.run_for(0.01)
-        return history.last_index - before
+        return raft_log.last_index - before
 
     assert [entries_after(body) for body in (b"a", b"b", b"c", bytes(ROUND_WEIGHT_BYTES), b"d")] == [1, 1, 1, 4, 4]
     script.run_until(lambda: receipt.answered.call_count == 5)
@@ -371,9 +382,9 @@ def test_the_last_consumer_is_told_of_an_auto_delete_only_once_every_node_knows(
     script.declare("work", auto_delete=True)
     leader = script.leader(CATALOG_GROUP).leader
     lagging = next(name for name in ("n1", "n2") if name != leader)
-    queue, subscription = script.queue(leader, "work"), QueueSubscription(script.sender(leader, "work"), 1, 1)
+    queue, subscription = script.queue(leader, "work"), QueueSubscription(script.queue_client(leader, "work"), 1, 1)
     script.call(leader, subscription.start())
-    catalog_group = script.node(lagging).replica.group
+    catalog_group = script.node(lagging).catalog_replica.group
     catalog_group._apply = lambda: None
     subscription.cancel()
     script.run_until(lambda: queue.id not in script.node(leader).catalog.queues_by_id)
@@ -396,10 +407,12 @@ def late_registration(script, name):
 def test_a_relayed_registration_of_a_dead_process_does_not_silence_the_running_one(script):
     leader = script.leader(CATALOG_GROUP).leader
     restarted, relay = (name for name in script.machines if name != leader)
-    script.node(relay).post.send(leader, CATALOG_GROUP, Note(kind=Note.PROPOSE), [late_registration(script, restarted)])
+    script.node(relay).messenger.send(
+        leader, CATALOG_GROUP, PeerMessage(kind=PeerMessage.PROPOSE), [late_registration(script, restarted)]
+    )
     script.clock.run_for(1)
     change = changes.declare_queue("/", "work", node=restarted)
-    assert script.call(restarted, script.node(restarted).replica.change(change))
+    assert script.call(restarted, script.node(restarted).catalog_replica.change(change))
 
 
 def test_a_running_node_that_a_dead_process_has_displaced_ends_so_as_to_be_started_again(script):
@@ -410,7 +423,7 @@ def test_a_running_node_that_a_dead_process_has_displaced_ends_so_as_to_be_start
     script.run_until(displaced.done)
     script.run_until(lambda: script.node(name).displaced is not displaced)
     script.await_whole()
-    assert script.call(name, script.node(name).replica.change(changes.declare_queue("/", "work", node=name)))
+    assert script.call(name, script.node(name).catalog_replica.change(changes.declare_queue("/", "work", node=name)))
 
 
 def test_a_starting_node_registers_again_if_a_dead_process_did_so_after_it(script):
@@ -426,7 +439,7 @@ def test_a_starting_node_registers_again_if_a_dead_process_did_so_after_it(scrip
     started = script.node(name)
     script.await_whole()
     assert script.node(name) is started
-    assert script.call(name, script.node(name).replica.change(changes.declare_queue("/", "work", node=name)))
+    assert script.call(name, script.node(name).catalog_replica.change(changes.declare_queue("/", "work", node=name)))
 
 
 def test_a_queue_of_one_flushes_at_once_for_a_confirm_and_in_bulk_for_gets(script):
@@ -443,20 +456,20 @@ def test_a_queue_of_one_flushes_at_once_for_a_confirm_and_in_bulk_for_gets(scrip
         script.get("n0", "work")[0].settle(pb.ACK, 0, 0)
     assert store.flushes - before <= 1 + (script.clock.now - began) / SPARE_APPEND_SECONDS < 30
     script.clock.run_for(0.1)
-    assert group.leadership.durable_index == group.history.last_index
+    assert group.leadership.durable_index == group.raft_log.last_index
 
 
 def test_few_queues_keep_a_batch_between_turns_and_none_once_it_is_idle(script, monkeypatch):
-    monkeypatch.setattr("broker.cluster.steward.SHELVES_MAX", 2)
+    monkeypatch.setattr("leveret.broker.replica.manager.BATCH_CACHES_MAX", 2)
     names = ["a", "b", "c"]
     for name in names:
         script.declare(name)
         parts = (encode_route("", name), b"\0\0", b"tea") * 3
-        script.sender("n0", name).publish(parts, 9, Marks(True), Mock())
+        script.queue_client("n0", name).publish(parts, 9, MessageMetadata(True), Mock())
     script.clock.run_for(1)
 
     def kept():
-        return sum(len(script.state(name).shelf._batches) for name in names)
+        return sum(len(script.state(name).batch_cache._batches) for name in names)
 
     for name in names:
         script.node("n0").loop.create_task(operations.get_message(script.node("n0"), script.queue("n0", name)))
@@ -471,14 +484,14 @@ def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, m
     script.publish("n0", "work", b"tea")
     receive, arrivals = Get.receive, []
 
-    def receive_and_lose_the_leader(get, *note):
-        receive(get, *note)
+    def receive_and_lose_the_leader(get, *message):
+        receive(get, *message)
         arrivals.append(bool(get.inbox))
         if len(arrivals) == 1:
-            get.sender.node_changed("n0")
-            script.leader(get.sender.queue.id).replica.hand_over("n2")
+            get.queue_client.node_changed("n0")
+            script.leader(get.queue_client.queue.id).replica.hand_over("n2")
 
-    monkeypatch.setattr("broker.cluster.server.enclose_got", lambda *_: None)
+    monkeypatch.setattr("leveret.broker.replica.local_replica.enclose_got", lambda *_: None)
     monkeypatch.setattr(Get, "receive", receive_and_lose_the_leader)
 
     assert script.get("n1", "work")[1].parts[2] == b"tea"

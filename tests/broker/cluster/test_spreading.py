@@ -3,8 +3,8 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.catalog import changes
-from broker.cluster.spreading import plan_leaders, plan_moves
+from leveret.broker.catalog import changes
+from leveret.broker.cluster.spreading import plan_leaders, plan_moves
 from tests.broker.catalog.driver import Driver
 
 CLASSIC = {"x-queue-type": "classic"}
@@ -37,7 +37,7 @@ def test_queues_keep_three_replicas_spread_evenly_as_nodes_come_and_go(first, ad
     carry_out(driver, plan(driver))
     staying = [name for name, node in driver.catalog.nodes.items() if not node.leaving]
     load = [driver.catalog.placement.held[name] for name in staying]
-    assert {len(queue.layout.homes) for queue in queues} == {min(3, len(staying))}
+    assert {len(queue.layout.assigned_nodes) for queue in queues} == {min(3, len(staying))}
     assert sum(load) == count * min(3, len(staying)) and max(load) - min(load) <= 1
     assert not plan(driver)
 
@@ -58,10 +58,10 @@ def test_an_only_replica_moves_only_off_a_leaving_node_and_turns_elsewhere_if_it
     driver.do(changes.set_draining("n2", True, leaving=True))
     driver.do(changes.move_queue(*plan(driver)[0]))
     overtaken = queue.layout.move
-    assert queue.layout.homes == ("n0",)
+    assert queue.layout.assigned_nodes == ("n0",)
 
     driver.do(changes.move_queue(*plan(driver, down=["n0"])[0]))
-    assert (queue.layout.homes, queue.layout.involved) == (("n1",), ("n2", "n0", "n1"))
+    assert (queue.layout.assigned_nodes, queue.layout.involved) == (("n1",), ("n2", "n0", "n1"))
     assert not driver.do(changes.finish_move(queue.id, overtaken))
     assert not driver.do(changes.remove_node("n2", if_vacated=True))
 
@@ -74,9 +74,9 @@ def test_balancing_respects_an_operators_choices():
         for node, present in ("n0", True), ("n4", True), ("n4", False):
             driver.do(changes.set_replica(queue.id, node, present))
     carry_out(driver, plan(driver))
-    assert all("n0" in queue.layout.homes and "n4" not in queue.layout.homes for queue in queues)
-    assert {(len(queue.layout.homes), queue.chosen_replicas) for queue in queues} == {(3, 0)}
-    assert any("n3" in queue.layout.homes for queue in queues)
+    assert all("n0" in queue.layout.assigned_nodes and "n4" not in queue.layout.assigned_nodes for queue in queues)
+    assert {(len(queue.layout.assigned_nodes), queue.chosen_replicas) for queue in queues} == {(3, 0)}
+    assert any("n3" in queue.layout.assigned_nodes for queue in queues)
 
 
 def test_leaders_are_shared_out_with_the_fewest_moves():

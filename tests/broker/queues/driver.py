@@ -1,9 +1,9 @@
 """Feeds entries to machines, from a log that really loses whatever a snapshot does not pin."""
 
-from broker.queues.machine import founding_state
-from broker.schema.queue_pb2 import Batch
-from raft.entry import COMMAND, Entry
-from raft.parts import pack
+from leveret.broker.queues.machine import founding_state
+from leveret.broker.schema.queue_pb2 import Batch
+from leveret.raft.entry import COMMAND, Entry
+from leveret.raft.parts import pack
 
 NODE = "n"
 
@@ -41,7 +41,7 @@ class Driver:
         self.log[self.index] = self._last = entry
         for machine in (self.machine, self._steady):
             machine.apply(self.index, entry)
-            machine.shelf.clear()
+            machine.batch_cache.clear()
         assert self.machine.snapshot() == self._steady.snapshot()
         pinned = {index for first, last in self.machine.pinned() for index in range(first, last + 1)}
         assert pinned <= self.log.keys(), "pinned an entry that had been let go"

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from math import inf
 
-from broker.schema import queue_pb2 as pb
-from broker.schema.queue_state_pb2 import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.queue_state_pb2 import DELIVERY_LIMIT, EXPIRED, MAXLEN, REJECTED
+from leveret.broker.schema.settings_pb2 import Settings
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.queues.ledger import Ledger
+from leveret.broker.queues.ledger import Ledger
 
 NUMBERS = st.integers(0, 40)
 

@@ -3,13 +3,16 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.queues.walks import QueueWalk
-from broker.schema import queue_pb2 as pb
-from broker.schema.browsing_pb2 import Listed
+from leveret.broker.queues.walks import QueueWalk
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.browsing_pb2 import Listed
 from tests.broker.queues.test_queue import LIMITS, Pair
 from tests.simulator import thresholds
 
-STEPS = {"broker.queues.walks.STEP_MESSAGES_MAX": (1, 1024), "broker.queues.stored.STRETCH_ENTRIES_MAX": (2, 256)}
+STEPS = {
+    "leveret.broker.queues.walks.STEP_MESSAGES_MAX": (1, 1024),
+    "leveret.broker.queues.stored.STRETCH_ENTRIES_MAX": (2, 256),
+}
 
 
 class MovingPair(Pair):

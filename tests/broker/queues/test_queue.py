@@ -5,18 +5,18 @@ from itertools import count
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.queues.queue import QueueMachine
-from broker.queues.run import runs_in
-from broker.schema import queue_pb2 as pb
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.queues.run import runs_in
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.settings_pb2 import Settings
 from tests.broker.queues.driver import NODE, Driver
 from tests.broker.queues.queue_model import QueueModel
 from tests.simulator import thresholds
 
 LIMITS = {
-    "broker.queues.backlog.SPAN_LENGTH": (1, 9000, 1 << 22),
-    "broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1, 4),
-    "broker.queues.span.UPCOMING_MAX": (1, 3, 512),
+    "leveret.broker.queues.backlog.SPAN_LENGTH": (1, 9000, 1 << 22),
+    "leveret.broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1, 4),
+    "leveret.broker.queues.span.UPCOMING_MAX": (1, 3, 512),
 }
 OPTIONS = {
     "message_ttl_ms": (0, 20, 100),
@@ -60,8 +60,8 @@ class Pair:
             )
             for _ in range(rng.choice((1, 2, 7)))
         ]
-        bodies, *marks = zip(*offered, strict=True)
-        priorities, ttls = ([0 if value is None else value + 1 for value in column] for column in marks)
+        bodies, *metadata = zip(*offered, strict=True)
+        priorities, ttls = ([0 if value is None else value + 1 for value in column] for column in metadata)
         outcome = self.driver.apply(bodies, priorities=priorities, ttls_ms=ttls if any(ttls) else ())
         assert list(outcome.refused if outcome else ()) == self.model.publish(offered)
 
@@ -103,7 +103,7 @@ class Pair:
         self.driver.repeat()
 
     def bodies(self, run):
-        return self.driver.machine.shelf[run.index].parts_of(run.offsets)[2::3]
+        return self.driver.machine.batch_cache[run.index].parts_of(run.offsets)[2::3]
 
     def compare(self):
         model, machine = self.model, self.driver.machine
@@ -149,7 +149,7 @@ def test_a_queue_does_what_the_model_does(rng):
 
 
 def test_a_consumer_that_fails_everything_leaves_the_backlog_where_it_takes_no_memory():
-    with thresholds.applied({"broker.queues.queue.RETRYING_RUNS_MAX": 3}):
+    with thresholds.applied({"leveret.broker.queues.queue.RETRYING_RUNS_MAX": 3}):
         driver = Driver(QueueMachine, Settings(retry=Settings.ALL, retry_min_ms=1000, retry_max_ms=1000))
         driver.apply([b"order"] * 10, commands=[pb.Command(subscribe=pb.Subscribe(consumer=1, prefetch=1))])
         for number in range(10):

@@ -1,6 +1,6 @@
-from broker.queues.repeats import Repeats
-from broker.schema.queue_pb2 import Batch, Forwarded
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.queues.repeats import Repeats
+from leveret.broker.schema.queue_pb2 import Batch, Forwarded
+from leveret.broker.schema.settings_pb2 import Settings
 
 
 def test_a_number_forwarded_twice_in_one_batch_is_one_message():

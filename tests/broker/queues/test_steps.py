@@ -2,15 +2,18 @@
 
 import pytest
 
-from broker.queues.queue import QueueMachine
-from broker.schema import queue_pb2 as pb
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.settings_pb2 import Settings
 from tests.broker.queues.driver import Driver
 from tests.simulator import thresholds
 
 BODY = bytes(10_000)
 MESSAGES = 100
-LIMITS = {"broker.queues.backlog.STEP_BYTES_MAX": 5 * len(BODY), "broker.queues.backlog.SPAN_LENGTH": 2 * len(BODY)}
+LIMITS = {
+    "leveret.broker.queues.backlog.STEP_BYTES_MAX": 5 * len(BODY),
+    "leveret.broker.queues.backlog.SPAN_LENGTH": 2 * len(BODY),
+}
 READS_MAX = 20
 
 

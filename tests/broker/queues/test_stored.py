@@ -1,10 +1,10 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.queues.stored import StoredBatch
-from broker.schema.queue_pb2 import Batch
-from raft.entry import COMMAND, Entry
-from raft.parts import pack
+from leveret.broker.queues.stored import StoredBatch
+from leveret.broker.schema.queue_pb2 import Batch
+from leveret.raft.entry import COMMAND, Entry
+from leveret.raft.parts import pack
 
 messages = st.lists(st.tuples(*[st.binary(max_size=5)] * 3), min_size=1, max_size=12)
 

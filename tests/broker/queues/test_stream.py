@@ -5,16 +5,16 @@ from typing import NamedTuple
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.queues.stream import StreamMachine
-from broker.queues.walks import StreamWalk
-from broker.schema import queue_pb2 as pb
-from broker.schema.settings_pb2 import Settings
+from leveret.broker.queues.stream import StreamMachine
+from leveret.broker.queues.walks import StreamWalk
+from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema.settings_pb2 import Settings
 from tests.broker.queues.driver import Driver
 from tests.simulator import thresholds
 
 LIMITS = {
-    "broker.queues.stream.SEGMENT_ENTRIES_MAX": (1, 3, 1024),
-    "broker.queues.stored.STRETCH_ENTRIES_MAX": (1, 256),
+    "leveret.broker.queues.stream.SEGMENT_ENTRIES_MAX": (1, 3, 1024),
+    "leveret.broker.queues.stored.STRETCH_ENTRIES_MAX": (1, 256),
 }
 MAX_AGE_MS = 160
 MAX_BYTES = 800

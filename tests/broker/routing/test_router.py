@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from broker.protocol.errors import AmqpError
-from broker.protocol.properties import Properties, encode_properties
-from broker.protocol.tables import encode_table
-from broker.routing.exchange import Binding, Exchange, delay_of
-from broker.routing.router import Router
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import Properties, encode_properties
+from leveret.broker.message.tables import encode_table
+from leveret.broker.routing.exchange import Binding, Exchange, delay_of
+from leveret.broker.routing.router import Router
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 
@@ -267,5 +267,5 @@ def test_removing_an_end_removes_its_bindings_and_no_others():
     ],
 )
 def test_a_bad_exchange_is_refused(kind, arguments, text):
-    with pytest.raises(AmqpError, match=text):
+    with pytest.raises(BrokerError, match=text):
         Exchange("x", kind, arguments=arguments)

@@ -2,10 +2,10 @@
 
 import pytest
 
-from raft.core.members import Member, Members
-from raft.entry import COMMAND, DamageError
-from raft.parts import Packed, pack
-from raft.storage import records
+from leveret.raft.core.members import Member, Members
+from leveret.raft.entry import COMMAND, DamageError
+from leveret.raft.parts import Packed, pack
+from leveret.raft.storage import records
 from tests.simulator.world import World
 
 GROUP = 7
@@ -53,13 +53,13 @@ class Journal:
     def expects(self, group_id):
         return self.host.formation.founding is not None
 
-    def beat_mark(self):
+    def heartbeat_mark(self):
         return 0
 
     def ignore(self, *_):
         pass
 
-    objection = peer_changed = beat_echoed = leader_changed = advanced = closed = ignore
+    objection = peer_changed = heartbeat_echoed = leader_changed = advanced = closed = ignore
 
 
 class Journals(World):
@@ -96,7 +96,7 @@ class Journals(World):
 
 @pytest.fixture(params=range(3))
 def world(request):
-    with Journals(request.param).running({"raft.group.COMPACTION_BYTES_MIN": 1}) as world:
+    with Journals(request.param).running({"leveret.raft.group.COMPACTION_BYTES_MIN": 1}) as world:
         world.add_machines(*FOUNDERS)
         world.write(world.settled_leader(), b"one")
         world.await_words(FOUNDERS, [b"one"])
@@ -113,7 +113,7 @@ def test_an_idle_group_says_nothing_and_keeps_its_leader(world):
     leader, since = world.settled_leader(), world.clock.now
     term = world.group(leader).replica.term
     world.clock.run_for(10)
-    assert world.network.last_piece_at < since
+    assert world.network.last_frame_at < since
     assert (world.settled_leader(), world.group(leader).replica.term) == (leader, term)
 
 
@@ -185,7 +185,7 @@ def test_a_follower_behind_the_log_gets_a_snapshot_with_the_entries_that_it_pins
     leader, behind, _ = roles(world)
     world.machines[behind].stop()
     world.write(leader, b"gone", b"clear", b"two", b"three")
-    world.run_until(lambda: world.group(leader).history.base_index == world.group(leader).history.last_index)
+    world.run_until(lambda: world.group(leader).raft_log.base_index == world.group(leader).raft_log.last_index)
     installs = world.events["install"]
     world.machines[behind].start()
     world.await_words([behind], [b"two", b"three"])
@@ -195,7 +195,7 @@ def test_a_follower_behind_the_log_gets_a_snapshot_with_the_entries_that_it_pins
 def test_entries_kept_for_a_transfer_go_when_it_ends(world, monkeypatch):
     leader = roles(world)[0]
     group = world.group(leader)
-    word = group.history.last_index
+    word = group.raft_log.last_index
 
     def holds_blocks():
         return any(key.startswith(records.blocks_prefix(group.log.slot)) for key in world.machines[leader].disk.table)
@@ -203,7 +203,7 @@ def test_entries_kept_for_a_transfer_go_when_it_ends(world, monkeypatch):
     with monkeypatch.context() as during_transfer:
         during_transfer.setattr(group.leadership, "still_needed", lambda: (group.applied, [(word, word)]))
         world.write(leader, *[b"padding"] * 20, b"clear")
-        world.run_until(lambda: group.history.base_index == group.history.last_index)
+        world.run_until(lambda: group.raft_log.base_index == group.raft_log.last_index)
         world.run_until(holds_blocks)
     world.run_until(lambda: not holds_blocks())
 
@@ -357,13 +357,13 @@ def test_a_damaged_replica_behind_the_log_takes_a_snapshot_and_votes_while_a_wip
     world.machines[damaged].stop(cleanly=True)
     world.write(leader, b"clear", b"two")
     world.clock.run_for(3)
-    assert world.group(leader).history.base_index == world.group(leader).applied
+    assert world.group(leader).raft_log.base_index == world.group(leader).applied
     world.machines[wiped].stop()
     world.machines[wiped].wipe()
     world.clock.run_for(2)
     heal = world.cut(damaged, [leader, wiped])
     world.machines[damaged].start()
-    world.run_until(lambda: world.machines[damaged].process.host.witnesses)
+    world.run_until(lambda: world.machines[damaged].process.host.damaged_voters)
     heal()
     world.machines[wiped].start()
 
@@ -392,7 +392,7 @@ def test_a_large_state_is_saved_seldom_while_that_frees_nothing(world, monkeypat
     group, taken = world.group(leader), set()
     for _ in range(60):
         world.write(leader, bytes(word_bytes))
-        world.run_until(lambda: group.applied == group.history.last_index)
+        world.run_until(lambda: group.applied == group.raft_log.last_index)
         group.compact()
         taken.add(group.snapshot_index)
     assert len(taken) in snapshots

@@ -1,4 +1,4 @@
-from raft.peers.grpc_complaints import UNREACHABLE_AFTER_S, Complaints
+from leveret.raft.peers.grpc_complaints import UNREACHABLE_AFTER_S, Complaints
 
 
 def test_an_unreachable_peer_is_reported_late_and_once(caplog):

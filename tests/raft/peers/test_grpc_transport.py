@@ -12,10 +12,10 @@ from contextlib import ExitStack, asynccontextmanager
 import pytest
 import uvloop
 
-from pytest_leveret.cluster import Port
-from raft.peers import grpc_complaints, grpc_transport, tls
-from raft.peers.grpc_runtime import MESSAGE_BYTES_MAX
-from raft.peers.grpc_transport import GrpcTransport, TransportError
+from leveret.raft.peers import grpc_complaints, grpc_transport, tls
+from leveret.raft.peers.grpc_runtime import MESSAGE_BYTES_MAX
+from leveret.raft.peers.grpc_transport import GrpcTransport, TransportError
+from leveret.testing.cluster import Port
 
 SECRET = "twenty characters or more"
 issue_identity = functools.cache(tls.issue_identity)
@@ -26,28 +26,28 @@ class Handler:
     def __init__(self, peer, greeting, link):
         self.peer, self.greeting, self.link = peer, greeting, link
         self.outbox = deque()
-        self.pieces, self.beats = [], []
+        self.frames, self.heartbeats = [], []
         self.closed = False
 
-    def send(self, *pieces):
-        self.outbox.extend(pieces)
+    def send(self, *frames):
+        self.outbox.extend(frames)
         self.link.wake()
 
     def close(self):
         self.link.close()
         self.closed = True
 
-    def take_piece(self):
+    def take_frame(self):
         assert not self.closed
         return self.outbox.popleft() if self.outbox else None
 
-    def piece_received(self, piece):
+    def frame_received(self, frame):
         assert not self.closed
-        self.pieces.append(piece)
+        self.frames.append(frame)
 
-    def beat_received(self, beat):
+    def heartbeat_received(self, heartbeat):
         assert not self.closed
-        self.beats.append(beat)
+        self.heartbeats.append(heartbeat)
 
     def link_closed(self):
         assert not self.closed
@@ -145,11 +145,11 @@ async def test_pieces_arrive_whole_and_in_order_both_ways(network, caplog):
     a, b = await network.pair()
     ends = await a.linked(), await b.linked()
     assert [(end.peer, end.greeting) for end in ends] == [("b", b"I am b"), ("a", b"I am a")]
-    pieces = [random.Random(size).randbytes(size) for size in (*range(1, 100), MESSAGE_BYTES_MAX, 1 << 20, 1)]
+    frames = [random.Random(size).randbytes(size) for size in (*range(1, 100), MESSAGE_BYTES_MAX, 1 << 20, 1)]
     for end in ends:
-        end.send(*pieces)
-    await until(lambda: all(len(end.pieces) == len(pieces) for end in ends))
-    assert ends[0].pieces == ends[1].pieces == pieces
+        end.send(*frames)
+    await until(lambda: all(len(end.frames) == len(frames) for end in ends))
+    assert ends[0].frames == ends[1].frames == frames
     assert not caplog.messages
 
 
@@ -157,13 +157,13 @@ async def test_pieces_arrive_whole_and_in_order_both_ways(network, caplog):
 @on_loop
 async def test_beats_overtake_a_backlog_of_pieces(network, order):
     sender, receiver = [await node.linked() for node in await network.pair()][::order]
-    sender.take_piece = lambda: None if receiver.beats else bytes(1 << 20)
+    sender.take_frame = lambda: None if receiver.heartbeats else bytes(1 << 20)
     sender.link.wake()
-    await until(lambda: receiver.pieces)
-    sender.link.send_beat(b"old")
-    sender.link.send_beat(b"new")
-    await until(lambda: receiver.beats)
-    assert receiver.beats == [b"new"]
+    await until(lambda: receiver.frames)
+    sender.link.send_heartbeat(b"old")
+    sender.link.send_heartbeat(b"new")
+    await until(lambda: receiver.heartbeats)
+    assert receiver.heartbeats == [b"new"]
 
 
 @either_end
@@ -174,7 +174,7 @@ async def test_a_closed_link_ends_at_both_sides_and_reopens_with_a_fresh_greetin
         near, far = await closer.linked(), await other.linked()
         assert far.greeting == closer.says
         closer.says = b"turn %d" % turn
-        near.piece_received = lambda _, near=near: near.close()
+        near.frame_received = lambda _, near=near: near.close()
         near.send(*[bytes(100_000)] * 20)
         far.send(*[bytes(100_000)] * 20)
         await until(lambda far=far: far.closed)
@@ -187,7 +187,7 @@ async def test_no_link_opens_on_a_greeting_that_changed_during_the_handshake(net
     b.objection = lambda *_: setattr(a, "says", b"changed")
     a.knows(b)
     (await a.linked()).send(b"piece")
-    await until(lambda: b.handlers[-1].pieces)
+    await until(lambda: b.handlers[-1].frames)
     assert b.handlers[-1].greeting == b"changed"
 
 
@@ -298,7 +298,7 @@ async def test_a_caller_must_be_the_node_that_its_certificate_names(network, cla
 
 
 @either_end
-@pytest.mark.parametrize("callback", ["take_piece", "piece_received", "beat_received", "link_closed"])
+@pytest.mark.parametrize("callback", ["take_frame", "frame_received", "heartbeat_received", "link_closed"])
 @on_loop
 async def test_a_bug_in_a_handler_reaches_the_loop(network, order, callback):
     near, far = [await node.linked() for node in await network.pair()][::order]
@@ -310,7 +310,7 @@ async def test_a_bug_in_a_handler_reaches_the_loop(network, order, callback):
     setattr(near, callback, fail)
     near.link.wake()
     far.send(b"piece")
-    far.link.send_beat(b"beat")
+    far.link.send_heartbeat(b"beat")
     if callback == "link_closed":
         far.close()
     await until(lambda: network.bugs)
@@ -338,10 +338,10 @@ async def test_the_last_pieces_leave_before_a_stop(network, order, monkeypatch):
     monkeypatch.setattr(grpc_transport, "LEAVE_TIMEOUT_S", 30)
     leaver, other = (await network.pair())[::order]
     near, far = await leaver.linked(), await other.linked()
-    pieces = [bytes(1 << 20), b"stepping down"]
-    near.send(*pieces)
+    frames = [bytes(1 << 20), b"stepping down"]
+    near.send(*frames)
     await leaver.transport.stop()
-    assert far.closed and far.pieces == pieces
+    assert far.closed and far.frames == frames
 
 
 @on_loop

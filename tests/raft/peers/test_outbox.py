@@ -3,13 +3,13 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from raft.peers.outbox import FRAGMENT_BYTES, Inbox, Outbox
-from raft.peers.transport import PIECE_BYTES_MAX
-from raft.schema.raft_pb2 import Message
+from leveret.raft.peers.outbox import FRAGMENT_BYTES, Inbox, Outbox
+from leveret.raft.peers.transport import FRAME_BYTES_MAX
+from leveret.raft.schema.raft_pb2 import Message
 
-NOISE = random.Random(0).randbytes(4 * PIECE_BYTES_MAX)
+NOISE = random.Random(0).randbytes(4 * FRAME_BYTES_MAX)
 sizes = st.one_of(
-    st.integers(0, 20), st.integers(FRAGMENT_BYTES - 40, FRAGMENT_BYTES + 10), st.integers(0, 3 * PIECE_BYTES_MAX)
+    st.integers(0, 20), st.integers(FRAGMENT_BYTES - 40, FRAGMENT_BYTES + 10), st.integers(0, 3 * FRAME_BYTES_MAX)
 )
 
 
@@ -17,9 +17,9 @@ def carried(sent):
     outbox, inbox, received = Outbox(), Inbox(), []
     for message, parts in sent:
         outbox.add(message, parts)
-    while (piece := outbox.take_piece()) is not None:
-        assert len(piece) <= PIECE_BYTES_MAX + 64
-        received += inbox.messages_in(piece)
+    while (frame := outbox.take_frame()) is not None:
+        assert len(frame) <= FRAME_BYTES_MAX + 64
+        received += inbox.messages_in(frame)
     return received
 
 

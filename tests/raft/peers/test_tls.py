@@ -3,7 +3,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.x509.oid import NameOID
 
-from raft.peers.tls import common_name, issue_identity
+from leveret.raft.peers.tls import common_name, issue_identity
 
 SECRET = "twenty characters or more"
 LONG_NAME = "ü" * 200

@@ -14,11 +14,11 @@ import textwrap
 
 import pytest
 
-from raft.entry import DamageError, Entry
-from raft.storage.directory import DataDirectory, DirectoryError
-from raft.storage.file_disk import Compaction, FileDisk
-from raft.storage.journal_file import FIRST_SIZE_BYTES
-from raft.storage.store import Store
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.storage.directory import DataDirectory, DirectoryError
+from leveret.raft.storage.file_disk import Compaction, FileDisk
+from leveret.raft.storage.journal_file import FIRST_SIZE_BYTES
+from leveret.raft.storage.store import Store
 
 MIB = 1 << 20
 PAGE = 4096
@@ -129,9 +129,9 @@ def test_everything_is_there_after_a_restart(node, clean):
 def test_what_was_reported_durable_survives_a_kill(tmp_path):
     script = """
         import asyncio, pathlib, sys
-        from raft.entry import Entry
-        from raft.storage.directory import DataDirectory
-        from raft.storage.store import Limits, Store
+        from leveret.raft.entry import Entry
+        from leveret.raft.storage.directory import DataDirectory
+        from leveret.raft.storage.store import Limits, Store
         loop = asyncio.new_event_loop()
         disk = DataDirectory.open(pathlib.Path(sys.argv[1])).disk(loop, sys.exit)
         store = Store(disk, Limits(checkpoint_bytes=50000))
@@ -209,9 +209,9 @@ def test_a_database_that_falls_back_to_its_older_meta_page_loses_nothing_in_sile
 def test_no_flipped_bit_in_the_database_gives_wrong_data_or_a_crash_loop(node):
     script = """
         import asyncio, pathlib, sys
-        from raft.entry import DamageError
-        from raft.storage.directory import DataDirectory
-        from raft.storage.store import Store
+        from leveret.raft.entry import DamageError
+        from leveret.raft.storage.directory import DataDirectory
+        from leveret.raft.storage.store import Store
         import os, shutil, traceback
         from tests.raft.storage.test_files import assert_whole, flip
         path = pathlib.Path(sys.argv[1])
@@ -256,7 +256,7 @@ def test_no_flipped_bit_in_the_database_gives_wrong_data_or_a_crash_loop(node):
 def test_the_start_after_a_fatal_signal_checks_the_whole_database(node):
     script = """
         import asyncio, os, pathlib, resource, sys
-        from raft.storage.directory import DataDirectory
+        from leveret.raft.storage.directory import DataDirectory
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         DataDirectory.open(pathlib.Path(sys.argv[1])).disk(asyncio.new_event_loop(), print)
         os.abort()

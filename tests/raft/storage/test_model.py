@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from raft.entry import DamageError, Entry
-from raft.ranges import merged
-from raft.storage.records import ROOT_KEY
-from raft.storage.store import Store
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.ranges import merged
+from leveret.raft.storage.records import ROOT_KEY
+from leveret.raft.storage.store import Store
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
 
 GROUPS = (1, 2, 3)

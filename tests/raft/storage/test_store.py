@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from raft.entry import DamageError, Entry
-from raft.storage.records import DATA_PREFIX, HEADER_PREFIX
-from raft.storage.store import Store
+from leveret.raft.entry import DamageError, Entry
+from leveret.raft.storage.records import DATA_PREFIX, HEADER_PREFIX
+from leveret.raft.storage.store import Store
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
 
 

@@ -1,0 +1,1 @@
+"""A node's side of a queue, wherever its leader is: sending, subscribing and settling."""

@@ -1,0 +1,43 @@
+"""The header that says how often a message has failed. A dead letter takes it along, and is counted on from there."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from leveret.broker.catalog.model import Queue
+from leveret.broker.client.subscription import Delivery
+from leveret.broker.message.properties import header_value, with_headers
+from leveret.broker.schema.settings_pb2 import Settings
+
+DELIVERY_COUNT: Final = "x-delivery-count"
+CARRIED_COUNT_MAX: Final = 1 << 62  # Publishers can set the header, and the sum must fit its type.
+
+
+def shows_counts(settings: Settings) -> bool:
+    return settings.quorum or settings.HasField("delivery_limit")
+
+
+def with_delivery_counts(delivery: Delivery, queue: Queue) -> Sequence[bytes]:
+    """The parts of redelivered messages, as a quorum queue or one with a delivery limit shows them."""
+    if not (delivery.acquired and shows_counts(queue.settings)):
+        return delivery.parts
+    parts = list(delivery.parts)
+    parts[1::3] = [with_headers(properties, {"x-acquired-count": delivery.acquired}) for properties in parts[1::3]]
+    if delivery.failed:
+        parts[1::3] = [with_delivery_count(properties, delivery.failed) for properties in parts[1::3]]
+    return parts
+
+
+def with_delivery_count(properties: bytes, failed: int) -> bytes:
+    """`failed` counts the failures in its present queue."""
+    return with_headers(properties, {DELIVERY_COUNT: _carried(properties) + failed})
+
+
+def without_delivery_count(properties: bytes) -> bytes:
+    return with_headers(properties, {}, remove=(DELIVERY_COUNT,)) if _carried(properties) else properties
+
+
+def _carried(properties: bytes) -> int:
+    count = header_value(properties, DELIVERY_COUNT)
+    if type(count) is int and 0 < count < CARRIED_COUNT_MAX and header_value(properties, "x-death"):
+        return count
+    return 0

@@ -1,0 +1,44 @@
+"""From an exchange and routing keys to the queue clients of the queues that they lead to."""
+
+from collections.abc import Sequence
+
+from leveret.broker.catalog.model import Queue, VHost
+from leveret.broker.client.batch_builder import MessageMetadata, Receipt
+from leveret.broker.client.queue_client import SESSION_BITS, QueueClient
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.routing.exchange import delay_of
+
+
+class QueueClients:
+    def __init__(self, messenger: Messenger) -> None:
+        self.by_id: dict[int, QueueClient] = {}
+        self.boot = 0  # Set once the node has registered, before anything is sent.
+        self._messenger = messenger
+
+    def of(self, queue: Queue) -> QueueClient:
+        """The queue must be in the catalog now: look it up again after any wait."""
+        queue_client = self.by_id.get(queue.id)
+        if queue_client is None:
+            assert self.boot, "used a queue before registering"
+            queue_client = self.by_id[queue.id] = QueueClient(queue, self._messenger, self.boot << SESSION_BITS)
+        return queue_client
+
+    def route(
+        self, vhost: VHost, exchange: str, keys: Sequence[str], properties: bytes, released: bool = False
+    ) -> list[QueueClient]:
+        queue_clients, queues, found = self.by_id, vhost.queues, []
+        for name in vhost.router.route(exchange, keys, properties, released):
+            if queue := queues.get(name):
+                found.append(queue_clients.get(queue.id) or self.of(queue))
+        return found
+
+
+def publish(
+    targets: Sequence[QueueClient], parts: Sequence[bytes], size: int, metadata: MessageMetadata, receipt: Receipt
+) -> None:
+    """The receipt hears from each target. Messages that a delayed exchange holds come one at a time."""
+    for queue_client in targets:
+        if queue_client.queue.delays_for is None:
+            queue_client.publish(parts, size, metadata, receipt)
+        else:
+            queue_client.publish(parts, size, metadata._replace(ttl_ms=delay_of(parts[1]), immediate=False), receipt)

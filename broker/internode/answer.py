@@ -1,0 +1,38 @@
+"""What a queue's leader tells a node about its batches."""
+
+from collections.abc import Sequence
+
+from leveret.broker.queues.outcome import Outcome
+from leveret.broker.schema.cluster_pb2 import PeerMessage
+
+
+class Answer:
+    __slots__ = ("got", "outcomes", "parts", "sequence", "session", "unflushed")
+
+    def __init__(self, session: int, sequence: int, unflushed: bool, outcomes: list[Outcome]) -> None:
+        self.session = session
+        self.sequence = sequence  # All batches up to this one are applied.
+        self.unflushed = unflushed
+        self.outcomes = outcomes
+        self.got: list[int] = []  # Consumer, times acquired and times failed of each basic.get that it serves,
+        self.parts: list[bytes] = []  # and their messages.
+
+    def encode(self) -> PeerMessage:
+        """The parts travel beside it."""
+        message = PeerMessage(
+            kind=PeerMessage.ANSWER, session=self.session, sequence=self.sequence, unflushed=self.unflushed
+        )
+        if self.outcomes:
+            message.outcomes.extend([outcome.encode() for outcome in self.outcomes])
+        if self.got:
+            message.got.extend(self.got)
+        return message
+
+    @staticmethod
+    def decode(message: PeerMessage, parts: Sequence[bytes]) -> "Answer":
+        answer = Answer(
+            message.session, message.sequence, message.unflushed, list(map(Outcome.decode, message.outcomes[:]))
+        )
+        if parts:
+            answer.got, answer.parts = message.got[:], list(parts)
+        return answer

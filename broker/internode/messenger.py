@@ -1,0 +1,46 @@
+"""Notes between nodes. A node reaches itself the same way, by a plain call."""
+
+from collections.abc import Callable, Sequence
+
+from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.raft.host import Host
+
+Receiver = Callable[[str, int, PeerMessage, Sequence[bytes]], None]
+
+
+class Messenger:
+    def __init__(self, host: Host, receive: Receiver) -> None:
+        self.host = host
+        self.name = host.name
+        self.loop = host.loop
+        self.turn = host.turn
+        self.active_groups: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
+        self.awaited: dict[int, None] = {}  # Queues that a queue client may be waiting for.
+        self._receive = receive
+        self._began = host.now()
+        self._lost_at: dict[str, float] = {}
+
+    def send(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes] = ()) -> None:
+        """Does nothing if there is no link. Whoever cares hears of the link's end, and starts over."""
+        self.active_groups[group_id] = None
+        if node == self.name:
+            self._receive(node, group_id, message, parts)
+        else:
+            self.host.send_to_application(node, group_id, (message.SerializeToString(), *parts))
+
+    def broadcast(self, group_id: int, message: PeerMessage, parts: Sequence[bytes] = ()) -> None:
+        for node in self.host.linked:
+            self.send(node, group_id, message, parts)
+
+    def received(self, node: str, group_id: int, parts: list[bytes]) -> None:
+        self.active_groups[group_id] = None
+        self._receive(node, group_id, PeerMessage.FromString(parts[0]), parts[1:])
+
+    def reaches(self, node: str) -> bool:
+        return node == self.name or node in self.host.linked
+
+    def link_changed(self, node: str) -> None:
+        self._lost_at[node] = self.host.now()
+
+    def seconds_down(self, node: str) -> float:
+        return 0 if self.reaches(node) else self.host.now() - self._lost_at.get(node, self._began)

@@ -1,0 +1,212 @@
+"""A message's route and properties, kept as the bytes that were sent.
+
+A message is three byte strings: `route` (exchange and routing key, as they end a basic.deliver), `properties` (flags
+and property list) and `body`. Many messages travel as one flat list, `parts = [route, properties, body, route, ...]`.
+
+The look-ups and edits here expect properties that have been validated, as all from `FrameReader` are. An edit leaves
+every other property and header byte for byte as it was.
+"""
+
+import struct
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import fields
+from functools import lru_cache
+from typing import Any, Final, TypeAlias
+
+from leveret.broker.message.basic_properties import Properties as Properties
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import (
+    LENGTH,
+    FieldValue,
+    Table,
+    decode_table,
+    decode_value,
+    encode_table,
+    short_string,
+    to_bytes,
+    to_text,
+    value_end,
+    with_length,
+)
+
+Spans: TypeAlias = dict[int, tuple[int, int]]  # For each flag, where its value starts and ends, without its length.
+
+DELIVERED_PROPERTIES_BYTES_MAX: Final = 128 << 10  # RabbitMQ's frame size, which its clients count on.
+PROPERTIES_BYTES_MAX: Final = DELIVERED_PROPERTIES_BYTES_MAX - (4 << 10)  # The rest is for what the broker adds.
+
+_FLAGS: Final = {field.name: 0x8000 >> index for index, field in enumerate(fields(Properties))}
+_ALL_FLAGS: Final = sum(_FLAGS.values())
+_FLAGS_BYTES: Final = 2
+HEADERS: Final = _FLAGS["headers"]
+DELIVERY_MODE: Final = _FLAGS["delivery_mode"]
+PRIORITY: Final = _FLAGS["priority"]
+REPLY_TO: Final = _FLAGS["reply_to"]
+EXPIRATION: Final = _FLAGS["expiration"]
+USER_ID: Final = _FLAGS["user_id"]
+_MESSAGE_ID: Final = _FLAGS["message_id"]
+_NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, _FLAGS["timestamp"]: 8}
+_INT64_BYTES: Final = 8
+
+
+def encode_route(exchange: str, routing_key: str) -> bytes:
+    return short_string(exchange) + short_string(routing_key)
+
+
+def decode_route(route: bytes) -> tuple[str, str]:
+    key_at = route[0] + 1
+    return to_text(route[1:key_at]), to_text(route[key_at + 1 :])
+
+
+def locate(properties: bytes) -> Spans:
+    """Finds every property, and checks that together they fill the bytes. It does not look inside the headers."""
+    flags = _flags_of(properties)
+    if flags & ~_ALL_FLAGS:
+        raise BrokerError(ErrorKind.MALFORMED, f"malformed properties: unknown flags in {flags:#06x}")
+    try:
+        spans, end = _walk(properties, flags)
+    except (IndexError, struct.error):
+        end = -1
+    if end != len(properties):
+        raise BrokerError(ErrorKind.MALFORMED, "malformed properties: they do not match the content header's size")
+    return spans
+
+
+def _flags_of(properties: bytes) -> int:
+    return int.from_bytes(properties[:_FLAGS_BYTES])
+
+
+@lru_cache(maxsize=256)
+def _widths(flags: int) -> tuple[tuple[int, int | None], ...]:
+    return tuple((flag, _NUMBER_WIDTHS.get(flag)) for flag in _FLAGS.values() if flags & flag)
+
+
+def _walk(properties: bytes, flags: int) -> tuple[Spans, int]:
+    spans = {}
+    end = _FLAGS_BYTES
+    for flag, width in _widths(flags):
+        if width:
+            start = end
+        elif flag == HEADERS:
+            start, width = end + LENGTH.size, LENGTH.unpack_from(properties, end)[0]
+        else:
+            start, width = end + 1, properties[end]
+        end = start + width
+        spans[flag] = start, end
+    return spans, end
+
+
+def _value_of(properties: bytes, flag: int) -> bytes | None:
+    flags = _flags_of(properties)
+    if not flags & flag:
+        return None
+    start, end = _walk(properties, flags & -flag)[0][flag]  # `-flag` masks this property and those before it.
+    return properties[start:end]
+
+
+def _replace(properties: bytes, flag: int, encoded: bytes) -> bytes:
+    """Sets one property, or removes it if `encoded` is empty."""
+    flags = _flags_of(properties)
+    start = _walk(properties, flags & ~flag & -flag)[1]
+    end = _walk(properties, flags & -flag)[1]
+    flags = flags | flag if encoded else flags & ~flag
+    return b"".join((flags.to_bytes(_FLAGS_BYTES), properties[_FLAGS_BYTES:start], encoded, properties[end:]))
+
+
+def decode_properties(properties: bytes) -> Properties:
+    spans = locate(properties)
+    values: dict[str, Any] = {}
+    for name, flag in _FLAGS.items():
+        if flag in spans:
+            decode = decode_table if flag == HEADERS else int.from_bytes if flag in _NUMBER_WIDTHS else to_text
+            values[name] = decode(properties[slice(*spans[flag])])
+    return Properties(**values)
+
+
+def encode_properties(properties: Properties) -> bytes:
+    """A value that the wire cannot carry is a 406."""
+    flags, pieces = 0, []
+    for name, flag in _FLAGS.items():
+        value = getattr(properties, name)
+        if value is None:
+            continue
+        flags |= flag
+        if flag == HEADERS:
+            pieces.append(with_length(encode_table(value)))
+        elif flag not in _NUMBER_WIDTHS:
+            pieces.append(short_string(value))
+        elif 0 <= value < 256 ** _NUMBER_WIDTHS[flag]:
+            pieces.append(value.to_bytes(_NUMBER_WIDTHS[flag]))
+        else:
+            raise BrokerError(ErrorKind.PRECONDITION_FAILED, f"property {name} is out of range")
+    return flags.to_bytes(_FLAGS_BYTES) + b"".join(pieces)
+
+
+def message_id_of(properties: bytes) -> str | None:
+    value = _value_of(properties, _MESSAGE_ID)
+    return None if value is None else to_text(value)
+
+
+def headers_of(properties: bytes) -> Table:
+    return decode_table(_value_of(properties, HEADERS) or b"")
+
+
+def header_value(properties: bytes, name: str) -> FieldValue:
+    """Decodes only the header asked for. None if it is absent or void."""
+    wanted = to_bytes(name)
+    if wanted in properties:
+        table = _value_of(properties, HEADERS) or b""
+        for found, _, tag_at, end in header_fields(table):
+            if found == wanted:
+                return decode_value(table, tag_at, end)
+    return None
+
+
+def header_fields(table: bytes) -> Iterator[tuple[bytes, int, int, int]]:
+    """Yields each field's name and the offsets of its start, its type tag and its end."""
+    start = 0
+    while start < len(table):
+        tag_at = start + 1 + table[start]
+        end = value_end(table, tag_at, len(table))
+        yield table[start + 1 : tag_at], start, tag_at, end
+        start = end
+
+
+def with_headers(properties: bytes, set: Mapping[str, FieldValue], remove: Collection[str] = ()) -> bytes:
+    """Drops every header that `set` or `remove` names, then appends those of `set`."""
+    old = _value_of(properties, HEADERS) or b""
+    dropped = {to_bytes(name) for name in (*set, *remove)}
+    new = b"".join([old[start:end] for name, start, _, end in header_fields(old) if name not in dropped])
+    new += encode_table(set)
+    return properties if new == old else _replace(properties, HEADERS, with_length(new))
+
+
+def with_reply_to(properties: bytes, reply_to: str) -> bytes:
+    return _replace(properties, REPLY_TO, short_string(reply_to))
+
+
+def without_expiration(properties: bytes) -> bytes:
+    return _replace(properties, EXPIRATION, b"")
+
+
+def with_int_header(parts: Sequence[bytes], name: str, values: Iterable[int]) -> list[bytes]:
+    """Returns new parts in which each message has the next of `values` as its header `name`, which comes first."""
+    field_start = short_string(name) + b"l"
+    field_bytes = len(field_start) + _INT64_BYTES
+    originals, edited = parts[1::3], []
+    if field_start[:-1] in b"".join(originals):
+        originals = [with_headers(properties, {}, remove=(name,)) for properties in originals]
+    # Everything up to the first header, before and after the edit. Neighbours nearly always share it.
+    old_lead, new_lead, table_at = None, b"", 0
+    for properties, value in zip(originals, values, strict=False):
+        if properties[:table_at] != old_lead:
+            flags = _flags_of(properties)
+            length_at = _walk(properties, flags & ~HEADERS & -HEADERS)[1]
+            table_at = length_at + LENGTH.size if flags & HEADERS else length_at
+            table_bytes = int.from_bytes(properties[length_at:table_at])
+            old_lead = properties[:table_at]
+            new_lead = (flags | HEADERS).to_bytes(_FLAGS_BYTES) + properties[_FLAGS_BYTES:length_at]
+            new_lead += LENGTH.pack(table_bytes + field_bytes) + field_start
+        edited.append(b"".join([new_lead, value.to_bytes(_INT64_BYTES, "big", signed=True), properties[table_at:]]))
+    result = list(parts)
+    result[1::3] = edited
+    return result

@@ -1,0 +1,34 @@
+"""The envelope around everything after the protocol header: type, channel, payload size, payload, end byte."""
+
+import struct
+from typing import Final
+
+from leveret.broker.message.properties import DELIVERED_PROPERTIES_BYTES_MAX
+
+METHOD: Final = 1
+CONTENT_HEADER: Final = 2
+CONTENT_BODY: Final = 3
+HEARTBEAT: Final = 8
+END: Final = 0xCE
+END_BYTE: Final = END.to_bytes()
+
+HEAD: Final = struct.Struct(">BHI")
+HEAD_BYTES: Final = 7
+FRAMING_BYTES: Final = HEAD_BYTES + 1
+
+# A content header starts with its class, an unused weight and the body's size. The properties follow.
+CONTENT_HEAD: Final = struct.Struct(">HxxQ")
+CONTENT_HEAD_BYTES: Final = 12
+BASIC_CLASS: Final = 60
+
+assert (HEAD.size, CONTENT_HEAD.size) == (HEAD_BYTES, CONTENT_HEAD_BYTES)  # Only a literal is compiled in.
+
+FRAME_BYTES_MAX: Final = DELIVERED_PROPERTIES_BYTES_MAX  # A content header cannot be split, so it must fit one frame.
+
+
+def frame(kind: int, channel: int, payload: bytes) -> bytes:
+    return frame_head(kind, channel, len(payload)) + payload + END_BYTE
+
+
+def frame_head(kind: int, channel: int, size: int) -> bytes:
+    return (kind << 48 | channel << 32 | size).to_bytes(HEAD_BYTES, "big")

@@ -1,0 +1,122 @@
+"""What a channel has delivered and the client has yet to settle."""
+
+from typing import Final
+
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.client.subscription import Subscription
+from leveret.broker.message.tables import Table
+from leveret.broker.protocols.amqp091.client import Line
+from leveret.broker.queues.ledger import Ledger
+from leveret.broker.schema.queue_pb2 import ACK
+
+TOUCHED_QUEUES_MAX: Final = 64  # Before those with nothing on its way are forgotten.
+
+
+class Consumer:
+    __slots__ = ("arguments", "exclusive", "no_ack", "prefetch", "subscription", "tag", "timed_out", "timeout_ms")
+
+    def __init__(
+        self, tag: str | None, subscription: Subscription, no_ack: bool, prefetch: int, timeout_ms: int | None = None
+    ) -> None:
+        self.tag = tag  # None for basic.get, which no prefetch limit counts.
+        self.subscription = subscription
+        self.no_ack = no_ack
+        self.prefetch = prefetch
+        self.timeout_ms = timeout_ms
+        self.exclusive = False
+        self.arguments: Table | None = None
+        self.timed_out = False  # Its deliveries have gone back to the queue, so settling them does nothing.
+
+
+# The first and last tag, the tag that was given first, and to that: the consumer, the delivery's number, and the time.
+Piece = tuple[int, int, int, tuple[Consumer, int, float]]
+
+
+class Deliveries:
+    def __init__(self, line: Line) -> None:
+        self.unacked = Ledger[tuple[Consumer, int, float]](next_number=1)
+        self.limited_count = 0  # Of those that a channel-wide prefetch counts.
+        self.transaction: list[tuple[int, list[Piece]]] | None = None
+        self._line = line
+        self._now = line.client.node.loop.time
+        self._by_queue_type = line.client.node.counters.by_queue_type
+        self._touched: dict[QueueClient, None] = {}
+
+    def record(self, consumer: Consumer, first_number: int, count: int) -> int:
+        """Returns the first tag."""
+        first_tag = self.unacked.next
+        if consumer.no_ack:
+            self.unacked.next += count
+            consumer.subscription.settle(ACK, first_number, first_number + count - 1)
+            self.touch(consumer.subscription.queue_client)
+        else:
+            self.unacked.add((consumer, first_number, self._now()), count)
+            self.limited_count += count * (consumer.tag is not None)
+        return first_tag
+
+    def settle_each(self, settlement: int, first_tag: int, last_tag: int) -> None:
+        before = self.unacked.count
+        pieces = self.unacked.take(first_tag, last_tag)
+        if before - self.unacked.count <= last_tag - first_tag:
+            self.unacked.put_back(pieces)
+            unknown = next(tag for tag in range(first_tag, last_tag + 1) if not self.unacked.holds(tag))
+            self._settle(settlement, self.unacked.take(first_tag, unknown - 1))
+            raise invalid(f"unknown delivery tag {unknown}")
+        self._settle(settlement, pieces)
+
+    def settle(self, settlement: int, tag: int, multiple: bool) -> None:
+        if not multiple:
+            self.settle_each(settlement, tag, tag)
+        elif tag and not self.unacked.holds(tag):
+            raise invalid(f"unknown delivery tag {tag}")
+        else:
+            self._settle(settlement, self.unacked.take(0, tag or self.unacked.next))
+
+    def _settle(self, settlement: int, pieces: list[Piece]) -> None:
+        if self.transaction is None:
+            self.send(settlement, pieces)
+        elif pieces:
+            self.transaction.append((settlement, pieces))
+
+    def held_by(self, consumer: Consumer) -> list[Piece]:
+        """What the queue still counts as the consumer's, which includes what an open transaction has settled."""
+        uncommitted = (piece for _, pieces in self.transaction or () for piece in pieces)
+        return [piece for piece in (*self.unacked.pieces, *uncommitted) if piece[3][0] is consumer]
+
+    def take_all(self) -> list[Piece]:
+        return self.unacked.take(0, self.unacked.next)
+
+    def send(self, settlement: int, pieces: list[Piece]) -> None:
+        for first, last, base, (consumer, number, _) in pieces:
+            if consumer.timed_out:
+                continue
+            subscription, count = consumer.subscription, last - first + 1
+            subscription.settle(settlement, number + first - base, number + last - base)
+            self.limited_count -= count * (consumer.tag is not None)
+            if settlement == ACK:
+                self._line.traffic.ack += count
+                subscription.queue_client.traffic.ack += count
+                self._by_queue_type[subscription.queue_client.queue.type].ack += count
+            if subscription.queue_client not in self._touched:
+                self.touch(subscription.queue_client)
+
+    def commit(self) -> None:
+        pending, self.transaction = self.transaction or [], []
+        for settlement, pieces in pending:
+            self.send(settlement, pieces)
+
+    def roll_back(self) -> None:
+        if self.transaction:
+            self.unacked.put_back([piece for _, pieces in self.transaction for piece in pieces])
+            self.transaction = []
+
+    def touch(self, queue_client: QueueClient) -> None:
+        if len(self._touched) % TOUCHED_QUEUES_MAX == TOUCHED_QUEUES_MAX - 1 and queue_client not in self._touched:
+            self._touched = {each: None for each in self._touched if each.is_busy}
+        self._touched[queue_client] = None
+
+    async def handed_over(self) -> None:
+        touched, self._touched = self._touched, {}
+        for queue_client in touched:
+            await queue_client.handed_over()

@@ -1,0 +1,1 @@
+"""The replicas that a node holds: serving queue clients, feeding consumers and forwarding messages."""

@@ -1,0 +1,161 @@
+"""A replica's end of a subscription: what to send next, and how much."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from leveret.broker.internode.answer import Answer
+from leveret.broker.message.properties import header_value, with_int_header
+from leveret.broker.message.tables import to_bytes
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.queues.stored import StoredBatch
+from leveret.broker.queues.stream import Cursor, StreamMachine
+from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.raft.parts import total_size
+
+logger = logging.getLogger(__name__)
+
+DELIVERY_BATCH_BYTES = 512 << 10  # For one consumer in one turn, give or take a run.
+STAMPED_BYTES_MAX = 8 << 20
+
+
+@dataclass(slots=True, eq=False)
+class Feed:
+    node: str
+    request: PeerMessage
+    position: int
+    credit_bytes: int
+    # For a stream: how far its log has been scanned, what has been fetched from the disk, and what is wanted.
+    cursor: Cursor | None = None
+    fetched: range = range(0)
+    is_fetching: bool = False
+    filter_values: frozenset[bytes] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.filter_values = frozenset(self.request.filter_values)
+
+
+class DeliveryBatch:
+    __slots__ = ("is_all", "parts", "passed", "read_bytes", "runs", "size")
+
+    def __init__(self) -> None:
+        self.runs: list[int] = []
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.read_bytes = 0  # Of a stream, with what a filter left out.
+        self.is_all = True
+        self.passed = 0  # If a filter left out the last messages, the offset after them.
+
+    def add(self, first: int, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+        runs, count = self.runs, len(parts) // 3
+        if runs and runs[-4] + runs[-3] == first and runs[-2] == acquired and runs[-1] == failed:
+            runs[-3] += count
+        else:
+            runs += first, count, acquired, failed
+        self.parts += parts
+        self.size += total_size(parts)
+
+
+def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
+    """None if the queue has no such consumer."""
+    consumer = machine.consumers.by_key.get((feed.node, feed.request.consumer))
+    if consumer is None:
+        return None
+    deliveries, room = DeliveryBatch(), min(feed.credit_bytes, DELIVERY_BATCH_BYTES)
+    for first, last, base, run in consumer.unsettled.since(feed.position):
+        if deliveries.size >= room:
+            deliveries.is_all = False
+            break
+        parts = machine.batch_cache[run.index].parts_of(run.offsets[first - base : last - base + 1])
+        deliveries.add(first, run.acquired, run.failed, parts)
+        feed.position = last + 1
+    return deliveries
+
+
+def enclose_got(answer: Answer, node: str, machine: QueueMachine) -> None:
+    """Adds the messages of that node's basic.gets, which then need no feed. Those that do not fit will ask for one."""
+    room = DELIVERY_BATCH_BYTES
+    for consumer in machine.to_enclose:
+        if consumer.key[0] == node and room > 0:
+            for _, _, _, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
+                parts = machine.batch_cache[run.index].parts_of(run.offsets)
+                answer.got += [consumer.key[1], run.acquired, run.failed]
+                answer.parts += parts
+                room -= total_size(parts)
+
+
+class _Stamped:
+    """An entry's messages as every reader gets them."""
+
+    def __init__(self, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> None:
+        self.parts = with_int_header(batch.parts_of(taken), "x-stream-offset", range(at.offset, at.offset + len(taken)))
+        self.size = total_size(self.parts) + 40 * len(self.parts) + 256
+        self._filter_values: list[bytes | None] = []
+
+    @property
+    def filter_values(self) -> list[bytes | None]:
+        if not self._filter_values:
+            values = [header_value(properties, "x-stream-filter-value") for properties in self.parts[1::3]]
+            self._filter_values = [to_bytes(value) if isinstance(value, str) else None for value in values]
+        return self._filter_values
+
+
+class StreamReading:
+    """Reads for all the streams of a node. An entry gets its offset headers once, however many read it."""
+
+    def __init__(self) -> None:
+        self.overtaken = 0  # Times that retention passed a reader.
+        self._stamped: OrderedDict[tuple[int, int], _Stamped] = OrderedDict()
+        self._stamped_bytes = 0
+
+    def catch_up(self, feed: Feed, machine: StreamMachine, name: str) -> None:
+        if feed.position < machine.first_offset:
+            self.overtaken += 1
+            skipped = machine.first_offset - feed.position
+            logger.warning("Retention overtook a reader of %s, which skips %d messages", ascii(name), skipped)
+            feed.position = machine.first_offset
+
+    def deliveries(
+        self, feed: Feed, machine: StreamMachine, shared_as: int | None, start: Cursor, stop_index: int
+    ) -> DeliveryBatch:
+        """`shared_as` is the stream's id if it has other readers. What a lone reader has had is not worth keeping."""
+        deliveries, offset = DeliveryBatch(), start.offset
+        for cursor, batch, taken in machine.scan(start, stop_index):
+            if deliveries.read_bytes >= DELIVERY_BATCH_BYTES or deliveries.size >= feed.credit_bytes:
+                stop_index = cursor.index
+                break
+            offset += len(taken)
+            if offset > feed.position:
+                stamped = (
+                    _Stamped(cursor, batch, taken)
+                    if shared_as is None
+                    else self._stamp(shared_as, cursor, batch, taken)
+                )
+                deliveries.read_bytes += stamped.size
+                self._select(feed, cursor.offset, stamped, deliveries)
+                feed.position = offset
+        feed.cursor, deliveries.is_all = Cursor(stop_index, offset), feed.position >= machine.next_offset
+        return deliveries
+
+    def _stamp(self, stream_id: int, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> _Stamped:
+        stamped = self._stamped.get((stream_id, at.index))
+        if stamped is None:
+            stamped = self._stamped[stream_id, at.index] = _Stamped(at, batch, taken)
+            self._stamped_bytes += stamped.size
+            while self._stamped_bytes > STAMPED_BYTES_MAX:
+                self._stamped_bytes -= self._stamped.popitem(last=False)[1].size
+        return stamped
+
+    @staticmethod
+    def _select(feed: Feed, first_offset: int, stamped: _Stamped, deliveries: DeliveryBatch) -> None:
+        first, parts, wanted = feed.position - first_offset, stamped.parts, feed.filter_values
+        if not wanted:
+            deliveries.add(feed.position, 0, 0, parts[3 * first :])
+            return
+        for place, value in enumerate(stamped.filter_values[first:], first):
+            if feed.request.match_unfiltered if value is None else value in wanted:
+                deliveries.add(first_offset + place, 0, 0, parts[3 * place : 3 * place + 3])
+                deliveries.passed = 0
+            else:
+                deliveries.passed = first_offset + place + 1

@@ -1,0 +1,301 @@
+"""One replica of a queue, as the nodes that use it see it."""
+
+from asyncio import TimerHandle
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Final, Protocol
+
+from leveret.broker.internode.answer import Answer
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.queues.consumers import ConsumerKey
+from leveret.broker.queues.machine import BatchMachine
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.queues.stored import NEVER, BatchCache
+from leveret.broker.queues.stream import StreamMachine
+from leveret.broker.replica.feeds import DeliveryBatch, Feed, StreamReading, enclose_got, queue_deliveries
+from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.broker.schema.queue_pb2 import Batch, Command
+from leveret.broker.schema.settings_pb2 import Settings
+from leveret.raft.group import Group
+from leveret.raft.parts import pack
+
+CRASHED_KEY: Final = "crashed"  # Set in the store from a crash until every unreplicated queue has been told of it.
+TURN_BYTES_MAX = 8 << 20  # Read for all consumers in one turn: a tenth of a second, if they filter.
+TICK_SECONDS_MIN: Final = 0.01  # Deadlines closer together than this share an entry.
+TICK_SECONDS_MAX: Final = 10.0  # The clock is read again this often, in case it was set.
+
+
+class ReplicaListener(Protocol):
+    """What the node does for its replicas."""
+
+    def became_leader(self, replica: "LocalReplica") -> None: ...
+
+    def advanced(self, replica: "LocalReplica") -> None: ...
+
+    def answer_own_client(self, group_id: int, answer: Answer) -> None: ...
+
+    def replica_changed(self, group_id: int) -> None: ...
+
+    def cache_in_use(self, batch_cache: BatchCache) -> None: ...
+
+
+class LocalReplica:
+    machine: BatchMachine  # Each subclass has a name of its own for it too, since mypyc cannot narrow this one.
+
+    def __init__(self, group: Group, messenger: Messenger, listener: ReplicaListener) -> None:
+        self.group = group
+        group.replica.set_watched(False)
+        self.is_leading = False  # It leads, and its state is current.
+        self.feeds: dict[ConsumerKey, Feed] = {}
+        self.commit_seconds = 0.0  # From proposing to applying, for the last batch that was timed.
+        self._timed: tuple[int, float] | None = None  # One batch at a time: its index, and when it came.
+        self._messenger = messenger
+        self._listener = listener
+        self._clients: dict[str, None] = {}  # The nodes to tell when the leadership ends.
+        self._to_feed: dict[ConsumerKey, None] = {}
+        self._timer: TimerHandle | None = None
+        self._timer_due_ms = NEVER
+        self._tick_index = 0
+        messenger.active_groups[group.id] = None
+        self._heeded_settings: Settings | None = None
+
+    def propose(self, *commands: Command) -> None:
+        self.group.propose(pack([Batch(commands=commands).SerializeToString()]))
+
+    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
+        kind, key = message.kind, (node, message.consumer)
+        if kind == PeerMessage.PROPOSE:
+            if self.group.propose(parts[0]):
+                self._clients[node] = None
+                self._timed = self._timed or (self.group.raft_log.last_index, self._messenger.loop.time())
+            else:
+                self._send(node, PeerMessage(kind=PeerMessage.NOT_LEADING))
+        elif kind == PeerMessage.LOCATE:
+            if self.group.leadership:
+                self._clients[node] = None
+                self._send(node, PeerMessage(kind=PeerMessage.LEADING, term=self.group.replica.term))
+        elif kind == PeerMessage.FEED:
+            if self.group.leadership or self._feeds_as_follower(node):
+                self._clients[node] = None
+                self.feeds[key] = Feed(node, message, message.position, message.size)
+                self._feed_soon(key)
+            else:
+                self._send(node, PeerMessage(kind=PeerMessage.NOT_LEADING))
+        elif (feed := self.feeds.get(key)) and feed.request.generation == message.generation:
+            if kind == PeerMessage.CREDIT:
+                feed.credit_bytes += message.size
+                self._feed_soon(key)
+            else:
+                del self.feeds[key]
+
+    def node_changed(self, node: str) -> None:
+        self._drop_feeds(lambda feed: feed.node == node)
+
+    def _drop_feeds(self, is_dropped: Callable[[Feed], bool]) -> None:
+        self.feeds = {key: feed for key, feed in self.feeds.items() if not is_dropped(feed)}
+
+    def _send(self, node: str, message: PeerMessage, parts: Sequence[bytes] = ()) -> None:
+        self._messenger.send(node, self.group.id, message, parts)
+
+    # Called by the group
+
+    def leader_changed(self) -> None:
+        self._messenger.active_groups[self.group.id] = None
+        self.is_leading, self._heeded_settings = False, None
+        self.commit_seconds, self._timed = 0.0, None
+        if leadership := self.group.leadership:
+            # The settings are not known until the log has been replayed, so the machine decides whether this matters.
+            if not leadership.followers and leadership.term > 1 and self._messenger.host.store.get(CRASHED_KEY):
+                self.propose(Command(recovered=True))
+        else:
+            self._drop_feeds(lambda feed: not self._feeds_as_follower(feed.node))
+            clients, self._clients = self._clients, {}
+            for node in clients:
+                self._send(node, PeerMessage(kind=PeerMessage.NOT_LEADING))
+        self._listener.replica_changed(self.group.id)
+
+    def closed(self) -> None:
+        self.feeds.clear()
+        self.leader_changed()
+        if self._timer:
+            self._timer.cancel()
+
+    def advanced(self) -> None:
+        machine = self.machine
+        if self.group.leadership:
+            self._messenger.active_groups[self.group.id] = None
+            if self._timed and machine.index >= self._timed[0]:
+                self.commit_seconds, self._timed = self._messenger.loop.time() - self._timed[1], None
+            if machine.to_answer:
+                self._answer()
+            if not self.is_leading and self.group.is_authoritative:
+                self.is_leading = True
+                self._listener.became_leader(self)
+            if self.is_leading:
+                if machine.settings is not self._heeded_settings:
+                    self._heeded_settings = machine.settings
+                    self.group.leadership.commits_unflushed = machine.settings.unreplicated
+                self._listener.advanced(self)
+                if (deadline_ms := machine.deadline_ms) < self._timer_due_ms and machine.index >= self._tick_index:
+                    self._set_timer(deadline_ms)
+        self._note_who_is_due()
+        if self._to_feed:
+            self._feed()
+        machine.to_answer.clear()
+        if machine.batch_cache.tidy():
+            self._listener.cache_in_use(machine.batch_cache)
+
+    # Answering
+
+    def answer_again(self) -> None:
+        """Tells queue clients that all is flushed now, so that they do not take a change of leader for a crash."""
+        for node in self._clients:
+            self.machine.to_answer.setdefault(node, False)
+        self.group.touch()
+
+    def _answer(self) -> None:
+        leadership, machine = self.group.leadership, self.machine
+        assert leadership is not None
+        unflushed = leadership.committed_unflushed
+        for node, wants_flush in list(machine.to_answer.items()):
+            if session := machine.sessions.get(node):
+                answer = Answer(session.id, session.sequence, unflushed, session.outcomes)
+                self._enclose(answer, node)
+                if node == self._messenger.name:
+                    self._listener.answer_own_client(self.group.id, answer)
+                else:
+                    self._send(node, answer.encode(), answer.parts)
+                if unflushed and wants_flush and not self.group.log.volatile:
+                    flushed = PeerMessage(kind=PeerMessage.FLUSHED, session=session.id, sequence=session.sequence)
+                    self._messenger.host.when_durable(partial(self._send, node, flushed))
+
+    def _enclose(self, answer: Answer, node: str) -> None:
+        """Adds what the node's commands have fetched."""
+
+    # Feeding
+
+    def _feed_soon(self, key: ConsumerKey) -> None:
+        self._to_feed[key] = None
+        self.group.touch()
+
+    def _feed(self) -> None:
+        """Whoever is served and wants more goes to the back of the line."""
+        room = TURN_BYTES_MAX
+        for key in list(self._to_feed):
+            if room <= 0:
+                self.group.touch()
+                return
+            del self._to_feed[key]
+            feed = self.feeds.get(key)
+            if feed is None:
+                continue
+            if self.machine.index < feed.request.index:
+                self._to_feed[key] = None  # This replica does not know of the consumer yet.
+                continue
+            request, deliveries = feed.request, self._deliveries(feed)
+            if deliveries is None:
+                del self.feeds[key]
+                self._send(
+                    feed.node, PeerMessage(kind=PeerMessage.CANCELLED, consumer=key[1], generation=request.generation)
+                )
+                continue
+            room -= deliveries.read_bytes or deliveries.size
+            if deliveries.parts or deliveries.passed:
+                feed.credit_bytes -= deliveries.size
+                message = PeerMessage(
+                    kind=PeerMessage.DELIVER, consumer=key[1], generation=request.generation, runs=deliveries.runs
+                )
+                if deliveries.passed:
+                    message.position = deliveries.passed
+                self._send(feed.node, message, deliveries.parts)
+            if not deliveries.is_all and feed.credit_bytes > 0:
+                self._feed_soon(key)
+
+    def _feeds_as_follower(self, node: str) -> bool:
+        return False
+
+    def _note_who_is_due(self) -> None:
+        raise NotImplementedError
+
+    def _deliveries(self, feed: Feed) -> DeliveryBatch | None:
+        raise NotImplementedError
+
+    # Keeping time
+
+    def _set_timer(self, deadline_ms: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        seconds = (deadline_ms - self._messenger.host.wall_time_ms() + 1) / 1000
+        self._timer_due_ms = deadline_ms
+        self._timer = self._messenger.loop.call_later(min(max(seconds, TICK_SECONDS_MIN), TICK_SECONDS_MAX), self._tick)
+
+    def _tick(self) -> None:
+        self._timer, self._timer_due_ms = None, NEVER
+        if self.is_leading and self.machine.deadline_ms <= self._messenger.host.wall_time_ms():
+            self.propose()
+            self._tick_index = self.group.raft_log.last_index
+        self.group.touch()
+
+
+class QueueReplica(LocalReplica):
+    def __init__(self, group: Group, messenger: Messenger, listener: ReplicaListener) -> None:
+        super().__init__(group, messenger, listener)
+        self.queue_machine = self.machine = QueueMachine(group.log.entry)
+
+    def _note_who_is_due(self) -> None:
+        if self.queue_machine.to_feed:
+            if self.feeds:
+                self._to_feed.update(self.queue_machine.to_feed)
+            self.queue_machine.to_feed.clear()
+        self.queue_machine.to_enclose.clear()
+
+    def _enclose(self, answer: Answer, node: str) -> None:
+        enclose_got(answer, node, self.queue_machine)
+
+    def _deliveries(self, feed: Feed) -> DeliveryBatch | None:
+        return queue_deliveries(feed, self.queue_machine)
+
+
+class StreamReplica(LocalReplica):
+    def __init__(
+        self, group: Group, messenger: Messenger, listener: ReplicaListener, reading: StreamReading, name: str
+    ) -> None:
+        super().__init__(group, messenger, listener)
+        self.stream_machine = self.machine = StreamMachine(group.log.entry)
+        self._reading = reading
+        self._name = name
+        self._fed_offset = 0
+
+    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
+        super().receive(node, message, parts)
+        self.group.replica.set_watched(bool(self.feeds))
+
+    def _feeds_as_follower(self, node: str) -> bool:
+        return node == self._messenger.name
+
+    def _note_who_is_due(self) -> None:
+        if self._fed_offset != self.stream_machine.next_offset:
+            self._fed_offset = self.stream_machine.next_offset
+            self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.credit_bytes > 0)
+
+    def _deliveries(self, feed: Feed) -> DeliveryBatch:
+        """A reader that is behind has each stretch fetched on a thread, so that a cold disk stalls nobody."""
+        machine, log = self.stream_machine, self.group.log
+        # A replica may know less than the one that fed the reader before.
+        if feed.is_fetching or feed.position >= machine.next_offset:
+            return DeliveryBatch()
+        self._reading.catch_up(feed, machine, self._name)
+        start, stop_index = machine.stretch(feed.position, feed.cursor)
+        if start.index in feed.fetched:
+            stop_index = feed.fetched.stop
+        elif start.index < stop_index and not log.is_recent(start.index):
+            feed.fetched, feed.is_fetching = range(start.index, stop_index), True
+            log.warm(start.index, partial(self._fetched, feed))
+            return DeliveryBatch()
+        return self._reading.deliveries(
+            feed, machine, self.group.id if len(self.feeds) > 1 else None, start, stop_index
+        )
+
+    def _fetched(self, feed: Feed) -> None:
+        feed.is_fetching = False
+        self._feed_soon((feed.node, feed.request.consumer))

@@ -1,0 +1,176 @@
+"""The leader's part in a move or a redrive: finding the messages, and sending each to its one target."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+from leveret.broker.catalog.access import Access
+from leveret.broker.catalog.model import Queue
+from leveret.broker.client.batch_builder import MessageMetadata, Receipt
+from leveret.broker.client.queue_clients import QueueClients
+from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import encode_route
+from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, is_short
+from leveret.broker.queues.walks import Met, QueueWalk
+from leveret.broker.replica.catalog_replica import CatalogReplica
+from leveret.broker.replica.local_replica import QueueReplica
+from leveret.broker.replica.selection import last_death, selects
+from leveret.broker.schema.browsing_pb2 import Listed
+from leveret.broker.schema.queue_pb2 import Command, Move, MoveStep, Pick, Place
+
+UNDER_WAY_MAX = 2048  # Before the next step. It bounds memory, and what a refusal sends back.
+RESEND_SECONDS: Final = 1.0
+
+_MOVABLE: Final = (Listed.READY, Listed.RETRYING)
+
+
+class Mover:
+    """Lives for one term of office."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        replica: QueueReplica,
+        messenger: Messenger,
+        catalog: CatalogReplica,
+        queue_clients: QueueClients,
+    ) -> None:
+        self._queue = queue
+        self._replica = replica
+        self._messenger = messenger
+        self._catalog = catalog.machine
+        self._access = Access(catalog.machine)
+        self._queue_clients = queue_clients
+        self._leadership = replica.group.leadership
+        self._step_index = 0  # Of the entry with the last step.
+        self._is_fetching = False
+        self._fetched_index: int | None = None
+        self._refusing: set[tuple[int, int]] = set()  # The ids of a move, and of a target that it leaves alone now.
+
+    # Finding
+
+    def advance(self) -> None:
+        """The catalog must be current."""
+        machine = self._replica.queue_machine
+        move = machine.moves.move
+        if self._is_fetching or machine.index < self._step_index or move.under_way >= UNDER_WAY_MAX:
+            return
+        if self._fetched_index != move.place.index:
+            self._is_fetching = True
+            self._replica.group.log.warm(move.place.index, partial(self._fetched, move.place.index))
+        else:
+            self._replica.propose(Command(move_step=self._step(move)))
+            self._step_index = self._replica.group.raft_log.last_index
+
+    def _fetched(self, index: int) -> None:
+        self._is_fetching, self._fetched_index = False, index
+        self._replica.group.touch()
+
+    def _step(self, move: Move) -> MoveStep:
+        step, places = MoveStep(move=move.id, start=move.place, next=move.place), move.selection.places
+        if move.target and (problem := self._hindrance(move, self._catalog.queues_by_id.get(move.target), move.to)):
+            step.problem, step.is_last = problem, True
+            return step
+        last_index = min(move.id, places[-1].index) if places else move.id
+        walk = QueueWalk(self._replica.queue_machine, (move.place.index, move.place.offset), last_index + 1)
+        room = move.limit - move.moved - move.under_way if move.limit else -1
+        for met in walk.step() if room else ():
+            if met.state in _MOVABLE:
+                step.examined += 1
+                room -= selects(move.selection, met) and self._pick(move, met, step)
+                if not room:
+                    break
+        step.next.CopyFrom(Place(index=walk.place[0], offset=walk.place[1]))
+        step.is_last = walk.is_over or not room
+        return step
+
+    def _pick(self, move: Move, met: Met, step: MoveStep) -> bool:
+        if not move.target:
+            death = last_death(met.batch.parts_of((met.offset,))[1])
+            problem = "a message is not a dead letter"
+            if death is None or (problem := self._hindrance(move, self._named(death.queue), death.queue)):
+                step.stayed += 1
+                step.problem = problem
+                return False
+        if not step.picks or step.picks[-1].index != met.place[0]:
+            step.picks.append(Pick(index=met.place[0]))
+        step.picks[-1].offsets.append(met.offset)
+        return True
+
+    def _named(self, name: str) -> Queue | None:
+        with suppress(BrokerError):
+            return self._catalog.vhost(self._queue.vhost).queue(name)
+        return None
+
+    def _hindrance(self, move: Move, target: Queue | None, name: str) -> str:
+        shown = ascii(name[:SHORT_STRING_BYTES_MAX])
+        if target is None or target is self._queue:
+            return f"there is no other queue {shown} to send to"
+        if not self._access.permits(move.user, target.vhost, "write", "queue", target.name):
+            return f"user {move.user!a} may not write to queue {shown}"
+        return f"queue {shown} refused messages" if (move.id, target.id) in self._refusing else ""
+
+    # Sending
+
+    def send(self, parts: Sequence[bytes], metadata: MessageMetadata, receipt: Receipt) -> None:
+        """A dead letter gets back the exchange and the routing key with which it first came to its queue."""
+        move, (route, properties, body) = self._replica.queue_machine.moves.move, parts
+        target = self._catalog.queues_by_id.get(move.target)
+        if not move.target and (death := last_death(properties)):
+            target = self._named(death.queue)
+            match death.exchange, death.routing_keys:
+                case str(exchange), [str(key), *_] if is_short(exchange) and is_short(key):
+                    route = encode_route(exchange, key)
+        if target is None:
+            receipt.answered([0])
+        else:
+            self._send(_Consignment(self, move.id, target, (route, properties, body), metadata, receipt))
+
+    def _send(self, consignment: "_Consignment") -> None:
+        if self._replica.group.leadership is not self._leadership:
+            return
+        if consignment.target.id in self._catalog.queues_by_id:
+            parts, queue_client = consignment.parts, self._queue_clients.of(consignment.target)
+            queue_client.publish(parts, sum(map(len, parts)), consignment.metadata, consignment)
+        else:
+            self.answered(consignment, is_refused=True)
+
+    def resend_later(self, consignment: "_Consignment") -> None:
+        self._messenger.loop.call_later(RESEND_SECONDS, self._send, consignment)
+
+    def answered(self, consignment: "_Consignment", is_refused: bool) -> None:
+        """A queue that is gone, or a transient one that is going, answers as if it had taken everything."""
+        target = consignment.target
+        is_there = target.id in self._catalog.queues_by_id
+        if is_refused or not is_there or not (target.durable or self._messenger.reaches(target.founders[0].node)):
+            self._refusing.add((consignment.move_id, target.id))
+            consignment.receipt.answered([0])
+        else:
+            consignment.receipt.answered(())
+
+
+class _Consignment:
+    def __init__(
+        self,
+        mover: Mover,
+        move_id: int,
+        target: Queue,
+        parts: Sequence[bytes],
+        metadata: MessageMetadata,
+        receipt: Receipt,
+    ) -> None:
+        self._mover = mover
+        self.move_id = move_id
+        self.target = target
+        self.parts = parts
+        self.metadata = metadata
+        self.receipt = receipt
+
+    def answered(self, refused: Sequence[int]) -> None:
+        self._mover.answered(self, bool(refused))
+
+    def failed(self, error: BrokerError) -> None:
+        """The target may have it, so it cannot go back. It is sent under the same number until the target says."""
+        self._mover.resend_later(self)
