@@ -7,6 +7,8 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+BLOCK_PIECES_MAX = 512  # Settling shifts one block, however much is open.
+
 _LAST = itemgetter(1)
 
 
@@ -16,41 +18,79 @@ class Ledger(Generic[T]):
     Its cost follows the pieces, not the numbers.
     """
 
-    __slots__ = ("count", "next", "pieces")
+    __slots__ = ("_blocks", "count", "next", "piece_count")
 
     def __init__(self, next_number: int = 0) -> None:
         self.next = next_number
         self.count = 0
-        self.pieces: list[tuple[int, int, int, T]] = []
+        self.piece_count = 0
+        self._blocks: list[list[tuple[int, int, int, T]]] = [[]]  # In order. Only a sole block may be empty.
+
+    @property
+    def pieces(self) -> list[tuple[int, int, int, T]]:
+        """A copy."""
+        return [piece for block in self._blocks for piece in block]
 
     @property
     def floor(self) -> int:
         """The lowest number that is open, or yet to be given."""
-        return self.pieces[0][0] if self.pieces else self.next
+        return self._blocks[0][0][0] if self.piece_count else self.next
 
     def add(self, item: T, count: int) -> None:
-        first = self.next
-        self.pieces.append((first, first + count - 1, first, item))
+        first, block = self.next, self._blocks[-1]
+        if len(block) >= BLOCK_PIECES_MAX:
+            block = []
+            self._blocks.append(block)
+        block.append((first, first + count - 1, first, item))
         self.next += count
         self.count += count
+        self.piece_count += 1
 
-    def _place_of(self, number: int) -> int:
-        """Of the first piece that reaches it, which is usually the oldest."""
-        if not self.pieces or self.pieces[0][1] >= number:
+    def _block_of(self, number: int) -> int:
+        """The first that reaches it, which is usually the oldest; or else the last."""
+        blocks, low, high = self._blocks, 0, len(self._blocks) - 1
+        if not high or blocks[0][-1][1] >= number:
             return 0
-        return bisect_left(self.pieces, number, key=_LAST)
+        while low < high:
+            middle = (low + high) // 2
+            if blocks[middle][-1][1] < number:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+    def _place_of(self, block: list[tuple[int, int, int, T]], number: int) -> int:
+        """Of the first piece that reaches it."""
+        if not block or block[0][1] >= number:
+            return 0
+        return bisect_left(block, number, key=_LAST)
 
     def holds(self, number: int) -> bool:
-        at = self._place_of(number)
-        return at < len(self.pieces) and self.pieces[at][0] <= number
+        block = self._blocks[self._block_of(number)]
+        at = self._place_of(block, number)
+        return at < len(block) and block[at][0] <= number
 
     def take(self, first: int, last: int) -> list[tuple[int, int, int, T]]:
         """Removes and returns what is open from `first` to `last`."""
-        pieces = self.pieces
-        start = stop = self._place_of(first)
-        taken, left = [], []
-        while stop < len(pieces) and pieces[stop][0] <= last and first <= last:
-            low, high, base, item = pieces[stop]
+        taken: list[tuple[int, int, int, T]] = []
+        while first <= last:
+            at = self._block_of(first)
+            block = self._blocks[at]
+            if not block or block[-1][1] < first:
+                break
+            following = block[-1][1] + 1
+            self._take_from(block, first, last, taken)
+            self._balance(at)
+            first = following
+        return taken
+
+    def _take_from(
+        self, block: list[tuple[int, int, int, T]], first: int, last: int, taken: list[tuple[int, int, int, T]]
+    ) -> None:
+        start = stop = self._place_of(block, first)
+        left = []
+        while stop < len(block) and block[stop][0] <= last:
+            low, high, base, item = block[stop]
             if low < first:
                 left.append((low, first - 1, base, item))
                 low = first
@@ -60,15 +100,28 @@ class Ledger(Generic[T]):
             taken.append((low, high, base, item))
             self.count -= high - low + 1
             stop += 1
-        pieces[start:stop] = left
-        return taken
+        block[start:stop] = left
+        self.piece_count += len(left) - (stop - start)
+
+    def _balance(self, at: int) -> None:
+        block = self._blocks[at]
+        if len(block) > BLOCK_PIECES_MAX:
+            self._blocks[at : at + 1] = [block[: len(block) // 2], block[len(block) // 2 :]]
+        elif not block and len(self._blocks) > 1:
+            del self._blocks[at]
 
     def put_back(self, pieces: list[tuple[int, int, int, T]]) -> None:
-        self.pieces = sorted(self.pieces + pieces, key=_LAST)
-        self.count += sum(last - first + 1 for first, last, _, _ in pieces)
+        for piece in pieces:
+            at = self._block_of(piece[0])
+            block = self._blocks[at]
+            block.insert(self._place_of(block, piece[0]), piece)
+            self._balance(at)
+            self.count += piece[1] - piece[0] + 1
+        self.piece_count += len(pieces)
 
     def since(self, first: int) -> Iterator[tuple[int, int, int, T]]:
-        pieces = self.pieces
-        for at in range(self._place_of(first), len(pieces)):
-            low, high, base, item = pieces[at]
-            yield max(low, first), high, base, item
+        for number in range(self._block_of(first), len(self._blocks)):
+            block = self._blocks[number]
+            for at in range(self._place_of(block, first), len(block)):
+                low, high, base, item = block[at]
+                yield max(low, first), high, base, item

@@ -390,7 +390,7 @@ class QueueMachine(BatchMachine):
 
     @property
     def _expiry_ms(self) -> int:
-        return self.backlog.deadline_ms if len(self.outgoing.pieces) + self._kept_runs < OUTGOING_RUNS_MAX else NEVER
+        return self.backlog.deadline_ms if self.outgoing.piece_count + self._kept_runs < OUTGOING_RUNS_MAX else NEVER
 
     @property
     def _unused_until_ms(self) -> int:

@@ -2,6 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from leveret.broker.queues.ledger import Ledger
+from tests.simulator import thresholds
 
 NUMBERS = st.integers(0, 40)
 
@@ -13,6 +14,12 @@ def spread(pieces):
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.text(min_size=1, max_size=8) | st.tuples(NUMBERS, NUMBERS, st.booleans()), max_size=25))
 def test_a_ledger_is_a_dictionary_from_numbers_to_elements(steps):
+    for block_pieces in (1, 3, 512):
+        with thresholds.applied({"leveret.broker.queues.ledger.BLOCK_PIECES_MAX": block_pieces}):
+            follow(steps)
+
+
+def follow(steps):
     ledger, model, given_out = Ledger(), {}, 0
     for step in steps:
         if isinstance(step, str):
@@ -30,4 +37,5 @@ def test_a_ledger_is_a_dictionary_from_numbers_to_elements(steps):
             else:
                 model = {number: element for number, element in model.items() if not first <= number <= last}
         assert spread(ledger.pieces) == list(model.items())
+        assert ledger.piece_count == len(ledger.pieces)
         assert (ledger.count, ledger.next, ledger.floor) == (len(model), given_out, min(model, default=given_out))
