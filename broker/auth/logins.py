@@ -3,22 +3,25 @@
 import asyncio
 import hmac
 import secrets
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from ipaddress import IPv6Address, IPv6Network
 from typing import Final
 
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.passwords import SALT_BYTES, hash_password, verify_password
 from leveret.broker.cluster.node import Node
+from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import to_bytes
 
 FAILURE_SECONDS: Final = 1.0  # Every refusal takes this long, which slows guessing and hides which users exist.
 GUESS_SECONDS: Final = 0.1  # Between verdicts on new passwords for one user from one address.
-WAIT_SECONDS_MAX: Final = 5.0  # For such a turn. Half of a handshake's time, so the right password still gets in.
-CHECKS_WAITING_MAX: Final = 256  # For scrypt, for one user from one address. More are refused unchecked.
+GUESSES_WAITING_MAX: Final = 50  # They take half of a handshake's time. More are turned away with no verdict.
+REFUSALS_REMEMBERED: Final = 8  # For one user from one address.
+IPV6_NETWORK_BITS: Final = 64  # A host may take any address of its network.
 LOOPBACK_USER: Final = "guest"
 
 Attempt = tuple[str, bytes]  # A stored hash, and the keyed digest of a password.
@@ -29,16 +32,17 @@ class _Lane:
     """The recent attempts on one user from one address."""
 
     free_at: float = 0
-    last_guess: Attempt | None = None  # A program that repeats an outdated password learns nothing, and delays nobody.
-    waiting: int = 0
+    waiting: dict[Attempt, asyncio.Task[bool]] = field(default_factory=dict)
+    # A program that repeats an outdated password learns nothing, and delays nobody.
+    refused: deque[Attempt] = field(default_factory=lambda: deque(maxlen=REFUSALS_REMEMBERED))
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Logins:
     """A password that was right is remembered as a keyed digest, so that only the first login pays for scrypt.
 
-    Whoever guesses in parallel need not wait for refusals. So guesses delay the verdict on the right password too, but
-    only for that user from that address.
+    All who give the same password at once share one verdict. Different passwords for one user from one address take
+    turns, and the right one too: if it went ahead, a guesser would need only to see which of its guesses did.
     """
 
     def __init__(self, node: Node, remote_guest: bool) -> None:
@@ -47,6 +51,7 @@ class Logins:
         self._key = secrets.token_bytes(32)
         self._known: dict[str, Attempt] = {}  # By user, the one that was right.
         self._lanes: OrderedDict[tuple[str, bytes], _Lane] = OrderedDict()
+        self._checks: dict[Attempt, asyncio.Future[bool]] = {}
         self._thread = ThreadPoolExecutor(1, "passwords")
 
     async def hash(self, password: str) -> str:
@@ -54,7 +59,7 @@ class Logins:
         return await self._node.loop.run_in_executor(self._thread, hash_password, password, salt)
 
     async def authenticate(self, name: str, password: str, from_loopback: bool, source: str = "") -> User | None:
-        """`source` is the client's address."""
+        """`source` is the client's address. Raises BrokerError if too many guesses from there are waiting."""
         return await self._log_in(name, from_loopback, partial(self._verify, name, password, source))
 
     async def recognise(self, name: str, from_loopback: bool) -> User | None:
@@ -78,44 +83,69 @@ class Logins:
         return None
 
     async def _verify(self, name: str, password: str, source: str) -> User | None:
-        users, now = self._node.catalog.users, self._node.loop.time()
+        loop, users = self._node.loop, self._node.catalog.users
         user = users.get(name)
         attempt = user.password_hash if user else "", self._digest(password)
-        lane = self._lane((source, self._digest(name)), now)
-        turn_at = lane.free_at
-        if attempt not in (self._known.get(name), lane.last_guess):
-            lane.free_at, lane.last_guess = min(max(turn_at, now) + GUESS_SECONDS, now + WAIT_SECONDS_MAX), attempt
-        if user is None:
-            self._known.pop(name, None)
-        elif not self._knows(user) and lane.waiting < CHECKS_WAITING_MAX:
-            await self._check(user, password, attempt, lane)
-        if turn_at > self._node.loop.time():
-            await asyncio.sleep(turn_at - self._node.loop.time())
+        lane = self._lane((_network_of(source), self._digest(name)))
+        if attempt in lane.refused:
+            return None
+        if not lane.waiting and lane.free_at <= loop.time() and self._known.get(name) == attempt:
+            return user
+        if attempt not in lane.waiting:
+            if len(lane.waiting) >= GUESSES_WAITING_MAX:
+                await asyncio.sleep(FAILURE_SECONDS)
+                detail = "too many different passwords are being tried for this user from this address: try again"
+                raise BrokerError(ErrorKind.UNAVAILABLE, detail)
+            lane.waiting[attempt] = loop.create_task(self._decide(lane, user, password, attempt))
+        is_right = await asyncio.shield(lane.waiting[attempt])
         user = users.get(name)
-        return user if user and self._knows(user) and self._known[name] == attempt else None
+        return user if is_right and user and user.password_hash == attempt[0] else None
 
     def _digest(self, text: str) -> bytes:
         return hmac.digest(self._key, to_bytes(text), "sha256")
 
-    def _knows(self, user: User) -> bool:
-        return user.name in self._known and self._known[user.name][0] == user.password_hash
-
-    def _lane(self, key: tuple[str, bytes], now: float) -> _Lane:
-        lanes = self._lanes
+    def _lane(self, key: tuple[str, bytes]) -> _Lane:
+        lanes, long_ago = self._lanes, self._node.loop.time() - GUESSES_WAITING_MAX * GUESS_SECONDS
         lane = lanes.pop(key, None) or _Lane()
-        while lanes and (oldest := next(iter(lanes.values()))).free_at + WAIT_SECONDS_MAX < now and not oldest.waiting:
+        while lanes and (oldest := next(iter(lanes.values()))).free_at < long_ago and not oldest.waiting:
             lanes.popitem(last=False)
         lanes[key] = lane
         return lane
 
-    async def _check(self, user: User, password: str, attempt: Attempt, lane: _Lane) -> None:
-        """Lanes take turns at the thread, so that one address's guesses hold up nobody else's login."""
-        lane.waiting += 1
+    async def _decide(self, lane: _Lane, user: User | None, password: str, attempt: Attempt) -> bool:
+        """A lane has one check at the thread at most, so one address's guesses hold up nobody else's login."""
+        loop = self._node.loop
         try:
             async with lane.turn:
-                if not self._knows(user) and await self._node.loop.run_in_executor(
-                    self._thread, verify_password, password, user.password_hash, user.algorithm
-                ):
-                    self._known[user.name] = attempt
+                await asyncio.sleep(lane.free_at - loop.time())
+                began = loop.time()
+                if user and await self._is_right(user, password, attempt):
+                    return True
+                lane.free_at = began + GUESS_SECONDS
+                lane.refused.append(attempt)
+                return False
         finally:
-            lane.waiting -= 1
+            del lane.waiting[attempt]
+
+    async def _is_right(self, user: User, password: str, attempt: Attempt) -> bool:
+        known = self._known.get(user.name)
+        if known and known[0] == user.password_hash:
+            return known == attempt
+        if attempt not in self._checks:
+            self._checks[attempt] = self._node.loop.run_in_executor(
+                self._thread, verify_password, password, user.password_hash, user.algorithm
+            )
+        try:
+            is_right = await self._checks[attempt]
+        finally:
+            self._checks.pop(attempt, None)
+        if is_right:
+            self._known[user.name] = attempt
+        return is_right
+
+
+def _network_of(source: str) -> str:
+    if ":" not in source:
+        return source
+    address = IPv6Address(source.partition("%")[0])
+    return str(address.ipv4_mapped or IPv6Network((address, IPV6_NETWORK_BITS), strict=False))

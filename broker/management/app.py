@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Final
@@ -15,6 +15,7 @@ from leveret.broker.management import guard
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.context import Context
 from leveret.broker.management.encoding import encode
+from leveret.broker.management.http_server import LimitedServer
 from leveret.broker.management.pacing import unavailable
 from leveret.broker.management.registry import QUESTIONS, ROUTES
 from leveret.broker.management.table import Route
@@ -42,32 +43,41 @@ _ERRORS: Final = {
 
 
 @asynccontextmanager
-async def serving(context: Context) -> AsyncIterator[web.Server]:
+async def serving(context: Context, connections_max: int) -> AsyncIterator[web.Server]:
     """Gives what makes the protocol for each accepted socket."""
     for question in QUESTIONS:
         context.answer(question)
     app = web.Application(middlewares=[_respond], client_max_size=BODY_BYTES_MAX)
+
+    async def dispatch(route: Route, request: web.Request) -> web.StreamResponse:
+        call = await _admit(context, route, request)
+        with nullcontext() if route.tag is Tag.ANYONE else server.keeping(request.protocol):
+            return await _dispatch(route, call)
+
     for route in ROUTES:
-        handler = partial(_dispatch, context, route)
+        handler = partial(dispatch, route)
         app.router.add_route(route.method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path), handler)  # Braces too.
         if route.method == hdrs.METH_GET and "{" not in route.path and not route.path.endswith("/"):
             app.router.add_route(route.method, route.path + "/", handler)
     for file in filter(Path.is_file, CONSOLE.rglob("*")):
         path = f"/{file.relative_to(CONSOLE).as_posix()}".removesuffix("index.html")
         app.router.add_get(path, partial(_send_file, file))
-    runner = web.AppRunner(
-        app,
+    app_runner = web.AppRunner(app)
+    await app_runner.setup()
+    assert app_runner.server is not None
+    server = LimitedServer(
+        app_runner.server,
+        connections_max,
         access_log=None,
         logger=_quiet_logger(),
         auto_decompress=False,
         keepalive_timeout=KEEP_ALIVE_SECONDS,
-        shutdown_timeout=SHUTDOWN_SECONDS,
     )
+    runner = web.ServerRunner(server, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()
-    assert runner.server is not None
     sampling = context.node.background.start(context.statistics.sample_for_ever())
     try:
-        yield runner.server
+        yield server
     finally:
         sampling.cancel()
         await runner.cleanup()
@@ -84,11 +94,15 @@ async def _send_file(file: Path, _: web.Request) -> web.StreamResponse:
     return web.FileResponse(file, headers={hdrs.CACHE_CONTROL: "no-cache"})
 
 
-async def _dispatch(context: Context, route: Route, request: web.Request) -> web.StreamResponse:
+async def _admit(context: Context, route: Route, request: web.Request) -> Call:
     guard.check_origin(request)
     if not context.has_joined and (route.tag is not Tag.ANYONE or route.method != hdrs.METH_GET):
         raise unavailable(context.hindrance or "")
-    call = Call(context, request, await guard.admit(context, request, route.tag), route.tag)
+    return Call(context, request, await guard.admit(context, request, route.tag), route.tag)
+
+
+async def _dispatch(route: Route, call: Call) -> web.StreamResponse:
+    context = call.context
     if route.needs_majority:
         await context.current()
     try:

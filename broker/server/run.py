@@ -101,7 +101,7 @@ async def _serve(settings: Settings) -> None:
         addresses = {"amqp": settings.amqp, "amqp/ssl": settings.amqps, "http": settings.http, "https": settings.https}
         listeners = [Listener(protocol, *address) for protocol, address in addresses.items() if address]
         management = Context(frontend, listeners, settings.cluster_secret, disk.flush_times)
-        accept_http = await stack.enter_async_context(serving(management))
+        accept_http = await stack.enter_async_context(serving(management, settings.max_http_connections))
         http = await _take_ports(accept_http, "http", "https", settings, tls, stack)
         for port in http:
             await port.open()
@@ -116,7 +116,7 @@ async def _serve(settings: Settings) -> None:
                 for port in amqp:
                     await port.open()
             management.has_joined = True
-            ports = ", ".join(map(str, amqp + http))
+            ports = ", ".join(map(str, amqp + http)) or "no listeners"
             logger.info("Node %s is ready: %s, data in %s", node.name, ports, settings.data_dir)
             draining = node.background.start(follow_draining(frontend, amqp))
             await asyncio.wait([stopping, node.removed, node.displaced], return_when=asyncio.FIRST_COMPLETED)
@@ -172,7 +172,7 @@ async def _take_ports(
     stack: AsyncExitStack,
 ) -> list[Port]:
     """`plain` and `secure` name the settings that give their addresses."""
-    ports = [Port(accept, getattr(settings, plain), plain)]
+    ports = [Port(accept, address, plain)] if (address := getattr(settings, plain)) else []
     if tls and (address := getattr(settings, secure)):
         ports.append(Port(accept, address, secure, tls.context))
     for port in ports:

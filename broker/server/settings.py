@@ -27,6 +27,21 @@ def address(text: str) -> Address:
     return Address(host.strip("[]"), int(port))
 
 
+def listener(text: str) -> Address | None:
+    if text.strip().lower() in ("off", "none", "false"):
+        return None
+    try:
+        return address(text)
+    except ValueError as error:
+        raise ValueError(f"{error}, or off") from None
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text) or not int(text):
+        raise ValueError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
 def node_name(text: str) -> str:
     if not _NODE_NAME.fullmatch(text.strip()):
         raise ValueError(f"{text!r} is not a node name, which is a letter or digit and up to 62 more, or '-' or '_'")
@@ -94,10 +109,11 @@ class Settings:
     peers: dict[str, Address] = setting("", peer_list, "NAME=HOST:PORT,...", "The cluster's nodes, this one included.")
     peer_listen: Address | None = setting(None, address, "HOST:PORT", "Where to listen, if not as in --peers.")
     data_dir: Path = setting("leveret-data", Path, "DIR", "Where this node keeps its data.")
-    amqp: Address = setting("127.0.0.1:5672", address, "HOST:PORT", "Where to listen for AMQP clients.")
-    http: Address = setting("127.0.0.1:15672", address, "HOST:PORT", "Where to listen for HTTP clients.")
-    amqps: Address | None = setting(None, address, "HOST:PORT", "Where to listen for AMQP clients over TLS.")
-    https: Address | None = setting(None, address, "HOST:PORT", "Where to listen for HTTP clients over TLS.")
+    amqp: Address | None = setting("127.0.0.1:5672", listener, "HOST:PORT|off", "Where to listen for AMQP clients.")
+    http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")
+    amqps: Address | None = setting(None, listener, "HOST:PORT", "Where to listen for AMQP clients over TLS.")
+    https: Address | None = setting(None, listener, "HOST:PORT", "Where to listen for HTTP clients over TLS.")
+    max_http_connections: int = setting("1000", count, "N", "Beyond this many, the longest idle one is closed.")
     tls_cert: Path | None = setting(None, Path, "FILE", "The node's certificate and its chain, in PEM.")
     tls_key: Path | None = setting(None, Path, "FILE", "Its private key, unless that is in the same file.")
     tls_client_ca: Path | None = setting(None, Path, "FILE", "The authorities that sign clients' certificates.")

@@ -87,6 +87,8 @@ class Tls:
                 context.load_verify_locations(self._ca)
             except OSError as error:
                 raise _unusable(self._ca, "certificate in PEM", error) from None
+            if context.cert_store_stats()["crl"]:
+                context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
         return context, certificate
 
     def _untimely(self, certificate: x509.Certificate) -> str | None:

@@ -7,6 +7,8 @@ from urllib.request import Request, urlopen
 import pika
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from pika.credentials import ExternalCredentials
 from pika.exceptions import AMQPConnectionError
 
@@ -143,3 +145,34 @@ def test_an_optional_certificate_is_needed_only_for_external(secured):
 def test_a_node_with_unusable_files_says_which_and_does_not_start(secured):
     secured.key.unlink()
     assert failed_start(secured.node) == f"Error: {secured.key} cannot be read (No such file or directory)"
+
+
+def test_a_revoked_certificate_is_refused(secured):
+    secured.start(f"--tls-client-ca={secured.client_ca}")
+    authority, stolen, now = secured.clients_authority, secured.context(), datetime.now(UTC)
+    issued = authority.issue_cert("client.example")
+    issued.configure_cert(stolen)
+    assert secured.accepts(stolen)
+
+    certificate = x509.load_pem_x509_certificate(issued.cert_chain_pems[0].bytes())
+    revoked = x509.RevokedCertificateBuilder(certificate.serial_number, now - timedelta(days=1)).build()
+    builder = x509.CertificateRevocationListBuilder().issuer_name(certificate.issuer).add_revoked_certificate(revoked)
+    builder = builder.last_update(now - timedelta(days=1)).next_update(now + timedelta(days=1))
+    revocations = builder.sign(
+        serialization.load_pem_private_key(authority.private_key_pem.bytes(), None), hashes.SHA256()
+    )
+    secured.client_ca.write_bytes(authority.cert_pem.bytes() + revocations.public_bytes(serialization.Encoding.PEM))
+    wait_until(lambda: not secured.accepts(stolen))
+    assert secured.accepts(secured.context("guest"))
+
+
+def test_the_plain_listeners_can_be_turned_off(secured):
+    secured.node.options += ["--amqp=off", "--http=off"]
+    secured.node.start(wait=False)
+    wait_for_log(secured.node, "is ready")
+    listeners = secured.get(secured.context(), "/api/overview")["listeners"]
+    assert [each["protocol"] for each in listeners] == ["amqp/ssl", "https"]
+    assert secured.accepts(secured.context())
+    for port in (secured.node.amqp, secured.node.http):
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port.number))

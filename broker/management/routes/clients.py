@@ -260,11 +260,10 @@ async def _consumers(context: Context, selection: Selection, census: Census | No
     return await mapped(complete, views)
 
 
-async def consumers_of(context: Context, census: Census, queue: Queue) -> list[View]:
-    return await _consumers(context, Selection(vhosts={queue.vhost}, queue_id=queue.id), census)
+async def consumers_of(call: Call, census: Census, queue: Queue) -> list[View]:
+    return await _consumers(call.context, Selection(_selection(call).user, {queue.vhost}, queue_id=queue.id), census)
 
 
 @routes("GET", "/api/consumers", "/api/consumers/{vhost}", tag=Tag.MANAGEMENT)
 async def list_consumers(call: Call) -> object:
-    selection = Selection(vhosts={vhost.name for vhost in call.vhosts})
-    return await list_views(call, await _consumers(call.context, selection))
+    return await list_views(call, await _consumers(call.context, _selection(call)))

@@ -258,3 +258,16 @@ def test_no_amqp_operation_is_open_to_strangers_or_to_other_vhosts(lone_node, ro
         connection = log_in(lone_node, Person(tag, "away").name, "away")
         with connection, pytest.raises(ChannelClosedByBroker, match="404"):
             connection.channel().basic_get("orders")
+
+
+def test_only_monitoring_shows_the_consumers_of_others(lone_node, root):
+    own = Person(MANAGEMENT).name
+    with log_in(lone_node, "spare") as other, log_in(lone_node, own) as mine:
+        for connection in (other, mine):
+            connection.channel().basic_consume("orders", lambda *_: None)
+        for name, expected in ((own, {own}), (Person(MONITORING).name, {own, "spare"})):
+            api = Api(lone_node, name, PASSWORD)
+            queue = api.get("/api/queues/home/orders")
+            assert queue["consumers"] == 2
+            for consumers in (api.get("/api/consumers"), api.get("/api/consumers/home"), queue["consumer_details"]):
+                assert {each["channel_details"]["user"] for each in consumers} == expected
