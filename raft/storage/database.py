@@ -19,7 +19,7 @@ from lmdb.verify import VerifyError, verify
 
 from leveret.raft.entry import DamageError
 from leveret.raft.storage.disk import WARM_RECORDS_MAX, Reader
-from leveret.raft.storage.files import PRIVATE_FILE, draft_of, sync_folder
+from leveret.raft.storage.files import PRIVATE_FILE, draft_of, flush, needs_full_flush, sync_folder
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +97,10 @@ class Database:
             after_small()
             for key, value in large:
                 transaction.put(key, value)
+        if (
+            needs_full_flush()
+        ):  # LMDB writes its last page with O_DSYNC alone. Any descriptor empties the drive's cache.
+            flush(self._notes)
         self._measure()
 
     def compact(self) -> None:
@@ -105,7 +109,7 @@ class Database:
         try:
             with open(draft, "wb") as file:
                 self._environment.copyfd(file.fileno(), compact=True)
-                os.fsync(file.fileno())
+                flush(file.fileno())
         except (OSError, lmdb.Error) as error:
             logger.warning("could not give back the free space in %s: %s", self._path, error)
             draft.unlink(missing_ok=True)

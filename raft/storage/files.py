@@ -1,5 +1,7 @@
 """Making changes to files and folders survive a power cut."""
 
+import errno
+import fcntl
 import os
 from pathlib import Path
 from typing import Final
@@ -8,10 +10,26 @@ PRIVATE_FOLDER: Final = 0o700  # Messages and password hashes are nobody else's 
 PRIVATE_FILE: Final = 0o600
 
 
+def needs_full_flush() -> bool:
+    """On macOS, `fsync` and `O_DSYNC` stop at the drive's cache."""
+    return hasattr(fcntl, "F_FULLFSYNC")
+
+
+def flush(descriptor: int) -> None:
+    if needs_full_flush():
+        try:
+            fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009  # Linux has no such name.
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL):  # Network file systems lack it.
+                raise
+    os.fsync(descriptor)
+
+
 def sync_folder(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
 
@@ -31,6 +49,6 @@ def write_atomically(path: Path, content: bytes) -> None:
         os.fchmod(file.fileno(), PRIVATE_FILE)
         file.write(content)
         file.flush()
-        os.fsync(file.fileno())
+        flush(file.fileno())
     draft_of(path).replace(path)
     sync_folder(path.parent)

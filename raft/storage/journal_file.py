@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from leveret.raft.entry import DamageError
-from leveret.raft.storage.files import write_atomically
+from leveret.raft.storage.files import flush, needs_full_flush, write_atomically
 
 STEP_BYTES: Final = 16 << 20  # About what is written between two checkpoints.
 # A file is always some steps and one page long, so any other length shows that it was cut short.
@@ -58,6 +58,8 @@ class JournalFile:
                 if error.errno != errno.EINVAL or not fcntl.fcntl(self._open(), fcntl.F_GETFL) & _DIRECT:
                     raise
                 fcntl.fcntl(self._open(), fcntl.F_SETFL, _FLAGS)  # This disk takes only larger direct writes.
+        if needs_full_flush():
+            flush(self._open())
 
     def trim(self) -> None:
         self._resize(FIRST_SIZE_BYTES)
@@ -80,5 +82,5 @@ class JournalFile:
 
     def _resize(self, size: int) -> None:
         os.ftruncate(self._open(), size)
-        os.fsync(self._open())
+        flush(self._open())
         self.size = size
