@@ -9,6 +9,7 @@ from leveret.raft.core.members import Members
 from leveret.raft.core.raft_log import RaftLog
 from leveret.raft.core.replica import Replica
 from leveret.raft.entry import COMMAND, DamageError
+from leveret.raft.levels import UnsupportedError
 from leveret.raft.machine import Machine
 from leveret.raft.ranges import IndexRange, merged
 from leveret.raft.schema import raft_pb2 as pb
@@ -57,6 +58,8 @@ class GroupHost(Environment, Protocol):
 
     def repair(self, group_id: int, damage: DamageError) -> None: ...
 
+    def halt(self, group_id: int, unknown: UnsupportedError) -> None: ...
+
 
 class Group:
     def __init__(self, group_id: int, log: Log, host: GroupHost, serve: Callable[["Group"], Service]) -> None:
@@ -77,7 +80,11 @@ class Group:
         self.service = serve(self)
         self._machine = self.service.machine
         if snapshot.state:
-            self._machine.restore(snapshot.state)
+            try:
+                self._machine.restore(snapshot.state)
+            except UnsupportedError:
+                self.close()
+                raise
         self._pinned_bytes = self._machine.pinned_bytes
 
     # For the application
@@ -155,6 +162,8 @@ class Group:
             self.service.advanced()
         except DamageError as damage:
             self._host.repair(self.id, damage)
+        except UnsupportedError as unknown:
+            self._host.halt(self.id, unknown)
 
     def close(self) -> None:
         self.is_open = False

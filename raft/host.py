@@ -15,6 +15,7 @@ from leveret.raft.damaged_voter import DamagedVoter
 from leveret.raft.entry import DamageError
 from leveret.raft.formation import Formation, new_replica_id
 from leveret.raft.group import Group, Service
+from leveret.raft.levels import Levels, UnsupportedError
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
 from leveret.raft.peers.transport import Link, Transport
 from leveret.raft.postponed import Postponed
@@ -66,12 +67,14 @@ class Host:
         loop: AbstractEventLoop,
         wall_time: Callable[[], float],
         random: Random,
+        levels: Levels | None = None,
     ) -> None:
         self.name = name
         self.store = store
         self.transport = transport
         self.loop = loop
         self.random = random
+        self.levels = levels or Levels()
         self.turn = Turn(loop)
         self.formation = Formation(name, listed_nodes, store, random)
         self.groups: dict[int, Group] = {}
@@ -83,6 +86,7 @@ class Host:
         self._wall_time = wall_time
         self.damaged_voters: dict[int, DamagedVoter] = {}  # They serve nothing, and are not among `groups`.
         self._replicas = ChainMap[int, Group](self.groups, self.damaged_voters)  # type: ignore[arg-type]
+        self.halted: set[int] = set()  # The groups whose replicas here wait for a newer release.
         self._scrub = Scrub(loop, self.groups, self.repair)
         self._timers = GroupTimers(loop, self._replicas, lambda group: self._guarded(group, group.replica.timeout))
         self._windows: defaultdict[str, Window] = defaultdict(Window)
@@ -117,7 +121,7 @@ class Host:
 
     def resume(self, group_id: int) -> None:
         """Opens the stored replica of a group, if there is one. Until then the node counts as absent from it."""
-        if group_id in self._replicas:
+        if group_id in self._replicas or group_id in self.halted:
             return
         if log := self.store.logs.get(group_id):
             if group := self._open(group_id, log):
@@ -152,6 +156,7 @@ class Host:
 
     def erase(self, group_id: int) -> None:
         self._close(group_id)
+        self.halted.discard(group_id)
         self.store.erase(group_id)
         self.store.discard_set_aside(group_id)
         self._flush_soon()
@@ -167,6 +172,13 @@ class Host:
                 return
         self.store.set_aside(group_id)
         self._replace_damaged(group_id, str(damage))
+
+    def halt(self, group_id: int, unknown: UnsupportedError) -> None:
+        """Takes a replica out of use, and leaves its log for a release that can apply it."""
+        self._close(group_id)
+        self.halted.add(group_id)
+        subject = self.describe(group_id)
+        logger.error("Stopped the replica of %s at %s, which this release does not know: upgrade it", subject, unknown)
 
     def _close(self, group_id: int) -> Group | None:
         if group := self.groups.pop(group_id, None) or self.damaged_voters.pop(group_id, None):
@@ -190,6 +202,9 @@ class Host:
             group = self.groups[group_id] = Group(group_id, log, self, self._application.serve)
         except DamageError as damage:
             self.repair(group_id, damage)
+            return None
+        except UnsupportedError as unknown:
+            self.halt(group_id, unknown)
             return None
         if not group.replica.is_voter:
             self._filling.append(group)
@@ -308,17 +323,24 @@ class Host:
         self.send(node, Message(kind=Message.APPLICATION, group=group_id), parts)
 
     def greeting(self) -> bytes:
-        return self.formation.greeting().SerializeToString()
+        greeting = self.formation.greeting()
+        greeting.supported_level, greeting.level = self.levels.supported, self.levels.in_force
+        return greeting.SerializeToString()
 
     def objection(self, peer: str, greeting: bytes) -> str | None:
         greeted = pb.Greeting.FromString(greeting)
         if self.formation.has_replaced(greeted):
             return None  # So that it gets to see this node's greeting. It then objects itself, and stops.
-        return self.formation.objection(peer, greeted) or self._application.objection(peer, greeted.directory_id)
+        return (
+            self.formation.objection(peer, greeted)
+            or self.levels.objection(self.name, peer, greeted)
+            or self._application.objection(peer, greeted.directory_id)
+        )
 
     def link_opened(self, peer: str, greeting: bytes, link: Link) -> Peer:
         greeted = pb.Greeting.FromString(greeting)
-        opened = self.linked[peer] = Peer(peer, greeted.directory_id, link, self)
+        self.take_up_level(greeted.level)
+        opened = self.linked[peer] = Peer(peer, greeted, link, self)
         logger.info("Linked with %s", peer)
         if greeted.HasField("founding"):
             self._adopt(greeted.founding)
@@ -328,6 +350,17 @@ class Host:
         opened.heartbeat(wants_reply=True)
         self._link_changed(peer)
         return opened
+
+    def take_up_level(self, level: int) -> None:
+        """For good. The peers follow, and those that cannot lose their links."""
+        if self.levels.take_up(level):
+            logger.info("Took up feature level %d. Older releases can no longer run this node or join it", level)
+            for peer in list(self.linked.values()):
+                if peer.supported_level < level:
+                    peer.close(f"it cannot run feature level {level}")
+                else:
+                    peer.heartbeat()
+            self.levels.on_change()
 
     def link_ended(self, node: str, reason: str) -> None:
         del self.linked[node]
@@ -348,10 +381,12 @@ class Host:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:
                 self.repair(group_id, damage)
+            except UnsupportedError as unknown:
+                self.halt(group_id, unknown)
             self._flush_soon()
         elif kind == Message.FORMED:
             self._adopt(pb.Membership.FromString(parts[0]))
-        elif kind == Message.APPEND and self._application.expects(group_id):
+        elif kind == Message.APPEND and group_id not in self.halted and self._application.expects(group_id):
             self.join(group_id)
             self.message_received(node, message, parts)
         elif kind in (Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT):

@@ -15,7 +15,7 @@ class Machine(Protocol):
         """Roughly how much of the log the state refers to. A fall makes a snapshot worth taking."""
 
     def apply(self, index: int, entry: Entry) -> None:
-        """Takes every committed entry once, in order, whatever its kind. Must not raise on any input."""
+        """Takes every committed entry once, in order, whatever its kind. It may raise only UnsupportedError."""
 
     def snapshot(self) -> bytes:
         """The state, the same byte for byte on every replica."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from leveret.broker.catalog import membership, planning, snapshot
 from leveret.broker.catalog.model import Queue
@@ -12,6 +13,7 @@ from leveret.broker.catalog.state import News, State
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.schema import catalog_pb2 as pb
 from leveret.raft.entry import COMMAND, Entry
+from leveret.raft.levels import UnsupportedError
 from leveret.raft.ranges import IndexRange
 
 log = logging.getLogger(__name__)
@@ -53,6 +55,8 @@ class Catalog(State):
         except DecodeError:
             log.error("ignored entry %d of the catalog, which is not a proposal", index)
             return
+        if proposal.change.WhichOneof("kind") is None and len(UnknownFieldSet(proposal.change)):
+            raise UnsupportedError(f"the change in entry {index}")
         if not proposal.change.HasField("register"):
             node = self.nodes.get(proposal.node)
             if node is None or proposal.token != node.token or proposal.sequence != node.sequence + 1:

@@ -71,6 +71,10 @@ def set_draining(node: str, draining: bool, *, leaving: bool = False) -> Change:
     return Change(set_draining=pb.SetDraining(node=node, draining=draining, leaving=leaving))
 
 
+def raise_level(level: int) -> Change:
+    return Change(raise_level=level)
+
+
 @_builder
 def move_queue(queue_id: int, formerly_assigned: Iterable[str], assigned_nodes: Iterable[str]) -> Change:
     return Change(

@@ -6,6 +6,7 @@ from leveret.broker.catalog.model import Layout, Node
 from leveret.broker.catalog.refusals import check_name, invalid, missing, refused, removed
 from leveret.broker.catalog.state import Plan, State
 from leveret.broker.schema import catalog_pb2 as pb
+from leveret.raft.levels import check_supported
 
 FORMER_TOKENS_MAX: Final = 16  # More restarts than a registration can stay on its way for.
 
@@ -84,3 +85,17 @@ def drop_transient(state: State, change: pb.Change) -> Plan:
         return None
     queues = [each for each in state.transient_queues_on(request.node) if each.owner or request.shared_too]
     return (lambda: state.delete_queues(queues)) if queues else None
+
+
+def raise_level(state: State, change: pb.Change) -> Plan:
+    """Its proposer has made sure that no node which cannot run the level gets this entry."""
+    level = change.raise_level
+
+    def commit() -> None:
+        check_supported(level)
+        state.level = level
+        for queue in state.queues_by_id.values():
+            queue.level = level
+            state.update_settings(queue)
+
+    return commit if level > state.level else None

@@ -11,6 +11,7 @@ from leveret.broker.message.tables import Table
 from leveret.broker.routing.exchange import Exchange
 from leveret.broker.routing.router import Router
 from leveret.broker.schema.settings_pb2 import Settings
+from leveret.raft.levels import FIRST_LEVEL
 
 Source = Literal["argument", "policy", "operator_policy"]
 
@@ -109,6 +110,7 @@ class Queue:
     layout: Layout = field(default_factory=Layout)
     founding_settings: Settings = field(default_factory=Settings)
     settings_version: int = 0  # The index of the entry that last changed `settings`.
+    level: int = FIRST_LEVEL  # The catalog's feature level. Its own log hears of it with its settings.
 
     # These follow from the above and the vhost's policies. A message or a dict is replaced, never altered.
     settings: Settings = field(default_factory=Settings)

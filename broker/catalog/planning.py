@@ -98,6 +98,7 @@ def _describe(step: pb.Change) -> str:
 _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "remove_node": membership.remove_node,
     "set_draining": membership.set_draining,
+    "raise_level": membership.raise_level,
     "move_queue": relocations.move_queue,
     "finish_move": relocations.finish_move,
     "set_replica": relocations.set_replica,

@@ -7,6 +7,7 @@ from leveret.broker.catalog.model import Queue, Source, VHost
 from leveret.broker.catalog.policies import Policy, choose
 from leveret.broker.message.tables import to_bytes
 from leveret.broker.schema.settings_pb2 import Settings
+from leveret.raft.levels import FIRST_LEVEL
 
 DEFAULT_REPLICAS: Final = 3  # The fewest that survive the loss of one.
 REPLICAS_MAX: Final = 15  # More only slow every commit.
@@ -70,6 +71,8 @@ def resolve(queue: Queue, policy: Policy | None, operator_policy: Policy | None)
 
 def _settings(queue: Queue, values: dict[str, Any]) -> Settings:
     settings = Settings(**{_PLAIN_FIELDS[name]: value for name, value in values.items() if name in _PLAIN_FIELDS})
+    if queue.level > FIRST_LEVEL:
+        settings.level = queue.level
     settings.replicas = _replicas(queue, values)
     settings.unreplicated = settings.replicas == 1 and queue.type == CLASSIC and not queue.hidden
     settings.quorum = queue.type == QUORUM

@@ -13,6 +13,7 @@ from leveret.broker.catalog.topology import exchange_from
 from leveret.broker.message.tables import decode_table, encode_table, to_bytes, to_text
 from leveret.broker.routing.exchange import Binding
 from leveret.broker.schema import catalog_pb2 as pb
+from leveret.raft.levels import FIRST_LEVEL, check_supported
 
 Kept = TypeVar("Kept", Queue, VHost)
 
@@ -21,6 +22,8 @@ def dump(state: State) -> bytes:
     snapshot = pb.Snapshot(
         seeded=state.seeded, next_queue_id=state.next_queue_id, removed_directories=state.removed_directories
     )
+    if state.level > FIRST_LEVEL:
+        snapshot.level = state.level
     for node in state.nodes.values():
         snapshot.nodes.add(**{field.name: getattr(node, field.name) for field in fields(node)})
     for user in state.users.values():
@@ -85,6 +88,7 @@ def _dump_queue(queue: Queue) -> pb.Snapshot.Queue:
 def load(state: State, data: bytes) -> None:
     """Replaces the contents and notes the differences. A queue, vhost or router that survives stays the same object."""
     snapshot = pb.Snapshot.FromString(data)
+    check_supported(snapshot.level)
     old_nodes, old_access = _node_facts(state), _access_facts(state)
     old_vhosts, old_queues = dict(state.vhosts), dict(state.queues_by_id)
     for table in (state.nodes, state.users, state.vhosts, state.queues_by_id, state.global_parameters):
@@ -92,6 +96,7 @@ def load(state: State, data: bytes) -> None:
     state.placement, state.transient_queues, state.moving = Placement(), {}, {}
 
     state.seeded, state.removed_directories = snapshot.seeded, list(snapshot.removed_directories)
+    state.level = snapshot.level or FIRST_LEVEL
     state.next_queue_id = snapshot.next_queue_id or FIRST_QUEUE_ID
     for node in snapshot.nodes:
         values = {field.name: getattr(node, field.name) for field in fields(Node)}
@@ -104,7 +109,7 @@ def load(state: State, data: bytes) -> None:
     for host in snapshot.hosts:
         state.vhosts[host.vhost.name] = _load_vhost(host, old_vhosts.get(host.vhost.name))
     for record in snapshot.queues:
-        queue = _load_queue(record, state.vhosts[record.vhost])
+        queue = _load_queue(record, state.vhosts[record.vhost], state.level)
         if (old := old_queues.pop(queue.id, None)) is None:
             state.news.created.append(queue)
         else:
@@ -146,7 +151,7 @@ def _load_vhost(host: pb.Snapshot.Host, old: VHost | None) -> VHost:
     return vhost
 
 
-def _load_queue(record: pb.Snapshot.Queue, vhost: VHost) -> Queue:
+def _load_queue(record: pb.Snapshot.Queue, vhost: VHost, level: int) -> Queue:
     owner = record.owner
     queue = Queue(
         id=record.id,
@@ -164,6 +169,7 @@ def _load_queue(record: pb.Snapshot.Queue, vhost: VHost) -> Queue:
         founders=tuple(Founder(founder.node, founder.directory_id) for founder in record.founders),
         layout=_load_layout(record.layout),
         settings_version=record.settings_version,
+        level=level,
     )
     queue.founding_settings.CopyFrom(record.founding_settings)
     resolve(queue, *policies_for(queue, vhost))

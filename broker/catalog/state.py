@@ -12,6 +12,7 @@ from leveret.broker.catalog.refusals import missing
 from leveret.broker.catalog.settings import policies_for, resolve
 from leveret.broker.routing.exchange import Binding, Exchange
 from leveret.broker.routing.router import Router
+from leveret.raft.levels import FIRST_LEVEL
 
 FIRST_QUEUE_ID: Final = 2  # The catalog's own group comes before.
 DEFAULT_CLUSTER_NAME: Final = "leveret"
@@ -50,6 +51,7 @@ class State:
         self.global_parameters: dict[str, str] = {}  # JSON, by name.
         self.next_queue_id = FIRST_QUEUE_ID
         self.seeded = False
+        self.level = FIRST_LEVEL  # The feature level. Each rule that a later one changes asks for it.
 
         self.index = 0  # Of the entry that is being applied.
         self.news = News()
@@ -82,6 +84,7 @@ class State:
     def create_queue(self, queue: Queue, origin: str, down: Collection[str]) -> None:
         assert queue.id == self.next_queue_id, "planned a queue before another was created"
         self.next_queue_id += 1
+        queue.level = self.level
         resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
         queue.founders = self.placement.founders(queue, self.nodes, origin, down)
         assigned_nodes = tuple(founder.node for founder in queue.founders)
@@ -170,7 +173,7 @@ class State:
     def rehearsal(self) -> "State":
         """A copy to try an import on. It shares the queues and has no bindings: an import alters neither kind."""
         copy = State()
-        copy.nodes, copy.next_queue_id = self.nodes, self.next_queue_id
+        copy.nodes, copy.next_queue_id, copy.level = self.nodes, self.next_queue_id, self.level
         copy.users, copy.global_parameters = dict(self.users), dict(self.global_parameters)
         for name, vhost in self.vhosts.items():
             copy.vhosts[name] = replace(

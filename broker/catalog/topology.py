@@ -74,6 +74,7 @@ def declare_queue(state: State, change: pb.Change) -> Plan:
         raise invalid(f"exclusive {resource('queue', request.name, vhost.name)} needs an open connection to own it")
     named_type = arguments.get(TYPE_ARGUMENT, default_type or CLASSIC)
     queue = Queue(state.next_queue_id, vhost.name, request.name, str(named_type), durable, request.auto_delete, owner)
+    queue.level = state.level
     queue.arguments = arguments
     queue.replicated = queue.type != CLASSIC or (lasting and not default_type and TYPE_ARGUMENT not in arguments)
     _check_declaration(queue)

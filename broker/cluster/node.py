@@ -16,6 +16,7 @@ from leveret.broker.cluster.alarms import Alarms
 from leveret.broker.cluster.balancer import Balancer
 from leveret.broker.cluster.losses import Losses, printable
 from leveret.broker.cluster.roster import Roster
+from leveret.broker.cluster.upgrader import Upgrader
 from leveret.broker.internode.counters import Counters
 from leveret.broker.internode.futures import Background, resolve
 from leveret.broker.internode.messenger import Messenger
@@ -61,6 +62,7 @@ class Node:
             self.messenger, self.catalog_replica, self.queue_clients, self.counters, disconnect_seconds
         )
         self.balancer = Balancer(self.messenger, self.catalog_replica)
+        self.upgrader = Upgrader(host, self.catalog_replica)
         self.roster = Roster(host, self.rpc, self.catalog)
         self.losses = Losses(self.messenger, self.rpc, self.catalog_replica, self.background)
         self.stream_reading = StreamReading()
@@ -101,8 +103,11 @@ class Node:
             if group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
                 self.host.erase(group_id)
         self.replica_manager.review_all()
+        # Clients find the level that the node has taken up.
         # The first queues get all their replicas only if their nodes are in the catalog.
-        while not self.catalog.seeded and any(peer not in self.catalog.nodes for peer in self.host.linked):
+        while self.upgrader.is_rising or (
+            not self.catalog.seeded and any(peer not in self.catalog.nodes for peer in self.host.linked)
+        ):
             self._catalog_waiter = self.loop.create_future()
             await self._catalog_waiter
         if not self.catalog.seeded:
@@ -149,6 +154,7 @@ class Node:
 
     def formed(self, founders: Members) -> None:
         if founders.is_voter(self.name, self.host.formation.directory_id):
+            self.upgrader.take_up_common_level(founders.by_node)
             self.host.found(CATALOG_GROUP, founders, b"", volatile=False, promptly=False)
         self.catalog_replica.resend()
 
@@ -210,6 +216,7 @@ class Node:
     # Called by the catalog
 
     def _catalog_advanced(self) -> None:
+        self.upgrader.review()
         if self._catalog_waiter:
             resolve(self._catalog_waiter, None)
 

@@ -11,6 +11,7 @@ from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.entry import TERM_START, WITH_FOLLOWERS, Entry
+from leveret.raft.levels import FIRST_LEVEL, UnsupportedError, check_supported
 from leveret.raft.ranges import IndexRange
 
 
@@ -32,6 +33,7 @@ class Session:
 class BatchMachine(ABC):
     settings: Settings
     settings_version: int
+    level: int  # The feature level, which comes with the settings.
     sessions: dict[str, Session]
     index: int  # Of the last entry applied,
     now_ms: int  # and its time.
@@ -115,8 +117,15 @@ class BatchMachine(ABC):
         kind = command.WhichOneof("kind") or ""
         if kind == "configure":
             if command.configure.version > self.settings_version:
+                settings = Settings.FromString(command.configure.settings.SerializeToString())
+                check_supported(settings.level)
                 self.settings_version = command.configure.version
-                self._configure(Settings.FromString(command.configure.settings.SerializeToString()))
+                if settings.level > self.level:
+                    self.level = settings.level
+                    self._level_rose()
+                self._configure(settings)
+        elif not kind and command.ByteSize():
+            raise UnsupportedError(f"a command in entry {self.index}")
         elif kind == "evict":
             session = self.sessions.get(command.evict.node)
             if session and session.id == command.evict.session:
@@ -150,6 +159,8 @@ class BatchMachine(ABC):
         self._load(QueueState.FromString(state))
 
     def _load(self, state: QueueState) -> None:
+        check_supported(state.settings.level)
+        self.level = state.settings.level or FIRST_LEVEL
         # Copied, since any part of a parsed message keeps the whole of it in memory.
         self.settings = Settings.FromString(state.settings.SerializeToString())
         self.settings_version = state.settings_version
@@ -160,6 +171,9 @@ class BatchMachine(ABC):
         self.sessions = {saved.node: Session.decode(saved) for saved in state.sessions}
         self._repeats = Repeats()
         self._repeats.load(state)
+
+    def _level_rose(self) -> None:  # noqa: B027
+        """The settings of the new level follow at once."""
 
     def _term_began(self, alone: bool) -> None:  # noqa: B027
         """A new leader has taken over."""

@@ -8,6 +8,7 @@ from typing import Final, TypeVar
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.catalog import Catalog, CatalogObserver
+from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.queue_client import LEADER_TIMEOUT_SECONDS
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
@@ -64,6 +65,26 @@ class CatalogReplica:
         """Whether another registration of this node has followed that of this process."""
         own = self.machine.nodes.get(self._messenger.name)
         return own is not None and self.token in own.former_tokens
+
+    # The feature level
+
+    def holding_back(self, level: int) -> dict[str, str]:
+        """The nodes that keep the cluster below a level, as far as this one can tell, each with the reason."""
+        host, reasons = self._messenger.host, dict[str, str]()
+        for name in sorted(self.machine.nodes) if self.machine.level < level else ():
+            peer = host.linked.get(name)
+            if peer is None and name != host.name:
+                reasons[name] = "is out of reach"
+            elif (supported := peer.supported_level if peer else host.levels.supported) < level:
+                reasons[name] = f"runs only up to level {supported}"
+        return reasons
+
+    def require_level(self, level: int, feature: str) -> None:
+        """Refuses a feature that not every node could apply. Call it before building the change or the command."""
+        if self.machine.level < level:
+            reasons = " and ".join(f"{name} {reason}" for name, reason in self.holding_back(level).items())
+            cause = f"while {reasons}" if reasons else "for a moment longer"
+            raise invalid(f"{feature} needs feature level {level}, and the cluster is at {self.machine.level} {cause}")
 
     # Changing
 

@@ -20,7 +20,7 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
+    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
@@ -33,6 +33,7 @@ class Change(_message.Message):
     MOVE_QUEUE_FIELD_NUMBER: _ClassVar[int]
     FINISH_MOVE_FIELD_NUMBER: _ClassVar[int]
     SET_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    RAISE_LEVEL_FIELD_NUMBER: _ClassVar[int]
     DECLARE_QUEUE_FIELD_NUMBER: _ClassVar[int]
     AMEND_QUEUE_FIELD_NUMBER: _ClassVar[int]
     DELETE_QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -69,6 +70,7 @@ class Change(_message.Message):
     move_queue: MoveQueue
     finish_move: FinishMove
     set_replica: SetReplica
+    raise_level: int
     declare_queue: DeclareQueue
     amend_queue: AmendQueue
     delete_queue: int
@@ -93,7 +95,7 @@ class Change(_message.Message):
     delete_parameter: Parameter
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -378,7 +380,7 @@ class GlobalParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues")
+    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues", "level")
     class Node(_message.Message):
         __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens", "leaving")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -516,6 +518,7 @@ class Snapshot(_message.Message):
     GLOBAL_PARAMETERS_FIELD_NUMBER: _ClassVar[int]
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     QUEUES_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     seeded: bool
     next_queue_id: int
     nodes: _containers.RepeatedCompositeFieldContainer[Snapshot.Node]
@@ -524,4 +527,5 @@ class Snapshot(_message.Message):
     global_parameters: _containers.RepeatedCompositeFieldContainer[GlobalParameter]
     hosts: _containers.RepeatedCompositeFieldContainer[Snapshot.Host]
     queues: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
-    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ...) -> None: ...
+    level: int
+    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., level: _Optional[int] = ...) -> None: ...

@@ -36,6 +36,7 @@ from leveret.broker.server.tls import Tls, TlsError
 from leveret.raft.entry import DamageError
 from leveret.raft.formation import IdentityError
 from leveret.raft.host import Host
+from leveret.raft.levels import Levels
 from leveret.raft.peers.grpc_transport import TransportError
 from leveret.raft.storage.directory import DataDirectory, DirectoryError
 from leveret.raft.storage.file_disk import FileDisk
@@ -85,12 +86,14 @@ async def _serve(settings: Settings) -> None:
         stack.callback(directory.close)
         if notice := replacement_notice(directory.path):
             raise StartError(notice)
+        levels = _levels(directory, settings)
         disk, store = _open_store(directory, settings)
         stack.callback(store.close)
         transport = await open_transport(settings, store)
         if transport:
             stack.push_async_callback(transport.stop)
-        host = Host(settings.name, settings.peers, store, transport, loop, time.time, Random(secrets.randbits(128)))
+        random = Random(secrets.randbits(128))
+        host = Host(settings.name, settings.peers, store, transport, loop, time.time, random, levels)
         host.formation.on_replaced = partial(_replaced, directory.path)
         node = Node(host, own_address(settings, store), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
@@ -136,6 +139,21 @@ async def _serve(settings: Settings) -> None:
         host.stop()
         if node.displaced.done():
             raise StartError("an earlier start of this node reached the cluster after this one: start it again")
+
+
+def _levels(directory: DataDirectory, settings: Settings) -> Levels:
+    def record(level: int) -> None:
+        try:
+            directory.record_level(level)
+        except OSError as error:
+            _disk_failed(error)
+
+    if directory.level > settings.max_feature_level:
+        raise StartError(
+            f"the data in {directory.path} is at feature level {directory.level} already, and a level cannot be "
+            "lowered: raise --max-feature-level, or leave it out"
+        )
+    return Levels(settings.max_feature_level, directory.level, record)
 
 
 def _open_store(directory: DataDirectory, settings: Settings) -> tuple[FileDisk, Store]:

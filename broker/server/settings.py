@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
+
 MESSAGE_BYTES_LIMIT: Final = 128 << 20
 SECRET_CHARACTERS_MIN: Final = 20
 _NODE_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
@@ -88,6 +90,10 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def feature_level(text: str) -> int:
+    return int(one_of(*map(str, range(FIRST_LEVEL, LATEST_LEVEL + 1)))(text))
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.strip().lower() not in choices:
@@ -136,6 +142,9 @@ class Settings:
     consumer_timeout: float | None = setting(None, seconds, "SECONDS", "Cancel a consumer that holds a message longer.")
     disconnected_timeout: float = setting(
         "10", seconds, "SECONDS", "Give up the consumers and transient queues of a node unreachable for this long."
+    )
+    max_feature_level: int = setting(
+        str(LATEST_LEVEL), feature_level, "LEVEL", "Hold the cluster at this feature level, to be able to roll back."
     )
     log_level: str = setting(
         "info", one_of("debug", "info", "warning", "error"), "LEVEL", "One of debug, info, warning and error."

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import Final, Protocol
 
+from leveret.raft.levels import FIRST_LEVEL, Levels
 from leveret.raft.peers.outbox import Inbox, Outbox
 from leveret.raft.peers.transport import Link
-from leveret.raft.schema.raft_pb2 import Heartbeat, Message
+from leveret.raft.schema.raft_pb2 import Greeting, Heartbeat, Message
 from leveret.raft.turn import Turn
 
 TICK_SECONDS: Final = 0.2
@@ -15,6 +16,7 @@ SILENT_TICKS_MAX: Final = 5
 
 class PeerListener(Protocol):
     turn: Turn
+    levels: Levels
 
     def now(self) -> float: ...
 
@@ -22,15 +24,19 @@ class PeerListener(Protocol):
 
     def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None: ...
 
+    def take_up_level(self, level: int) -> None: ...
+
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None: ...
 
     def link_ended(self, node: str, reason: str) -> None: ...
 
 
 class Peer:
-    def __init__(self, name: str, directory_id: int, link: Link, listener: PeerListener) -> None:
+    def __init__(self, name: str, greeting: Greeting, link: Link, listener: PeerListener) -> None:
         self.name = name
-        self.directory_id = directory_id
+        self.directory_id = greeting.directory_id
+        self.supported_level = greeting.supported_level or FIRST_LEVEL
+        self.level = greeting.level or FIRST_LEVEL
         self._link = link
         self._listener = listener
         self._outbox = Outbox()
@@ -49,7 +55,11 @@ class Peer:
     def heartbeat(self, wants_reply: bool = False) -> None:
         listener = self._listener
         heartbeat = Heartbeat(
-            sent_at=listener.now(), echo=self._latest_heartbeat, mark=listener.heartbeat_mark(), wants_reply=wants_reply
+            sent_at=listener.now(),
+            echo=self._latest_heartbeat,
+            mark=listener.heartbeat_mark(),
+            wants_reply=wants_reply,
+            level=listener.levels.in_force,
         )
         self._link.send_heartbeat(heartbeat.SerializeToString())
 
@@ -85,6 +95,10 @@ class Peer:
         if received.echo > self._latest_echo:  # Only an echo shows that both directions work.
             self._latest_echo = received.echo
             self._silent_ticks = 0
+        if received.level > self.level:
+            self.level = received.level
+            self._listener.take_up_level(received.level)
+            self._listener.levels.on_change()
         if received.echo:
             self._listener.heartbeat_echoed(self.name, received.echo, received.mark)
         if received.wants_reply:

@@ -80,28 +80,34 @@ class Contents(_message.Message):
     def __init__(self, part_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("sent_at", "echo", "mark", "wants_reply")
+    __slots__ = ("sent_at", "echo", "mark", "wants_reply", "level")
     SENT_AT_FIELD_NUMBER: _ClassVar[int]
     ECHO_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     WANTS_REPLY_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     sent_at: float
     echo: float
     mark: int
     wants_reply: bool
-    def __init__(self, sent_at: _Optional[float] = ..., echo: _Optional[float] = ..., mark: _Optional[int] = ..., wants_reply: _Optional[bool] = ...) -> None: ...
+    level: int
+    def __init__(self, sent_at: _Optional[float] = ..., echo: _Optional[float] = ..., mark: _Optional[int] = ..., wants_reply: _Optional[bool] = ..., level: _Optional[int] = ...) -> None: ...
 
 class Greeting(_message.Message):
-    __slots__ = ("directory_id", "listed_nodes", "founding", "replaced_clusters")
+    __slots__ = ("directory_id", "listed_nodes", "founding", "replaced_clusters", "supported_level", "level")
     DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
     LISTED_NODES_FIELD_NUMBER: _ClassVar[int]
     FOUNDING_FIELD_NUMBER: _ClassVar[int]
     REPLACED_CLUSTERS_FIELD_NUMBER: _ClassVar[int]
+    SUPPORTED_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    LEVEL_FIELD_NUMBER: _ClassVar[int]
     directory_id: int
     listed_nodes: _containers.RepeatedScalarFieldContainer[str]
     founding: Membership
     replaced_clusters: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, directory_id: _Optional[int] = ..., listed_nodes: _Optional[_Iterable[str]] = ..., founding: _Optional[_Union[Membership, _Mapping]] = ..., replaced_clusters: _Optional[_Iterable[str]] = ...) -> None: ...
+    supported_level: int
+    level: int
+    def __init__(self, directory_id: _Optional[int] = ..., listed_nodes: _Optional[_Iterable[str]] = ..., founding: _Optional[_Union[Membership, _Mapping]] = ..., replaced_clusters: _Optional[_Iterable[str]] = ..., supported_level: _Optional[int] = ..., level: _Optional[int] = ...) -> None: ...
 
 class Member(_message.Message):
     __slots__ = ("node", "replica", "voter")

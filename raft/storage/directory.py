@@ -10,16 +10,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Final
 
+from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 from leveret.raft.storage.file_disk import FileDisk
-from leveret.raft.storage.files import PRIVATE_FILE, draft_of, make_folder, sync_folder, write_atomically
+from leveret.raft.storage.files import PRIVATE_FILE, draft_of, flush, make_folder, sync_folder, write_atomically
 
-FORMAT_VERSION: Final = 1
-FORMAT_FILE: Final = "format"
+FORMAT_FILE: Final = "format"  # Names the feature level that the node has taken up.
 LOCK_FILE: Final = "lock"
 STORE_FOLDER: Final = "store"
 QUARANTINE_FOLDER: Final = "damaged"
-# What a fresh volume holds, or a first start that was interrupted.
-NOT_FOREIGN: Final = {"lost+found", LOCK_FILE, draft_of(Path(FORMAT_FILE)).name}
+# What file systems and storage servers put on a fresh volume.
+VOLUME_ENTRIES: Final = {
+    *("lost+found", ".snapshot", ".snapshots", "~snapshot", "#snapshot", ".snap", ".zfs", ".ckpt", ".etc", ".trashcan"),
+    *("#recycle", "@eaDir", "@Recycle", "@Recently-Snapshot", "$RECYCLE.BIN", "System Volume Information"),
+    *(".DS_Store", ".fseventsd", ".Spotlight-V100", ".Trashes", ".TemporaryItems", ".gitkeep", ".keep"),
+}
+NOT_FOREIGN: Final = {*VOLUME_ENTRIES, LOCK_FILE, draft_of(Path(FORMAT_FILE)).name}  # A first start may be cut short.
 
 
 class DirectoryError(Exception):
@@ -29,6 +34,7 @@ class DirectoryError(Exception):
 class DataDirectory:
     def __init__(self, path: Path, lock: int) -> None:
         self.path = path
+        self.level = FIRST_LEVEL
         self._lock: int | None = lock
         self._disk: FileDisk | None = None
 
@@ -56,6 +62,13 @@ class DataDirectory:
         self._close_disk()
         self._disk = FileDisk(self.path / STORE_FOLDER, loop, on_failure)
         return self._disk
+
+    def record_level(self, level: int) -> None:
+        """Written in place, within one sector, so that it needs no room on the disk."""
+        with (self.path / FORMAT_FILE).open("r+b", buffering=0) as marker:
+            marker.write(_format(level))
+            flush(marker.fileno())
+        self.level = level
 
     def quarantine(self) -> Path:
         """Moves the store's files aside, in place of any moved earlier, so that the next store starts empty."""
@@ -86,20 +99,25 @@ class DataDirectory:
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         marker = self.path / FORMAT_FILE
         if not marker.exists():
-            write_atomically(marker, b"leveret %d\n" % FORMAT_VERSION)
+            write_atomically(marker, _format(FIRST_LEVEL))  # It may yet join a cluster of an older release.
         version = re.fullmatch(rb"leveret ([1-9]\d{0,8})\s*", marker.read_bytes())
         if version is None:
             raise DirectoryError(f"{marker} does not name a format: restore that file, or choose an empty directory")
-        if int(version[1]) > FORMAT_VERSION:
+        self.level = int(version[1])
+        if self.level > LATEST_LEVEL:
             raise DirectoryError(
-                f"the data directory {self.path} has format {int(version[1])}, and this release reads up to "
-                f"{FORMAT_VERSION}: run the newer release that wrote it"
+                f"the data directory {self.path} has format {self.level}, and this release reads up to "
+                f"{LATEST_LEVEL}: run the newer release that wrote it"
             )
 
     def _close_disk(self) -> None:
         if self._disk:
             self._disk.close()
             self._disk = None
+
+
+def _format(level: int) -> bytes:
+    return b"leveret %d\n" % level
 
 
 def _refuse_foreign(path: Path) -> None:

@@ -84,5 +84,5 @@ def failed_start(node):
     node.log_path.unlink(missing_ok=True)
     node.start(wait=False)
     assert node.process.wait(60) == 1
-    (line,) = node.log.splitlines()
+    (line,) = [line for line in node.log.splitlines() if "plain Python" not in line]
     return line

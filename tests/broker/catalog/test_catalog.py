@@ -2,6 +2,7 @@ import os
 import random
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.routing.exchange import EXCHANGE_TYPES
 from leveret.broker.schema import catalog_pb2 as pb
 from leveret.raft.entry import COMMAND, MEMBERSHIP, Entry
+from leveret.raft.levels import UnsupportedError
 from tests.broker.catalog.driver import Driver, Recorder
 
 
@@ -258,13 +260,14 @@ def test_a_replica_that_restores_now_and_then_agrees_with_one_that_never_does(se
             assert derived(replica) == derived(driver.catalog)
 
 
-def test_damaged_proposals_never_raise():
+def test_damaged_proposals_are_refused_or_taken_for_a_newer_release():
     rng, driver = random.Random(0), Driver()
     for _ in range(1500):
         data = bytearray(random_proposal(rng, driver.catalog))
         data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
-        outcome = driver.append(bytes(data))
-        assert not isinstance(outcome, BrokerError) or outcome.kind != ErrorKind.INTERNAL_ERROR
+        with suppress(UnsupportedError):
+            outcome = driver.append(bytes(data))
+            assert not isinstance(outcome, BrokerError) or outcome.kind != ErrorKind.INTERNAL_ERROR
     restored = Catalog(Recorder())
     restored.restore(driver.catalog.snapshot())
     assert restored.snapshot() == driver.catalog.snapshot()

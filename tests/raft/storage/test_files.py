@@ -378,7 +378,7 @@ def test_a_directory_has_one_user_at_a_time(node):
 
 @pytest.mark.parametrize(
     ("name", "content", "complaint"),
-    [("notes.txt", "", "is not empty"), ("format", "leveret 2\n", "newer release"), ("format", "?", "restore")],
+    [("notes.txt", "", "is not empty"), ("format", "leveret 999\n", "newer release"), ("format", "?", "restore")],
 )
 def test_a_directory_that_is_not_ours_is_refused(tmp_path, name, content, complaint):
     (tmp_path / name).write_text(content)
