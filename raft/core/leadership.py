@@ -183,30 +183,50 @@ class Leadership:
 
     # Snapshots
 
-    def _begin_transfer(self, follower: Progress) -> None:
+    def _begin_transfer(self, follower: Progress, staged: int = 0, staged_for: int = 0) -> None:
+        """Goes on where an earlier one ended: of the same entries, a later snapshot pins none that it did not."""
         if not self._can_refill:
             follower.enter(Phase.PROBED)  # It is left for the next leader.
             return
         snapshot, pinned = self._driver.capture()
-        lacking = [(max(first, follower.commit + 1), last) for first, last in pinned if last > follower.commit]
+        if not (0 < staged_for <= snapshot.index and staged > follower.commit):
+            staged = 0
+        held = max(follower.commit, staged)
+        lacking = [(max(first, held + 1), last) for first, last in pinned if last > held]
         follower.enter(Phase.INSTALLING)
-        follower.transfer = Transfer(snapshot, deque(lacking))
+        follower.transfer = Transfer(snapshot, deque(lacking), staged)
         self._transfer_to(follower)
 
     def _transfer_to(self, follower: Progress) -> None:
         transfer = follower.transfer
         assert transfer is not None
+        snapshot = transfer.snapshot
         while transfer.unsent and follower.has_room(self._driver.touch):
             first, last = transfer.unsent.popleft()
             fields, parts = split_entries(self._raft_log.log.entries(first, last, READ_BYTES_MAX))
-            self._send(follower, Message.SNAPSHOT_ENTRIES, parts, index=first, entries=fields, flag=not transfer.begun)
-            transfer.begun = True
-            follower.sent(first + len(parts) - 1, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
+            self._send(
+                follower,
+                Message.SNAPSHOT_ENTRIES,
+                parts,
+                index=first,
+                entries=fields,
+                flag=not transfer.sent,
+                staged=transfer.sent,
+                staged_for=snapshot.index,
+            )
+            transfer.sent = first + len(parts) - 1
+            follower.sent(transfer.sent, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
             if first + len(parts) <= last:
                 transfer.unsent.appendleft((first + len(parts), last))
         if not transfer.unsent and not transfer.ended:
             transfer.ended = True
-            self._send(follower, Message.SNAPSHOT, [transfer.snapshot.SerializeToString()])
+            self._send(
+                follower,
+                Message.SNAPSHOT,
+                [snapshot.SerializeToString()],
+                staged=transfer.sent,
+                staged_for=snapshot.index,
+            )
 
     def still_needed(self) -> tuple[int, list[IndexRange]]:
         """The index after which linked followers need the whole log, and what transfers have yet to send."""
@@ -273,7 +293,7 @@ class Leadership:
         follower.commit = message.commit
         follower.next = message.hint + 1
         if follower.next <= self._raft_log.base_index:
-            self._begin_transfer(follower)
+            self._begin_transfer(follower, message.staged, message.staged_for)
         else:
             self._probe(follower)
 

@@ -42,7 +42,7 @@ class Phase(Enum):
 class Transfer:
     snapshot: pb.Snapshot
     unsent: deque[IndexRange]  # Pinned by the sender until they have gone.
-    begun: bool = False
+    sent: int  # The last entry that the follower has, or will have, been given.
     ended: bool = False
 
 

@@ -12,7 +12,18 @@ READ_BYTES_MAX = 1000 << 10  # Of log in one read or one message, which then nea
 
 
 class RaftLog:
-    __slots__ = ("_changes", "base_index", "base_term", "commit", "last_index", "last_term", "log", "members")
+    __slots__ = (
+        "_changes",
+        "base_index",
+        "base_term",
+        "commit",
+        "last_index",
+        "last_term",
+        "log",
+        "members",
+        "staged",
+        "staged_for",
+    )
 
     def __init__(self, log: Log, snapshot: pb.Snapshot) -> None:
         self.log = log
@@ -24,6 +35,7 @@ class RaftLog:
         self.base_index, self.base_term = snapshot.base_index, snapshot.base_term
         self.last_index, self.last_term = snapshot.index, snapshot.term
         self.commit = snapshot.index
+        self.staged = self.staged_for = 0  # How far a transfer has come, and the index of its snapshot.
         self.members = Members.decode(snapshot.membership)
         self._changes = [(snapshot.index, self.members)]
 
@@ -50,6 +62,7 @@ class RaftLog:
 
     def append(self, entries: Sequence[Entry]) -> None:
         self.log.append(self.last_index + 1, entries)
+        self.staged = 0
         self._note(entries)
 
     def truncate(self, first_index: int) -> None:
@@ -57,6 +70,7 @@ class RaftLog:
         self.last_term = self.term_at(first_index - 1)
         self.last_index = first_index - 1
         self.log.append(first_index, [])
+        self.staged = 0
         self._changes = [change for change in self._changes if change[0] < first_index]
         self.members = self._changes[-1][1]
 

@@ -250,6 +250,8 @@ class Replica:
             self._follow(leader)
         if kind == Message.APPEND:
             self._append(leader, message, parts)
+        elif message.staged and not self._has_staged(message):
+            self._send(leader, Message.ABSENT)  # It asks again how far this replica has come.
         elif kind == Message.SNAPSHOT_ENTRIES:
             self._stage(leader, message, parts)
         else:
@@ -266,6 +268,8 @@ class Replica:
                 index=previous,
                 hint=hint,
                 commit=raft_log.commit,
+                staged=raft_log.staged,
+                staged_for=raft_log.staged_for,
             )
             return
         if parts:
@@ -279,6 +283,9 @@ class Replica:
             self._owed_reply = leader, message.from_replica, matched
         self._driver.touch()
 
+    def _has_staged(self, message: Message) -> bool:
+        return message.staged == self.raft_log.staged and message.staged_for >= self.raft_log.staged_for
+
     def _stage(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
         """Keeps a snapshot's entries beside the log, which stays as it is until the whole snapshot is here."""
         raft_log, entries = self.raft_log, entries_in(message, parts)
@@ -288,6 +295,7 @@ class Replica:
         if known < len(entries):
             raft_log.log.stage(message.index + known, entries[known:])
         last = message.index + len(entries) - 1
+        raft_log.staged, raft_log.staged_for = last, message.staged_for
         self._promise(leader, Message.SNAPSHOT_STAGED, to_replica=message.from_replica, index=last)
 
     def _install(self, leader: str, message: Message, snapshot: pb.Snapshot) -> None:

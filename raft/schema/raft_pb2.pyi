@@ -8,7 +8,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Message(_message.Message):
-    __slots__ = ("kind", "group", "term", "from_replica", "to_replica", "index", "log_term", "commit", "hint", "flag", "entries")
+    __slots__ = ("kind", "group", "term", "from_replica", "to_replica", "index", "log_term", "commit", "hint", "flag", "entries", "staged", "staged_for")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         APPEND: _ClassVar[Message.Kind]
@@ -60,6 +60,8 @@ class Message(_message.Message):
     HINT_FIELD_NUMBER: _ClassVar[int]
     FLAG_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    STAGED_FIELD_NUMBER: _ClassVar[int]
+    STAGED_FOR_FIELD_NUMBER: _ClassVar[int]
     kind: Message.Kind
     group: int
     term: int
@@ -71,7 +73,9 @@ class Message(_message.Message):
     hint: int
     flag: bool
     entries: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, kind: _Optional[_Union[Message.Kind, str]] = ..., group: _Optional[int] = ..., term: _Optional[int] = ..., from_replica: _Optional[int] = ..., to_replica: _Optional[int] = ..., index: _Optional[int] = ..., log_term: _Optional[int] = ..., commit: _Optional[int] = ..., hint: _Optional[int] = ..., flag: _Optional[bool] = ..., entries: _Optional[_Iterable[int]] = ...) -> None: ...
+    staged: int
+    staged_for: int
+    def __init__(self, kind: _Optional[_Union[Message.Kind, str]] = ..., group: _Optional[int] = ..., term: _Optional[int] = ..., from_replica: _Optional[int] = ..., to_replica: _Optional[int] = ..., index: _Optional[int] = ..., log_term: _Optional[int] = ..., commit: _Optional[int] = ..., hint: _Optional[int] = ..., flag: _Optional[bool] = ..., entries: _Optional[_Iterable[int]] = ..., staged: _Optional[int] = ..., staged_for: _Optional[int] = ...) -> None: ...
 
 class Contents(_message.Message):
     __slots__ = ("part_counts",)
