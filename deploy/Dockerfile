@@ -25,9 +25,9 @@ RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/levere
 COPY --from=build /opt/leveret /opt/leveret
 ENV PATH=/opt/leveret/bin:/usr/local/bin:/usr/bin:/bin \
     LEVERET_DATA_DIR=/var/lib/leveret \
-    LEVERET_AMQP=0.0.0.0:5672 \
-    LEVERET_HTTP=0.0.0.0:15672 \
-    LEVERET_PEER_LISTEN=0.0.0.0:25672
+    LEVERET_AMQP=*:5672 \
+    LEVERET_HTTP=*:15672 \
+    LEVERET_PEER_LISTEN=*:25672
 USER 10001:10001
 VOLUME /var/lib/leveret
 EXPOSE 5672 15672

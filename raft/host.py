@@ -17,7 +17,7 @@ from leveret.raft.formation import Formation, new_replica_id
 from leveret.raft.group import Group, Service
 from leveret.raft.levels import Levels, UnsupportedError
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
-from leveret.raft.peers.transport import Link, Transport
+from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, Link, Transport
 from leveret.raft.postponed import Postponed
 from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.scrub import Scrub
@@ -79,6 +79,7 @@ class Host:
         self.formation = Formation(name, listed_nodes, store, random)
         self.groups: dict[int, Group] = {}
         self.linked: dict[str, Peer] = {}
+        self.link_timeout = LINK_TIMEOUT_SECONDS
         self.retiring = False  # Set by the application to shed leaderships and seek no new ones.
         self.resting: frozenset[str] = frozenset()  # The nodes, perhaps this one too, that are to lead nothing.
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.

@@ -9,7 +9,7 @@ from typing import Final
 
 from leveret.broker.protocols.amqp091.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
 from leveret.broker.protocols.amqp091.frontend import Frontend
-from leveret.broker.server.settings import Address
+from leveret.broker.server.settings import ALL_ADDRESSES, Address
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ class Port:
         try:
             self._server = self._server or await asyncio.get_running_loop().create_server(
                 self._accept,
-                *self._address,
+                None if self._address.host == ALL_ADDRESSES else self._address.host,
+                self._address.port,
                 backlog=LISTEN_BACKLOG,
                 start_serving=False,
                 ssl=self._tls,

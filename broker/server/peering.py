@@ -1,7 +1,7 @@
 """Whether a node listens for peers, and where."""
 
 from leveret.broker.cluster.roster import remembered_addresses
-from leveret.broker.server.settings import Settings
+from leveret.broker.server.settings import ALL_ADDRESSES, Settings
 from leveret.raft.peers.grpc_transport import GrpcTransport, TransportError
 from leveret.raft.storage.store import Store
 
@@ -25,7 +25,8 @@ async def open_transport(settings: Settings, store: Store) -> GrpcTransport | No
                 "LEVERET_CLUSTER_SECRET, or use `leveret recover` if those nodes are gone for good"
             )
         return None
-    transport = GrpcTransport(settings.name, str(settings.peer_listen or address), address, settings.cluster_secret)
+    listen = str(settings.peer_listen or address).replace(ALL_ADDRESSES, "0.0.0.0")  # gRPC takes that for IPv6 too.
+    transport = GrpcTransport(settings.name, listen, address, settings.cluster_secret, settings.peer_timeout)
     await transport.bind()
     for name, peer_address in settings.peers.items():
         transport.add_peer(name, str(peer_address))

@@ -94,6 +94,7 @@ async def _serve(settings: Settings) -> None:
             stack.push_async_callback(transport.stop)
         random = Random(secrets.randbits(128))
         host = Host(settings.name, settings.peers, store, transport, loop, time.time, random, levels)
+        host.link_timeout = settings.peer_timeout
         host.formation.on_replaced = partial(_replaced, directory.path)
         node = Node(host, own_address(settings, store), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)

@@ -10,6 +10,8 @@ from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 
 MESSAGE_BYTES_LIMIT: Final = 128 << 20
 SECRET_CHARACTERS_MIN: Final = 20
+PEER_TIMEOUT_SECONDS_MAX: Final = 20  # A failover must fit in the 30 s for which a client waits for a leader.
+ALL_ADDRESSES: Final = "*"  # As a host to listen on: IPv4 and IPv6, as far as the machine has them.
 _NODE_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 _SIZE_UNITS: Final = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
@@ -58,6 +60,8 @@ def peer_list(text: str) -> dict[str, Address]:
             raise ValueError(f"{item.strip()!r} is not NAME=HOST:PORT")
         if node_name(name) in peers:
             raise ValueError(f"{name.strip()} is listed twice")
+        if address(place).host == ALL_ADDRESSES:
+            raise ValueError(f"{item.strip()!r} does not say where to reach that node")
         peers[node_name(name)] = address(place)
     return peers
 
@@ -94,6 +98,12 @@ def feature_level(text: str) -> int:
     return int(one_of(*map(str, range(FIRST_LEVEL, LATEST_LEVEL + 1)))(text))
 
 
+def peer_timeout(text: str) -> float:
+    if not 1 <= seconds(text) <= PEER_TIMEOUT_SECONDS_MAX:
+        raise ValueError(f"it must be between 1 and {PEER_TIMEOUT_SECONDS_MAX} seconds")
+    return seconds(text)
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.strip().lower() not in choices:
@@ -114,6 +124,7 @@ class Settings:
     name: str = setting("n0", node_name, "NAME", "This node's name.")
     peers: dict[str, Address] = setting("", peer_list, "NAME=HOST:PORT,...", "The cluster's nodes, this one included.")
     peer_listen: Address | None = setting(None, address, "HOST:PORT", "Where to listen, if not as in --peers.")
+    peer_timeout: float = setting("1", peer_timeout, "SECONDS", "Take a peer for down when it is silent for this long.")
     data_dir: Path = setting("leveret-data", Path, "DIR", "Where this node keeps its data.")
     amqp: Address | None = setting("127.0.0.1:5672", listener, "HOST:PORT|off", "Where to listen for AMQP clients.")
     http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")

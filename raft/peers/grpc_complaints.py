@@ -15,8 +15,14 @@ class Complaints:
         self._silent_since: dict[str, float] = {}
 
     def unreachable(self, peer: str, address: str, now: float) -> None:
+        advice = "Check that it runs, that the address is right and that no firewall blocks it"
+        self._silent(peer, address, f"{advice}. On a very slow network, raise --peer-timeout", now)
+
+    def unknown_host(self, peer: str, address: str, now: float) -> None:
+        self._silent(peer, address, "Its host name does not resolve. Check the name, and this machine's DNS", now)
+
+    def _silent(self, peer: str, address: str, advice: str, now: float) -> None:
         if now - self._silent_since.setdefault(peer, now) >= UNREACHABLE_AFTER_S:
-            advice = "Check that it runs, that the address is right and that no firewall blocks it"
             self._log(peer, f"Cannot reach node {peer} at {address}. {advice}", now)
 
     def answered(self, peer: str) -> None:

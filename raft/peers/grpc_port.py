@@ -5,7 +5,7 @@ import errno
 import socket
 from typing import Final
 
-from leveret.raft.peers.grpc_runtime import SERVER_OPTIONS, grpc
+from leveret.raft.peers.grpc_runtime import grpc, server_options
 from leveret.raft.peers.tls import Identity
 
 PORT_MAX: Final = 65535
@@ -20,10 +20,12 @@ class TransportError(Exception):
     """The node cannot serve its peers. The message is one line for the operator."""
 
 
-async def open_port(address: str, identity: Identity, service: grpc.GenericRpcHandler) -> grpc.aio.Server:
+async def open_port(
+    address: str, identity: Identity, service: grpc.GenericRpcHandler, link_timeout: float
+) -> grpc.aio.Server:
     if obstacle := await asyncio.to_thread(_find_obstacle, address):
         raise TransportError(f"Cannot listen for peers on {address}: {obstacle}")
-    server = grpc.aio.server(handlers=[service], options=SERVER_OPTIONS)
+    server = grpc.aio.server(handlers=[service], options=server_options(link_timeout))
     credentials = grpc.ssl_server_credentials(
         [(identity.private_key, identity.certificate)], identity.authority, require_client_auth=True
     )

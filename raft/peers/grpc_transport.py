@@ -13,17 +13,19 @@ from leveret.raft.peers import tls
 from leveret.raft.peers.grpc_complaints import Complaints
 from leveret.raft.peers.grpc_link import GrpcLink, Stream, StreamError, receive, reporting_bugs, send
 from leveret.raft.peers.grpc_port import TransportError, open_port
-from leveret.raft.peers.grpc_runtime import CHANNEL_OPTIONS, grpc
-from leveret.raft.peers.transport import LinkListener
+from leveret.raft.peers.grpc_runtime import channel_options, grpc
+from leveret.raft.peers.resolver import Resolver, UnknownHostError
+from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, LinkListener
 from leveret.raft.schema.link_pb2 import Hello
 
 __all__ = ["GrpcTransport", "TransportError"]
 
 SERVICE: Final = "raft.link.Peer"
 # Attempts overlap, so one whose packets were lost does not delay the next, and a slow one still has time to succeed.
-RETRY_INTERVAL_S: Final = 0.2
-ATTEMPT_TIMEOUT_S: Final = 3.0
-KNOCK_LASTS_S: Final = 2 * ATTEMPT_TIMEOUT_S  # A node that still wants a link has knocked again by then.
+# These three are multiples of the link timeout, within which a round trip must fit.
+RETRY_INTERVAL: Final = 0.2
+CALL_TIMEOUT: Final = 4.5  # TCP, TLS, HTTP/2 and the hello take a round trip each.
+KNOCK_LASTS: Final = 2 * CALL_TIMEOUT  # A node that still wants a link has knocked again by then.
 LEAVE_TIMEOUT_S: Final = 0.25  # Ample for a healthy peer to read the last frames; a frozen one must not delay a stop.
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -34,7 +36,7 @@ class _Peer:
     """A node to dial or to knock at."""
 
     name: str
-    address: str
+    resolver: Resolver
     known_until: float | None = None  # None if configured, otherwise it was learnt from a knock.
     handshake: asyncio.Lock = field(default_factory=asyncio.Lock)  # Held by the first attempt to get an answer.
     tasks: set[asyncio.Task[None]] = field(default_factory=set)
@@ -56,7 +58,10 @@ class GrpcTransport:
     _credentials: grpc.ChannelCredentials
     _listener: LinkListener
 
-    def __init__(self, name: str, listen: str, advertised: str, secret: str) -> None:
+    def __init__(
+        self, name: str, listen: str, advertised: str, secret: str, link_timeout: float = LINK_TIMEOUT_SECONDS
+    ) -> None:
+        self._link_timeout = link_timeout
         self._name = name
         self._listen = listen
         self._advertised = advertised
@@ -84,7 +89,8 @@ class GrpcTransport:
             "Beats": grpc.stream_stream_rpc_method_handler(self._answer_heartbeats),
             "Pieces": grpc.stream_stream_rpc_method_handler(self._answer_frames),
         }
-        self._server = await open_port(self._listen, identity, grpc.method_handlers_generic_handler(SERVICE, methods))
+        service = grpc.method_handlers_generic_handler(SERVICE, methods)
+        self._server = await open_port(self._listen, identity, service, self._link_timeout)
 
     def start(self, listener: LinkListener) -> None:
         if self._has_stopped:  # A node may be told to stop before its first flush, which starts the transport.
@@ -129,9 +135,11 @@ class GrpcTransport:
     def _learn(self, name: str, address: str, known_until: float | None) -> None:
         if peer := self._peers.get(name):
             if known_until is None or peer.known_until is not None:
-                peer.address, peer.known_until = address, known_until
+                peer.known_until = known_until
+                if address != peer.resolver.address:
+                    peer.resolver = Resolver(address)
             return
-        self._peers[name] = _Peer(name, address, known_until)
+        self._peers[name] = _Peer(name, Resolver(address), known_until)
         if self._running:
             self._spawn(self._keep_linked, self._peers[name])
 
@@ -160,7 +168,7 @@ class GrpcTransport:
                 return
             else:
                 self._spawn(self._attempt, peer)
-                await asyncio.sleep(RETRY_INTERVAL_S)
+                await asyncio.sleep(RETRY_INTERVAL * self._link_timeout)
 
     # Calling
 
@@ -168,38 +176,46 @@ class GrpcTransport:
         """Dials or knocks once. If that opens a link, holds its connections for as long as it lasts."""
         if not self._needs_link(peer) or peer.handshake.locked():
             return
-        address = peer.address
-        call = self._dial if self._name < peer.name else self._knock
+        address, target = peer.resolver.address, ""
         async with AsyncExitStack() as connections:
             try:
-                async with asyncio.timeout(ATTEMPT_TIMEOUT_S):
-                    link = await call(peer, address, connections)
-            except (StreamError, TimeoutError) as error:
+                async with self._in_time():
+                    target = await peer.resolver.target()
+                call = self._dial if self._name < peer.name else self._knock
+                link = await call(peer, target, connections)
+            except (StreamError, TimeoutError, UnknownHostError) as error:
                 if self._needs_link(peer):
-                    report = self._complaints.wrong_secret if _is_distrust(error) else self._complaints.unreachable
+                    report = self._complaints.unreachable if target else self._complaints.unknown_host
+                    if _is_distrust(error):
+                        report = self._complaints.wrong_secret
                     report(peer.name, address, self._loop.time())
             else:
                 if link is not None:
                     await link.ended.wait()
 
-    async def _knock(self, peer: _Peer, address: str, connections: AsyncExitStack) -> None:
+    def _in_time(self) -> asyncio.Timeout:
+        return asyncio.timeout(CALL_TIMEOUT * self._link_timeout)
+
+    async def _knock(self, peer: _Peer, target: str, connections: AsyncExitStack) -> None:
         knock: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-        knock = self._new_channel(address, connections).unary_unary(f"/{SERVICE}/Knock")
+        knock = self._new_channel(target, connections).unary_unary(f"/{SERVICE}/Knock")
         hello = Hello(name=self._name, callee=peer.name, address=self._advertised, greeting=self._listener.greeting())
         try:
-            answer = await knock(hello.SerializeToString())
+            async with self._in_time():
+                answer = await knock(hello.SerializeToString())
         except grpc.RpcError as error:
             raise StreamError from error
         if self._needs_link(peer):
-            self._is_welcome(peer.name, address, _parse(answer))
+            self._is_welcome(peer, _parse(answer))
 
-    async def _dial(self, peer: _Peer, address: str, connections: AsyncExitStack) -> GrpcLink | None:
-        heartbeats = await self._new_stream("Beats", address, connections)
-        offer = await _exchange(heartbeats, Hello(name=self._name, callee=peer.name))
-        if not self._needs_link(peer) or peer.handshake.locked() or not self._is_welcome(peer.name, address, offer):
+    async def _dial(self, peer: _Peer, target: str, connections: AsyncExitStack) -> GrpcLink | None:
+        async with self._in_time():
+            heartbeats = await self._new_stream("Beats", target, connections)
+            offer = await _exchange(heartbeats, Hello(name=self._name, callee=peer.name))
+        if not self._needs_link(peer) or peer.handshake.locked() or not self._is_welcome(peer, offer):
             return None
-        async with peer.handshake:
-            frames = await self._new_stream("Pieces", address, connections)
+        async with peer.handshake, self._in_time():
+            frames = await self._new_stream("Pieces", target, connections)
             if not self._running:
                 return None
             objection = self._judge(peer.name, offer.greeting)
@@ -208,7 +224,7 @@ class GrpcTransport:
                 name=self._name, callee=peer.name, greeting=greeting, objection=objection, ticket=offer.ticket
             )
             answer = await _exchange(frames, hello)
-        if objection is not None or not self._running or not self._is_welcome(peer.name, address, answer):
+        if objection is not None or not self._running or not self._is_welcome(peer, answer):
             return None
         # No link opens on a greeting that went out of date on its way. The next attempt exchanges the new ones.
         if self._listener.greeting() != greeting or self._judge(peer.name, answer.greeting) is not None:
@@ -218,16 +234,16 @@ class GrpcTransport:
         self._open(peer.name, answer.greeting, link)
         return link
 
-    def _new_channel(self, address: str, connections: AsyncExitStack) -> grpc.aio.Channel:
-        """A channel serves one call only, so each attempt looks the host name up afresh."""
-        options = (*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", tls.HOST_NAME))
-        channel = grpc.aio.secure_channel(f"dns:///{address}", self._credentials, options)
+    def _new_channel(self, target: str, connections: AsyncExitStack) -> grpc.aio.Channel:
+        """A channel serves one call only."""
+        options = (*channel_options(self._link_timeout), ("grpc.ssl_target_name_override", tls.HOST_NAME))
+        channel = grpc.aio.secure_channel(target, self._credentials, options)
         connections.push_async_exit(channel)
         return channel
 
-    async def _new_stream(self, method: str, address: str, connections: AsyncExitStack) -> Stream:
+    async def _new_stream(self, method: str, target: str, connections: AsyncExitStack) -> Stream:
         begin: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
-        begin = self._new_channel(address, connections).stream_stream(f"/{SERVICE}/{method}")
+        begin = self._new_channel(target, connections).stream_stream(f"/{SERVICE}/{method}")
         call = begin()
         try:
             await call.wait_for_connection()
@@ -238,10 +254,10 @@ class GrpcTransport:
     def _needs_link(self, peer: _Peer) -> bool:
         return self._running and self._current_link(peer.name) is None
 
-    def _is_welcome(self, peer: str, address: str, answer: Hello) -> bool:
-        self._complaints.answered(peer)
-        if answer.name != peer:
-            self._complaints.wrong_node(peer, address, answer.name, self._loop.time())
+    def _is_welcome(self, peer: _Peer, answer: Hello) -> bool:
+        self._complaints.answered(peer.name)
+        if answer.name != peer.name:
+            self._complaints.wrong_node(peer.name, peer.resolver.address, answer.name, self._loop.time())
             return False
         return not self._is_refusal(answer)
 
@@ -258,7 +274,7 @@ class GrpcTransport:
             else:
                 if peer := self._peers.get(hello.name):
                     self._spawn(self._attempt, peer)
-                self._learn(hello.name, hello.address, known_until=self._loop.time() + KNOCK_LASTS_S)
+                self._learn(hello.name, hello.address, known_until=self._loop.time() + KNOCK_LASTS * self._link_timeout)
             return answer.SerializeToString()
         # Names no node, so the caller takes it for no answer.
         return b""  # type: ignore[unreachable]  # The context manager swallows errors.

@@ -10,13 +10,12 @@ from leveret.raft.schema.raft_pb2 import Greeting, Heartbeat, Message
 from leveret.raft.turn import Turn
 
 TICK_SECONDS: Final = 0.2
-# Counted in ticks rather than in seconds, so that a node does not take its own stall for a peer's silence.
-SILENT_TICKS_MAX: Final = 5
 
 
 class PeerListener(Protocol):
     turn: Turn
     levels: Levels
+    link_timeout: float
 
     def now(self) -> float: ...
 
@@ -65,10 +64,14 @@ class Peer:
 
     def tick(self) -> None:
         self._silent_ticks += 1
-        if self._silent_ticks > SILENT_TICKS_MAX:
+        timeout = self._listener.link_timeout
+        # Counted in ticks rather than in seconds, so that a node does not take its own stall for a peer's silence.
+        if self._silent_ticks <= round(timeout / TICK_SECONDS):
+            self.heartbeat()
+        elif self._latest_echo:
             self.close("it stopped answering")
         else:
-            self.heartbeat()
+            self.close(f"it did not answer within {timeout:g} s. If the network is that slow, raise --peer-timeout")
 
     def close(self, reason: str) -> None:
         self._link.close()

@@ -1,7 +1,8 @@
 """The narrow interface between a node and the network."""
 
-from typing import Protocol
+from typing import Final, Protocol
 
+LINK_TIMEOUT_SECONDS: Final = 1.0  # By default, a link ends when no heartbeat has been echoed for this long.
 FRAME_BYTES_MAX = 1 << 20  # Small enough that no group waits long behind another.
 
 

@@ -119,7 +119,7 @@ async def until(condition):
 @pytest.fixture
 def network(monkeypatch):
     monkeypatch.setattr(tls, "issue_identity", issue_identity)
-    monkeypatch.setattr(grpc_transport, "RETRY_INTERVAL_S", 0.03)
+    monkeypatch.setattr(grpc_transport, "RETRY_INTERVAL", 0.03)
     with reservations:
         yield Network()
 
@@ -215,7 +215,7 @@ async def test_a_knock_does_not_override_a_configured_address(network):
 
 @on_loop
 async def test_a_node_learnt_from_a_knock_is_not_dialled_for_ever(network, monkeypatch):
-    monkeypatch.setattr(grpc_transport, "KNOCK_LASTS_S", 0.2)
+    monkeypatch.setattr(grpc_transport, "KNOCK_LASTS", 0.2)
     idle_tasks = len(asyncio.all_tasks())
     a = await network.start("a")
     serving_tasks = len(asyncio.all_tasks())
