@@ -17,7 +17,7 @@ class CheckpointDelay:
     def __init__(self, limits: Limits) -> None:
         self.due_bytes = limits.checkpoint_bytes  # The store asks again when this much is pending.
         self._limits = limits
-        self._shed_bytes = 0  # Since the last commit.
+        self.shed_bytes = 0  # Since the last commit.
         self._wasted_bytes = 0  # Of the young blocks that the last commit deleted.
         self._young: OrderedDict[bytes, int] = OrderedDict()  # Sizes of the last full blocks written, by key.
         self._young_bytes = 0
@@ -29,16 +29,16 @@ class CheckpointDelay:
     def may_wait(self, shed_bytes: int, held_bytes: int) -> bool:
         """Takes what has just been freed in memory, and what is still pending."""
         limits = self._limits
-        self._shed_bytes += shed_bytes
+        self.shed_bytes += shed_bytes
         most = max(limits.checkpoint_bytes, min(limits.held_bytes, HELD_TO_WASTED_RATIO * self._wasted_bytes))
         step = int(limits.checkpoint_bytes * ROOM_SHARE_MIN)
-        if held_bytes + step > most or self._shed_bytes >= max(limits.shed_bytes, SHED_TO_HELD_RATIO * held_bytes):
+        if held_bytes + step > most or self.shed_bytes >= max(limits.shed_bytes, SHED_TO_HELD_RATIO * held_bytes):
             return False
         self.due_bytes = max(limits.checkpoint_bytes, held_bytes + step)
         return True
 
     def committing(self, deletes: list[bytes], puts: list[Record]) -> None:
-        self.due_bytes, self._shed_bytes = self._limits.checkpoint_bytes, 0
+        self.due_bytes, self.shed_bytes = self._limits.checkpoint_bytes, 0
         self._wasted_bytes = sum([self._young.pop(key, 0) for key in deletes])
         self._young_bytes -= self._wasted_bytes
         for key, size, _ in puts:

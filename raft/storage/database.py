@@ -4,6 +4,7 @@ LMDB trusts its file, so a rotten page can kill the process. Fatal signals and L
 file, and the start that finds a note checks the whole structure before LMDB sees it. That ends any crash loop.
 """
 
+import errno
 import faulthandler
 import logging
 import os
@@ -19,12 +20,17 @@ from lmdb.verify import VerifyError, verify
 
 from leveret.raft.entry import DamageError
 from leveret.raft.storage.disk import WARM_RECORDS_MAX, Reader
-from leveret.raft.storage.files import PRIVATE_FILE, draft_of, flush, needs_full_flush, sync_folder
+from leveret.raft.storage.files import BLOCK_BYTES, PRIVATE_FILE, draft_of, flush, needs_full_flush, sync_folder
+from leveret.raft.storage.free_pages import punch_free_pages
 
 logger = logging.getLogger(__name__)
 
-MAP_BYTES_MAX: Final = 16 << 40  # Some network file systems claim more than there is address space.
-MAP_TO_VOLUME_RATIO: Final = 2  # The map is fixed at start, while a volume can be enlarged.
+# The map is this much larger than the file, and is renewed when half of that is used. Small machines have too little
+# address space for a map the size of their volume.
+MAP_SPARE_BYTES = 8 << 30
+LOCK_FILE_BYTES: Final = 16 << 10  # More than LMDB wants.
+FULL_BYTES: Final = 1 << 20  # LMDB reports a write that was cut short as an I/O error. With less free, this is why.
+PUNCH_SECONDS: Final = 0.25  # At a time, since commits wait.
 WARM_BYTES: Final = 4 << 20  # Several reads' worth for one consumer or follower.
 STDERR: Final = 2
 # Anything else that LMDB raises about a file which we wrote means that the file has changed.
@@ -55,6 +61,7 @@ class Database:
 
     def __init__(self, folder: Path, on_error: Callable[[BaseException], None]) -> None:
         self.file_bytes = self.live_bytes = 0
+        self.disk_bytes = 0  # Of the file, less its holes.
         self._path = folder / "data.mdb"
         self._on_error = on_error
         self._reading, self._warming = Lock(), Lock()  # Swapping the file takes both.
@@ -89,7 +96,8 @@ class Database:
                 found = cursor.next()
 
     def commit(self, deletes: list[bytes], small: Puts, large: Puts, after_small: Callable[[], None]) -> None:
-        with self._reporting(), self._environment.begin(write=True) as transaction:
+        """On a full disk it raises OSError with ENOSPC, changes nothing, and may be tried again."""
+        with self._writing() as transaction:
             for key in deletes:
                 transaction.delete(key)
             for key, value in small:
@@ -97,11 +105,29 @@ class Database:
             after_small()
             for key, value in large:
                 transaction.put(key, value)
-        if (
-            needs_full_flush()
-        ):  # LMDB writes its last page with O_DSYNC alone. Any descriptor empties the drive's cache.
+        # LMDB writes its last page with O_DSYNC alone. Any descriptor empties the drive's cache.
+        if needs_full_flush():
             flush(self._notes)
         self._measure()
+        if self._environment.info()["map_size"] - self.file_bytes < MAP_SPARE_BYTES // 2:
+            with self._warming, self._reading, self._reporting():
+                self._environment.set_mapsize(self.file_bytes + MAP_SPARE_BYTES)
+
+    def punch_holes(self) -> bool:
+        """Gives free pages back to the file system, and needs no room for that. False if there are more."""
+        try:
+            with self._writing() as transaction:  # It changes nothing, but releases what the last commit freed.
+                cursor = transaction.cursor()
+                if cursor.first():
+                    transaction.put(*cursor.item())
+            with self._warming, self._reading:
+                pass  # Readers of older states have now finished.
+            return punch_free_pages(self._path, PUNCH_SECONDS)
+        except OSError as error:
+            logger.debug("could not give back the free pages in %s: %s", self._path, error)
+            return True
+        finally:
+            self._measure()
 
     def compact(self) -> None:
         """Replaces the file with a copy that has no free pages."""
@@ -126,8 +152,11 @@ class Database:
         self._stop_noting()
 
     def _open(self) -> None:
-        map_bytes = min(MAP_BYTES_MAX, MAP_TO_VOLUME_RATIO * shutil.disk_usage(self._path.parent).total)
-        self._path.with_name("lock.mdb").unlink(missing_ok=True)  # The directory's lock makes it ours alone.
+        map_bytes = MAP_SPARE_BYTES + (self._path.stat().st_size if self._path.exists() else 0)
+        # The directory's lock makes it ours alone. LMDB would map it with holes, which is fatal on a full tmpfs.
+        with open(os.open(self._path.with_name("lock.mdb"), os.O_WRONLY | os.O_CREAT, PRIVATE_FILE), "wb") as lock:
+            lock.write(bytes(LOCK_FILE_BYTES))
+            lock.truncate()
         try:
             self._environment = lmdb.open(
                 str(self._path.parent),
@@ -161,6 +190,7 @@ class Database:
             # LMDB does not write a page that it takes and frees in one commit, which looks like truncation.
             os.truncate(self._path, allocated_bytes)
         self.file_bytes = allocated_bytes
+        self.disk_bytes = min(allocated_bytes, self._path.stat().st_blocks * BLOCK_BYTES)
 
     def _verify(self) -> None:
         try:
@@ -169,6 +199,18 @@ class Database:
             problems = [str(error)]
         if problems:
             raise DamageError(f"{self._path} is damaged: {problems[0]}")
+
+    @contextmanager
+    def _writing(self) -> "Iterator[lmdb.Transaction[bytes]]":
+        with self._reporting():
+            try:
+                with self._environment.begin(write=True) as transaction:
+                    yield transaction
+            except lmdb.Error as error:
+                is_cut_short = type(error) is lmdb.Error and shutil.disk_usage(self._path.parent).free < FULL_BYTES
+                if is_cut_short or isinstance(error, lmdb.DiskError):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._path)) from error
+                raise
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The real disk: one thread flushes the journal, one commits to LMDB, and one reads ahead."""
 
+import logging
 import os
 import time
 from asyncio import AbstractEventLoop
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from threading import Event
-from typing import Final
+from typing import Final, TypeVar
 
 from leveret.raft.histogram import Histogram
 from leveret.raft.storage.database import Database
@@ -17,10 +18,16 @@ from leveret.raft.storage.disk import Done, FileContent, JournalWrite, Reader, R
 from leveret.raft.storage.files import make_folder
 from leveret.raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
 from leveret.raft.storage.page_buffer import PageBuffer
+from leveret.raft.storage.reserve import STEP_BYTES, Reserve, is_full
 from leveret.raft.storage.worker import Worker
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
 IDLE_SECONDS: Final = 1.0  # How often an idle database that has space to give back looks at the time.
+FULL_RETRY_SECONDS: Final = 0.25
 GIVE_BACK_BYTES_MIN: Final = 4 << 20  # Commits leave about this much free in any case.
 FLUSH_BUCKETS_SECONDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
@@ -33,10 +40,11 @@ STAND_ASIDE_SECONDS_MAX: Final = 0.02
 
 @dataclass(frozen=True)
 class Compaction:
-    """When the database file is replaced by a copy without its free pages."""
+    """When the database gives its free pages back: by a compact copy if that is quick, or else as holes."""
 
-    file_bytes_min: int = 256 << 20  # Less is not worth the trouble.
-    live_share_max: float = 0.25
+    free_bytes_min: int = 192 << 20  # Less is not worth the trouble.
+    free_share_min: float = 0.2  # Of what it takes on the disk.
+    live_share_max: float = 0.25  # For a copy.
     live_bytes_max: int = 512 << 20  # Commits wait for the copy, which must therefore take seconds at most.
     after_seconds: float = 60  # A backlog that has just gone may be back soon.
 
@@ -59,28 +67,38 @@ class FileDisk:
         self._mostly_free_since: float | None = None
         self._failure: BaseException | None = None
         self._closed = False
+        self._is_awaited = False
+        self._folder = folder
         make_folder(folder)
+        self._reserve = Reserve(folder / "reserve")
         self._journal = [JournalFile(folder / f"journal-{file}") for file in (0, 1)]
         self._buffer = PageBuffer()  # The flusher's.
-        self._database = Database(folder, self._fail)
+        try:
+            self._database = self._with_room(partial(Database, folder, self._fail))
+        except BaseException:
+            self._reserve.close()
+            raise
         self._flusher = Worker("journal", SEAL_AFTER_SECONDS, self._fail)
         self._committer = Worker("checkpoint", IDLE_SECONDS, self._fail)
         self._warmer = Worker("read-ahead", IDLE_SECONDS, self._fail)
 
     def reusable_bytes(self) -> int:
         """Free space inside the database file, which the file system counts as taken."""
-        return max(0, self._database.file_bytes - self._database.live_bytes)
+        return max(0, self._database.disk_bytes - self._database.live_bytes)
 
     def give_back_space(self, free_bytes: int) -> None:
-        """For a disk that is nearly full: compacts at once, if that halves the file and the copy fits easily."""
+        """For a disk that is nearly full: does so at once, by a copy if that halves the file and fits easily."""
 
         def job() -> None:
-            database = self._database
-            if database.live_bytes <= min(self._compaction.live_bytes_max, free_bytes // 2, database.file_bytes // 2):
-                database.compact()
+            self._give_back(min(free_bytes // 2, self._database.file_bytes // 2))
 
         if self.reusable_bytes() >= GIVE_BACK_BYTES_MIN:
             self._committer.submit(job)
+
+    def keep_reserve(self) -> None:
+        """Call it regularly."""
+        if self._reserve.growth_bytes():
+            self._committer.submit(self._reserve.refill)
 
     def random_bytes(self, count: int) -> bytes:
         return os.urandom(count)
@@ -90,10 +108,10 @@ class FileDisk:
 
     def prepare_journal(self) -> None:
         for file in self._journal:
-            file.prepare()
+            self._with_room(file.prepare)
 
     def read_journal(self, file: int) -> FileContent:
-        return self._journal[file].read()
+        return self._with_room(self._journal[file].read)
 
     def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
         self._flusher.submit(partial(self._flush, write, seal, done))
@@ -109,11 +127,14 @@ class FileDisk:
 
     def commit(self, deletes: list[bytes], puts: list[Record], done: Done) -> None:
         small = [(key, value()) for key, size, value in puts if size <= SMALL_RECORD_BYTES]
-        large = ((key, value()) for key, size, value in puts if size > SMALL_RECORD_BYTES)  # Built one at a time.
         small_done = Event()
 
-        def job() -> None:
+        def attempt() -> None:
+            large = ((key, value()) for key, size, value in puts if size > SMALL_RECORD_BYTES)  # Built one at a time.
             self._database.commit(deletes, small, large, small_done.set)
+
+        def job() -> None:
+            self._with_room(attempt, may_wait=True)
             self._complete(done)
 
         self._committer.submit(job)
@@ -130,8 +151,10 @@ class FileDisk:
 
     def wait(self) -> None:
         assert not self._closed, "the disk was closed before its store"
+        self._is_awaited = True
         self._flusher.wait()
         self._committer.wait()
+        self._is_awaited = False
         if self._failure:
             raise self._failure
 
@@ -144,6 +167,7 @@ class FileDisk:
             for file in self._journal:
                 file.close()
             self._database.close()
+            self._reserve.close()
 
     def _flush(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
         started = time.perf_counter()
@@ -153,20 +177,51 @@ class FileDisk:
         self._complete(done)
 
     def _write(self, write: JournalWrite) -> None:
-        self._journal[write.file].write(write.offset, self._buffer.join(write.parts))
+        file, offset = self._journal[write.file], write.offset
+        for data in self._buffer.fill(write.parts):
+            self._with_room(partial(file.write, offset, data), may_wait=True)
+            offset += len(data)
+
+    def _with_room(self, action: Callable[[], T], may_wait: bool = False) -> T:
+        """On a full disk it draws on the reserve, and then waits for room, unless the store is starting or closing."""
+        step, has_waited = STEP_BYTES, False
+        while True:
+            try:
+                return action()
+            except OSError as error:
+                if not is_full(error):
+                    raise
+                if self._reserve.give(step):
+                    step += step // 2
+                    continue
+                if not may_wait or self._is_awaited or self._closed:
+                    raise
+            if not has_waited:
+                logger.error("The disk of %s is full, and the reserve is used up. Writes wait for room", self._folder)
+            has_waited = True
+            time.sleep(FULL_RETRY_SECONDS)
 
     def _consider_compaction(self) -> None:
         database, rule = self._database, self._compaction
-        live_bytes_max = min(rule.live_bytes_max, database.file_bytes * rule.live_share_max)
-        if self._closed or database.file_bytes < rule.file_bytes_min or database.live_bytes > live_bytes_max:
+        if self._closed or self.reusable_bytes() < max(rule.free_bytes_min, database.disk_bytes * rule.free_share_min):
             self._mostly_free_since = None
             return
         if self._mostly_free_since is None:
             self._mostly_free_since = time.monotonic()
         if time.monotonic() - self._mostly_free_since >= rule.after_seconds:
             self._mostly_free_since = None
-            database.compact()
+            self._give_back(int(database.file_bytes * rule.live_share_max))
         self._committer.when_idle = self._consider_compaction
+
+    def _give_back(self, copy_bytes_max: int) -> None:
+        if self._database.live_bytes <= min(self._compaction.live_bytes_max, copy_bytes_max):
+            self._database.compact()
+        if self.reusable_bytes() >= GIVE_BACK_BYTES_MIN:
+            self._punch_holes()
+
+    def _punch_holes(self) -> None:
+        if not self._closed and not self._database.punch_holes():
+            self._committer.submit(self._punch_holes)
 
     def _complete(self, done: Done) -> None:
         self._call_on_loop(self._deliver, done)

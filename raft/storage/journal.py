@@ -83,6 +83,7 @@ class Journal:
         self._seal_padding = bytes(page_bytes - HEADER_BYTES)
         self._on_written = on_written
         self.flushes = 0
+        self.added_bytes = 0  # Of all entries so far.
         self.waiters: deque[tuple[int, Done]] = deque()
         self.restart(0)
 
@@ -96,6 +97,11 @@ class Journal:
         self._offset = self._page_bytes
         self._last_in_file = [sequence, sequence]
         self._switch_wanted = False
+        self._ready_bytes = self._sent_bytes = self._durable_bytes = self.added_bytes
+
+    @property
+    def unwritten_bytes(self) -> int:
+        return self.added_bytes - self._durable_bytes
 
     def add(self, kind: Kind, slot: int, number: int = 0, detail: bytes = b"", body: bytes = b"") -> None:
         self._operations += OPERATION.pack(kind, slot, number, len(detail), len(body)), detail
@@ -114,10 +120,11 @@ class Journal:
         self._operations.append(OPERATION.pack(kind, slot, first_index, len(rows) * ROW.size, size))
         self._operations += rows
         self.sequence += 1
+        self.added_bytes += size
         return size + len(rows) * ENTRY_OVERHEAD_BYTES
 
     def end_turn(self) -> None:
-        self.ready = self.sequence
+        self.ready, self._ready_bytes = self.sequence, self.added_bytes
         self._ready_operations = len(self._operations)
         self._ready_bodies = len(self._bodies)
 
@@ -141,6 +148,7 @@ class Journal:
         write = JournalWrite(self._file, self._offset, (header, operations, *bodies, bytes(padding)))
         self._offset += size + padding
         self._sent = self._last_in_file[self._file] = self.ready
+        self._sent_bytes = self._ready_bytes
         self._disk.write_journal(write, self.seal(self.ready), self._written)
         return padding
 
@@ -167,7 +175,7 @@ class Journal:
             waiters.popleft()[1]()
 
     def _written(self) -> None:
-        self.durable = self._sent
+        self.durable, self._durable_bytes = self._sent, self._sent_bytes
         self.flushes += 1
         self._on_written()
 
@@ -203,12 +211,12 @@ def _decode(batch: _Batch, bodies_sound: bool) -> Iterator[Operation]:
         yield Operation(kind, slot, number, bytes(batch.operations[offset - detail_bytes : offset]), body)
 
 
-def read_journal(contents: list[FileContent], salt: bytes, sequence: int) -> tuple[list[Operation], int]:
-    """The operations after `sequence`, and a number beyond every one that the files mention."""
+def read_journal(contents: list[FileContent], salt: bytes, sequence: int) -> tuple[list[list[Operation]], int]:
+    """The operations after `sequence`, by batch, and a number beyond every one that the files mention."""
     batches = [batch for file in FILES for batch in _find_batches(contents[file], file, salt)]
     batches.sort(key=lambda batch: (batch.after, batch.last))
     sealed = batches[-1].after if batches else 0
-    operations: list[Operation] = []
+    operations: list[list[Operation]] = []
     for batch in batches:
         if batch.last <= sequence:
             continue
@@ -217,7 +225,7 @@ def read_journal(contents: list[FileContent], salt: bytes, sequence: int) -> tup
         bodies_sound = checksum(batch.bodies) == batch.bodies_checksum
         if not bodies_sound and batch.last > sealed:
             break  # Torn.
-        operations += list(_decode(batch, bodies_sound))[sequence - batch.after :]
+        operations.append(list(_decode(batch, bodies_sound))[sequence - batch.after :])
         sequence = batch.last
     if sequence < sealed:
         raise DamageError(f"operations {sequence + 1} to {sealed} were flushed, but the journal no longer yields them")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Final
 
 from leveret.raft.entry import DamageError
-from leveret.raft.storage.files import flush, needs_full_flush, write_atomically
+from leveret.raft.storage.files import BLOCK_BYTES, allocate, flush, needs_full_flush, write_atomically
 
 STEP_BYTES: Final = 16 << 20  # About what is written between two checkpoints.
 # A file is always some steps and one page long, so any other length shows that it was cut short.
@@ -40,7 +40,9 @@ class JournalFile:
         if not self._is_whole():
             raise DamageError(f"{self.path} is missing or cut short")
         self._open()
-        with self.path.open("rb") as file:
+        with self.path.open("r+b") as file:
+            if os.fstat(file.fileno()).st_blocks * BLOCK_BYTES < self.size:
+                allocate(file.fileno(), self.size)  # On a full tmpfs, touching a hole in the map would be fatal.
             while file.read(READ_BYTES):  # A bad sector raises an error here. In the map it would kill the process.
                 pass
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

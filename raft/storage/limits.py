@@ -1,12 +1,17 @@
 """The store's thresholds. Tests shrink them to reach every path with little data."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from leveret.raft.entry import Entry
 
 ENTRY_OVERHEAD_BYTES: Final = 160  # What Python spends on holding an entry, so that tiny ones are bounded too.
+# With less than these, a store's limits shrink in proportion, though not below the least share.
+AMPLE_MEMORY_BYTES: Final = 768 << 20
+AMPLE_VOLUME_BYTES: Final = 1 << 30
+AMPLE_JOURNAL_VOLUME_BYTES: Final = 4 << 30  # Putting checkpoints off lengthens the journal.
+SHARE_MIN: Final = 1 / 8
 
 
 def memory_of(entries: Iterable[Entry]) -> int:
@@ -23,3 +28,16 @@ class Limits:
     cache_bytes: int = 16 << 20  # A current block for each of some dozens of backlogs being read.
     garbage_keys: int = 1024  # Looked at per commit, beyond one per record written: a few milliseconds.
     page_bytes: int = 4096  # Journal writes never share a page, so a torn one cannot spoil its predecessor.
+
+    def within(self, memory_bytes: int, volume_bytes: int) -> "Limits":
+        """For a node that may use that much memory, on a volume of that size."""
+        share = max(SHARE_MIN, min(1.0, memory_bytes / AMPLE_MEMORY_BYTES, volume_bytes / AMPLE_VOLUME_BYTES))
+        journal_share = min(share, volume_bytes / AMPLE_JOURNAL_VOLUME_BYTES)
+        return replace(
+            self,
+            checkpoint_bytes=int(self.checkpoint_bytes * share),
+            shed_bytes=int(self.shed_bytes * journal_share),
+            held_bytes=int(self.held_bytes * journal_share),
+            congested_bytes=int(self.congested_bytes * share),
+            cache_bytes=int(self.cache_bytes * share),
+        )

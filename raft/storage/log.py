@@ -32,6 +32,7 @@ class Shared:
     cache: BlockCache
     changed: dict[int, "Log"] = field(default_factory=dict)  # By slot, since the last freeze.
     changed_bytes: int = 0
+    volatile_bytes: int = 0  # Of all entries so far that skipped the journal.
 
 
 class Log:
@@ -254,7 +255,9 @@ class Log:
     def _record_entries(self, kind: Kind, first_index: int, entries: Sequence[Entry]) -> None:
         shared = self._shared
         if self.volatile:
-            shared.changed_bytes += memory_of(entries)
+            size = memory_of(entries)
+            shared.changed_bytes += size
+            shared.volatile_bytes += size
         else:
             shared.changed_bytes += shared.journal.add_entries(kind, self.slot, first_index, entries)
 

@@ -2,16 +2,17 @@
 
 import mmap
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Final
 
 FIRST_SIZE_BYTES: Final = 256 << 10
 HUGE_PAGE_BYTES: Final = 2 << 20
+BUFFER_BYTES_MAX: Final = 8 << 20  # A longer write goes in parts. Each takes a flush, which is short beside it.
 
 
 class PageBuffer:
-    """Grows to the largest write, and is reused, since fresh pages cost more than the copy into them."""
+    """Grows with the writes, and is reused, since fresh pages cost more than the copy into them."""
 
     def __init__(self) -> None:
         self._allocate(FIRST_SIZE_BYTES)
@@ -20,16 +21,22 @@ class PageBuffer:
     def has_grown(self) -> bool:
         return len(self._memory) > FIRST_SIZE_BYTES
 
-    def join(self, parts: Sequence[bytes]) -> memoryview:
-        """Valid until the next call."""
-        size = sum(map(len, parts))
+    def fill(self, parts: Sequence[bytes]) -> Iterator[memoryview]:
+        """The parts, joined, a bufferful at a time. Each is valid until the next."""
+        size = min(sum(map(len, parts)), BUFFER_BYTES_MAX)
         if size > len(self._memory):
             self._allocate(size + -size % HUGE_PAGE_BYTES)
-        memory = self._memory
+        memory, room = self._memory, size
         memory.seek(0)
+        part: bytes | memoryview
         for part in parts:
-            memory.write(part)
-        return memoryview(memory)[:size]
+            while len(part) > room:
+                memory.write(memoryview(part)[:room])
+                yield memoryview(memory)[:size]
+                memory.seek(0)
+                part, room = memoryview(part)[room:], size
+            room -= memory.write(part)
+        yield memoryview(memory)[: size - room]
 
     def shrink(self) -> None:
         self._allocate(FIRST_SIZE_BYTES)

@@ -42,6 +42,9 @@ class Store:
         self.set_aside_groups: set[int] = set()
         self.was_clean = contents.root.clean
         self.before_checkpoint: Callable[[], None] = _nothing
+        self.has_room = True  # For bulk that can come later. Whoever watches the disk says so.
+        self._on_growth: Done = _nothing
+        self._growth_mark = 0
         self._disk = disk
         self._limits = limits
         self._salt = contents.root.salt
@@ -75,6 +78,19 @@ class Store:
     def pending_bytes(self) -> int:
         """About how much has yet to reach the table, the commit under way included."""
         return self._shared.changed_bytes + (self._commit.size if self._commit else 0)
+
+    @property
+    def owed_bytes(self) -> int:
+        """The disk that the writes so far may yet take. After a crash, a start also stores what was shed."""
+        return self.pending_bytes + self._checkpoint_delay.shed_bytes + self._journal.unwritten_bytes
+
+    def when_grown(self, size: int, callback: Done) -> None:
+        """Calls back once, before the write that brings this many more bytes. It replaces any earlier request."""
+        self._on_growth, self._growth_mark = callback, self._taken_bytes + size
+
+    @property
+    def _taken_bytes(self) -> int:
+        return self._journal.added_bytes + self._shared.volatile_bytes
 
     @property
     def congested(self) -> bool:
@@ -128,6 +144,9 @@ class Store:
         """Ends a turn: a crash keeps all of its writes or none. Writes made by callbacks belong to the next turn."""
         if self._closed:
             return
+        if self._taken_bytes >= self._growth_mark:
+            callback, self._on_growth = self._on_growth, _nothing
+            callback()
         journal = self._journal
         if journal.sequence != journal.ready:
             journal.end_turn()
@@ -318,9 +337,15 @@ class Store:
         if self.was_clean:
             self._disk.prepare_journal()  # It holds nothing that the table lacks.
         files = [self._disk.read_journal(file) for file in FILES]
-        operations, sequence = read_journal(files, self._salt, contents.root.sequence)
-        for operation in operations:
-            self._replay(operation, by_slot)
+        replayed = contents.root.sequence
+        batches, sequence = read_journal(files, self._salt, replayed)
+        for batch in batches:
+            if self._shared.changed_bytes >= self._limits.checkpoint_bytes:  # A long journal would not fit in memory.
+                self._journal.restart(replayed)
+                self._commit_and_wait(clean=False)
+            for operation in batch:
+                self._replay(operation, by_slot)
+            replayed += len(batch)
         for log in by_slot.values():
             if log.state is State.VOLATILE:
                 self._retire(log, State.ERASED)
