@@ -13,6 +13,7 @@ from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
 from leveret.raft.parts import pack
 
 MESSAGE_WEIGHT_BYTES: Final = 512  # Handling a message, published or settled, costs about as much as this many bytes.
+MESSAGE_FRAMING_BYTES: Final = 32  # About what an entry takes for a message besides its parts.
 DEDUPLICATION_HEADER: Final = "x-deduplication-header"
 _NO_KEY: Final = (None, "", b"")  # Programs send an empty string for a field that they never set.
 
@@ -53,6 +54,8 @@ class BatchBuilder:
         "count",
         "data",
         "immediate",
+        "is_forwarded",
+        "is_held",
         "on_applied",
         "sequence",
         "settles",
@@ -63,7 +66,8 @@ class BatchBuilder:
 
     def __init__(self) -> None:
         self.count = self.size = self.sequence = 0
-        self.immediate = self.wants_flush = False
+        self.immediate = self.wants_flush = self.is_forwarded = False
+        self.is_held = False  # It has had to wait for the disks, and so has only messages.
         self.weight = 0.0  # The work that it brings, in bytes.
         self.settles: list[int] = []
         self.on_applied: list[Callable[[], None]] = []
@@ -90,6 +94,7 @@ class BatchBuilder:
         if keyed and (origin is None or origin[3] == Forwarded.DUE):
             self._fill("deduplication_keys", b"", list(map(_deduplication_key, parts[1::3])))
         if origin:
+            self.is_forwarded = True
             self._note_origin(*origin, count)
         self._parts += parts
         self._receipts.append((receipt, self.count, count))
@@ -125,6 +130,20 @@ class BatchBuilder:
         self.weight = inf  # A command is never kept waiting.
         self._on_replies.append(on_reply)
         return self._header.commands.add()
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.size + MESSAGE_FRAMING_BYTES * self.count
+
+    def hold(self) -> "BatchBuilder":
+        """Keeps the messages, and returns a batch with all else."""
+        rest, self.is_held = BatchBuilder(), True
+        rest.wants_flush = self.wants_flush
+        rest.settles, self.settles = self.settles, rest.settles
+        rest.on_applied, self.on_applied = self.on_applied, rest.on_applied
+        rest._header, self._header = self._header, rest._header
+        rest._on_replies, self._on_replies = self._on_replies, rest._on_replies
+        return rest
 
     def seal(self, node: str, session: int, sequence: int, answered: int) -> None:
         header = self._header

@@ -44,7 +44,11 @@ class Subscriber(Protocol):
 
 
 class QueueClient:
-    """Numbers its batches, and sends the unanswered ones again to each new leader, which drops repeats."""
+    """Numbers its batches, and sends the unanswered ones again to each new leader, which drops repeats.
+
+    Until a batch is sent it shares its bodies with the other queues that they go to. Sealing copies them, so that
+    waits for the node's budget.
+    """
 
     def __init__(self, queue: Queue, messenger: Messenger, session: int) -> None:
         self.queue = queue
@@ -58,7 +62,10 @@ class QueueClient:
         self._session = session
         self._builder: BatchBuilder | None = None
         self._unanswered: deque[BatchBuilder] = deque()
-        self._unsent: deque[BatchBuilder] = deque()  # The last of the unanswered, while they wait for their round.
+        self._unsent: deque[BatchBuilder] = deque()  # Not yet numbered. They wait for a leader, a round or the budget.
+        self._held: list[BatchBuilder] = []  # Messages that wait for the disks. Acks and commands pass them.
+        self._budget = messenger.budget
+        self._unanswered_bytes = self._budgeted_bytes = 0
         self._unflushed: deque[tuple[BatchBuilder, Outcome | None]] = deque()
         self._is_gathering = False
         self._sent = self._answered = 0
@@ -77,8 +84,8 @@ class QueueClient:
 
     def publish(self, parts: Sequence[bytes], size: int, metadata: MessageMetadata, receipt: Receipt) -> None:
         builder = self._builder
-        if builder and (builder.size >= BATCH_BYTES or (builder.count and builder.immediate != metadata.immediate)):
-            self._seal()
+        if builder and builder.count and not _may_join(builder, metadata):
+            self._close_builder()
             builder = None
         if builder is None or not builder.count or self._is_gathering:
             builder = self._open_builder()
@@ -116,11 +123,17 @@ class QueueClient:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._builder or self._unanswered)
+        return bool(self._builder or self._unsent or self._unanswered)
+
+    @property
+    def is_held_up(self) -> bool:
+        """Whether batches are waiting for a leader."""
+        return self.leader is None and bool(self._unsent or self._unanswered)
 
     async def handed_over(self) -> None:
-        """Waits until the queue has applied all that was sent so far, or cannot."""
-        builder = self._open_builder() if self._builder else self._unanswered[-1] if self._unanswered else None
+        """Waits until the queue has applied all that was sent so far, or cannot. Not for what a full disk holds up."""
+        earlier = self._unsent or self._unanswered
+        builder = self._open_builder() if self._builder else earlier[-1] if earlier else None
         if builder:
             future: Future[None] = self.messenger.loop.create_future()
             builder.on_applied.append(partial(resolve, future, None))
@@ -141,17 +154,64 @@ class QueueClient:
         has_round = self.leader is not None and self._sent > self._answered
         self._is_gathering = has_round and self._unsent_weight < ROUND_WEIGHT_BYTES
         if not self._is_gathering:
-            self._seal()
-            while self._unsent and self.leader:
-                self._propose(self.leader, self._unsent.popleft())
-            if self._unsent:
-                self._locate_soon()
+            self._send()
+
+    def _send(self) -> None:
+        if self._send_unsent():  # Or the open batch may as well go on gathering.
+            self._close_builder()
+            self._send_unsent()
+        if self._unsent and self.leader is None:
+            self._locate_soon()
+
+    def _send_unsent(self) -> bool:
+        """False if the rest has to wait for the budget."""
+        unsent = self._unsent
+        while unsent and self.leader:
+            builder = unsent[0]
+            if builder.count and not self._budget.disks_take(builder.is_forwarded):
+                self._hold(unsent.popleft())
+            elif not builder.count or self._take_budget(builder.stored_bytes):
+                self.sequence += 1
+                builder.seal(self.messenger.name, self._session, self.sequence, self._answered)
+                self._unanswered.append(unsent.popleft())
+                self.messenger.awaited[self.queue.id] = None
+                self._propose(self.leader, builder)
+            else:
+                return False
+        return True
+
+    def _take_budget(self, size: int) -> bool:
+        """One queue leaves half for the others. It goes on with its next answer."""
+        pool = self._budget.in_flight
+        if 2 * self._unanswered_bytes >= pool.limit or not pool.take(size, self._send):
+            return False
+        self._unanswered_bytes += size
+        self._budgeted_bytes += size
+        return True
+
+    def _square_budget(self) -> None:
+        """A queue without a leader must not hold up the others."""
+        size = self._unanswered_bytes if self.leader else 0
+        self._budget.in_flight.add(size - self._budgeted_bytes)
+        self._budgeted_bytes = size
+
+    def _hold(self, builder: BatchBuilder) -> None:
+        if not builder.is_held or builder.on_applied:
+            self._unsent.appendleft(builder.hold())
+        self._held.append(builder)
+        self._budget.when_disks_take_more(self._release_held)
+
+    def _release_held(self) -> None:
+        self._unsent.extendleft(reversed(self._held))
+        self._held.clear()
+        self.messenger.awaited[self.queue.id] = None
+        self.messenger.turn.gather.add(self._send)
 
     @property
     def _unsent_weight(self) -> float:
         return sum([builder.weight for builder in self._unsent], self._builder.weight if self._builder else 0.0)
 
-    def _seal(self) -> None:
+    def _close_builder(self) -> None:
         builder, self._builder = self._builder, None
         if builder is None:
             return
@@ -161,9 +221,6 @@ class QueueClient:
             builder.fail(self._home_down_error(), messages_too=True)
             self.messenger.broadcast(self.queue.id, PeerMessage(kind=PeerMessage.LOCATE))
         else:
-            self.sequence += 1
-            builder.seal(self.messenger.name, self._session, self.sequence, self._answered)
-            self._unanswered.append(builder)
             self._unsent.append(builder)
             self.messenger.awaited[self.queue.id] = None
 
@@ -207,6 +264,7 @@ class QueueClient:
         while unanswered and unanswered[0].sequence <= sequence:
             builder = unanswered.popleft()
             self._answered = builder.sequence
+            self._unanswered_bytes -= builder.stored_bytes
             self.traffic.confirm += builder.count
             outcome = outcomes.get(builder.sequence)
             if is_unflushed and builder.wants_flush and self.queue.durable:
@@ -214,7 +272,9 @@ class QueueClient:
             else:
                 builder.confirm(outcome)
             builder.applied(outcome)
-        if self._is_gathering:
+        if self._budgeted_bytes:
+            self._square_budget()
+        if self._is_gathering or self._unsent:
             self.messenger.turn.gather.add(self._send_if_due)
 
     def _confirm_flushed(self, sequence: int) -> None:
@@ -235,6 +295,7 @@ class QueueClient:
         """Whatever was on its way to or from that node may be lost."""
         if node == self.leader:
             self.leader = None
+            self._square_budget()
             self.messenger.awaited[self.queue.id] = None
             self._reattach_subscribers()
             self._locate_soon(at_once=False)
@@ -255,9 +316,11 @@ class QueueClient:
         if self._owes_greeting:
             self._owes_greeting = False
             self._open_builder()
-        self._unsent.clear()
+        self._square_budget()
         for builder in list(self._unanswered):
             self._propose(leader, builder)
+        if self._unsent:
+            self.messenger.turn.gather.add(self._send)
         self._reattach_subscribers()
 
     def _reattach_subscribers(self) -> None:
@@ -288,11 +351,11 @@ class QueueClient:
 
     @property
     def _is_waiting(self) -> bool:
-        return bool(self._unanswered or self._unflushed or self.subscribers or self._owes_greeting)
+        return bool(self._unsent or self._unanswered or self._unflushed or self.subscribers or self._owes_greeting)
 
     def check_timeouts(self, now: float) -> None:
         """Called a few times a second, for as long as it notes its queue as awaited again."""
-        if not (self._unanswered or self._unflushed or (self.leader is None and self.subscribers)):
+        if not (self._unanswered or self._unflushed or (self.leader is None and (self._unsent or self.subscribers))):
             self._waiting_since = None
             return
         self.messenger.awaited[self.queue.id] = None
@@ -329,16 +392,24 @@ class QueueClient:
         self._fail_all(self._gone, messages_too=may_be_replaced)
 
     def _fail_all(self, error: BrokerError, messages_too: bool) -> None:
-        builders = [*(builder for builder, _ in self._unflushed), *self._unanswered, *filter(None, [self._builder])]
+        builders = [*(builder for builder, _ in self._unflushed), *self._unanswered, *self._held, *self._unsent]
+        builders += filter(None, [self._builder])
         subscribers, self.subscribers = self.subscribers, {}
         self._unflushed.clear()
         self._unanswered.clear()
+        self._held.clear()
         self._unsent.clear()
-        self._builder = None
+        self._builder, self._unanswered_bytes = None, 0
+        self._square_budget()
         for subscriber in subscribers.values():
             subscriber.lost(error)
         for builder in builders:
             builder.fail(error, messages_too)
+
+
+def _may_join(builder: BatchBuilder, metadata: MessageMetadata) -> bool:
+    is_alike = builder.immediate == metadata.immediate and builder.is_forwarded == (metadata.origin is not None)
+    return is_alike and builder.size < BATCH_BYTES
 
 
 _PROPOSE: Final = PeerMessage(kind=PeerMessage.PROPOSE)

@@ -14,6 +14,7 @@ from leveret.raft.parts import total_size
 
 FEED_WINDOW_BYTES = 2 << 20  # Sent to a consumer's node and not yet written to its socket, give or take a run.
 FEED_WINDOW_DOUBLINGS: Final = 5  # It starts small and doubles with use, so little is read for one that takes little.
+UNUSED_RESERVATION_RECLAIMS: Final = 10  # Its messages may have gone back to the queue.
 UNWRITTEN_MAX = 4000  # Messages checked out ahead of the socket, for a consumer without a prefetch limit.
 
 
@@ -31,13 +32,18 @@ class Delivery:
 
 
 class Subscription:
-    """Call `start`, then `take` whenever `on_delivery` was called and the client can be written to."""
+    """Call `start`, then `take` whenever `on_delivery` was called and the client can be written to.
+
+    The inbox is part of the node's budget. What that has no room for is dropped, and fed again when it has.
+    """
 
     def __init__(self, queue_client: QueueClient, consumer_id: int) -> None:
         self.queue_client = queue_client
         self.id = consumer_id
         self.inbox: deque[Delivery] = deque()
         self.on_delivery: Callable[[], None] = lambda: None
+        # Runs a task once the client can be written to, so that nothing is fetched again for one that does not read.
+        self.when_writable: Callable[[Callable[[], None]], None] = lambda task: task()
         self.loss: BrokerError | None = None  # Why the queue ended it. `on_delivery` is called for this too.
         self.unsettled = 0  # Taken, and not yet settled.
         self.position = 0  # Everything before it has been taken.
@@ -46,8 +52,12 @@ class Subscription:
         self._source: object = None
         self._source_node: str | None = None
         self._generation = 0
-        self._window_bytes = max(1, FEED_WINDOW_BYTES >> FEED_WINDOW_DOUBLINGS)
+        self._window_bytes = _first_window_bytes()
         self._uncredited_bytes = 0
+        self._pool = queue_client.messenger.budget.deliveries
+        self._inbox_bytes = self._reserved_bytes = 0
+        self._wanted_bytes = 0  # While its feed is suspended.
+        self._idle_reclaims = 0
 
     async def _start(self, command: pb.Command) -> None:
         def begin_feed(reply: pb.Reply | BrokerError) -> None:
@@ -77,7 +87,7 @@ class Subscription:
 
     def reattach(self) -> None:
         node, source = self._choose_source()
-        if self._since_index is None or (node, source) == (self._source_node, self._source):
+        if self._since_index is None or self._wanted_bytes or (node, source) == (self._source_node, self._source):
             return
         self._stop_feed()
         self._source_node, self._source = node, source
@@ -93,6 +103,40 @@ class Subscription:
         self._source_node = self._source = None
         self._uncredited_bytes = 0
         self.inbox.clear()
+        self._pool.release(self._inbox_bytes + self._reserved_bytes)
+        self._pool.holders.pop(self, None)
+        self._inbox_bytes = self._reserved_bytes = 0
+
+    def _admit(self, size: int) -> bool:
+        if self._reserved_bytes:
+            self._pool.add(size - self._reserved_bytes)
+        elif size and not self._pool.try_take(size):
+            return False
+        self._inbox_bytes += size
+        self._reserved_bytes = 0
+        self._pool.holders[self] = None
+        return True
+
+    def _suspend(self, wanted_bytes: int) -> None:
+        self._stop_feed()
+        self._wanted_bytes, self._window_bytes = max(1, wanted_bytes), _first_window_bytes()
+        self.when_writable(self._feed_again)
+
+    def _feed_again(self) -> None:
+        size = self._wanted_bytes
+        if size and self._pool.take(size, self._feed_again):
+            self._wanted_bytes = self._idle_reclaims = 0
+            self.reattach()
+            self._reserved_bytes += size
+            self._pool.holders[self] = None
+
+    def reclaim(self, waited_seconds: float) -> None:
+        self._idle_reclaims += 1
+        if self.inbox and self._source_node and self._idle_reclaims > 1:
+            self._suspend(total_size(self.inbox[0].parts))
+        elif self._idle_reclaims > UNUSED_RESERVATION_RECLAIMS:
+            self._pool.release(self._reserved_bytes)
+            self._reserved_bytes = 0
 
     def _send(self, node: str, message: PeerMessage) -> None:
         message.consumer, message.generation = self.id, self._generation
@@ -105,6 +149,9 @@ class Subscription:
             self.lost(
                 BrokerError(ErrorKind.NOT_FOUND, f"{self.queue_client.queue.subject} cancelled this node's consumers")
             )
+            return
+        if not self._admit(size := total_size(parts)):
+            self._suspend(size)
             return
         runs, start = message.runs[:], 0
         for at in range(0, len(runs), 4):
@@ -127,7 +174,10 @@ class Subscription:
             rest.first, rest.count, rest.parts = rest.first + most, rest.count - most, rest.parts[3 * most :]
         self.position = delivery.first + delivery.count
         self.unsettled += delivery.count
-        self._uncredited_bytes += total_size(delivery.parts)
+        size, self._idle_reclaims = total_size(delivery.parts), 0
+        self._pool.release(size)
+        self._inbox_bytes -= size
+        self._uncredited_bytes += size
         if self._source_node and self._uncredited_bytes >= self._window_bytes // 4:
             growth = min(self._window_bytes, FEED_WINDOW_BYTES - self._window_bytes)
             self._window_bytes += growth
@@ -148,7 +198,8 @@ class Subscription:
         self.on_delivery()
 
     def _leave(self) -> None:
-        self.is_live, self._since_index = False, None
+        self.is_live, self._since_index, self._wanted_bytes = False, None, 0
+        self._pool.leave_line(self._feed_again)
         self._stop_feed()
         self.queue_client.subscribers.pop(self.id, None)
 
@@ -262,7 +313,8 @@ class Get(QueueSubscription):
         subscribe.consumer, subscribe.once = self.id, True
 
     def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
-        self.inbox.append(Delivery(0, 1, acquired, failed, parts))
+        if self._admit(total_size(parts)):  # Or it asks for a feed.
+            self.inbox.append(Delivery(0, 1, acquired, failed, parts))
 
     def _replied(self, reply: pb.Reply | BrokerError) -> None:
         if isinstance(reply, BrokerError):
@@ -359,6 +411,10 @@ class StreamSubscription(Subscription):
     def cancel(self) -> None:
         self.store_position()
         self._leave()
+
+
+def _first_window_bytes() -> int:
+    return max(1, FEED_WINDOW_BYTES >> FEED_WINDOW_DOUBLINGS)
 
 
 def refusal_error(reply: pb.Reply, queue_client: QueueClient) -> BrokerError:

@@ -1,7 +1,10 @@
 """Notes between nodes. A node reaches itself the same way, by a plain call."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
+from leveret.broker.budget.budget import Budget
+from leveret.broker.budget.pool import Pool, Wake
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.host import Host
 
@@ -14,11 +17,13 @@ class Messenger:
         self.name = host.name
         self.loop = host.loop
         self.turn = host.turn
+        self.budget = Budget(host.loop)
         self.active_groups: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
         self.awaited: dict[int, None] = {}  # Queues that a queue client may be waiting for.
         self._receive = receive
         self._began = host.now()
         self._lost_at: dict[str, float] = {}
+        self._unsent_deliveries: dict[str, Pool] = {}  # By node, for as long as its link lasts.
 
     def send(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes] = ()) -> None:
         """Does nothing if there is no link. Whoever cares hears of the link's end, and starts over."""
@@ -27,6 +32,21 @@ class Messenger:
             self._receive(node, group_id, message, parts)
         else:
             self.host.send_to_application(node, group_id, (message.SerializeToString(), *parts))
+
+    def may_deliver(self, node: str, wake: Wake) -> bool:
+        """Whether the link has room for more deliveries. If not, `wake` is called when it has."""
+        pool = self._unsent_deliveries.get(node)
+        return pool is None or pool.has_room(wake)
+
+    def deliver(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes], size: int) -> None:
+        self.send(node, group_id, message, parts)
+        if size and (peer := self.host.linked.get(node)):
+            pool = self._unsent_deliveries.get(node)
+            if pool is None:
+                pool = self._unsent_deliveries[node] = Pool(self.loop)
+                pool.limit = self.budget.link_bytes
+            pool.add(size)
+            peer.when_sent(group_id, partial(pool.release, size))
 
     def broadcast(self, group_id: int, message: PeerMessage, parts: Sequence[bytes] = ()) -> None:
         for node in self.host.linked:
@@ -41,6 +61,8 @@ class Messenger:
 
     def link_changed(self, node: str) -> None:
         self._lost_at[node] = self.host.now()
+        if pool := self._unsent_deliveries.pop(node, None):
+            pool.release(pool.used)
 
     def seconds_down(self, node: str) -> float:
         return 0 if self.reaches(node) else self.host.now() - self._lost_at.get(node, self._began)

@@ -79,6 +79,8 @@ def enclose_got(answer: Answer, node: str, machine: QueueMachine) -> None:
     for consumer in machine.to_enclose:
         if consumer.key[0] == node and room > 0:
             for _, _, _, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
+                if run.size > DELIVERY_BATCH_BYTES:
+                    continue
                 parts = machine.batch_cache[run.index].parts_of(run.offsets)
                 answer.got += [consumer.key[1], run.acquired, run.failed]
                 answer.parts += parts

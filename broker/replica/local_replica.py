@@ -17,7 +17,7 @@ from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.group import Group
-from leveret.raft.parts import pack
+from leveret.raft.parts import pack, total_size
 
 CRASHED_KEY: Final = "crashed"  # Set in the store from a crash until every unreplicated queue has been told of it.
 TURN_BYTES_MAX = 8 << 20  # Read for all consumers in one turn: a tenth of a second, if they filter.
@@ -160,11 +160,13 @@ class LocalReplica:
         for node, wants_flush in list(machine.to_answer.items()):
             if session := machine.sessions.get(node):
                 answer = Answer(session.id, session.sequence, unflushed, session.outcomes)
-                self._enclose(answer, node)
+                if self._messenger.may_deliver(node, self.group.touch):
+                    self._enclose(answer, node)
                 if node == self._messenger.name:
                     self._listener.answer_own_client(self.group.id, answer)
                 else:
-                    self._send(node, answer.encode(), answer.parts)
+                    size = total_size(answer.parts)
+                    self._messenger.deliver(node, self.group.id, answer.encode(), answer.parts, size)
                 if unflushed and wants_flush and not self.group.log.volatile:
                     flushed = PeerMessage(kind=PeerMessage.FLUSHED, session=session.id, sequence=session.sequence)
                     self._messenger.host.when_durable(partial(self._send, node, flushed))
@@ -192,6 +194,9 @@ class LocalReplica:
             if self.machine.index < feed.request.index:
                 self._to_feed[key] = None  # This replica does not know of the consumer yet.
                 continue
+            if not self._messenger.may_deliver(feed.node, self.group.touch):
+                self._to_feed[key] = None
+                continue
             request, deliveries = feed.request, self._deliveries(feed)
             if deliveries is None:
                 del self.feeds[key]
@@ -207,7 +212,7 @@ class LocalReplica:
                 )
                 if deliveries.passed:
                     message.position = deliveries.passed
-                self._send(feed.node, message, deliveries.parts)
+                self._messenger.deliver(feed.node, self.group.id, message, deliveries.parts, deliveries.size)
             if not deliveries.is_all and feed.credit_bytes > 0:
                 self._feed_soon(key)
 

@@ -1,7 +1,7 @@
 """Messages into frames, and back."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
 from leveret.raft.parts import Packed, Part, pack
@@ -16,7 +16,7 @@ class Outbox:
     """Keeps each group's messages in order, and takes the groups in turn."""
 
     def __init__(self) -> None:
-        self._lanes: dict[int, deque[tuple[int, list[Part]]]] = {}
+        self._lanes: dict[int, deque[tuple[int, list[Part], Callable[[], None] | None]]] = {}
 
     def add(self, message: Message, bulk: Sequence[Part]) -> None:
         group = message.group
@@ -27,9 +27,14 @@ class Outbox:
             for fragment in fragments:
                 self.add(Message(kind=Message.FRAGMENT, group=group, flag=fragment is fragments[-1]), fragment)
         elif lane := self._lanes.get(group):
-            lane.append((size, parts))
+            lane.append((size, parts, None))
         else:
-            self._lanes[group] = deque(((size, parts),))
+            self._lanes[group] = deque(((size, parts, None),))
+
+    def when_sent(self, group: int, callback: Callable[[], None]) -> None:
+        """For the message that was just added. Calls back from `take_frame`."""
+        if lane := self._lanes.get(group):
+            lane[-1] = lane[-1][0], lane[-1][1], callback
 
     def take_frame(self) -> bytes | None:
         lanes, room = self._lanes, FRAME_BYTES_MAX
@@ -41,7 +46,9 @@ class Outbox:
                 if full := lanes[group][0][0] > room:
                     break
                 lane = lanes.pop(group)
-                size, taken = lane.popleft()
+                size, taken, on_sent = lane.popleft()
+                if on_sent:
+                    on_sent()
                 room -= size
                 counts.append(len(taken))
                 parts += taken

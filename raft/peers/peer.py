@@ -44,7 +44,7 @@ class Peer:
         self._latest_heartbeat = 0.0
         self._latest_echo = 0.0
         self._silent_ticks = 0
-        self.take_frame = self._outbox.take_frame
+        self.take_frame, self.when_sent = self._outbox.take_frame, self._outbox.when_sent
 
     def send(self, message: Message, parts: Sequence[bytes] = ()) -> None:
         if self._open:
