@@ -9,6 +9,7 @@ from functools import partial
 from random import Random
 from typing import Final, Protocol
 
+from leveret.raft.catch_up_gate import CatchUpGate
 from leveret.raft.core.members import Members
 from leveret.raft.core.progress import Window
 from leveret.raft.damaged_voter import DamagedVoter
@@ -84,6 +85,7 @@ class Host:
         self.resting: frozenset[str] = frozenset()  # The nodes, perhaps this one too, that are to lead nothing.
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
         self.now = loop.time
+        self.catch_up = CatchUpGate(loop.time)
         self._wall_time = wall_time
         self.damaged_voters: dict[int, DamagedVoter] = {}  # They serve nothing, and are not among `groups`.
         self._replicas = ChainMap[int, Group](self.groups, self.damaged_voters)  # type: ignore[arg-type]
@@ -377,6 +379,8 @@ class Host:
         kind, group_id = message.kind, message.group
         if kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
+        elif not self.catch_up.admits(node, message, parts):
+            self.send(node, Message(kind=Message.ABSENT, group=group_id))
         elif group := self.groups.get(group_id) or self.damaged_voters.get(group_id):
             try:
                 group.replica.receive(node, message, parts)

@@ -19,6 +19,7 @@ LINK_SHARE: Final = 1 / 40
 TRANSACTIONS_SHARE: Final = 1 / 5
 # Of the disk limit. What all nodes have in flight when an alarm is raised is stored all the same, and twice at first.
 IN_FLIGHT_DISK_SHARE: Final = 1 / 16
+DISK_LIMIT_MIN: Final = 128 << 20  # A lower one counts as this, and leaves the rest to the store's reserve.
 POOL_BYTES_MIN = 1 << 20
 POOL_BYTES_MAX: Final = 1 << 30
 
@@ -34,13 +35,14 @@ class Budget:
         self.in_flight = Pool(loop, SMALL_BATCH_BYTES)  # The copy for each queue, from sending it until the answer.
         self.deliveries = Pool(
             loop, SMALL_DELIVERY_BYTES
-        )  # From reaching this node until the client's socket has them.
+        )  # From reaching this node until a socket has them.
         self.link_bytes = 0  # For the deliveries that wait for the link to one node.
         self._takes_published = self._takes_forwarded = True
         self._waiting_for_disk: dict[Wake, None] = {}
         self.resize(UNMEASURED_BYTES, UNMEASURED_BYTES)
 
     def resize(self, memory_limit: int, disk_limit: int) -> None:
+        disk_limit = max(disk_limit, DISK_LIMIT_MIN)
         self.incoming.limit = _bounded(memory_limit * INCOMING_SHARE)
         self.transactions.limit = _bounded(memory_limit * TRANSACTIONS_SHARE)
         self.forwarding.limit = _bounded(memory_limit * FORWARDING_SHARE)

@@ -63,7 +63,8 @@ class Pool:
         self.add(-size)
 
     def leave_line(self, wake: Wake) -> None:
-        if self._line and self._line.pop(wake, None):
+        if self._line and wake in self._line:
+            del self._line[wake]
             self._wake_soon()
 
     def _fits(self, size: int) -> bool:

@@ -13,12 +13,17 @@ logger = logging.getLogger(__name__)
 DISK: Final = "disk"
 MEMORY: Final = "memory"
 TOPIC: Final = "alarms"
+CRITICAL_TOPIC: Final = "critical"
 # An alarm clears this far inside its limit, whichever is less, so that a node at its limit does not flap.
 CLEARING_SHARE: Final = 0.1
 CLEARING_BYTES_MAX: Final = 64 << 20
 # Free pages inside the database count as room, but the journal cannot use them, and they may be too scattered for
 # large values. So this share of the limit must be free in the file system itself.
 UNCLAIMED_SHARE_MIN: Final = 0.5
+# Blocking publishers may not be enough. Past these shares of its limit, a shortage is critical.
+CRITICAL_DISK_SHARE: Final = 0.75
+CRITICAL_MEMORY_SHARE: Final = 1.25
+CATCH_UP_DISK_SHARE: Final = 0.5  # Below it, the node's replicas stop catching up.
 
 
 class Reading(NamedTuple):
@@ -49,16 +54,22 @@ def shortages(reading: Reading, raised: frozenset[str]) -> frozenset[str]:
     return frozenset(resource for resource in is_short if is_short[resource])
 
 
+def critical_shortages(reading: Reading, raised: frozenset[str]) -> frozenset[str]:
+    mem_limit, disk_limit = reading.mem_limit * CRITICAL_MEMORY_SHARE, reading.disk_free_limit * CRITICAL_DISK_SHARE
+    return shortages(reading._replace(mem_limit=int(mem_limit), disk_free_limit=int(disk_limit)), raised)
+
+
 class Alarms:
     def __init__(self, messenger: Messenger, rpc: Rpc) -> None:
         self.reading = Reading()
         self.by_node: dict[str, frozenset[str]] = {}  # The reachable nodes that have an alarm, this one included.
+        self.critical: dict[str, frozenset[str]] = {}  # Likewise. Disk then stops forwarding too.
         self.watchers: list[Callable[[str | None], None]] = []  # Told each new `reason`.
         self._messenger = messenger
         self._rpc = rpc
         self._disks_have_room = Event()
         self._disks_have_room.set()
-        rpc.handlers[TOPIC] = self._heard
+        rpc.handlers[TOPIC], rpc.handlers[CRITICAL_TOPIC] = self._heard, self._heard_critical
 
     @property
     def local(self) -> frozenset[str]:
@@ -79,28 +90,45 @@ class Alarms:
         return None if self._disks_have_room.is_set() else wait()
 
     def measured(self, reading: Reading) -> None:
-        self.reading, before = reading, self.local
-        raised = shortages(reading, before)
-        if raised == before:
+        messenger, before = self._messenger, self.local
+        if (reading.mem_limit, reading.disk_free_limit) != (self.reading.mem_limit, self.reading.disk_free_limit):
+            messenger.budget.resize(reading.mem_limit, reading.disk_free_limit)
+        self.reading = reading
+        messenger.host.catch_up.has_room = reading.disk_room >= reading.disk_free_limit * CATCH_UP_DISK_SHARE
+        was_critical = self.critical.get(messenger.name, frozenset())
+        raised, critical = shortages(reading, before), critical_shortages(reading, was_critical)
+        if (raised, critical) == (before, was_critical):
             return
         for resource in sorted(raised - before):
             logger.warning("Blocking publishers: %s", _explain(resource, reading))
-        self._set(self._messenger.name, raised)
-        for node in self._messenger.host.linked:
+        if DISK in critical - was_critical:
+            logger.warning("Dead letters and delayed messages wait too: %s", _explain(DISK, reading))
+        self.critical[messenger.name] = critical
+        self._set(messenger.name, raised)
+        for node in messenger.host.linked:
             self._tell(node)
 
     def node_changed(self, node: str) -> None:
         """An unreachable node's alarms lapse: nothing that is published can reach it."""
+        self.critical.pop(node, None)
         self._set(node, frozenset())
         if self.local:
             self._tell(node)
 
     def _tell(self, node: str) -> None:
-        self._rpc.tell(node, TOPIC, [text.encode() for text in (self._messenger.name, *sorted(self.local))])
+        name = self._messenger.name
+        for topic, resources in ((TOPIC, self.local), (CRITICAL_TOPIC, self.critical[name])):
+            self._rpc.tell(node, topic, [text.encode() for text in (name, *sorted(resources))])
+
+    def _heard_critical(self, parts: Sequence[bytes]) -> Sequence[bytes]:
+        node, *critical = (str(part, "utf-8") for part in parts)
+        self.critical[node] = frozenset(critical)
+        self._set(node, self.by_node.get(node, frozenset()))
+        return ()
 
     def _heard(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         node, *raised = (str(part, "utf-8") for part in parts)
-        if raised:
+        if raised and frozenset(raised) != self.by_node.get(node):
             logger.warning("Blocking publishers: %s is low on %s", node, " and ".join(raised))
         self._set(node, frozenset(raised))
         return ()
@@ -115,6 +143,10 @@ class Alarms:
             self._disks_have_room.clear()
         else:
             self._disks_have_room.set()
+        self._messenger.budget.set_disks(
+            take_published=self._disks_have_room.is_set(),
+            take_forwarded=not any(DISK in each for each in self.critical.values()),
+        )
         if self.reason != before:
             if self.reason is None:
                 logger.info("No alarm is left, so publishers may go on")

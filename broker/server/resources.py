@@ -14,7 +14,7 @@ from leveret.broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
 from leveret.broker.server.process import trim_heap
 from leveret.broker.server.settings import Settings
 from leveret.raft.storage.file_disk import FileDisk
-from leveret.raft.storage.store import Store
+from leveret.raft.storage.store import DEFAULT_LIMITS, Limits, Store
 
 # What still reaches the disk after the alarm: what a congested store has held back from the journal, what connections
 # have under way, and the pages that LMDB needs in order to delete.
@@ -23,6 +23,7 @@ DISK_RESERVE_MESSAGES: Final = 4  # Of the largest size: two under way, each sto
 DISK_RESERVE_SHARE_MAX: Final = 0.5  # A small volume must still be of use.
 
 FILL_BYTES_PER_SECOND_MAX: Final = 1 << 30  # The next look comes before this rate could reach a limit.
+LOOK_BYTES_MIN: Final = 1 << 20  # It also comes once the store has taken a quarter of the margin, or this much.
 LOOK_SECONDS_MIN: Final = 0.02
 LOOK_SECONDS_MAX: Final = 0.5
 RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
@@ -41,8 +42,7 @@ class ResourceWatch:
         self._store = store
         self._settings = settings
         self._loop = loop
-        limit = settings.memory_limit
-        self._memory_limit = limit if isinstance(limit, int) else int(limit * available_memory())
+        self._memory_limit = memory_limit(settings)
         self._process = psutil.Process()
         self._memory_used = self._trimmed_to = 0
         self._relief_at = self._trimmed_at = 0.0
@@ -51,7 +51,12 @@ class ResourceWatch:
     def close(self) -> None:
         self._timer.cancel()
 
+    def _look_early(self) -> None:
+        self._timer.cancel()
+        self._look()
+
     def _look(self) -> None:
+        self._disk.keep_reserve()
         reading = self._read()
         if self._is_trim_due(reading):
             reading = self._trim()
@@ -61,6 +66,7 @@ class ResourceWatch:
             self._relief_at = self._loop.time() + RELIEF_SECONDS
             self._relieve(raised, reading)
         margin = min(reading.disk_room - reading.disk_free_limit, reading.mem_limit - reading.mem_used)
+        self._store.when_grown(max(LOOK_BYTES_MIN, margin // 4), self._look_early)
         seconds = LOOK_SECONDS_MAX if raised else margin / FILL_BYTES_PER_SECOND_MAX
         self._timer = self._loop.call_later(min(max(seconds, LOOK_SECONDS_MIN), LOOK_SECONDS_MAX), self._look)
 
@@ -74,7 +80,7 @@ class ResourceWatch:
         if disk_limit is None:
             reserve = DISK_RESERVE_BYTES + DISK_RESERVE_MESSAGES * settings.max_message_size
             disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
-        free = max(0, volume.free - self._store.pending_bytes)  # Blocking publishers does not stop these.
+        free = max(0, volume.free - self._store.owed_bytes)  # Blocking publishers does not stop these.
         return Reading(self._memory_used, self._memory_limit, free, disk_limit, self._disk.reusable_bytes())
 
     def _is_trim_due(self, reading: Reading) -> bool:
@@ -98,6 +104,15 @@ class ResourceWatch:
             self._trim()
         if DISK in raised:
             self._disk.give_back_space(reading.disk_free)
+
+
+def memory_limit(settings: Settings) -> int:
+    limit = settings.memory_limit
+    return limit if isinstance(limit, int) else int(limit * available_memory())
+
+
+def store_limits(settings: Settings) -> Limits:
+    return DEFAULT_LIMITS.within(memory_limit(settings), shutil.disk_usage(settings.data_dir).total)
 
 
 def available_memory(root: Path = Path("/")) -> int:

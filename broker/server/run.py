@@ -30,7 +30,7 @@ from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, P
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
 from leveret.broker.server.recovery import mark_replaced, replacement_notice
-from leveret.broker.server.resources import ResourceWatch
+from leveret.broker.server.resources import ResourceWatch, store_limits
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tls import Tls, TlsError
 from leveret.raft.entry import DamageError
@@ -161,7 +161,7 @@ def _open_store(directory: DataDirectory, settings: Settings) -> tuple[FileDisk,
     def attempt() -> tuple[FileDisk, Store]:
         try:
             disk = directory.disk(asyncio.get_running_loop(), _disk_failed)
-            return disk, Store(disk)
+            return disk, Store(disk, store_limits(settings))
         except OSError as error:
             raise StartError(f"cannot use the data in {directory.path} ({error}): {DISK_ADVICE}") from None
 

@@ -17,7 +17,7 @@ from leveret.raft.storage.log import Log, Shared
 from leveret.raft.storage.records import Header, Root, State
 from leveret.raft.storage.recovery import Contents, read_table, root_record
 
-__all__ = ["Limits", "Log", "Store"]
+__all__ = ["DEFAULT_LIMITS", "Limits", "Log", "Store"]
 
 DEFAULT_LIMITS: Final = Limits()
 KEY_BYTES_MAX: Final = 510  # LMDB's limit, less the prefix.
@@ -42,7 +42,6 @@ class Store:
         self.set_aside_groups: set[int] = set()
         self.was_clean = contents.root.clean
         self.before_checkpoint: Callable[[], None] = _nothing
-        self.has_room = True  # For bulk that can come later. Whoever watches the disk says so.
         self._on_growth: Done = _nothing
         self._growth_mark = 0
         self._disk = disk
