@@ -32,7 +32,7 @@ def test_the_restart_of_a_node_that_leads_thousands_of_queues_costs_about_one_el
         cluster.machines["n0"].stop()
         survivor, standing = cluster.machines["n1"].process.node, []
         queue_clients = [survivor.queue_clients.of(queue) for queue in survivor.catalog.queues_by_id.values()]
-        with patch.object(survivor.post, "broadcast", wraps=survivor.post.broadcast) as broadcast:
+        with patch.object(survivor.messenger, "broadcast", wraps=survivor.messenger.broadcast) as broadcast:
             for queue_client in queue_clients:
                 queue_client.command(Command(inspect=True))
             for _ in range(100):
