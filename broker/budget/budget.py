@@ -57,7 +57,7 @@ class Budget:
         self._waiting_for_disk[wake] = None
 
     def set_disks(self, *, take_published: bool, take_forwarded: bool) -> None:
-        """Forwarding stops later than publishing, since it may be the only way to a consumer for what fills the disk."""
+        """Forwarding stops later than publishing, since what fills the disk may need it to reach a consumer."""
         is_easing = take_published > self._takes_published or take_forwarded > self._takes_forwarded
         self._takes_published, self._takes_forwarded = take_published, take_forwarded
         if is_easing:
