@@ -94,7 +94,7 @@ class Alarms:
         if (reading.mem_limit, reading.disk_free_limit) != (self.reading.mem_limit, self.reading.disk_free_limit):
             messenger.budget.resize(reading.mem_limit, reading.disk_free_limit)
         self.reading = reading
-        messenger.host.catch_up.has_room = reading.disk_room >= reading.disk_free_limit * CATCH_UP_DISK_SHARE
+        self._pace_catching_up(reading)
         was_critical = self.critical.get(messenger.name, frozenset())
         raised, critical = shortages(reading, before), critical_shortages(reading, was_critical)
         if (raised, critical) == (before, was_critical):
@@ -107,6 +107,14 @@ class Alarms:
         self._set(messenger.name, raised)
         for node in messenger.host.linked:
             self._tell(node)
+
+    def _pace_catching_up(self, reading: Reading) -> None:
+        gate = self._messenger.host.catch_up
+        if gate.has_room and reading.disk_room < reading.disk_free_limit * CATCH_UP_DISK_SHARE:
+            gate.has_room = False
+            logger.warning("Replicas that are far behind stop catching up: %s", _explain(DISK, reading))
+        elif reading.disk_room >= reading.disk_free_limit * CRITICAL_DISK_SHARE:
+            gate.has_room = True
 
     def node_changed(self, node: str) -> None:
         """An unreachable node's alarms lapse: nothing that is published can reach it."""

@@ -21,14 +21,14 @@ WITHOUT_FLUSHING: Final = struct.pack("I", 2)
 
 
 class Volume:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, size: int = VOLUME_BYTES) -> None:
         if os.geteuid():
             raise SetupError("disk faults need root, to mount a file system for each node")
         require("mkfs.ext4", "mount", "umount", "fsfreeze", purpose="disk faults")
         self.path = path
         self._image = path.with_suffix(".img")
         with self._image.open("wb") as image:
-            image.truncate(VOLUME_BYTES)
+            image.truncate(size)
         run("mkfs.ext4", "-q", "-m", "0", self._image)
         path.mkdir()
         self._mount()
