@@ -1,12 +1,10 @@
 """What a node has done since it started."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Final
 
 from leveret.broker.catalog.keys import CLASSIC, QUORUM, STREAM
 from leveret.raft.histogram import Histogram
-from leveret.raft.parts import total_size
 
 BODY_BUCKETS_BYTES: Final = (100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000)  # RabbitMQ's.
 
@@ -53,10 +51,6 @@ class Counters:
     body_sizes: Histogram = field(default_factory=lambda: Histogram(BODY_BUCKETS_BYTES))
     # Only deliveries and acks.
     by_queue_type: dict[str, Traffic] = field(default_factory=lambda: {t: Traffic() for t in (CLASSIC, QUORUM, STREAM)})
-
-    def count_bodies(self, parts: Sequence[bytes]) -> None:
-        count = len(parts) // 3
-        self.body_sizes.add(len(parts[2]) if count == 1 else total_size(parts[2::3]), count)
 
     def count_flow(self, vhost: str, exchange: str, messages: int, queues: int) -> None:
         flow = self.flows.get((vhost, exchange)) or self.flows.setdefault((vhost, exchange), [0, 0])

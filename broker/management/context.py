@@ -15,7 +15,7 @@ from leveret.broker.management.leases import Lease
 from leveret.broker.management.pacing import patiently
 from leveret.broker.management.sessions import Sessions
 from leveret.broker.management.statistics import Statistics
-from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.broker.protocols.frontend import Frontend
 from leveret.raft.histogram import Histogram
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from leveret.broker.catalog.topology import TYPE_ARGUMENT
 from leveret.broker.management import views
 from leveret.broker.management.listing import View
 from leveret.broker.management.pacing import mapped
-from leveret.broker.protocols.amqp091.handshake import VERSION
+from leveret.broker.version import VERSION
 
 RABBITMQ_VERSION: Final = "4.3.0"  # Whose API this follows. Tools choose their requests by it.
 VERSIONS: Final = {"rabbitmq_version": RABBITMQ_VERSION, "product_name": "Leveret", "product_version": VERSION}

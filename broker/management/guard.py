@@ -13,7 +13,7 @@ from leveret.broker.catalog.refusals import refused
 from leveret.broker.management.call import NOBODY, Tag
 from leveret.broker.management.context import MAJORITY_SECONDS, Context
 from leveret.broker.management.pacing import TIMEOUT_SECONDS, patiently
-from leveret.broker.protocols.amqp091.connection import is_loopback
+from leveret.broker.protocols.connection import is_loopback
 
 logger = logging.getLogger(__name__)
 

@@ -216,10 +216,10 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
 
 
 def _client_families(context: Context) -> Iterator[Metric]:
-    connections = [each for each in context.frontend.connections if each.client]
-    channels = [channel for connection in connections for channel in connection.channels.values()]
+    connections = context.frontend.sessions.open_sessions
+    channels = [channel for session in connections for channel in session.channels.values()]
     consumers = sum(len(channel.consumers.by_tag) for channel in channels)
-    publishers = sum(channel.line.traffic.publish > 0 for channel in channels)
+    publishers = sum(channel.context.traffic.publish > 0 for channel in channels)
     yield _single("rabbitmq_connections", "Open connections", len(connections))
     yield _single("rabbitmq_channels", "Open channels", len(channels))
     yield _single("rabbitmq_consumers", "Consumers connected here", consumers)

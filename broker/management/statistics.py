@@ -13,7 +13,7 @@ from leveret.broker.management.figures import Figures, measure
 from leveret.broker.management.history import SAMPLE_SECONDS, ClusterHistory, QueueHistories
 from leveret.broker.management.pacing import mapped, slices
 from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, Numbers, added, counts_of, rates_between
-from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.broker.protocols.frontend import Frontend
 
 logger = logging.getLogger(__name__)
 
@@ -80,8 +80,7 @@ class Statistics:
 
     def traffic(self) -> Numbers:
         """Of all the clients that this node has had."""
-        lines = (channel.line for each in self._frontend.connections for channel in each.channels.values())
-        return added([counts_of(self._frontend.past_traffic), *(counts_of(line.traffic) for line in lines)])
+        return added([counts_of(traffic) for traffic in self._frontend.sessions.traffic()])
 
     async def refresh(self) -> None:
         """Measures the queues that have stirred since it last did. Clients' counts can change without that."""
@@ -173,12 +172,13 @@ class Statistics:
         present: set[Hashable] = set()
         async for some in slices(list(self._frontend.connections)):
             for connection in some:
-                present.update((connection, *connection.channels.values()))
+                channels = connection.session.channels.values() if connection.session else ()
+                present.update((connection, *channels))
                 octets = connection.received_bytes, connection.socket.sent_bytes
                 was_busy = connection in self.clients.rates
                 if self.clients.read(connection, octets, seconds) or was_busy:
-                    for channel in connection.channels.values():
-                        self.clients.read(channel, counts_of(channel.line.traffic), seconds)
+                    for channel in channels:
+                        self.clients.read(channel, counts_of(channel.context.traffic), seconds)
         self.clients.keep_only(present)
 
     async def _sample_exchanges(self, seconds: float) -> None:

@@ -1,4 +1,4 @@
-"""The ports that clients come to, and closing the AMQP ones while the node is drained."""
+"""The ports that clients come to, and closing those of messaging protocols while the node is drained."""
 
 import asyncio
 import logging
@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from ssl import SSLContext
 from typing import Final
 
-from leveret.broker.protocols.amqp091.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
-from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.broker.protocols.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
+from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.server.settings import ALL_ADDRESSES, Address
 
 logger = logging.getLogger(__name__)
@@ -85,10 +85,10 @@ async def follow_draining(frontend: Frontend, ports: Sequence[Port]) -> None:
         changed.clear()
         if roster.is_drained:
             was_drained = True
-            logger.warning("This node is drained, so it takes no AMQP clients")
+            logger.warning("This node is drained, so it takes no clients")
             for port in ports:
                 port.close()
-            await frontend.close_all(frontend.drained_reason, CLIENT_GRACE_SECONDS)
+            await frontend.close_all(frontend.sessions.drained_reason, CLIENT_GRACE_SECONDS)
         elif was_drained:
             try:
                 for port in ports:

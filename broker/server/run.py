@@ -22,7 +22,8 @@ from leveret.broker.cluster.node import Node, RemovedError
 from leveret.broker.internode.futures import resolve
 from leveret.broker.management.app import serving
 from leveret.broker.management.context import Context, Listener
-from leveret.broker.protocols.amqp091.frontend import Frontend
+from leveret.broker.protocols.amqp091.connection import AmqpConnection
+from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.server.definitions import DefinitionsError, DefinitionsFile
@@ -33,6 +34,7 @@ from leveret.broker.server.recovery import mark_replaced, replacement_notice
 from leveret.broker.server.resources import ResourceWatch, store_limits
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tls import Tls, TlsError
+from leveret.broker.session.session import Sessions
 from leveret.raft.entry import DamageError
 from leveret.raft.formation import IdentityError
 from leveret.raft.host import Host
@@ -98,10 +100,10 @@ async def _serve(settings: Settings) -> None:
         host.formation.on_replaced = partial(_replaced, directory.path)
         node = Node(host, own_address(settings, store), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
-        frontend = Frontend(node, Logins(node, settings.allow_remote_guest), settings.max_message_size, timeout_ms)
-        node.alarms.watchers.append(frontend.set_alarm)
+        sessions = Sessions(node, settings.max_message_size, timeout_ms)
+        frontend = Frontend(sessions, Logins(node, settings.allow_remote_guest))
         stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop).close)
-        amqp = await _take_ports(frontend.accept, "amqp", "amqps", settings, tls, stack)
+        amqp = await _take_ports(partial(AmqpConnection, frontend), "amqp", "amqps", settings, tls, stack)
         addresses = {"amqp": settings.amqp, "amqp/ssl": settings.amqps, "http": settings.http, "https": settings.https}
         listeners = [Listener(protocol, *address) for protocol, address in addresses.items() if address]
         management = Context(frontend, listeners, settings.cluster_secret, disk.flush_times)

@@ -1,15 +1,13 @@
-"""What clients do to queues, whether they speak AMQP or HTTP. Permissions are the caller's to check."""
+"""What is done to a queue through both its own log and the catalog. Permissions are the caller's to check."""
 
 import asyncio
 from contextlib import suppress
-from functools import partial
 from typing import Final
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import Owner, Queue
-from leveret.broker.client.subscription import Delivery, Get, QueueSubscription, refusal_error
+from leveret.broker.client.subscription import refusal_error
 from leveret.broker.cluster.node import Node
-from leveret.broker.internode.futures import resolve
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.queue_pb2 import Command, Delete, Reply
@@ -125,18 +123,3 @@ async def delete_queue(node: Node, queue: Queue, if_unused: bool = False, if_emp
         raise refusal_error(reply, queue_client)
     await _remove_from_catalog(node, queue)
     return reply.messages
-
-
-async def get_message(node: Node, queue: Queue) -> tuple[QueueSubscription, Delivery, int] | None:
-    """Checks out one message, for the caller to settle through the subscription. Also gives the number left."""
-    get = Get(node.queue_clients.of(queue), next(node.consumer_ids))
-    get.ask()
-    try:
-        while not get.is_ready:
-            woken: asyncio.Future[None] = node.loop.create_future()
-            get.on_delivery = partial(resolve, woken, None)
-            await woken
-        delivery = get.collect()
-        return None if delivery is None else (get, delivery, get.left)
-    finally:
-        get.cancel()

@@ -8,6 +8,7 @@ from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.properties import encode_route
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.session import operations
+from tests.simulator.getting import get_message
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Message, Receipt, Workload
 
@@ -50,7 +51,7 @@ class ChurnWorkload(Workload):
         message = self.messages[body] = Message(len(self.messages), None, None, body, self.cluster.clock.now)
         parts = encode_route("", self.name), b"\0\0", body
         node.queue_clients.of(queue).publish(parts, len(body), MessageMetadata(True), Receipt(self, process, message))
-        if got := await operations.get_message(node, queue):
+        if got := await get_message(node, queue):
             subscription, delivery, _ = got
             found = self.recognise(delivery.parts[2], self.name)
             require(found.body.startswith(b"%d/" % queue.id), "a message reached a later queue of the name", found)

@@ -11,7 +11,7 @@ from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import Properties, header_value
 from leveret.broker.schema import queue_pb2 as pb
-from leveret.broker.session import operations
+from tests.simulator.getting import get_message
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Workload
 
@@ -121,7 +121,7 @@ class QueueWorkload(Workload):
         return self.cluster.evicts_the_unreachable or (self.is_fragile and name == self.name)
 
     async def _get(self, process, queue, latest):
-        if got := await operations.get_message(process.node, queue):
+        if got := await get_message(process.node, queue):
             self.cluster.events["get"] += 1
             held = self._received(process, got[0], got[1], latest)
             await self.idle()

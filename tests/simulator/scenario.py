@@ -6,6 +6,7 @@ from tests.simulator.faults import Faults
 from tests.simulator.loop import require
 from tests.simulator.move_workload import MoveWorkload
 from tests.simulator.queue_workload import QueueWorkload
+from tests.simulator.session_workload import SessionWorkload
 from tests.simulator.stream_workload import StreamWorkload
 from tests.simulator.world import Cluster
 
@@ -51,7 +52,9 @@ def _play(cluster, plot):
         _disturb_forming(cluster)
     _await(cluster, lambda: health.ailment(cluster))
     kinds = rng.choices(
-        (QueueWorkload, StreamWorkload, MoveWorkload, ChurnWorkload), (6, 2, 1.5, 1), k=rng.choice((1, 1, 2))
+        (QueueWorkload, StreamWorkload, MoveWorkload, ChurnWorkload, SessionWorkload),
+        (6, 2, 1.5, 1, 1.5),
+        k=rng.choice((1, 1, 2)),
     )
     workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
     _start(cluster, workloads)

@@ -10,7 +10,7 @@ from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
 from leveret.broker.message.traits import traits_of
 from leveret.broker.session import operations
-from leveret.broker.session.checks import metadata_of
+from leveret.broker.session.publishing import metadata_of
 from tests.simulator.loop import require
 
 VHOST = "/"

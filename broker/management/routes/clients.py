@@ -16,10 +16,10 @@ from leveret.broker.management.listing import View, columns, list_views, show
 from leveret.broker.management.pacing import mapped, unavailable
 from leveret.broker.management.rates import counts_of, message_stats, with_rates
 from leveret.broker.management.table import Routes
-from leveret.broker.protocols.amqp091.channel import Channel
-from leveret.broker.protocols.amqp091.client import Client
-from leveret.broker.protocols.amqp091.connection import Connection, State
-from leveret.broker.protocols.amqp091.deliveries import Consumer
+from leveret.broker.protocols.connection import Connection
+from leveret.broker.session.channel import Channel
+from leveret.broker.session.handler import Consumer
+from leveret.broker.session.session import Session
 
 CLOSE_REASON: Final = "Closed via management plugin"  # Some clients match RabbitMQ's words.
 
@@ -35,15 +35,14 @@ class Selection(Struct):
     queue_id: int | None = None  # For consumers.
 
 
-def selected(context: Context, selection: Selection) -> list[tuple[Connection, Client]]:
+def selected(context: Context, selection: Selection) -> list[tuple[Connection, Session]]:
     return [
-        (connection, client)
+        (connection, session)
         for connection in context.frontend.connections
-        if (client := connection.client)
-        and connection.state is State.RUNNING
+        if (session := connection.session)
         and selection.name in (None, connection.name)
-        and selection.user in (None, client.user.name)
-        and (selection.vhosts is None or client.vhost.name in selection.vhosts)
+        and selection.user in (None, session.context.user.name)
+        and (selection.vhosts is None or session.context.vhost.name in selection.vhosts)
     ]
 
 
@@ -72,26 +71,25 @@ async def connection_views(context: Context, selection: Selection) -> list[View]
     return await mapped(lambda pair: _describe_connection(context, *pair), selected(context, selection))
 
 
-def _describe_connection(context: Context, connection: Connection, client: Client) -> View:
+def _describe_connection(context: Context, connection: Connection, session: Session) -> View:
     octets = connection.received_bytes, connection.socket.sent_bytes
     tls = connection.socket.transport.get_extra_info("ssl_object")
     return {
         **_connection_details(connection),
-        "user": client.user.name,
-        "vhost": client.vhost.name,
+        "user": session.context.user.name,
+        "vhost": session.context.vhost.name,
         "node": context.node.name,
         "state": _state(context, connection),
         "type": "network",
-        "protocol": "AMQP 0-9-1",
+        "protocol": connection.protocol,
         "host": connection.local[0],
         "port": connection.local[1],
         "ssl": tls is not None,
         "ssl_protocol": tls and tls.version(),
         "auth_mechanism": connection.mechanism,
-        "channels": len(connection.channels),
-        "channel_max": connection.tuning.channel_max,
-        "frame_max": connection.tuning.frame_max,
-        "timeout": connection.tuning.heartbeat,
+        "channels": len(session.channels),
+        **connection.details(),
+        "timeout": round(connection.heartbeat_seconds),
         "client_properties": connection.properties,
         "user_provided_name": connection.properties.get("connection_name"),
         "connected_at": connection.connected_at_ms,
@@ -105,7 +103,7 @@ def _connection_details(connection: Connection) -> View:
 
 def _state(context: Context, connection: Connection) -> str:
     if context.node.alarms.reason:
-        return "blocked" if connection.is_blocked else "blocking"
+        return "blocked" if connection.session and connection.session.is_blocked else "blocking"
     return "running" if connection.socket.is_reading else "flow"
 
 
@@ -148,7 +146,7 @@ async def close_connections(call: Call) -> None:
 async def _for_channels(
     context: Context, selection: Selection, describe: Callable[[Connection, Channel], list[View]]
 ) -> list[View]:
-    channels = [(each, channel) for each, _ in selected(context, selection) for channel in each.channels.values()]
+    channels = [(each, channel) for each, its in selected(context, selection) for channel in its.channels.values()]
     return [view for views in await mapped(lambda pair: describe(*pair), channels) for view in views]
 
 
@@ -158,12 +156,12 @@ async def channel_views(context: Context, selection: Selection) -> list[View]:
 
 
 def _channel_details(connection: Connection, channel: Channel) -> View:
-    number, client = channel.line.number, channel.line.client
+    number, session = channel.context.number, channel.context.session
     return {
         "name": f"{connection.name} ({number})",
         "number": number,
-        "user": client.user.name,
-        "node": client.node.name,
+        "user": session.user.name,
+        "node": session.node.name,
     }
 
 
@@ -172,8 +170,8 @@ def _describe_channel(context: Context, connection: Connection, channel: Channel
     rates = context.statistics.clients.rates.get(channel, ())
     return {
         **_channel_details(connection, channel),
-        "vhost": channel.line.client.vhost.name,
-        "state": _state(context, connection) if channel.line.is_open else "closing",
+        "vhost": channel.context.session.vhost.name,
+        "state": _state(context, connection) if channel.context.is_open else "closing",
         "connection_details": _connection_details(connection),
         "confirm": publisher.confirms.is_selected,
         "transactional": publisher.transaction is not None,
@@ -182,7 +180,7 @@ def _describe_channel(context: Context, connection: Connection, channel: Channel
         "consumer_count": len(consumers.by_tag),
         "messages_unacknowledged": consumers.deliveries.unacked.count,
         "messages_unconfirmed": publisher.confirms.unconfirmed_count,
-        "message_stats": message_stats(counts_of(channel.line.traffic), rates),
+        "message_stats": message_stats(counts_of(channel.context.traffic), rates),
     }
 
 

@@ -12,7 +12,6 @@ from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.leases import LEASE_SECONDS, Lease
 from leveret.broker.management.message_views import describe_message
 from leveret.broker.management.pacing import mapped, patiently
-from leveret.broker.management.routes.messages import count_taken
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
 from leveret.broker.schema import queue_pb2 as pb
@@ -59,11 +58,17 @@ def _lease(call: Call) -> Lease:
     return lease
 
 
+def _count(call: Call, lease: Lease, traffic: Traffic) -> None:
+    of_type = call.node.counters.by_queue_type[lease.queue.type]
+    for total in lease.subscription.queue_client.traffic, of_type, call.context.frontend.sessions.past_traffic:
+        total.add(traffic)
+
+
 @routes("POST", LEASE, tag=Tag.MANAGEMENT)
 async def take_messages(call: Call) -> object:
     request, lease = await call.body(Take), _lease(call)
     lease.renew()
-    count_taken(call, lease.subscription.queue_client, lease.acknowledge(request.done))
+    _count(call, lease, lease.acknowledge(request.done))
     if request.count and request.wait:
         await lease.arrival(request.wait)
     elif request.count:
@@ -74,14 +79,14 @@ async def take_messages(call: Call) -> object:
     for delivery in lease.take(request.count):
         parts = with_delivery_counts(delivery, lease.queue)
         messages += [(parts[at : at + 3], delivery.acquired > 0) for at in range(0, len(parts), 3)]
-    count_taken(call, lease.subscription.queue_client, Traffic(get=len(messages)))
+    _count(call, lease, Traffic(get=len(messages)))
     return await mapped(lambda each: describe_message(each[0], request.encoding) | {"redelivered": each[1]}, messages)
 
 
 @routes("DELETE", LEASE, tag=Tag.MANAGEMENT)
 async def end_lease(call: Call) -> None:
     lease = _lease(call)
-    count_taken(call, lease.subscription.queue_client, lease.acknowledge(call.option("done", int, 0)))
+    _count(call, lease, lease.acknowledge(call.option("done", int, 0)))
     lease.end(pb.UNSEEN)
     async with patiently(no_answer(lease.queue)):
         await lease.subscription.queue_client.handed_over()

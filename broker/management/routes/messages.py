@@ -2,23 +2,14 @@
 
 import asyncio
 from base64 import b64decode
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
-from functools import partial
-from typing import Annotated, Any, Final, Literal, NamedTuple
+from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta, Struct
 
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid
-from leveret.broker.client import queue_clients
-from leveret.broker.client.batch_builder import MessageMetadata
-from leveret.broker.client.delivery_counts import with_delivery_counts
-from leveret.broker.client.queue_client import QueueClient
-from leveret.broker.client.subscription import Delivery, QueueSubscription
-from leveret.broker.internode.counters import Traffic
-from leveret.broker.internode.futures import resolve
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import Object, as_table, convert_field
 from leveret.broker.management.listing import View
@@ -27,13 +18,11 @@ from leveret.broker.management.pacing import TIMEOUT_SECONDS, mapped, patiently,
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
-from leveret.broker.message.errors import BrokerError
-from leveret.broker.message.properties import PROPERTIES_BYTES_MAX, Properties, encode_properties, encode_route
-from leveret.broker.message.traits import traits_of
+from leveret.broker.message.batch import Burst
+from leveret.broker.message.properties import PROPERTIES_BYTES_MAX, Properties, encode_properties
 from leveret.broker.schema import queue_pb2 as pb
-from leveret.broker.session import operations
-from leveret.broker.session.checks import check_exchange, check_user_id, metadata_of, with_copies
-from leveret.broker.session.replies import REPLY_PREFIX
+from leveret.broker.session.local import Got, LocalChannel
+from leveret.broker.session.publishing import address
 
 BATCH_MESSAGES_MAX: Final = 1000  # They are routed in one turn of the loop, which keeps their order.
 GET_MESSAGES_MAX: Final = 10_000
@@ -72,38 +61,6 @@ class Get(Struct):
     truncate: Annotated[int, Meta(ge=0)] | None = None
 
 
-class Prepared(NamedTuple):
-    keys: Sequence[str]
-    parts: list[bytes]
-    metadata: MessageMetadata
-
-
-class Answers:
-    """A receipt that can be waited for."""
-
-    def __init__(self, call: Call, queues: int) -> None:
-        self._complete: asyncio.Future[None] = call.node.loop.create_future()
-        self._unanswered = queues
-        self._is_refused = False
-        self._error: BrokerError | None = None
-
-    def answered(self, refused: Sequence[int]) -> None:
-        self._is_refused |= bool(refused)
-        self._unanswered -= 1
-        if not self._unanswered:
-            resolve(self._complete, None)
-
-    def failed(self, error: BrokerError) -> None:
-        self._error = unavailable(error.detail)
-        self.answered(())
-
-    async def outcome(self) -> Outcome:
-        await self._complete
-        if self._error:
-            raise self._error
-        return "refused" if self._is_refused else "confirmed"
-
-
 def _encode_properties(given: Object) -> bytes:
     values = {name: convert_field(name, as_table(given).get(name), shape) for name, shape in _PROPERTY_TYPES.items()}
     properties = Properties(**values)
@@ -112,18 +69,6 @@ def _encode_properties(given: Object) -> bytes:
     if len(encoded) > PROPERTIES_BYTES_MAX:
         raise invalid(f"the properties take more than {PROPERTIES_BYTES_MAX} bytes")
     return encoded
-
-
-def _address(envelope: Envelope) -> tuple[Sequence[str], bytes, MessageMetadata]:
-    """All its routing keys, the properties that it travels with, and its marks."""
-    properties = _encode_properties(envelope.properties)
-    traits = traits_of(properties)
-    if traits.wants_direct_reply:
-        raise invalid("fast reply consumer does not exist")
-    metadata = metadata_of(traits, False)
-    if traits.has_copies:
-        return with_copies(envelope.routing_key, properties, metadata)
-    return [envelope.routing_key], properties, metadata
 
 
 def _body(publication: Publication, most_bytes: int) -> bytes:
@@ -138,47 +83,26 @@ def _body(publication: Publication, most_bytes: int) -> bytes:
     return body
 
 
-def _prepare(call: Call, publication: Publication) -> Prepared:
-    exchange = call.exchange_name()
-    keys, properties, metadata = _address(publication)
-    call.node.access.check_topic(call.user.name, call.vhost.name, "write", exchange, keys)
-    if (user_id := traits_of(properties).user_id) is not None:
-        check_user_id(call.user, user_id)
-    body = _body(publication, call.context.frontend.max_message_bytes)
-    return Prepared(keys, [encode_route(exchange, publication.routing_key), properties, body], metadata)
+def _burst(call: Call, envelope: Envelope, body: bytes = b"") -> Burst:
+    properties = _encode_properties(envelope.properties)
+    return Burst.of_one(call.exchange_name(), envelope.routing_key, properties, body, mandatory=True)
 
 
-def _send(call: Call, message: Prepared) -> Answers | Outcome:
-    node, frontend, vhost, exchange = call.node, call.context.frontend, call.vhost, call.exchange_name()
-    keys, parts, metadata = message
-    addresses = [key for key in dict.fromkeys(keys) if not exchange and key.startswith(REPLY_PREFIX)]
-    if addresses:
-        frontend.replies.send(vhost.name, addresses, parts)
-    targets = node.queue_clients.route(vhost, exchange, keys, parts[1])
-    node.counters.count_flow(vhost.name, exchange, 1, len(targets))
-    node.counters.count_bodies(parts)
-    node.counters.received_confirm += 1
-    frontend.past_traffic.add(Traffic(publish=1, return_unroutable=not (targets or addresses)))
-    if not targets:
-        return "confirmed" if addresses else "unroutable"
-    answers = Answers(call, len(targets))
-    queue_clients.publish(targets, parts, sum(map(len, parts)), metadata, answers)
-    return answers
+def _channel(call: Call) -> LocalChannel:
+    return LocalChannel(call.context.frontend.sessions, call.user, call.vhost)
 
 
 async def _publish(call: Call, publications: list[Publication]) -> list[Outcome]:
     """Answers once the queues have the messages, as a confirm does. If one is invalid, none is sent."""
-    check = partial(check_exchange, call.node.access, call.user, call.vhost, call.exchange_name())
-    check()
-    messages = await mapped(partial(_prepare, call), publications)
-    check()  # The exchange may have gone meanwhile.
-    if reason := call.node.alarms.reason:
-        raise unavailable(f"publishers are blocked, as the cluster is {reason}")
-    sent = [_send(call, message) for message in messages]
-    async with patiently("a queue has not confirmed a message, and may yet take it"):
-        outcomes = [await each.outcome() if isinstance(each, Answers) else each for each in sent]
-    call.context.frontend.past_traffic.confirm += len(outcomes) - outcomes.count("refused")
-    return outcomes
+    most_bytes = call.context.frontend.sessions.max_message_bytes
+    with _channel(call) as channel:
+        channel.check_exchange(call.exchange_name())
+        bursts = await mapped(lambda each: _burst(call, each, _body(each, most_bytes)), publications)
+        async with patiently("a queue has not confirmed a message, and may yet take it"):
+            sent = await channel.publish(call.exchange_name(), bursts)
+    if error := next((each.error for each in sent if each.error), None):
+        raise unavailable(error.detail)
+    return ["refused" if each.refusals else "confirmed" if each.targets else "unroutable" for each in sent]
 
 
 @routes("POST", EXCHANGE + "/publish", tag=Tag.MANAGEMENT)
@@ -197,11 +121,12 @@ async def publish_batch(call: Call) -> object:
 @routes("POST", EXCHANGE + "/route", tag=Tag.MANAGEMENT, needs_majority=False)
 async def find_destinations(call: Call) -> object:
     """Publishes nothing, and tells no more than the bindings do."""
-    keys, properties, _ = _address(await call.body(Envelope))
+    burst = _burst(call, await call.body(Envelope))
+    keys, _ = address(burst)
     vhost, exchange = call.vhost, call.exchange().name
 
     def reached(released: bool) -> list[Queue]:
-        names = vhost.router.route(exchange, keys, properties, released)
+        names = vhost.router.route(exchange, keys, burst.messages.properties(), released)
         return [vhost.queues[name] for name in sorted(names) if name in vhost.queues]
 
     queues = [queue.name for queue in reached(released=True)]
@@ -212,39 +137,27 @@ async def find_destinations(call: Call) -> object:
 @routes("POST", QUEUE + "/get", tag=Tag.MANAGEMENT)
 async def get_messages(call: Call) -> object:
     request, queue = await call.body(Get), readable_queue(call)
-    queue_client, settlement = call.node.queue_clients.of(queue), pb.UNSEEN
-    held: list[tuple[QueueSubscription, Delivery, int]] = []
-    try:
-        await _check_out(call, queue, request.count, held)
-        views = [_describe(queue, delivery, left, request) for _, delivery, left in held]
+    with _channel(call) as channel:
+        views = [_describe(got, request) for got in await _check_out(channel, queue, request.count)]
         if call.request.transport:  # A client that has gone away takes nothing with it.
-            settlement = SETTLEMENTS[request.ackmode]
-    finally:
-        for subscription, delivery, _ in held:
-            subscription.settle(settlement, delivery.first, delivery.first)
-    count_taken(call, queue_client, Traffic(get=len(held), get_empty=not held, ack=len(held) * (settlement == pb.ACK)))
-    with suppress(TimeoutError):  # The settlements may still arrive, so the client must have the messages.
-        await asyncio.wait_for(queue_client.handed_over(), TIMEOUT_SECONDS)
+            with suppress(TimeoutError):  # The settlements may still arrive, so the client must have the messages.
+                await asyncio.wait_for(channel.settle_all(SETTLEMENTS[request.ackmode]), TIMEOUT_SECONDS)
     return views
 
 
-def count_taken(call: Call, queue_client: QueueClient, traffic: Traffic) -> None:
-    of_type = call.node.counters.by_queue_type[queue_client.queue.type]
-    for total in queue_client.traffic, of_type, call.context.frontend.past_traffic:
-        total.add(traffic)
-
-
-async def _check_out(call: Call, queue: Queue, count: int, held: list[tuple[QueueSubscription, Delivery, int]]) -> None:
+async def _check_out(channel: LocalChannel, queue: Queue, count: int) -> list[Got]:
+    held: list[Got] = []
     size = 0
-    while len(held) < count and size < GET_BYTES_MAX and queue.id in call.node.catalog.queues_by_id:
+    while len(held) < count and size < GET_BYTES_MAX and (not held or held[-1].left):
         async with patiently(no_answer(queue)):
-            got = await operations.get_message(call.node, queue)
+            got = await channel.get(queue.name)
         if got is None:
-            return
+            break
         held.append(got)
-        size += sum(map(len, got[1].parts))
+        size += got.message.size
+    return held
 
 
-def _describe(queue: Queue, delivery: Delivery, left: int, request: Get) -> View:
-    view = describe_message(with_delivery_counts(delivery, queue), request.encoding, request.truncate)
-    return view | {"redelivered": delivery.acquired > 0, "message_count": left}
+def _describe(got: Got, request: Get) -> View:
+    view = describe_message(got.message.message(), request.encoding, request.truncate)
+    return view | {"redelivered": got.redelivered, "message_count": got.left}

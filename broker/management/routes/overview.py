@@ -23,8 +23,8 @@ from leveret.broker.management.rates import LEVELS, Numbers, added, message_stat
 from leveret.broker.management.routes.clients import Selection, selected
 from leveret.broker.management.statistics import CHURN, churn_of
 from leveret.broker.management.table import Routes
-from leveret.broker.protocols.amqp091.handshake import VERSION
 from leveret.broker.routing.exchange import EXCHANGE_TYPES
+from leveret.broker.version import VERSION
 
 routes = Routes()
 
@@ -42,7 +42,7 @@ class Totals(Struct):
 @routes.question
 async def node_totals(context: Context, selection: Selection) -> Totals:
     statistics, connections = context.statistics, selected(context, selection)
-    channels = [channel for connection, _ in connections for channel in connection.channels.values()]
+    channels = [channel for _, session in connections for channel in session.channels.values()]
     objects = len(connections), len(channels), sum(len(channel.consumers.by_tag) for channel in channels)
     await statistics.refresh()
     counts = {"traffic": statistics.traffic(), "churn": churn_of(context.node.counters), "levels": statistics.levels}

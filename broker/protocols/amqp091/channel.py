@@ -1,141 +1,104 @@
-"""One channel: its methods take effect one after another, though some have to wait for the cluster."""
+"""One AMQP 0-9-1 channel: its methods as steps of a session's channel, and what that has to say as frames."""
 
-from asyncio import Future, ensure_future
-from collections import deque
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import Awaitable
 from functools import partial
-from typing import Final, Protocol
+from typing import Final, Protocol, cast
 
-from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.keys import CLASSIC
 from leveret.broker.catalog.refusals import invalid
-from leveret.broker.internode.futures import resolve
+from leveret.broker.message.batch import Burst, MessageBatch
 from leveret.broker.message.errors import BrokerError
-from leveret.broker.protocols.amqp091.client import Client, Line
+from leveret.broker.message.tables import Table, to_bytes
+from leveret.broker.message.traits import DIRECT_REPLY_TO
 from leveret.broker.protocols.amqp091.codec import methods as m
 from leveret.broker.protocols.amqp091.codec.errors import AmqpError, ReplyCode
-from leveret.broker.protocols.amqp091.codec.reader import Burst
-from leveret.broker.protocols.amqp091.consuming import Consumers
-from leveret.broker.protocols.amqp091.declaring import Declarer
-from leveret.broker.protocols.amqp091.publishing import Publisher
+from leveret.broker.protocols.amqp091.codec.writer import (
+    ack_frame,
+    content_frames,
+    deliver_frames,
+    get_ok_frame,
+    nack_frame,
+)
+from leveret.broker.protocols.amqp091.declaring import Declarations
+from leveret.broker.protocols.amqp091.handshake import has_capability
+from leveret.broker.protocols.client_socket import ClientSocket
 from leveret.broker.schema import queue_pb2 as pb
-from leveret.broker.session import operations
-from leveret.broker.session.replies import Replies
+from leveret.broker.session.handler import Consumer, Publication, ReturnReason
+from leveret.broker.session.names import generated_name
+from leveret.broker.session.session import Session
 
-WAITING_METHOD_BYTES: Final = 4096  # What a method is taken to cost while it waits its turn.
+logger = logging.getLogger(__name__)
+
+UNREAD_DIRECT_REPLY_BYTES_MAX: Final = 32 << 20  # Beyond this they are dropped: no queue stands behind them.
 
 Cause = type[m.Method] | None
-Step = Callable[[], Awaitable[None] | None]  # Returns the rest of its work, if that has to wait.
+
+
+def ids_of(cause: Cause) -> tuple[int, int]:
+    return (cause.class_id, cause.method_id) if cause else (0, 0)
 
 
 class Parent(Protocol):
-    def fail(self, error: BrokerError, cause: Cause = None) -> None: ...
+    name: str
+    socket: ClientSocket
+    properties: Table
 
-    def channel_failed_for(self, number: int, error: AmqpError) -> None: ...
+    def fail_for(self, error: BrokerError, cause: Cause) -> None: ...
 
-    def channel_closed(self, channel: "Channel") -> None: ...
+    def channel_closed(self, number: int) -> None: ...
 
     def crashed(self) -> None: ...
 
 
-class Channel:
-    def __init__(self, client: Client, number: int, replies: Replies, parent: Parent) -> None:
-        self.line = Line(client, number, self.fail)
-        self.publisher = Publisher(self.line, replies)
-        self.consumers = Consumers(self.line, self.publisher, replies, self._got)
-        self._declarer = Declarer(self.line, replies)
-        self._node = client.node
-        self._socket = client.socket
+class AmqpChannel:
+    def __init__(self, parent: Parent, session: Session, number: int, frame_max: int) -> None:
         self._parent = parent
-        self._rest: Future[None] | None = None  # Of the step under way.
-        self._idle: Future[None] | None = None  # For `finish`.
-        self._waiting: deque[tuple[Cause, Step, int]] = deque()
-        self._consumed: list[Queue] = []
+        self._socket = parent.socket
+        self._session = session
+        self._number = number
+        self._frame_max = frame_max
+        self._reply_tag: str | None = None
+        self._highest_nacked = 0
         self._owes_close_ok = False
+        self._channel = session.open_channel(number, self)
+        self._channel.consumers.hears_cancels = has_capability(parent.properties, "consumer_cancel_notify")
+        self._steps = self._channel.steps
+        self._declarations = Declarations(self._channel.declarer, session.context)
 
-    # Taking turns
+    def _send(self, method: m.Method, content: bytes = b"") -> None:
+        if self._channel.context.is_open:
+            self._socket.send(m.method_frame(self._number, method) + content)
 
-    @property
-    def _is_busy(self) -> bool:
-        return self._rest is not None or self.consumers.is_getting
+    # From the client
 
-    def open_after(self, admission: Step) -> None:
+    def open(self) -> None:
         """What the client sends meanwhile waits its turn."""
-        self._submit(m.ChannelOpen, admission)
+        self._steps.submit(partial(self._session.admit_channel, self._channel), m.ChannelOpen)
+        self._steps.submit(partial(self._send, m.ChannelOpenOk()))
 
     def published(self, bursts: list[Burst]) -> None:
-        if self._node.alarms.by_node:
-            self._submit(m.BasicPublish, self._node.alarms.disk_wait)
-        size = sum(burst.size for burst in bursts) if self._is_busy else 0
-        self._submit(m.BasicPublish, partial(self.publisher.publish, bursts), size)
+        self._channel.publish(bursts, m.BasicPublish)
+        self._session.note_publish()
 
     def acked(self, first_tag: int, last_tag: int) -> None:
-        self._submit(m.BasicAck, partial(self.consumers.acked, first_tag, last_tag))
-
-    def method_received(self, method: m.Method) -> None:
-        if self.line.is_open:
-            self._owes_close_ok |= isinstance(method, m.ChannelClose)
-            self._submit(type(method), partial(self._handle, method))
-        elif isinstance(method, m.ChannelClose):
-            self._socket.send(m.method_frame(self.line.number, m.ChannelCloseOk()))
-        elif isinstance(method, m.ChannelCloseOk):
-            self._parent.channel_closed(self)
+        self._steps.submit(partial(self._channel.consumers.acked, first_tag, last_tag), m.BasicAck)
 
     def refuse(self, error: BrokerError) -> None:
         """Fails the channel once all that came before has taken effect."""
-        self._submit(m.BasicPublish, partial(self.fail, error, m.BasicPublish))
+        self._steps.submit(partial(self.failed, error, m.BasicPublish))
 
-    def _submit(self, cause: Cause, step: Step, size: int = 0) -> None:
-        if not self.line.is_open:
-            return
-        if self._is_busy:
-            self._waiting.append((cause, step, size + WAITING_METHOD_BYTES))
-            self._socket.hold(size + WAITING_METHOD_BYTES)
-        else:
-            self._take(cause, step)
-
-    def _take(self, cause: Cause, step: Step) -> None:
-        try:
-            if rest := step():
-                self._rest = rest if isinstance(rest, Future) else ensure_future(rest, loop=self._node.loop)
-                self._rest.add_done_callback(partial(self._step_ended, cause))
-        except BrokerError as error:
-            self.fail(error, cause)
-
-    def _step_ended(self, cause: Cause, rest: Future[None]) -> None:
-        self._rest = None
-        if rest.cancelled():
-            self._tell_if_idle()
-        else:
-            self._go_on(cause, rest.result)
-
-    def _got(self) -> None:
-        self._go_on(m.BasicGet, self.consumers.answer_get)
-
-    def _go_on(self, cause: Cause, conclude: Callable[[], None]) -> None:
-        try:
-            try:
-                conclude()
-            except BrokerError as error:
-                self.fail(error, cause)
-            self._take_waiting()
-        except Exception:
-            self._parent.crashed()
-
-    def _take_waiting(self) -> None:
-        while self._waiting and not self._is_busy:
-            cause, step, size = self._waiting.popleft()
-            self._socket.hold(-size)
-            self._take(cause, step)
-        self._tell_if_idle()
-
-    def _tell_if_idle(self) -> None:
-        if self._idle and not self._is_busy:
-            resolve(self._idle, None)
-
-    # Methods
+    def method_received(self, method: m.Method) -> None:
+        if self._channel.context.is_open:
+            self._owes_close_ok |= isinstance(method, m.ChannelClose)
+            self._steps.submit(partial(self._handle, method), type(method))
+        elif isinstance(method, m.ChannelClose):
+            self._socket.send(m.method_frame(self._number, m.ChannelCloseOk()))
+        elif isinstance(method, m.ChannelCloseOk):
+            self._closed()
 
     def _handle(self, method: m.Method) -> Awaitable[None] | None:
-        consumers, declarer = self.consumers, self._declarer
+        channel, consumers = self._channel, self._channel.consumers
         match method:
             case m.BasicAck():
                 consumers.settle(pb.ACK, method.delivery_tag, method.multiple)
@@ -144,145 +107,173 @@ class Channel:
             case m.BasicReject():
                 consumers.settle(pb.FAILED if method.requeue else pb.REJECT, method.delivery_tag, False)
             case m.BasicGet():
-                return consumers.get(declarer.queue_name(method.queue), method.no_ack)
+                return channel.getter.get(self._declarations.queue_name(method.queue), method.no_ack)
             case m.BasicQos():
-                consumers.qos(method)
+                self._qos(method)
             case m.BasicConsume():
-                return consumers.consume(method, declarer.queue_name(method.queue))
+                return self._consume(method, self._declarations.queue_name(method.queue))
             case m.BasicCancel():
-                return consumers.cancel(method)
+                return self._cancel(method)
             case m.BasicCancelOk() | m.ChannelFlowOk() | m.ChannelCloseOk():
                 pass
             case m.BasicRecover():
                 consumers.recover(method.requeue)
-                self.line.send(m.BasicRecoverOk())
+                self._send(m.BasicRecoverOk())
             case m.BasicRecoverAsync():
                 consumers.recover(method.requeue)
-            case m.TxSelect() | m.TxCommit() | m.TxRollback() | m.ConfirmSelect():
-                return self._handle_mode(method)
+            case m.ConfirmSelect():
+                channel.select_confirms()
+                if not method.no_wait:
+                    self._send(m.ConfirmSelectOk())
+            case m.TxSelect():
+                channel.select_transactions()
+                self._send(m.TxSelectOk())
+            case m.TxRollback():
+                channel.roll_back()
+                self._send(m.TxRollbackOk())
+            case m.TxCommit():
+                return self._commit()
             case m.ChannelClose():
                 return self._close()
             case m.ChannelFlow(active=True):
-                self.line.send(m.ChannelFlowOk(True))
+                self._send(m.ChannelFlowOk(True))
             case m.ChannelFlow():
                 raise AmqpError(ReplyCode.NOT_IMPLEMENTED, "active=false")
             case m.ChannelOpen():
                 raise AmqpError(ReplyCode.CHANNEL_ERROR, "second 'channel.open' seen")
             case m.AccessRequest():
-                self.line.send(m.AccessRequestOk())
+                self._send(m.AccessRequestOk())
             case _:
-                return self._reply(method)
+                return self._declare(method)
         return None
 
-    async def _reply(self, method: m.Method) -> None:
-        reply = await self._declare(method)
+    async def _declare(self, method: m.Method) -> None:
+        reply = await self._declarations.answer(method)
         if not getattr(method, "no_wait", False):
-            self.line.send(reply)
+            self._send(reply)
 
-    def _declare(self, method: m.Method) -> Awaitable[m.Method]:
-        match method:
-            case m.QueueDeclare():
-                return self._declarer.declare_queue(method)
-            case m.QueueBind() | m.QueueUnbind():
-                return self._declarer.bind_queue(method)
-            case m.QueuePurge():
-                return self._declarer.purge_queue(method)
-            case m.QueueDelete():
-                return self._declarer.delete_queue(method)
-            case m.ExchangeDeclare():
-                return self._declarer.declare_exchange(method)
-            case m.ExchangeDelete():
-                return self._declarer.delete_exchange(method)
-            case m.ExchangeBind() | m.ExchangeUnbind():
-                return self._declarer.bind_exchange(method)
-        raise AmqpError(ReplyCode.COMMAND_INVALID, "unimplemented method")
+    def _qos(self, method: m.BasicQos) -> None:
+        if method.prefetch_size:
+            raise AmqpError(ReplyCode.NOT_IMPLEMENTED, f"prefetch_size!=0 ({method.prefetch_size})")
+        # Celery takes any broker but RabbitMQ to follow the specification, where this limit is the channel's.
+        is_shared = method.global_ or self._parent.properties.get("product") == "py-amqp"
+        self._channel.consumers.set_prefetch(method.prefetch_count, is_shared)
+        self._send(m.BasicQosOk())
 
-    def _handle_mode(self, method: m.Method) -> Awaitable[None] | None:
-        publisher, deliveries = self.publisher, self.consumers.deliveries
-        if isinstance(method, m.ConfirmSelect):
-            if publisher.transaction is not None:
-                raise invalid("cannot switch from tx to confirm mode")
-            publisher.confirms.is_selected = True
-            if not method.no_wait:
-                self.line.send(m.ConfirmSelectOk())
-        elif isinstance(method, m.TxSelect):
-            if publisher.confirms.is_selected:
-                raise invalid("cannot switch from confirm to tx mode")
-            if publisher.transaction is None:
-                publisher.transaction, deliveries.transaction = [], []
-            self.line.send(m.TxSelectOk())
-        elif publisher.transaction is None:
-            raise invalid("channel is not transactional")
-        elif isinstance(method, m.TxRollback):
-            publisher.drop_transaction()
-            deliveries.roll_back()
-            self.line.send(m.TxRollbackOk())
+    async def _consume(self, method: m.BasicConsume, queue_name: str) -> None:
+        consumers, consumer = self._channel.consumers, None
+        tag = method.consumer_tag or generated_name("amq.ctag-")
+        if tag in consumers.by_tag or tag == self._reply_tag:
+            raise AmqpError(ReplyCode.NOT_ALLOWED, f"attempt to reuse consumer tag '{tag}'")
+        if queue_name != DIRECT_REPLY_TO:
+            consumer = await consumers.subscribe(tag, queue_name, method.arguments, method.no_ack, method.exclusive)
+        elif not method.no_ack:
+            raise invalid("reply consumer cannot acknowledge")
+        elif self._reply_tag is not None:
+            raise invalid("reply consumer already set")
         else:
-            return self._commit()
-        return None
+            self._reply_tag = tag
+            self._channel.publisher.expect_replies(self._deliver_replies)
+        if not method.no_wait:
+            self._send(m.BasicConsumeOk(tag))
+        if consumer:
+            consumers.start(consumer)
+
+    async def _cancel(self, method: m.BasicCancel) -> None:
+        if method.consumer_tag == self._reply_tag:
+            self._reply_tag = None
+            self._channel.publisher.stop_replies()
+        else:
+            await self._channel.consumers.cancel(method.consumer_tag)
+        if not method.no_wait:
+            self._send(m.BasicCancelOk(method.consumer_tag))
 
     async def _commit(self) -> None:
-        # Acks wait for the publishes: if those fail, the messages that they were made from must come again.
-        await self.publisher.commit()
-        self.consumers.deliveries.commit()
-        self.consumers.dispatcher.resume()
-        await self.consumers.deliveries.handed_over()
-        self.line.send(m.TxCommitOk())
-
-    # Closing
-
-    def fail(self, error: BrokerError, cause: Cause = None) -> None:
-        error = AmqpError.of(error)
-        if error.closes_connection:
-            self._parent.fail(error, cause)
-        elif self.line.is_open:
-            self._parent.channel_failed_for(self.line.number, error)
-            self.publisher.confirms.tell()
-            ids = (cause.class_id, cause.method_id) if cause else (0, 0)
-            self.line.send(m.ChannelClose(error.code, error.reply_text, *ids))
-            if self._owes_close_ok:  # The closes crossed, and each side answers the other's.
-                self.line.send(m.ChannelCloseOk())
-            self.abort(pb.FAILED)
-
-    def abort(self, settlement: int) -> None:
-        """Drops what is waiting, and gives back all that the channel holds."""
-        self.line.is_open = False
-        if self._rest:
-            self._rest.cancel()  # One more step of it could take what nobody would give back.
-            self._rest = None
-        self._drop_waiting()
-        self._release(settlement)
-        self._tell_if_idle()
-
-    def _drop_waiting(self) -> None:
-        while self._waiting:
-            self._socket.hold(-self._waiting.pop()[2])
+        await self._channel.commit()
+        self._send(m.TxCommitOk())
 
     async def _close(self) -> None:
-        await self._hand_over()
-        self.line.send(m.ChannelCloseOk())
-        self.line.is_open = False
-        self._parent.channel_closed(self)
-        self._drop_waiting()
+        await self._channel.hand_over()
+        self._send(m.ChannelCloseOk())
+        self._closed()
 
-    def _release(self, settlement: int = pb.FAILED) -> None:
-        self.publisher.drop_transaction()
-        self._consumed += self.consumers.release(settlement)
+    def _closed(self) -> None:
+        self._session.close_channel(self._channel)
+        self._parent.channel_closed(self._number)
 
-    async def _hand_over(self) -> None:
-        self._release()
-        await self.publisher.confirms.idle()
-        await self.consumers.deliveries.handed_over()
-        consumed, self._consumed = self._consumed, []
-        await operations.reap_if_unused(self._node, *consumed)
+    def abort(self, is_forced: bool) -> None:
+        self._channel.abort(pb.RETURNED if is_forced else pb.FAILED)
 
-    def wind_down(self) -> None:
-        """Its connection is ending: lets what the client sent take effect, then gives back the rest."""
-        self._submit(None, self._release)
+    # To the client
 
-    async def finish(self) -> None:
-        if self._is_busy:
-            self._idle = self._node.loop.create_future()
-            await self._idle
-        await self._hand_over()
-        self.line.is_open = False
+    def confirmed(self, publications: list[Publication], oldest_open_tag: int) -> None:
+        """One ack covers all below the oldest open tag. Those above go singly: a slow queue holds up no other.
+
+        So do those below a nack. Some clients keep it until all before it is told, and let a multiple ack overwrite it.
+        """
+        for publication in publications:
+            if publication.refusals:
+                self._highest_nacked = max(self._highest_nacked, publication.first_tag)
+        frames: list[bytes] = []
+        number, covered, highest = self._number, 0, 0
+        for publication in publications:
+            first, count, refusals = publication.first_tag, publication.count, publication.refusals
+            if refusals:
+                frames += [(nack_frame if n in refusals else ack_frame)(number, first + n, False) for n in range(count)]
+            elif self._highest_nacked < first < oldest_open_tag:
+                covered += count
+                highest = max(highest, first + count - 1)
+            else:
+                frames += [ack_frame(number, tag, False) for tag in range(first, first + count)]
+        if covered:
+            frames.append(ack_frame(number, highest, covered > 1))
+        self._socket.send(b"".join(frames))
+
+    def returned(self, burst: Burst, place: int, reason: ReturnReason) -> None:
+        method = m.BasicReturn(ReplyCode[reason.name], reason.name, burst.exchange, burst.routing_key)
+        self._send(method, self._content(burst.messages, place))
+
+    def _content(self, messages: MessageBatch, place: int) -> bytes:
+        return content_frames(self._number, self._frame_max, messages.properties(place), messages.body(place))
+
+    def deliver(self, consumer: Consumer, first_tag: int, messages: MessageBatch, redelivered: bool) -> None:
+        tag = to_bytes(consumer.tag or "")
+        self._socket.deliver(deliver_frames(self._number, self._frame_max, tag, first_tag, redelivered, messages))
+
+    def _deliver_replies(self, messages: MessageBatch) -> None:
+        if self._socket.transport.get_write_buffer_size() < UNREAD_DIRECT_REPLY_BYTES_MAX:
+            tag, first_tag = (
+                to_bytes(self._reply_tag or ""),
+                self._channel.consumers.deliveries.skip_tags(messages.count),
+            )
+            self._socket.send(deliver_frames(self._number, self._frame_max, tag, first_tag, False, messages))
+            for traffic in self._channel.context.traffic, self._session.context.node.counters.by_queue_type[CLASSIC]:
+                traffic.deliver_no_ack += messages.count
+
+    def got(self, tag: int, message: MessageBatch | None, redelivered: bool, left: int) -> None:
+        if message is None:
+            self._send(m.BasicGetEmpty())
+        else:
+            self._socket.send(
+                get_ok_frame(self._number, tag, redelivered, message.route(), left) + self._content(message, 0)
+            )
+
+    def cancelled(self, consumer: Consumer) -> None:
+        if self._channel.consumers.hears_cancels:
+            self._send(m.BasicCancel(consumer.tag or "", no_wait=True))
+
+    def failed(self, error: BrokerError, cause: object) -> None:
+        refusal, method = AmqpError.of(error), cast(Cause, cause)
+        if refusal.closes_connection:
+            self._parent.fail_for(refusal, method)
+        elif self._channel.context.is_open:
+            level = logging.DEBUG if refusal.code == ReplyCode.NOT_FOUND else logging.INFO  # Programs probe for queues.
+            logger.log(level, "Closing channel %d of %s: %a", self._number, self._parent.name, refusal.reply_text)
+            self._channel.publisher.confirms.tell()
+            self._send(m.ChannelClose(refusal.code, refusal.reply_text, *ids_of(method)))
+            if self._owes_close_ok:  # The closes crossed, and each side answers the other's.
+                self._send(m.ChannelCloseOk())
+            self._channel.abort()
+
+    def crashed(self) -> None:
+        self._parent.crashed()

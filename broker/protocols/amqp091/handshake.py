@@ -1,15 +1,14 @@
 """What is said before a connection opens."""
 
 import platform
-from importlib.metadata import version
-from typing import Any, Final
+from typing import Final
 
 from leveret.broker.message.tables import Table, decode_table, to_text
 from leveret.broker.protocols.amqp091.codec import methods as m
 from leveret.broker.protocols.amqp091.codec.errors import AmqpError, ReplyCode
 from leveret.broker.protocols.amqp091.codec.frames import FRAME_BYTES_MAX
+from leveret.broker.version import VERSION
 
-VERSION: Final = version("leveret")
 OFFER: Final = m.ConnectionTune(channel_max=2047, frame_max=FRAME_BYTES_MAX, heartbeat=60)
 FRAME_BYTES_MIN: Final = 4096
 ACCEPTED_HEADERS: Final = (b"AMQP\x00\x00\x09\x01", b"AMQP\x01\x01\x00\x09")
@@ -38,13 +37,6 @@ def greeting(cluster_name: str, is_certified: bool) -> m.ConnectionStart:
         "version": VERSION,
     }
     return m.ConnectionStart(0, 9, properties, "PLAIN AMQPLAIN ANONYMOUS" + " EXTERNAL" * is_certified, "en_US")
-
-
-def certified_name(certificate: dict[str, Any] | None) -> str | None:
-    """The common name in a client's verified certificate, if it has exactly one."""
-    subject = certificate.get("subject", ()) if certificate else ()
-    names: list[str] = [value for part in subject for key, value in part if key == "commonName"]
-    return names[0] if len(names) == 1 else None
 
 
 def credentials(start_ok: m.ConnectionStartOk, certified: str | None) -> tuple[str, str | None]:
@@ -81,3 +73,8 @@ def check_tuning(tune_ok: m.ConnectionTuneOk) -> None:
         if value < lowest:
             detail = f"negotiated {name} = {value} is lower than the minimum allowed value ({lowest})"
             raise AmqpError(ReplyCode.NOT_ALLOWED, detail)
+
+
+def has_capability(client_properties: Table, name: str) -> bool:
+    capabilities = client_properties.get("capabilities")
+    return isinstance(capabilities, dict) and capabilities.get(name) is True

@@ -7,6 +7,7 @@ from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.session import operations
 from tests.broker.cluster import test_scripted
+from tests.simulator.getting import get_message
 
 script = test_scripted.script
 
@@ -17,7 +18,7 @@ def leader_of(script, name):
 
 def drain(script, node, name):
     bodies = []
-    while got := script.call(node, operations.get_message(script.node(node), script.queue(node, name))):
+    while got := script.call(node, get_message(script.node(node), script.queue(node, name))):
         subscription, delivery, _ = got
         bodies.append(delivery.parts[2])
         subscription.settle(pb.ACK, delivery.first, delivery.first)

@@ -20,6 +20,7 @@ from leveret.raft.core.leadership import Leadership
 from leveret.raft.entry import DamageError
 from leveret.raft.host import SPARE_APPEND_SECONDS
 from tests.simulator import health
+from tests.simulator.getting import get_message
 from tests.simulator.world import Cluster
 
 CLASSIC = {"x-queue-type": "classic"}
@@ -69,7 +70,7 @@ class Script(Cluster):
         return outcomes[0]
 
     def get(self, node, name):
-        subscription, delivery, _ = self.call(node, operations.get_message(self.node(node), self.queue(node, name)))
+        subscription, delivery, _ = self.call(node, get_message(self.node(node), self.queue(node, name)))
         return subscription, delivery
 
     def restart(self, name, cleanly=False):
@@ -350,7 +351,7 @@ def test_messages_that_are_got_come_with_the_answer_or_by_a_feed_if_they_do_not_
 
     async def get_all():
         queue = script.queue(node, "work")
-        return await asyncio.gather(*(operations.get_message(script.node(node), queue) for _ in bodies))
+        return await asyncio.gather(*(get_message(script.node(node), queue) for _ in bodies))
 
     monkeypatch.setattr(QueueReplica, "receive", counting_feeds)
     monkeypatch.setattr("leveret.broker.replica.feeds.DELIVERY_BATCH_BYTES", 250)
@@ -472,7 +473,7 @@ def test_few_queues_keep_a_batch_between_turns_and_none_once_it_is_idle(script, 
         return sum(len(script.state(name).batch_cache._batches) for name in names)
 
     for name in names:
-        script.node("n0").loop.create_task(operations.get_message(script.node("n0"), script.queue("n0", name)))
+        script.node("n0").loop.create_task(get_message(script.node("n0"), script.queue("n0", name)))
     script.run_until(lambda: all(script.state(name).unacked_count for name in names))
     assert kept() == 2
     script.clock.run_for(1)

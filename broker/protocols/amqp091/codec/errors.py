@@ -49,12 +49,12 @@ class AmqpError(BrokerError):
         super().__init__(next((kind for kind in _CODES if _CODES[kind] == code), ErrorKind.MALFORMED), detail)
         self.code = code
 
+    def __str__(self) -> str:
+        return f"{self.code.name} - {self.detail}"
+
     @staticmethod
     def of(error: BrokerError) -> "AmqpError":
         return error if isinstance(error, AmqpError) else AmqpError(_CODES[error.kind], error.detail)
-
-    def __str__(self) -> str:
-        return f"{self.code.name} - {self.detail}"
 
     @property
     def reply_text(self) -> str:

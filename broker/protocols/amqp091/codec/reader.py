@@ -6,9 +6,10 @@ from typing import Final, Protocol, TypeAlias
 
 from librt.strings import read_u16_be, read_u32_be, read_u64_be
 
+from leveret.broker.message.batch import Burst, MessageBatch
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import PROPERTIES_BYTES_MAX, decode_route
-from leveret.broker.message.traits import Shapes, Traits, traits_of
+from leveret.broker.message.traits import Shapes, Traits
 from leveret.broker.protocols.amqp091.codec.errors import AmqpError, ReplyCode
 from leveret.broker.protocols.amqp091.codec.frames import (
     BASIC_CLASS,
@@ -26,8 +27,6 @@ from leveret.broker.protocols.amqp091.codec.frames import (
 from leveret.broker.protocols.amqp091.codec.method_codec import undecodable
 from leveret.broker.protocols.amqp091.codec.methods import BasicAck, BasicPublish, Method, decode_method
 
-__all__ = ["UNTUNED_FRAME_BYTES_MAX", "Burst", "FrameHandler", "FrameReader", "Traits", "traits_of"]
-
 UNTUNED_FRAME_BYTES_MAX: Final = 8192  # RabbitMQ's figure: room for any client's connection.start-ok.
 # Unfinished messages on one connection may add up to two of the largest, and this much for properties and small ones.
 UNFINISHED_SPARE_BYTES: Final = 1 << 20
@@ -43,33 +42,6 @@ _ACK_TAG_AT: Final = HEAD_BYTES + 4
 _SEAM_AND_SIZE_BYTES: Final = 8
 
 _Target: TypeAlias = tuple[bytes, int]  # What a basic.publish says: the route, and the byte that holds its two flags.
-
-
-@dataclass(slots=True, init=False)
-class Burst:
-    """Consecutive publishes on one channel that differ in nothing the broker looks at."""
-
-    exchange: str
-    routing_key: str
-    mandatory: bool
-    immediate: bool
-    traits: Traits
-    parts: list[bytes]  # Route, properties and body of each message in turn.
-    size: int  # Bytes in all parts.
-
-    def __init__(
-        self,
-        exchange: str,
-        routing_key: str,
-        mandatory: bool,
-        immediate: bool,
-        traits: Traits,
-        parts: list[bytes],
-        size: int,
-    ) -> None:
-        """Spelt out, since a generated one is not compiled."""
-        self.exchange, self.routing_key, self.mandatory, self.immediate = exchange, routing_key, mandatory, immediate
-        self.traits, self.parts, self.size = traits, parts, size
 
 
 class FrameHandler(Protocol):
@@ -286,10 +258,8 @@ class FrameReader:
         self._reserved_bytes -= message.reserved_bytes
         if message.body is None or message.traits is None or not self._collect_for(channel):
             return
-        parts = (message.target[0], message.properties, message.body.getvalue())  # Takes the buffer without a copy.
-        burst = self._burst_for(message.target, message.traits)
-        burst.parts += parts
-        burst.size += sum(map(len, parts))
+        body = message.body.getvalue()  # Takes the buffer without a copy.
+        self._burst_for(message.target, message.traits).messages.append(message.target[0], message.properties, body)
 
     # Both paths collect messages here.
 
@@ -307,7 +277,7 @@ class FrameReader:
         self._last_target = target
         route, flags = target
         exchange, routing_key = decode_route(route)
-        burst = Burst(exchange, routing_key, flags & 1 != 0, flags & 2 != 0, traits, [], 0)
+        burst = Burst(exchange, routing_key, traits, MessageBatch(), flags & 1 != 0, flags & 2 != 0)
         self._bursts.append(burst)
         return burst
 
@@ -375,10 +345,7 @@ class FrameReader:
                     traits = self._shapes.traits_of(properties)
                 if burst is None or traits is not burst.traits:
                     burst = self._burst_for(target, traits)
-                burst.parts.append(route)
-                burst.parts.append(properties)
-                burst.parts.append(data[body_at:end])
-                burst.size += len(route) + size + body_size
+                burst.messages.append(route, properties, data[body_at:end])
                 at = end + 1
         except IndexError:  # The data ends within this message.
             pass

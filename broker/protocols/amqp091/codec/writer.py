@@ -1,9 +1,9 @@
 """The frames that the broker sends for each message. `method_frame` makes all others."""
 
 import struct
-from collections.abc import Sequence
 from typing import Final
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.protocols.amqp091.codec.frames import (
     BASIC_CLASS,
     CONTENT_BODY,
@@ -49,19 +49,19 @@ def content_frames(channel: int, frame_max: int, properties: bytes, body: bytes)
 
 
 def deliver_frames(
-    channel: int, frame_max: int, consumer_tag: bytes, first_tag: int, redelivered: bool, parts: Sequence[bytes]
+    channel: int, frame_max: int, consumer_tag: bytes, first_tag: int, redelivered: bool, messages: MessageBatch
 ) -> bytes:
-    """A basic.deliver with its content for each message in `parts`. The consumer tag comes without its length."""
+    """A basic.deliver with its content for each message. The consumer tag comes without its length."""
     before_tag = BasicDeliver.wire_id + len(consumer_tag).to_bytes(1, "big") + consumer_tag
     flag, chunk_max = _flag(redelivered), frame_max - FRAMING_BYTES
     pieces: list[bytes | memoryview] = []
     # All but the tag, the properties and the body depends on the route and on sizes, which neighbours often share.
     route, properties_size, body_size = b"", -1, -1
     method_start = after_tag = body_start = b""
-    for place in range(len(parts) // 3):
-        properties, body = parts[3 * place + 1], parts[3 * place + 2]
-        if len(body) != body_size or len(properties) != properties_size or parts[3 * place] != route:
-            route, properties_size, body_size = parts[3 * place], len(properties), len(body)
+    for place in range(messages.count):
+        properties, body = messages.properties(place), messages.body(place)
+        if len(body) != body_size or len(properties) != properties_size or messages.route(place) != route:
+            route, properties_size, body_size = messages.route(place), len(properties), len(body)
             method_start = frame_head(METHOD, channel, len(before_tag) + _DELIVERY_TAG_BYTES + len(route)) + before_tag
             after_tag = flag + route + END_BYTE + _header_start(channel, properties_size, body_size)
             body_start = _body_start(channel, body_size)

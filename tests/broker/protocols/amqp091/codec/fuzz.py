@@ -21,8 +21,8 @@ from leveret.broker.message.properties import (
     with_int_header,
 )
 from leveret.broker.message.tables import decode_table
+from leveret.broker.message.traits import traits_of
 from leveret.broker.protocols.amqp091.codec import methods
-from leveret.broker.protocols.amqp091.codec.reader import traits_of
 from leveret.broker.protocols.amqp091.codec.writer import HEARTBEAT_FRAME, ack_frame
 from tests.broker.protocols.amqp091.codec import wire
 

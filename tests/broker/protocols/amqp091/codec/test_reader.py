@@ -4,6 +4,7 @@ import tracemalloc
 import pytest
 
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
+from leveret.broker.message.traits import Traits
 from leveret.broker.protocols.amqp091.codec.errors import AmqpError
 from leveret.broker.protocols.amqp091.codec.frames import frame
 from leveret.broker.protocols.amqp091.codec.methods import (
@@ -14,7 +15,6 @@ from leveret.broker.protocols.amqp091.codec.methods import (
     TxCommit,
     method_frame,
 )
-from leveret.broker.protocols.amqp091.codec.reader import Burst, Traits
 from leveret.broker.protocols.amqp091.codec.writer import HEARTBEAT_FRAME, ack_frame
 from tests.broker.protocols.amqp091.codec.fuzz import MAX_MESSAGE_BYTES, some_commands
 from tests.broker.protocols.amqp091.codec.wire import (
@@ -34,8 +34,10 @@ def test_a_publish_arrives_as_the_bytes_that_were_sent():
     properties = encode_properties(Properties(delivery_mode=2, priority=5, expiration="soon", user_id="ann"))
     parts = [encode_route("shop", "orders"), properties, b"hello"]
     traits = Traits(True, 5, "soon", "ann", wants_direct_reply=False, has_copies=False)
-    burst = Burst("shop", "orders", True, False, traits, parts, len(b"".join(parts)))
-    assert Recorder().feed(publish(properties=properties, mandatory=True)).calls == [(1, [burst])]
+    [(channel, [burst])] = Recorder().feed(publish(properties=properties, mandatory=True)).calls
+    assert (channel, burst.exchange, burst.routing_key, burst.traits) == (1, "shop", "orders", traits)
+    assert (burst.mandatory, burst.immediate) == (True, False)
+    assert (burst.messages.parts, burst.messages.size) == (parts, len(b"".join(parts)))
 
 
 def test_a_burst_ends_where_the_method_or_the_traits_change():
@@ -43,7 +45,7 @@ def test_a_burst_ends_where_the_method_or_the_traits_change():
     data = publish(b"a") + publish(b"", named) + HEARTBEAT_FRAME + publish(b"ccc", chunk=1) + publish(b"d", urgent)
     data += publish(b"e", urgent, key="other") + publish(b"f", urgent, key="other", immediate=True)
     [(_, bursts)] = Recorder().feed(data).calls
-    assert [burst.parts[2::3] for burst in bursts] == [[b"a", b"", b"ccc"], [b"d"], [b"e"], [b"f"]]
+    assert [burst.messages.parts[2::3] for burst in bursts] == [[b"a", b"", b"ccc"], [b"d"], [b"e"], [b"f"]]
     assert [burst.immediate for burst in bursts] == [False, False, False, True]
 
 

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pika import frame, spec
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
 from leveret.broker.protocols.amqp091.codec.writer import (
     HEARTBEAT_FRAME,
@@ -40,7 +41,10 @@ def test_deliveries_are_what_pika_would_write(messages, consumer_tag, redelivere
         parts += [encode_route("shop", key), encode_properties(Properties(message_id=message_id)), body]
         expected += frame.Method(CHANNEL, spec.Basic.Deliver(consumer_tag, tag, redelivered, "shop", key)).marshal()
         expected += content_by_pika(message_id, body)
-    assert deliver_frames(CHANNEL, FRAME_MAX, consumer_tag.encode(), first_tag, redelivered, parts) == expected
+    assert (
+        deliver_frames(CHANNEL, FRAME_MAX, consumer_tag.encode(), first_tag, redelivered, MessageBatch(parts))
+        == expected
+    )
 
 
 @pytest.mark.parametrize("body", BODIES, ids=len)

@@ -56,12 +56,12 @@ class Recorder:
     def published(self, channel, bursts):
         self.calls.append((channel, bursts))
         for burst in bursts:
-            assert burst.parts
-            assert burst.size == sum(map(len, burst.parts))
-            assert {type(part) for part in burst.parts} == {bytes}
+            assert burst.messages.parts
+            assert burst.messages.size == sum(map(len, burst.messages.parts))
+            assert {type(part) for part in burst.messages.parts} == {bytes}
             target = (burst.exchange, burst.routing_key, burst.mandatory, burst.immediate)
-            for at in range(0, len(burst.parts), 3):
-                self.events.append(("message", channel, target, burst.traits, *burst.parts[at : at + 3]))
+            for at in range(0, len(burst.messages.parts), 3):
+                self.events.append(("message", channel, target, burst.traits, *burst.messages.parts[at : at + 3]))
 
     def acked(self, channel, first_tag, last_tag):
         self.calls.append((channel, first_tag, last_tag))

@@ -1,4 +1,4 @@
-"""Writes a channel's deliveries, as far as its socket and its prefetch limits allow."""
+"""Hands over a channel's deliveries, as far as its flow and its prefetch limits allow."""
 
 from asyncio import TimerHandle
 from collections import OrderedDict
@@ -7,10 +7,10 @@ from typing import Final
 
 from leveret.broker.client.delivery_counts import with_delivery_counts
 from leveret.broker.client.subscription import QueueSubscription
-from leveret.broker.message.tables import to_bytes
-from leveret.broker.protocols.amqp091.client import Line
-from leveret.broker.protocols.amqp091.codec.writer import deliver_frames
-from leveret.broker.protocols.amqp091.deliveries import Consumer, Deliveries
+from leveret.broker.message.batch import MessageBatch
+from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.deliveries import Deliveries
+from leveret.broker.session.handler import Consumer
 
 UNLIMITED: Final = 1 << 30
 FIRST_PICK_SECONDS: Final = 0.1  # How long room is kept for a consumer that gave its messages back.
@@ -22,10 +22,10 @@ class Dispatcher:
     Messages that wait for it go back to their queue after a moment, in case another client is free.
     """
 
-    def __init__(self, line: Line, deliveries: Deliveries, on_lost: Callable[[Consumer], None]) -> None:
+    def __init__(self, channel: ChannelContext, deliveries: Deliveries, on_lost: Callable[[Consumer], None]) -> None:
         self.shared_limit = 0
-        self._line = line
-        self._socket = line.client.socket
+        self._channel = channel
+        self._flow = channel.session.flow
         self._deliveries = deliveries
         self._on_lost = on_lost
         self._ready: OrderedDict[Consumer, None] = OrderedDict()
@@ -36,10 +36,10 @@ class Dispatcher:
 
     def wake(self, consumer: Consumer) -> None:
         if consumer.subscription.loss:
-            self._socket.soon(lambda: self._on_lost(consumer))
+            self._flow.soon(lambda: self._on_lost(consumer))
         else:
             self._ready[consumer] = None
-            self._socket.soon(self._write)
+            self._flow.soon(self._write)
 
     def resume(self) -> None:
         """There may be room again."""
@@ -49,7 +49,7 @@ class Dispatcher:
         if self._paused and self._shared_room > 0:
             self._unpause()
         if self._ready:
-            self._socket.soon(self._write)
+            self._flow.soon(self._write)
 
     @property
     def _shared_room(self) -> int:
@@ -57,7 +57,7 @@ class Dispatcher:
 
     def _write(self) -> None:
         ready, passed_over = self._ready, []
-        while ready and self._socket.has_room:
+        while ready and self._flow.has_room:
             consumer = ready.popitem(last=False)[0]
             subscription = consumer.subscription
             if not subscription.inbox:
@@ -76,21 +76,20 @@ class Dispatcher:
         for consumer in reversed(passed_over):
             ready[consumer] = None
             ready.move_to_end(consumer, last=False)
-        if ready and not self._socket.has_room:
-            self._socket.when_room(self._write)
+        if ready and not self._flow.has_room:
+            self._flow.when_room(self._write)
 
     def _deliver(self, consumer: Consumer, most: int) -> None:
-        line, queue_client = self._line, consumer.subscription.queue_client
+        channel, queue_client = self._channel, consumer.subscription.queue_client
         delivery = consumer.subscription.take(most)
         count, redelivered = delivery.count, delivery.acquired > 0
-        parts = with_delivery_counts(delivery, queue_client.queue)
+        messages = MessageBatch(with_delivery_counts(delivery, queue_client.queue))
         first_tag = self._deliveries.record(consumer, delivery.first, count)
-        tag = to_bytes(consumer.tag or "")
-        self._socket.deliver(deliver_frames(line.number, line.client.frame_max, tag, first_tag, redelivered, parts))
+        channel.handler.deliver(consumer, first_tag, messages, redelivered)
         for traffic in (
-            line.traffic,
+            channel.traffic,
             queue_client.traffic,
-            line.client.node.counters.by_queue_type[queue_client.queue.type],
+            channel.session.node.counters.by_queue_type[queue_client.queue.type],
         ):
             if consumer.no_ack:
                 traffic.deliver_no_ack += count
@@ -117,7 +116,7 @@ class Dispatcher:
         if self._first_pick is None:
             self._first_pick = (
                 paused[0],
-                self._line.client.node.loop.call_later(FIRST_PICK_SECONDS, self._end_first_pick),
+                self._channel.session.node.loop.call_later(FIRST_PICK_SECONDS, self._end_first_pick),
             )
 
     def _end_first_pick(self) -> None:

@@ -4,29 +4,12 @@ from typing import Final
 
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.queue_client import QueueClient
-from leveret.broker.client.subscription import Subscription
-from leveret.broker.message.tables import Table
-from leveret.broker.protocols.amqp091.client import Line
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.schema.queue_pb2 import ACK
+from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.handler import Consumer
 
 TOUCHED_QUEUES_MAX: Final = 64  # Before those with nothing on its way are forgotten.
-
-
-class Consumer:
-    __slots__ = ("arguments", "exclusive", "no_ack", "prefetch", "subscription", "tag", "timed_out", "timeout_ms")
-
-    def __init__(
-        self, tag: str | None, subscription: Subscription, no_ack: bool, prefetch: int, timeout_ms: int | None = None
-    ) -> None:
-        self.tag = tag  # None for basic.get, which no prefetch limit counts.
-        self.subscription = subscription
-        self.no_ack = no_ack
-        self.prefetch = prefetch
-        self.timeout_ms = timeout_ms
-        self.exclusive = False
-        self.arguments: Table | None = None
-        self.timed_out = False  # Its deliveries have gone back to the queue, so settling them does nothing.
 
 
 # The first and last tag, the tag that was given first, and to that: the consumer, the delivery's number, and the time.
@@ -34,20 +17,20 @@ Piece = tuple[int, int, int, tuple[Consumer, int, float]]
 
 
 class Deliveries:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, channel: ChannelContext) -> None:
         self.unacked = Ledger[tuple[Consumer, int, float]](next_number=1)
         self.limited_count = 0  # Of those that a channel-wide prefetch counts.
         self.transaction: list[tuple[int, list[Piece]]] | None = None
-        self._line = line
-        self._now = line.client.node.loop.time
-        self._by_queue_type = line.client.node.counters.by_queue_type
+        self._channel = channel
+        self._now = channel.session.node.loop.time
+        self._by_queue_type = channel.session.node.counters.by_queue_type
         self._touched: dict[QueueClient, None] = {}
 
     def record(self, consumer: Consumer, first_number: int, count: int) -> int:
         """Returns the first tag."""
         first_tag = self.unacked.next
         if consumer.no_ack:
-            self.unacked.next += count
+            self.skip_tags(count)
             consumer.subscription.settle(ACK, first_number, first_number + count - 1)
             self.touch(consumer.subscription.queue_client)
         else:
@@ -95,16 +78,23 @@ class Deliveries:
             subscription.settle(settlement, number + first - base, number + last - base)
             self.limited_count -= count * (consumer.tag is not None)
             if settlement == ACK:
-                self._line.traffic.ack += count
+                self._channel.traffic.ack += count
                 subscription.queue_client.traffic.ack += count
                 self._by_queue_type[subscription.queue_client.queue.type].ack += count
             if subscription.queue_client not in self._touched:
                 self.touch(subscription.queue_client)
 
-    def commit(self) -> None:
+    def commit(self) -> list[Consumer]:
+        """Returns those whose deliveries it settled."""
         pending, self.transaction = self.transaction or [], []
         for settlement, pieces in pending:
             self.send(settlement, pieces)
+        return [piece[3][0] for _, pieces in pending for piece in pieces]
+
+    def skip_tags(self, count: int) -> int:
+        """For deliveries that are never settled. Returns the first tag."""
+        self.unacked.next += count
+        return self.unacked.next - count
 
     def roll_back(self) -> None:
         if self.transaction:

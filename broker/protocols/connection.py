@@ -1,0 +1,184 @@
+"""What a connection does in any protocol: its socket, its login, its session, its heartbeats and its end."""
+
+import asyncio
+import logging
+from ipaddress import ip_address
+from typing import Any, Final, Protocol, cast
+
+from mypy_extensions import mypyc_attr
+
+from leveret.broker.auth.logins import Logins
+from leveret.broker.catalog.model import User
+from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import Table
+from leveret.broker.protocols.client_socket import ClientSocket
+from leveret.broker.session.session import TICK_SECONDS, Session, Sessions
+
+logger = logging.getLogger(__name__)
+
+HANDSHAKE_SECONDS: Final = 10
+CLOSE_SECONDS: Final = 5  # For the client to answer a close, or to read its last bytes.
+PROBE_SECONDS: Final = 1  # Only a write shows that a client which is not being read from has died.
+
+
+class ServerContext(Protocol):
+    """What all of a node's connections share."""
+
+    sessions: Sessions
+    logins: Logins
+    connections: "dict[Connection, None]"
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Connection(asyncio.Protocol):
+    """The interface that listeners, draining and management know. A protocol fills in the last section."""
+
+    socket: ClientSocket
+
+    def __init__(self, server: ServerContext, protocol: str) -> None:
+        self.protocol = protocol  # As the HTTP API names it.
+        self.session: Session | None = None  # Until it begins to close.
+        self.properties: Table = {}  # What the client says of itself.
+        self.mechanism = ""
+        self.heartbeat_seconds = 0.0  # It is closed after twice as much silence. Zero for never.
+        self.received_bytes = 0
+        self._server = server
+        self._node = server.sessions.node
+        self._is_closing = False
+        self._ticks_left: float | None = HANDSHAKE_SECONDS / TICK_SECONDS
+        self._seen_bytes = (0, 0)
+        self._ticks_unheard = self._ticks_unspoken = 0
+
+    # The socket
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.socket = ClientSocket(cast(asyncio.Transport, transport), self._node.turn)
+        self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
+        self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
+        self.certified_name = _certified_name(transport.get_extra_info("peercert"))
+        self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
+        self.connected_at_ms = self._node.host.wall_time_ms()
+        self._server.connections[self] = None
+
+    def data_received(self, data: bytes) -> None:
+        self.received_bytes += len(data)
+        try:
+            self.feed(data)
+        except BrokerError as error:
+            self.fail(error)
+        except Exception:
+            self.crashed()
+
+    def pause_writing(self) -> None:
+        self.socket.stuck()
+
+    def resume_writing(self) -> None:
+        self.socket.unstuck()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        del self._server.connections[self]
+        self.socket.lost()
+        self.finish()
+
+    def tick(self) -> None:
+        """Time is counted in ticks, so that a stall of the node is not held against its clients."""
+        if self._ticks_left is not None:
+            self._ticks_left -= 1
+            if self._ticks_left < 0:
+                self.socket.transport.abort()
+        elif self.heartbeat_seconds or (self.session and self.session.is_blocked):
+            self._check_heartbeats()
+
+    def _check_heartbeats(self) -> None:
+        (received, sent), self._seen_bytes = self._seen_bytes, (self.received_bytes, self.socket.sent_bytes)
+        is_silent = received == self.received_bytes and self.socket.is_reading
+        self._ticks_unheard = self._ticks_unheard + 1 if is_silent else 0
+        self._ticks_unspoken = self._ticks_unspoken + 1 if sent == self.socket.sent_bytes else 1
+        interval = self.heartbeat_seconds
+        if self._ticks_unheard * TICK_SECONDS > 2 * interval:
+            logger.warning("Closing connection %s: no heartbeat for %d s", self.name, 2 * interval)
+            self.socket.transport.abort()
+        elif self._ticks_unspoken * TICK_SECONDS >= (interval / 2 if self.socket.is_reading else PROBE_SECONDS):
+            self.send_heartbeat()
+
+    # Opening
+
+    async def log_in(self, name: str, password: str | None) -> User | None:
+        """With no password, the name is that of the client's certificate."""
+        logins, source = self._server.logins, self.peer[0]
+        if password is None:
+            user = await logins.recognise(name, is_loopback(source))
+        else:
+            user = await logins.authenticate(name, password, is_loopback(source), source)
+        if user is None:
+            logger.warning("Refused the login of user %a from %s", name[:255], source)
+        return user
+
+    async def open_session(self, user: User, vhost: str) -> Session | None:
+        """None if the connection has ended meanwhile."""
+        session = await self._server.sessions.open(user, vhost, self.socket)
+        if self._is_closing:
+            session.abort(is_forced=True)
+            return None
+        session.on_forced_close = self.force_close
+        self.session, self._ticks_left = session, None
+        return session
+
+    # Ending
+
+    def finish(self) -> asyncio.Task[None] | None:
+        """The client has left or asked to. The task ends when all that it sent has taken effect."""
+        session, self.session, self._is_closing = self.session, None, True
+        self.socket.stuck()
+        return session.finish() if session else None
+
+    def abort_session(self, error: BrokerError) -> None:
+        """Leaves the client a few seconds to hear why, and to answer."""
+        is_forced = error.kind is ErrorKind.UNAVAILABLE
+        level = logging.INFO if is_forced else logging.WARNING
+        logger.log(level, "Closing connection %s: %a", self.name, str(error)[:255])
+        session, self.session, self._is_closing = self.session, None, True
+        if session:
+            session.abort(is_forced)
+        self._ticks_left = CLOSE_SECONDS / TICK_SECONDS
+        self.socket.pause(False)
+
+    def hang_up(self) -> None:
+        self._is_closing, self._ticks_left = True, CLOSE_SECONDS / TICK_SECONDS
+        self.socket.flush()
+        self.socket.transport.close()
+
+    def force_close(self, reason: str) -> None:
+        self.fail(BrokerError(ErrorKind.UNAVAILABLE, reason))
+
+    def crashed(self) -> None:
+        logger.exception("Closing connection %s after an internal error", self.name)
+        self.fail(BrokerError(ErrorKind.INTERNAL_ERROR, "see the node's log"))
+
+    # What each protocol has its own of
+
+    def feed(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def send_heartbeat(self) -> None:
+        raise NotImplementedError
+
+    def fail(self, error: BrokerError) -> None:
+        """Calls `abort_session`, and tells the client."""
+        raise NotImplementedError
+
+    def details(self) -> dict[str, object]:
+        """More fields for the HTTP API."""
+        return {}
+
+
+def is_loopback(host: str) -> bool:
+    address = ip_address(host.partition("%")[0])
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def _certified_name(certificate: dict[str, Any] | None) -> str | None:
+    """The common name in a client's verified certificate, if it has exactly one."""
+    subject = certificate.get("subject", ()) if certificate else ()
+    names: list[str] = [value for part in subject for key, value in part if key == "commonName"]
+    return names[0] if len(names) == 1 else None

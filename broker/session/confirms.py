@@ -1,0 +1,86 @@
+"""A channel's publishes, from being sent to their queues until the client is told."""
+
+from asyncio import Future
+from collections import OrderedDict
+from typing import Final
+
+from leveret.broker.internode.futures import resolve
+from leveret.broker.message.batch import Burst, MessageBatch
+from leveret.broker.message.errors import ErrorKind
+from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.handler import Publication, ReturnReason
+
+MESSAGE_OVERHEAD_BYTES: Final = 256  # So that a flood of empty messages is held back too.
+
+
+class Confirms:
+    def __init__(self, channel: ChannelContext) -> None:
+        self.is_selected = False
+        self.refused = 0  # Messages, since the last transaction.
+        self.next_tag = 1
+        self._channel = channel
+        self._flow = channel.session.flow
+        self._in_flight = 0
+        self._unconfirmed: OrderedDict[int, Publication] = OrderedDict()
+        self._finished: list[Publication] = []
+        self._idle: Future[None] | None = None
+        self._on_answered = self._answered
+
+    @property
+    def unconfirmed_count(self) -> int:
+        return sum(publication.count for publication in self._unconfirmed.values())
+
+    def begin(self, messages: MessageBatch, targets: int) -> Publication:
+        count = messages.count
+        weight = (messages.size + MESSAGE_OVERHEAD_BYTES * count) * (targets or 1)
+        publication = Publication(self.next_tag * self.is_selected, count, weight, targets, self._on_answered)
+        if self.is_selected:
+            self._unconfirmed[self.next_tag] = publication
+            self.next_tag += count
+        self._in_flight += 1
+        self._flow.hold(weight)
+        return publication
+
+    def _answered(self, publication: Publication) -> None:
+        self._in_flight -= 1
+        self._flow.hold(-publication.size)
+        if publication.error and publication.error.kind is ErrorKind.UNAVAILABLE and self._channel.is_open:
+            self._channel.handler.failed(publication.error, None)
+        if publication.refusals and publication.immediate:
+            for place, refusals in sorted(publication.refusals.items()):
+                if refusals == publication.targets:
+                    self.give_back(publication.immediate, place, ReturnReason.NO_CONSUMERS)
+            publication.refusals = None
+        elif publication.refusals:
+            self.refused += len(publication.refusals)
+        if publication.first_tag:
+            del self._unconfirmed[publication.first_tag]
+            if not self._finished:
+                self._flow.soon(self.tell)
+            self._finished.append(publication)
+        if self._idle and not self._in_flight:
+            resolve(self._idle, None)
+
+    def give_back(self, burst: Burst, place: int, reason: ReturnReason) -> None:
+        self._channel.traffic.return_unroutable += 1
+        if self._channel.is_open:
+            self._channel.handler.returned(burst, place, reason)
+
+    async def idle(self) -> None:
+        if self._in_flight and self._channel.is_open:
+            self._idle = self._channel.session.node.loop.create_future()
+            await self._idle
+        self.tell()
+
+    def tell(self) -> None:
+        finished, self._finished = self._finished, []
+        if finished and self._channel.is_open:
+            for publication in finished:
+                self._channel.traffic.confirm += publication.count - len(publication.refusals or ())
+            self._channel.handler.confirmed(finished, next(iter(self._unconfirmed), self.next_tag))
+
+    def abandon(self) -> None:
+        """Tells what is known, and waits for no more."""
+        self.tell()
+        if self._idle:
+            resolve(self._idle, None)

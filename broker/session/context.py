@@ -1,0 +1,35 @@
+"""What the parts of a session, and those of a channel, share."""
+
+from dataclasses import dataclass, field
+
+from leveret.broker.catalog.access import Action, Kind
+from leveret.broker.catalog.model import Owner, User, VHost
+from leveret.broker.cluster.node import Node
+from leveret.broker.internode.counters import Traffic
+from leveret.broker.session.flow import Flow
+from leveret.broker.session.handler import ChannelHandler
+from leveret.broker.session.replies import Replies
+
+
+@dataclass(slots=True)
+class SessionContext:
+    node: Node
+    replies: Replies
+    flow: Flow
+    user: User
+    vhost: VHost
+    owner: Owner | None = None  # None for a client that holds no connection, and so no exclusive queue.
+    consumer_timeout_ms: int | None = None
+    transaction_bytes: int = 0  # Published on all its channels, and not yet committed.
+
+    def check(self, action: Action, kind: Kind, name: str) -> None:
+        self.node.access.check_resource(self.user.name, self.vhost.name, action, kind, name)
+
+
+@dataclass(slots=True)
+class ChannelContext:
+    session: SessionContext
+    number: int
+    handler: ChannelHandler
+    traffic: Traffic = field(default_factory=Traffic)
+    is_open: bool = True

@@ -1,0 +1,82 @@
+"""Back-pressure for one client: whether it is read from, and whether it is delivered to."""
+
+from collections.abc import Callable
+from typing import Final
+
+from leveret.raft.turn import Turn
+
+HELD_BYTES_MAX: Final = 8 << 20  # Of a client's publishes that are not yet committed.
+
+
+class Flow:
+    """As it stands it serves a client inside the node, which always has room. One with a socket has a subclass."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.has_room = True
+        self.is_reading = True
+        self._turn = turn
+        self._tasks: dict[Callable[[], None], None] = {}
+        self._wanting_room: dict[Callable[[], None], None] = {}
+        self._scheduled = False
+        self._held_bytes = 0
+        self._is_paused = False
+
+    # To the client
+
+    @property
+    def is_closing(self) -> bool:
+        return False
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether the client has much yet to read."""
+        return False
+
+    async def drained(self) -> None:
+        """Waits until the client has read most of what it was sent, or has gone."""
+
+    def soon(self, task: Callable[[], None]) -> None:
+        """Runs the task once, just before this turn's write."""
+        self._tasks[task] = None
+        if not self._scheduled:
+            self._schedule()
+
+    def when_room(self, task: Callable[[], None]) -> None:
+        """Like `soon`, once there is room again."""
+        self._wanting_room[task] = None
+
+    def room_made(self) -> None:
+        self.has_room = True
+        tasks, self._wanting_room = list(self._wanting_room), {}
+        for task in tasks[1:] + tasks[:1]:  # The first may take all the room, so each gets to be first.
+            self.soon(task)
+
+    def _schedule(self) -> None:
+        self._scheduled = True
+        self._turn.output.add(self.flush)
+
+    def flush(self) -> None:
+        self._scheduled = True
+        while self._tasks:
+            tasks, self._tasks = self._tasks, {}
+            for task in tasks:
+                task()
+        self._scheduled = False
+
+    # From the client
+
+    def hold(self, size: int) -> None:
+        """Counts bytes that the client has made the node keep; a negative size lets them go."""
+        self._held_bytes += size
+        if self._held_bytes > HELD_BYTES_MAX or not self.is_reading:
+            self._pace_reading()
+
+    def pause(self, is_paused: bool) -> None:
+        self._is_paused = is_paused
+        self._pace_reading()
+
+    def _wants_to_read(self) -> bool:
+        return self._held_bytes <= HELD_BYTES_MAX and not self._is_paused
+
+    def _pace_reading(self) -> None:
+        self.is_reading = self._wants_to_read()

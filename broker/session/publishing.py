@@ -1,0 +1,188 @@
+"""A channel's publishes: checked, routed, and sent on or returned."""
+
+from collections.abc import Callable, Coroutine, Sequence
+from functools import lru_cache
+from typing import Any, Final, NamedTuple
+
+from leveret.broker.catalog.keys import DURATION_MS_MAX
+from leveret.broker.catalog.refusals import invalid, missing, refused, resource
+from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.client.queue_clients import publish
+from leveret.broker.message.batch import Burst, MessageBatch
+from leveret.broker.message.deaths import keys_in, pack_keys
+from leveret.broker.message.properties import headers_of, with_headers, with_reply_to
+from leveret.broker.message.traits import Traits
+from leveret.broker.session.confirms import MESSAGE_OVERHEAD_BYTES, Confirms
+from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.handler import Publication, ReturnReason
+from leveret.broker.session.replies import REPLY_PREFIX
+
+IMPERSONATOR_TAG: Final = "impersonator"
+TRANSACTION_BYTES_MAX: Final = 256 << 20  # For one session. They are held in memory until the commit.
+TARGET_BYTES: Final = 8  # What remembering one queue of a route costs.
+
+
+class Routed(NamedTuple):
+    burst: Burst
+    metadata: MessageMetadata
+    targets: Sequence[QueueClient]
+    reply_addresses: Sequence[str]
+
+
+class Publisher:
+    def __init__(self, channel: ChannelContext) -> None:
+        self.confirms = Confirms(channel)
+        self.transaction: list[Routed] | None = None
+        self._transaction_bytes = 0
+        self._reply_address: str | None = None
+        self._channel = channel
+        self._session = channel.session
+
+    def publish(self, bursts: list[Burst]) -> Coroutine[Any, Any, None] | None:
+        """Returns the rest of the work if it has to wait for the catalog."""
+        vhost, is_current = self._session.vhost, self._session.node.catalog_replica.is_current
+        checked_exchange, one_by_one = None, False
+        for place, burst in enumerate(bursts):
+            if not is_current and not self._names_replicated_queue(burst):
+                return self._publish_when_current(bursts[place:])
+            if burst.exchange != checked_exchange:
+                self.check_exchange(burst.exchange)
+                checked_exchange, one_by_one = burst.exchange, vhost.router.reads_properties(burst.exchange)
+            if (one_by_one or burst.traits.has_copies) and burst.messages.count > 1:
+                for at in range(burst.messages.count):
+                    self._send_or_keep(self.route(burst.holding(burst.messages.slice(at, at + 1))))
+            else:
+                self._send_or_keep(self.route(burst))
+        return None
+
+    def _names_replicated_queue(self, burst: Burst) -> bool:
+        """Then it can do without a current catalog: nothing but a majority of that queue's replicas will confirm it."""
+        queue = self._session.vhost.queues.get(burst.routing_key)
+        return queue is not None and not (burst.exchange or burst.traits.has_copies or queue.settings.unreplicated)
+
+    async def _publish_when_current(self, bursts: list[Burst]) -> None:
+        size = sum(burst.messages.size for burst in bursts)
+        self._session.flow.hold(size)
+        try:
+            await self._session.node.catalog_replica.current()
+        finally:
+            self._session.flow.hold(-size)
+        if rest := self.publish(bursts):
+            await rest
+
+    def check_exchange(self, name: str) -> None:
+        vhost = self._session.vhost
+        self._session.check("write", "exchange", name)
+        exchange = vhost.router.exchanges.get(name)
+        if exchange is None:
+            raise missing(resource("exchange", name, vhost.name))
+        if exchange.internal:
+            raise refused(f"cannot publish to internal {resource('exchange', name, vhost.name)}")
+
+    def route(self, burst: Burst) -> Routed:
+        """Makes every check but that of the exchange, and sends nothing."""
+        session, traits, user = self._session, burst.traits, self._session.user
+        if traits.wants_direct_reply:
+            if self._reply_address is None:
+                raise invalid("fast reply consumer does not exist")
+            addressed = [with_reply_to(each, self._reply_address) for each in burst.messages.all_properties()]
+            burst.messages = burst.messages.with_properties(addressed)
+        keys, metadata = address(burst)
+        if session.vhost.topic_permissions:
+            session.node.access.check_topic(user.name, session.vhost.name, "write", burst.exchange, keys)
+        if traits.user_id is not None and traits.user_id != user.name and IMPERSONATOR_TAG not in user.tags:
+            raise invalid(f"user_id property set to '{traits.user_id}' but authenticated user was '{user.name}'")
+        targets = session.node.queue_clients.route(session.vhost, burst.exchange, keys, burst.messages.properties())
+        addresses: Sequence[str] = ()
+        if not burst.exchange and len(targets) < len(keys):
+            addresses = [key for key in dict.fromkeys(keys) if key.startswith(REPLY_PREFIX)]
+        return Routed(burst, metadata, targets, addresses)
+
+    def _send_or_keep(self, routed: Routed) -> None:
+        if self.transaction is None:
+            self.send(routed)
+            return
+        messages = routed.burst.messages
+        weight = messages.size + MESSAGE_OVERHEAD_BYTES * messages.count + TARGET_BYTES * len(routed.targets)
+        self._transaction_bytes += weight
+        self._session.transaction_bytes += weight
+        if self._session.transaction_bytes > TRANSACTION_BYTES_MAX:
+            raise invalid(f"the open transactions of this connection are larger than {TRANSACTION_BYTES_MAX} bytes")
+        self.transaction.append(routed)
+
+    def send(self, routed: Routed) -> Publication:
+        burst, targets, reply_addresses = routed.burst, routed.targets, routed.reply_addresses
+        session, messages, traffic = self._session, burst.messages, self._channel.traffic
+        count, counters = messages.count, session.node.counters
+        traffic.publish += count
+        counters.received_confirm += count * self.confirms.is_selected
+        counters.body_sizes.add(messages.body_bytes(), count)
+        counters.count_flow(session.vhost.name, burst.exchange, count, len(targets))
+        publication = self.confirms.begin(messages, len(targets) + bool(reply_addresses))
+        if reply_addresses:
+            session.replies.send(session.vhost.name, reply_addresses, messages, publication)
+        if targets:
+            publication.immediate = burst if burst.immediate else None
+            publish(targets, messages.parts, messages.size, routed.metadata, publication)
+        elif not reply_addresses:
+            if burst.mandatory or burst.immediate:
+                reason = ReturnReason.NO_ROUTE if burst.mandatory else ReturnReason.NO_CONSUMERS
+                for place in range(count):
+                    self.confirms.give_back(burst, place, reason)
+            else:
+                traffic.drop_unroutable += count
+            publication.answered(())
+        return publication
+
+    # Transactions
+
+    async def commit(self) -> None:
+        routed, self.confirms.refused = self.transaction or [], 0
+        self.drop_transaction()
+        for each in routed:
+            self.send(each)
+        await self.confirms.idle()
+        if self.confirms.refused:
+            raise invalid("partial tx completion")
+
+    def drop_transaction(self) -> None:
+        if self.transaction is not None:
+            self._session.transaction_bytes -= self._transaction_bytes
+            self.transaction, self._transaction_bytes = [], 0
+
+    # Direct replies
+
+    def expect_replies(self, deliver: Callable[[MessageBatch], None]) -> None:
+        """From now on its messages may ask for a direct reply."""
+        self._reply_address = self._session.replies.register(self._session.vhost.name, deliver)
+
+    def stop_replies(self) -> None:
+        if self._reply_address:
+            self._session.replies.unregister(self._session.vhost.name, self._reply_address)
+        self._reply_address = None
+
+
+@lru_cache(maxsize=256)
+def metadata_of(traits: Traits, immediate: bool) -> MessageMetadata:
+    ttl_ms, expiration = None, traits.expiration
+    if expiration is not None:
+        if not (expiration.isascii() and expiration.removeprefix("+").isdigit()) or int(expiration) > DURATION_MS_MAX:
+            raise invalid(f"invalid expiration '{expiration}': it must be 0 to {DURATION_MS_MAX} milliseconds")
+        ttl_ms = int(expiration)
+    return MessageMetadata(traits.persistent, traits.priority, ttl_ms, b"", immediate)
+
+
+def address(burst: Burst) -> tuple[Sequence[str], MessageMetadata]:
+    """Gives its routing keys. A message with CC or BCC comes alone, and its BCC moves into the metadata."""
+    metadata = metadata_of(burst.traits, burst.immediate)
+    if not burst.traits.has_copies:
+        return (burst.routing_key,), metadata
+    properties = burst.messages.properties()
+    headers = headers_of(properties)
+    for name in ("CC", "BCC"):
+        if not isinstance(headers.get(name, []), list):
+            raise invalid(f"invalid message: the {name} header must be an array of strings")
+    shown, hidden = keys_in(headers.get("CC")), keys_in(headers.get("BCC"))
+    burst.messages = burst.messages.with_properties([with_headers(properties, {}, remove=("BCC",))])
+    return [burst.routing_key, *shown, *hidden], metadata._replace(hidden_keys=pack_keys(hidden))

@@ -1,0 +1,6 @@
+"""This release."""
+
+from importlib.metadata import version
+from typing import Final
+
+VERSION: Final = version("leveret")
