@@ -17,3 +17,7 @@ class Entry(NamedTuple):
 
 class DamageError(Exception):
     """Stored data failed its checksum or is missing."""
+
+
+class DivergenceError(DamageError):
+    """A leader contradicts a committed entry, which takes a disk that has gone back in time."""

@@ -35,7 +35,8 @@ class Formation:
         self.directory_id = identity.replica
         founding = store.get("founding")
         self.founding = pb.Membership.FromString(founding) if founding else None
-        self.on_replaced: Callable[[str], None] = lambda survivor: None  # Hears of a peer that went on without us.
+        # Hears of a peer that was recovered from this cluster, and the id of its new one.
+        self.on_replaced: Callable[[str, str], None] = lambda survivor, cluster_id: None
         self._replaced = (store.get("replaced") or b"").decode().split()
 
     @property
@@ -55,8 +56,11 @@ class Formation:
 
     def objection(self, peer: str, greeting: pb.Greeting) -> str | None:
         if self.cluster_id in greeting.replaced_clusters:
-            self.on_replaced(peer)
-            return f"{self._name} holds data from before {peer} was recovered: empty its data directory to let it join"
+            self.on_replaced(peer, _cluster_id(greeting.founding))
+            return (
+                f"`leveret recover` has made {peer} a cluster of its own, without {self._name}: "
+                f"empty the data directory of {self._name} to let it join, or keep the two apart"
+            )
         if self.founding and greeting.HasField("founding"):
             if greeting.founding != self.founding:
                 return (

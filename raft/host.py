@@ -3,7 +3,7 @@
 import logging
 from asyncio import AbstractEventLoop
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from random import Random
@@ -12,19 +12,23 @@ from typing import Final, Protocol
 from leveret.raft.catch_up_gate import CatchUpGate
 from leveret.raft.core.members import Members
 from leveret.raft.core.progress import Window
+from leveret.raft.core.replica import RETRY_SECONDS
 from leveret.raft.damaged_voter import DamagedVoter
-from leveret.raft.entry import DamageError
+from leveret.raft.entry import DamageError, DivergenceError
 from leveret.raft.formation import Formation, new_replica_id
 from leveret.raft.group import Group, Service
 from leveret.raft.levels import Levels, UnsupportedError
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
 from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, Link, Transport
 from leveret.raft.postponed import Postponed
+from leveret.raft.rollback.census import LANE
+from leveret.raft.rollback.guard import RollbackGuard
 from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.scrub import Scrub
 from leveret.raft.storage.store import Log, Store
 from leveret.raft.timers import GroupTimers
 from leveret.raft.turn import Turn
+from leveret.raft.twins import Twins
 
 Message = pb.Message
 logger = logging.getLogger(__name__)
@@ -38,6 +42,10 @@ NAMES_LOGGED_MAX: Final = 5  # In one line.
 
 
 class Application(Protocol):
+    @property
+    def roster_group(self) -> int:
+        """The group whose members are all the nodes."""
+
     def formed(self, founders: Members) -> None:
         """The node has become part of a cluster. Called once in the life of a data directory."""
 
@@ -69,7 +77,9 @@ class Host:
         wall_time: Callable[[], float],
         random: Random,
         levels: Levels | None = None,
+        fingerprint: bytes = b"",
     ) -> None:
+        """`fingerprint` changes when the store's files are copied."""
         self.name = name
         self.store = store
         self.transport = transport
@@ -91,17 +101,21 @@ class Host:
         self._replicas = ChainMap[int, Group](self.groups, self.damaged_voters)  # type: ignore[arg-type]
         self.halted: set[int] = set()  # The groups whose replicas here wait for a newer release.
         self._scrub = Scrub(loop, self.groups, self.repair)
-        self._timers = GroupTimers(loop, self._replicas, lambda group: self._guarded(group, group.replica.timeout))
+        self._timers = GroupTimers(loop, self._replicas, self._time_out)
         self._windows: defaultdict[str, Window] = defaultdict(Window)
         self._spare_appends = Postponed(loop, SPARE_APPEND_SECONDS)
         self._unwatched_applies = Postponed(loop, UNWATCHED_APPLY_SECONDS)
         self._grown: dict[Group, None] = {}
         self._filling: list[Group] = []  # Those that do not count towards a majority yet.
         self._ticks = self._stalled_ticks = self._flushes_seen = 0
+        self.roster_group = 0
+        self.twins = Twins(name, new_replica_id(random))
+        self.rollback_guard = RollbackGuard(self, fingerprint)
 
     def start(self, application: Application) -> None:
         self._application = application
-        self.heartbeat_mark, self.heartbeat_echoed = application.heartbeat_mark, application.heartbeat_echoed
+        self.heartbeat_mark, self.roster_group = application.heartbeat_mark, application.roster_group
+        self.rollback_guard.start()
         self.store.before_checkpoint = self._compact
         self.when_durable(self._meet_peers)  # No peer may learn a directory id that a power cut could take back.
         self.loop.call_later(TICK_SECONDS, self._tick)
@@ -122,6 +136,10 @@ class Host:
 
     # Groups
 
+    @property
+    def replicas(self) -> Mapping[int, Group]:
+        return self._replicas
+
     def resume(self, group_id: int) -> None:
         """Opens the stored replica of a group, if there is one. Until then the node counts as absent from it."""
         if group_id in self._replicas or group_id in self.halted:
@@ -130,6 +148,8 @@ class Host:
             if group := self._open(group_id, log):
                 group.replica.start(START_TIMEOUT_SECONDS)
                 self._scrub.add(group_id)
+                if group_id == self.roster_group and group.members.voters != [self.name]:
+                    self.rollback_guard.await_first_word()
         elif group_id in self.store.set_aside_groups:
             self._replace_damaged(group_id, "it failed a check at start")
 
@@ -145,7 +165,8 @@ class Host:
         log.save_snapshot(snapshot.SerializeToString(), 1, [], journaled=True)
         if group := self._open(group_id, log):
             peer = self.linked.get(first.node)
-            if promptly and (first.node == self.name or (peer and peer.directory_id == first.replica)):
+            is_new = not self.rollback_guard.on_hold and group_id not in self.rollback_guard.floors
+            if promptly and is_new and (first.node == self.name or (peer and peer.directory_id == first.replica)):
                 group.replica.start_as_founder()
             else:
                 group.replica.start(0)
@@ -165,10 +186,15 @@ class Host:
         self._flush_soon()
 
     def repair(self, group_id: int, damage: DamageError) -> None:
-        group = self._close(group_id)
+        group = self._replicas.get(group_id)
+        if group and isinstance(damage, DivergenceError) and (group.replica.is_voter or group_id == self.roster_group):
+            self.rollback_guard.diverged(self.describe(group_id))
+            return
+        self._close(group_id)
         if group and not isinstance(group, DamagedVoter) and group.replica.needs_votes:
             with suppress(DamageError):  # The damage may be in what a damaged voter needs too.
                 self.damaged_voters[group_id] = DamagedVoter(group_id, group.log, self, str(damage))
+                self._set_floor(self.damaged_voters[group_id])
                 self.damaged_voters[group_id].replica.start(0)
                 subject = self.describe(group_id)
                 logger.error("The replica of %s is damaged. It only votes, until its peers can do without", subject)
@@ -211,7 +237,24 @@ class Host:
             return None
         if not group.replica.is_voter:
             self._filling.append(group)
+        self._set_floor(group)
         return group
+
+    def _set_floor(self, group: Group) -> None:
+        if floor := self.rollback_guard.floors.get(group.id):
+            group.replica.keep_to(floor)
+
+    def hold_changed(self) -> None:
+        for group in list(self._replicas.values()):
+            group.replica.withdraw()
+            if not self.rollback_guard.on_hold:
+                self._set_floor(group)
+                group.replica.start(RETRY_SECONDS)
+        self._flush_soon()
+
+    def _time_out(self, group: Group) -> None:
+        if not self.rollback_guard.on_hold:
+            self._guarded(group, group.replica.timeout)
 
     def _report_filled(self) -> None:
         waiting, self._filling, filled = self._filling, [], list[Group]()
@@ -249,6 +292,8 @@ class Host:
 
     def send_when_durable(self, node: str, message: Message) -> None:
         if peer := self.linked.get(node):
+            kind = message.kind
+            self.rollback_guard.note_promise(is_vote=kind == Message.VOTE or kind == Message.VOTE_GRANTED)
             self.when_durable(partial(peer.send, message))
 
     def when_durable(self, callback: Callable[[], None]) -> None:
@@ -278,6 +323,8 @@ class Host:
         self._grown[group] = None
         if group.log.volatile:  # It asks for no flush, which is where the store weighs what it holds.
             self._flush_soon()
+        elif group.leadership:
+            self.rollback_guard.note_promise()
 
     def _flush_soon(self) -> None:
         self.turn.flush.add(self.store.flush)
@@ -301,6 +348,7 @@ class Host:
         self._ticks += 1
         for peer in list(self.linked.values()):
             peer.tick()
+        self.rollback_guard.tick()
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()
             self._report_filled()
@@ -328,16 +376,20 @@ class Host:
     def greeting(self) -> bytes:
         greeting = self.formation.greeting()
         greeting.supported_level, greeting.level = self.levels.supported, self.levels.in_force
+        greeting.process = self.twins.process
+        greeting.twins.extend(self.twins.found)
         return greeting.SerializeToString()
 
     def objection(self, peer: str, greeting: bytes) -> str | None:
         greeted = pb.Greeting.FromString(greeting)
         if self.formation.has_replaced(greeted):
-            return None  # So that it gets to see this node's greeting. It then objects itself, and stops.
+            return None  # So that it gets to see this node's greeting. It then objects itself.
         return (
             self.formation.objection(peer, greeted)
             or self.levels.objection(self.name, peer, greeted)
             or self._application.objection(peer, greeted.directory_id)
+            or self.twins.objection(peer, greeted, self.now())
+            or self.rollback_guard.objection(peer, greeted)
         )
 
     def link_opened(self, peer: str, greeting: bytes, link: Link) -> Peer:
@@ -345,6 +397,8 @@ class Host:
         self.take_up_level(greeted.level)
         opened = self.linked[peer] = Peer(peer, greeted, link, self)
         logger.info("Linked with %s", peer)
+        self.twins.link_opened(peer, greeted)
+        self.rollback_guard.link_opened(opened, greeted)
         if greeted.HasField("founding"):
             self._adopt(greeted.founding)
         elif self.formation.founding:  # The greeting that it got may be older than the cluster.
@@ -367,8 +421,14 @@ class Host:
 
     def link_ended(self, node: str, reason: str) -> None:
         del self.linked[node]
+        self.twins.link_ended(node)
+        self.rollback_guard.link_ended(node)
         logger.log(logging.INFO if self.retiring else logging.WARNING, "Lost %s: %s", node, reason)
         self._link_changed(node)
+
+    def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None:
+        self.twins.heartbeat_echoed(node, sent_at)
+        self._application.heartbeat_echoed(node, sent_at, mark)
 
     def _link_changed(self, node: str) -> None:
         for group in list(self._replicas.values()):
@@ -376,12 +436,12 @@ class Host:
         self._application.peer_changed(node)
 
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None:
-        kind, group_id = message.kind, message.group
+        kind, group_id, is_on_hold = message.kind, message.group, self.rollback_guard.on_hold
         if kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
         elif not self.catch_up.admits(node, message, parts):
             self.send(node, Message(kind=Message.ABSENT, group=group_id))
-        elif group := self.groups.get(group_id) or self.damaged_voters.get(group_id):
+        elif not is_on_hold and (group := self.groups.get(group_id) or self.damaged_voters.get(group_id)):
             try:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:
@@ -391,11 +451,16 @@ class Host:
             self._flush_soon()
         elif kind == Message.FORMED:
             self._adopt(pb.Membership.FromString(parts[0]))
-        elif kind == Message.APPEND and group_id not in self.halted and self._application.expects(group_id):
+        elif group_id == LANE:
+            self.rollback_guard.receive(node, message, parts)
+        elif kind == Message.APPEND and not is_on_hold and self._may_join(group_id):
             self.join(group_id)
             self.message_received(node, message, parts)
         elif kind in (Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT):
             self.send(node, Message(kind=Message.ABSENT, group=group_id))
+
+    def _may_join(self, group_id: int) -> bool:
+        return group_id not in self.halted and self._application.expects(group_id)
 
     # Forming
 

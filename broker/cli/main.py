@@ -21,6 +21,7 @@ _MODULES: Final = {
     "serve": "serve",
     "status": "client.status",
     "stream": "client.streams",
+    "trust": "recover",
     "users": "client.users",
     "vhosts": "client.vhosts",
 }

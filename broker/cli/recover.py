@@ -1,20 +1,23 @@
-"""The command that lets a node go on after a majority is lost for good."""
+"""The commands that let a stopped node go on when other nodes are lost for good."""
 
 from pathlib import Path
 
 import click
 
-
-@click.command()
-@click.option(
+data_dir_option = click.option(
     "--data-dir",
     type=Path,
     default="leveret-data",
     envvar="LEVERET_DATA_DIR",
     show_default=True,
-    help="The stopped survivor's data.",
+    help="The stopped node's data.",
 )
-@click.option("--yes", is_flag=True, help="Do not ask.")
+yes_option = click.option("--yes", is_flag=True, help="Do not ask.")
+
+
+@click.command()
+@data_dir_option
+@yes_option
 def recover(data_dir: Path, yes: bool) -> None:
     """Let a stopped node go on alone, after a majority is lost for good.
 
@@ -40,3 +43,28 @@ def recover(data_dir: Path, yes: bool) -> None:
     if not agreed:
         raise click.ClickException("nothing was changed")
     click.echo(f"Done. Start {recovery.node} as before. Other nodes can join it with empty data directories.")
+
+
+@click.command()
+@data_dir_option
+@yes_option
+def trust(data_dir: Path, yes: bool) -> None:
+    """Let a moved or restored node go on without hearing from every other.
+
+    Such a node waits for all its peers, since any of them may hold what it has forgotten. After this, a majority will
+    do. That loses nothing if the directory was only moved.
+    """
+    from leveret.broker.server.recovery import RecoveryError, open_trust
+
+    try:
+        with open_trust(data_dir) as carry_out:
+            click.echo("The node will go on once it has compared its data with a majority of the cluster.")
+            click.echo("If this directory is an older copy, what only the absent nodes still have is given up.")
+            agreed = yes or click.confirm("If they can be brought back, do that instead. Go on without them?")
+            if agreed:
+                carry_out()
+    except RecoveryError as error:
+        raise click.ClickException(str(error)) from None
+    if not agreed:
+        raise click.ClickException("nothing was changed")
+    click.echo("Done. Start the node as before.")

@@ -46,6 +46,7 @@ class RemovedError(Exception):
 class Node:
     def __init__(self, host: Host, address: str, disconnect_seconds: float = 10) -> None:
         self.host = host
+        self.roster_group = CATALOG_GROUP
         self.name = host.name
         self.loop = host.loop
         self.turn = host.turn

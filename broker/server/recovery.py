@@ -1,14 +1,14 @@
-"""Lets one stopped node go on as a cluster of its own, and keeps the nodes that it left behind from running."""
+"""Lets one stopped node go on as a cluster of its own, or without hearing from all of its peers."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from random import SystemRandom
-from typing import Final
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.catalog import Catalog
@@ -20,11 +20,9 @@ from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.raft.entry import COMMAND, DamageError, Entry
 from leveret.raft.formation import Formation, stored_name
 from leveret.raft.recovery import survivors
+from leveret.raft.rollback.guard import forget_doubts, read_standing, trust
 from leveret.raft.storage.directory import STORE_FOLDER, DataDirectory, DirectoryError
-from leveret.raft.storage.files import write_atomically
 from leveret.raft.storage.store import Store
-
-REPLACED_FILE: Final = "replaced"
 
 
 class RecoveryError(Exception):
@@ -43,7 +41,6 @@ class Recovery:
     """Changes nothing until `carry_out`."""
 
     def __init__(self, directory: DataDirectory, store: Store) -> None:
-        self._directory = directory
         self._store = store
         self.node = stored_name(store)
         self._survivors, self._damaged = survivors(self.node, store)
@@ -87,7 +84,7 @@ class Recovery:
         self._store.put(FOUNDED_KEY, b"%d" % (catalog.next_queue_id - 1))
         self._store.put(ADDRESSES_KEY, b"{}")
         self._formation.secede(SystemRandom())
-        (self._directory.path / REPLACED_FILE).unlink(missing_ok=True)
+        forget_doubts(self._store)
 
 
 class _Unheard:
@@ -106,16 +103,31 @@ class _Unheard:
 
 @contextmanager
 def open_recovery(path: Path) -> Iterator[Recovery]:
+    with _stopped_node(path) as (directory, store):
+        yield Recovery(directory, store)
+
+
+@contextmanager
+def open_trust(path: Path) -> Iterator[Callable[[], None]]:
+    """Gives the step that lets a node whose directory is in doubt go on without some of its peers."""
+    with _stopped_node(path) as (directory, store):
+        standing = read_standing(store)
+        if not standing.doubt and standing.fingerprint in (b"", directory.fingerprint()):
+            raise RecoveryError(f"{path} is not in doubt, so there is nothing to trust: start the node")
+        yield partial(trust, store)
+
+
+@contextmanager
+def _stopped_node(path: Path) -> Iterator[tuple[DataDirectory, Store]]:
     try:
         if not (path / STORE_FOLDER).is_dir():
-            raise RecoveryError(f"{path} holds no node's data: give the survivor's directory as --data-dir")
+            raise RecoveryError(f"{path} holds no node's data: give a stopped node's directory as --data-dir")
         with closing(asyncio.new_event_loop()) as loop, closing(DataDirectory.open(path)) as directory:
             # The loop never runs, so a failure of the disk is raised where the store waits for it.
             store = Store(directory.disk(loop, lambda _: None))
             # Closing marks the stop as clean, which would hide a crash from the queues that must know of one.
             was_clean = store.was_clean
-            recovery = Recovery(directory, store)
-            yield recovery
+            yield directory, store
             store.close(clean=was_clean)
     except DirectoryError as error:
         raise RecoveryError(str(error)) from None
@@ -123,19 +135,3 @@ def open_recovery(path: Path) -> Iterator[Recovery]:
         raise RecoveryError(f"the data in {path} is damaged ({damage}): use another node's, or a backup") from None
     except OSError as error:
         raise RecoveryError(f"cannot use {path} ({error}): check its owner, and that its disk has room") from None
-
-
-def mark_replaced(path: Path, survivor: str) -> None:
-    """Two nodes that were given up would otherwise be a majority of the old cluster, and confirm messages."""
-    with suppress(OSError):  # It stops in any case, and again whenever it meets the survivor.
-        write_atomically(path / REPLACED_FILE, survivor.encode())
-
-
-def replacement_notice(path: Path, survivor: str | None = None) -> str | None:
-    marker = path / REPLACED_FILE
-    if survivor is None and not marker.exists():
-        return None
-    return (
-        f"`leveret recover` has let {survivor or marker.read_text(errors='replace')} go on without this node: empty "
-        f"{path} to join it. To go back to the old cluster instead, stop the new one and delete {marker}"
-    )

@@ -8,8 +8,6 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
-from pathlib import Path
 from random import Random
 from typing import Any, Final, NoReturn
 
@@ -30,7 +28,6 @@ from leveret.broker.server.definitions import DefinitionsError, DefinitionsFile
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
-from leveret.broker.server.recovery import mark_replaced, replacement_notice
 from leveret.broker.server.resources import ResourceWatch, store_limits
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tls import Tls, TlsError
@@ -86,8 +83,6 @@ async def _serve(settings: Settings) -> None:
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
         stack.callback(directory.close)
-        if notice := replacement_notice(directory.path):
-            raise StartError(notice)
         levels = _levels(directory, settings)
         disk, store = _open_store(directory, settings)
         stack.callback(store.close)
@@ -95,9 +90,10 @@ async def _serve(settings: Settings) -> None:
         if transport:
             stack.push_async_callback(transport.stop)
         random = Random(secrets.randbits(128))
-        host = Host(settings.name, settings.peers, store, transport, loop, time.time, random, levels)
+        fingerprint = directory.fingerprint()
+        host = Host(settings.name, settings.peers, store, transport, loop, time.time, random, levels, fingerprint)
+        host.twins.on_found_out = _is_twin
         host.link_timeout = settings.peer_timeout
-        host.formation.on_replaced = partial(_replaced, directory.path)
         node = Node(host, own_address(settings, store), settings.disconnected_timeout)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         sessions = Sessions(node, settings.max_message_size, timeout_ms)
@@ -208,6 +204,8 @@ async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) 
         return changes.seed(settings.default_user, password_hash)
 
     def explain() -> None:
+        if node.host.rollback_guard.waiting_for:
+            return  # It has said so.
         if node.host.formation.founding:
             logger.info("Waiting for a majority of the cluster. If that is lost for good, see `leveret recover --help`")
         else:
@@ -237,9 +235,8 @@ async def _hand_over(host: Host) -> None:
         await asyncio.sleep(0.01)
 
 
-def _replaced(path: Path, survivor: str) -> NoReturn:
-    mark_replaced(path, survivor)
-    logger.critical("Stopping, as %s", replacement_notice(path, survivor))
+def _is_twin(objection: str) -> NoReturn:
+    logger.critical("Stopping, as %s", objection)
     os._exit(1)
 
 

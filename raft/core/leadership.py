@@ -291,6 +291,7 @@ class Leadership:
         if superseded or follower.phase is Phase.INSTALLING:
             return
         follower.commit = message.commit
+        follower.match = min(follower.match, message.hint)  # Its disk may have gone back in time.
         follower.next = message.hint + 1
         if follower.next <= self._raft_log.base_index:
             self._begin_transfer(follower, message.staged, message.staged_for)

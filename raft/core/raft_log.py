@@ -1,19 +1,22 @@
 """A replica's log, with what follows from it: its end, its committed part and its members."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from leveret.raft.core.members import Members
-from leveret.raft.entry import MEMBERSHIP, Entry
+from leveret.raft.entry import MEMBERSHIP, DivergenceError, Entry
 from leveret.raft.ranges import IndexRange
 from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.storage.store import Log
 
 READ_BYTES_MAX = 1000 << 10  # Of log in one read or one message, which then nearly fills a frame.
+TERMS_KEPT: Final = 8  # Past a snapshot, so that what it has replaced can still be compared.
 
 
 class RaftLog:
     __slots__ = (
         "_changes",
+        "_terms",
         "base_index",
         "base_term",
         "commit",
@@ -38,11 +41,14 @@ class RaftLog:
         self.staged = self.staged_for = 0  # How far a transfer has come, and the index of its snapshot.
         self.members = Members.decode(snapshot.membership)
         self._changes = [(snapshot.index, self.members)]
+        self._terms = _terms_of(snapshot)
 
     def _note(self, entries: Sequence[Entry]) -> None:
         for entry in entries:
             self.last_index += 1
-            self.last_term = entry.term
+            if entry.term != self.last_term:
+                self.last_term = entry.term
+                self._terms.append((self.last_index, entry.term))
             if entry.kind == MEMBERSHIP:  # A membership holds from when it is appended (thesis, 4.1).
                 self.members = Members.decode(pb.Membership.FromString(entry.data))
                 self._changes.append((self.last_index, self.members))
@@ -57,8 +63,16 @@ class RaftLog:
         return self.base_term if index == self.base_index else self.log.entry(index).term
 
     def holds(self, index: int, term: int) -> bool:
-        """Whether a leader's entry is here too. What is committed is the same everywhere, compacted or not."""
-        return index <= self.commit or (index <= self.last_index and self.term_at(index) == term)
+        """Whether a leader's entry is here too. What is committed must be, compacted or not."""
+        if index > self.commit:
+            return index <= self.last_index and self.term_at(index) == term
+        _check_term(self._terms, index, term)
+        return True
+
+    def check_leads_to(self, snapshot: pb.Snapshot) -> None:
+        """A leader's snapshot comes without the entries that are committed here, so they must be its own."""
+        if 0 < self.commit <= snapshot.index:
+            _check_term(_terms_of(snapshot), self.commit, self.term_at(self.commit))
 
     def append(self, entries: Sequence[Entry]) -> None:
         self.log.append(self.last_index + 1, entries)
@@ -73,6 +87,7 @@ class RaftLog:
         self.staged = 0
         self._changes = [change for change in self._changes if change[0] < first_index]
         self.members = self._changes[-1][1]
+        self._terms = [start for start in self._terms if start[0] < first_index]
 
     def reconcile(self, first_index: int, entries: list[Entry]) -> int:
         """Drops whatever contradicts a leader's entries, and says how many of them are here already."""
@@ -86,6 +101,7 @@ class RaftLog:
 
     def describe(self, index: int, state: bytes, base_index: int) -> pb.Snapshot:
         members = next(members for since, members in reversed(self._changes) if since <= index)
+        terms = [start for start in self._terms if start[0] <= index][-TERMS_KEPT:]
         return pb.Snapshot(
             index=index,
             term=self.term_at(index),
@@ -93,6 +109,7 @@ class RaftLog:
             state=state,
             base_index=base_index,
             base_term=self.term_at(base_index),
+            terms=[number for start in terms for number in start],
         )
 
     def compact(self, snapshot: pb.Snapshot, keep: list[IndexRange]) -> None:
@@ -100,9 +117,24 @@ class RaftLog:
         self.base_index, self.base_term = snapshot.base_index, snapshot.base_term
         while len(self._changes) > 1 and self._changes[1][0] <= snapshot.index:
             del self._changes[0]
+        while len(self._terms) > TERMS_KEPT and self._terms[TERMS_KEPT][0] <= snapshot.index:
+            del self._terms[0]
 
     def install(self, snapshot: pb.Snapshot, keep: list[IndexRange]) -> None:
         if self.last_index > snapshot.index:
             self.truncate(snapshot.index + 1)
         self.log.save_snapshot(snapshot.SerializeToString(), snapshot.index, keep, journaled=True)
         self._start_from(snapshot)
+
+
+def _terms_of(snapshot: pb.Snapshot) -> list[tuple[int, int]]:
+    numbers = snapshot.terms[:] or [snapshot.index, snapshot.term]
+    return [(numbers[at], numbers[at + 1]) for at in range(0, len(numbers), 2)]
+
+
+def _check_term(terms: list[tuple[int, int]], index: int, term: int) -> None:
+    for since, known in reversed(terms):
+        if since <= index:
+            if known != term:
+                raise DivergenceError(f"entry {index} is of term {known} in one log and {term} in another")
+            return

@@ -7,7 +7,7 @@ leader steps down, since nothing sent within a link is lost. Only a replica with
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
-from typing import Final
+from typing import Final, NamedTuple
 
 from leveret.raft.core.environment import Driver, Environment
 from leveret.raft.core.leadership import Leadership
@@ -36,6 +36,13 @@ class Campaign(Enum):
     VOTE = auto()
 
 
+class Floor(NamedTuple):
+    """No promise that a replica has forgotten went further than this."""
+
+    term: int
+    log_end: tuple[int, int]  # The term and the index of an entry.
+
+
 class Replica:
     def __init__(self, group: int, raft_log: RaftLog, node: Environment, driver: Driver) -> None:
         vote = pb.Vote.FromString(raft_log.log.vote)
@@ -54,6 +61,7 @@ class Replica:
         self._campaign = Campaign.NONE
         self._ballots: set[str] = set()
         self._attempts = 0
+        self._least_log_end = 0, 0  # That a candidate needs for its vote, even if that is this replica.
         self._ballot_seconds = BALLOT_SECONDS
         self._owed_reply: tuple[str, int, int] | None = None  # The leader, its replica, and the index matched.
 
@@ -74,6 +82,23 @@ class Replica:
     @property
     def _is_willing(self) -> bool:
         return self._node.willing_to_lead and not self.is_damaged_voter
+
+    @property
+    def _may_stand(self) -> bool:
+        return self.is_voter and (self.raft_log.last_term, self.raft_log.last_index) >= self._least_log_end
+
+    def keep_to(self, floor: Floor) -> None:
+        """For a replica whose disk may have gone back in time. It takes its vote in the floor's term as given."""
+        self._least_log_end = floor.log_end
+        if floor.term > self.term or (floor.term == self.term and not self.voted_for):
+            self._save_vote(floor.term, self._node.name)
+
+    def withdraw(self) -> None:
+        """Leads and follows nobody until the next `start`."""
+        self.step_down()
+        self._owed_reply, self._campaign, self._attempts = None, Campaign.NONE, 0
+        if self.leader:
+            self._lose_leader(RETRY_SECONDS)
 
     def start(self, timeout: float) -> None:
         """Gives a leader that long to make itself known."""
@@ -127,7 +152,7 @@ class Replica:
         self._retry_later()
         members = self.raft_log.members
         has_waited = self._attempts > RELUCTANT_ATTEMPTS + self.is_damaged_voter  # Even a drained node leads better.
-        if self.is_voter and (self._is_willing or has_waited or not self._others()):
+        if self._may_stand and (self._is_willing or has_waited or not self._others()):
             self._canvass(Campaign.PRE_VOTE)
         is_unknown = self.is_damaged_voter or not self.is_voter  # A leader would not hear of it by a pre-vote.
         if is_unknown or self._attempts > 1:  # It may have been removed, or the group may have moved.
@@ -243,7 +268,7 @@ class Replica:
         kind = message.kind
         if kind == Message.STEP_DOWN:
             self._lose_leader(BALLOT_SECONDS * message.hint + self._turn_seconds(without=leader))
-            if message.flag and self.is_voter and self._is_willing:
+            if message.flag and self._may_stand and self._is_willing:
                 self._canvass(Campaign.VOTE)
             return
         if self.leader != leader:
@@ -299,6 +324,7 @@ class Replica:
         self._promise(leader, Message.SNAPSHOT_STAGED, to_replica=message.from_replica, index=last)
 
     def _install(self, leader: str, message: Message, snapshot: pb.Snapshot) -> None:
+        self.raft_log.check_leads_to(snapshot)
         if self.raft_log.holds(snapshot.index, snapshot.term):
             self.raft_log.commit = max(self.raft_log.commit, snapshot.index)
         else:
@@ -326,7 +352,8 @@ class Replica:
         self._ballot_seconds = min(2 * self._ballot_seconds, BALLOT_SECONDS_MAX)
 
     def _is_behind(self, candidate: Message) -> bool:
-        return (candidate.log_term, candidate.index) < (self.raft_log.last_term, self.raft_log.last_index)
+        log_end = candidate.log_term, candidate.index
+        return log_end < (self.raft_log.last_term, self.raft_log.last_index) or log_end < self._least_log_end
 
     def _leaderless_peer(self, node: str, message: Message) -> None:
         if self.leadership:

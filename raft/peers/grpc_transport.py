@@ -205,8 +205,9 @@ class GrpcTransport:
                 answer = await knock(hello.SerializeToString())
         except grpc.RpcError as error:
             raise StreamError from error
-        if self._needs_link(peer):
-            self._is_welcome(peer, _parse(answer))
+        hello = _parse(answer)
+        if self._needs_link(peer) and not self._is_welcome(peer, hello) and hello.greeting:
+            self._listener.objection(peer.name, hello.greeting)  # It may show this node what is wrong with it.
 
     async def _dial(self, peer: _Peer, target: str, connections: AsyncExitStack) -> GrpcLink | None:
         async with self._in_time():
@@ -270,7 +271,7 @@ class GrpcTransport:
             if hello.callee != self._name:
                 return answer.SerializeToString()
             if (objection := self._judge(hello.name, hello.greeting)) is not None:
-                answer.objection = objection
+                answer.objection, answer.greeting = objection, self._listener.greeting()
             else:
                 if peer := self._peers.get(hello.name):
                     self._spawn(self._attempt, peer)

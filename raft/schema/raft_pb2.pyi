@@ -30,6 +30,11 @@ class Message(_message.Message):
         FRAGMENT: _ClassVar[Message.Kind]
         FORMED: _ClassVar[Message.Kind]
         PRE_VOTE_REFUSED: _ClassVar[Message.Kind]
+        TIMELINES: _ClassVar[Message.Kind]
+        ASK_ROSTER: _ClassVar[Message.Kind]
+        ROSTER: _ClassVar[Message.Kind]
+        ASK_FLOORS: _ClassVar[Message.Kind]
+        FLOORS: _ClassVar[Message.Kind]
     APPEND: Message.Kind
     APPENDED: Message.Kind
     REFUSED: Message.Kind
@@ -49,6 +54,11 @@ class Message(_message.Message):
     FRAGMENT: Message.Kind
     FORMED: Message.Kind
     PRE_VOTE_REFUSED: Message.Kind
+    TIMELINES: Message.Kind
+    ASK_ROSTER: Message.Kind
+    ROSTER: Message.Kind
+    ASK_FLOORS: Message.Kind
+    FLOORS: Message.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     GROUP_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -98,20 +108,24 @@ class Heartbeat(_message.Message):
     def __init__(self, sent_at: _Optional[float] = ..., echo: _Optional[float] = ..., mark: _Optional[int] = ..., wants_reply: _Optional[bool] = ..., level: _Optional[int] = ...) -> None: ...
 
 class Greeting(_message.Message):
-    __slots__ = ("directory_id", "listed_nodes", "founding", "replaced_clusters", "supported_level", "level")
+    __slots__ = ("directory_id", "listed_nodes", "founding", "replaced_clusters", "process", "twins", "supported_level", "level")
     DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
     LISTED_NODES_FIELD_NUMBER: _ClassVar[int]
     FOUNDING_FIELD_NUMBER: _ClassVar[int]
     REPLACED_CLUSTERS_FIELD_NUMBER: _ClassVar[int]
+    PROCESS_FIELD_NUMBER: _ClassVar[int]
+    TWINS_FIELD_NUMBER: _ClassVar[int]
     SUPPORTED_LEVEL_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
     directory_id: int
     listed_nodes: _containers.RepeatedScalarFieldContainer[str]
     founding: Membership
     replaced_clusters: _containers.RepeatedScalarFieldContainer[str]
+    process: int
+    twins: _containers.RepeatedScalarFieldContainer[int]
     supported_level: int
     level: int
-    def __init__(self, directory_id: _Optional[int] = ..., listed_nodes: _Optional[_Iterable[str]] = ..., founding: _Optional[_Union[Membership, _Mapping]] = ..., replaced_clusters: _Optional[_Iterable[str]] = ..., supported_level: _Optional[int] = ..., level: _Optional[int] = ...) -> None: ...
+    def __init__(self, directory_id: _Optional[int] = ..., listed_nodes: _Optional[_Iterable[str]] = ..., founding: _Optional[_Union[Membership, _Mapping]] = ..., replaced_clusters: _Optional[_Iterable[str]] = ..., process: _Optional[int] = ..., twins: _Optional[_Iterable[int]] = ..., supported_level: _Optional[int] = ..., level: _Optional[int] = ...) -> None: ...
 
 class Member(_message.Message):
     __slots__ = ("node", "replica", "voter")
@@ -140,17 +154,19 @@ class Vote(_message.Message):
     def __init__(self, replica: _Optional[int] = ..., term: _Optional[int] = ..., voted_for: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("index", "term", "membership", "state", "base_index", "base_term")
+    __slots__ = ("index", "term", "membership", "state", "base_index", "base_term", "terms")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     MEMBERSHIP_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     BASE_INDEX_FIELD_NUMBER: _ClassVar[int]
     BASE_TERM_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     index: int
     term: int
     membership: Membership
     state: bytes
     base_index: int
     base_term: int
-    def __init__(self, index: _Optional[int] = ..., term: _Optional[int] = ..., membership: _Optional[_Union[Membership, _Mapping]] = ..., state: _Optional[bytes] = ..., base_index: _Optional[int] = ..., base_term: _Optional[int] = ...) -> None: ...
+    terms: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, index: _Optional[int] = ..., term: _Optional[int] = ..., membership: _Optional[_Union[Membership, _Mapping]] = ..., state: _Optional[bytes] = ..., base_index: _Optional[int] = ..., base_term: _Optional[int] = ..., terms: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -13,6 +13,7 @@ from typing import Final
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 from leveret.raft.storage.file_disk import FileDisk
 from leveret.raft.storage.files import PRIVATE_FILE, draft_of, flush, make_folder, sync_folder, write_atomically
+from leveret.raft.storage.fingerprint import fingerprint
 
 FORMAT_FILE: Final = "format"  # Names the feature level that the node has taken up.
 LOCK_FILE: Final = "lock"
@@ -62,6 +63,10 @@ class DataDirectory:
         self._close_disk()
         self._disk = FileDisk(self.path / STORE_FOLDER, loop, on_failure)
         return self._disk
+
+    def fingerprint(self) -> bytes:
+        """Of an open store. Its journals are never replaced, and no tool that restores it can leave them out."""
+        return b" ".join(fingerprint(path) for path in sorted((self.path / STORE_FOLDER).glob("journal-?")))
 
     def record_level(self, level: int) -> None:
         """Written in place, within one sector, so that it needs no room on the disk."""

@@ -1,11 +1,9 @@
-import shutil
-
+from tests.end_to_end.copies import copy_while_running, twin_of
 from tests.end_to_end.orders import (
     bodies,
     contents,
     contents_as_leader,
     declare,
-    failed_start,
     is_usable,
     leveret,
     publish,
@@ -58,7 +56,7 @@ def test_a_survivor_goes_on_alone_and_fills_empty_nodes(start_cluster):
     assert contents_as_leader(cluster, cluster[2], "orders") == [*ORDERS, b"reached the survivor", b"alone"]
 
 
-def test_nodes_that_come_back_with_old_data_stop_and_stay_stopped(start_cluster):
+def test_nodes_that_come_back_with_old_data_never_become_a_majority(start_cluster):
     cluster = start_cluster()
     survivor, old = cluster[1], (cluster[0], cluster[2])  # One dials the survivor, and the other is dialled by it.
     declare(survivor, "orders")
@@ -73,17 +71,40 @@ def test_nodes_that_come_back_with_old_data_stop_and_stay_stopped(start_cluster)
 
     for node in old:
         node.start(wait=False)
-        assert node.process.wait(60) == 1
-        wait_for_log(node, "`leveret recover` has let n1 go on without this node: empty")
+        wait_for_log(node, "`leveret recover` has let n1 go on alone (to join it, empty this data directory)")
     assert contents(survivor, "orders") == ORDERS
-    survivor.kill()
+    cluster.kill()
     for node in old:
-        assert "has let n1 go on without this node" in failed_start(node)
+        node.log_path.unlink()
+        node.start(wait=False)
+    for node in old:
+        wait_for_log(node, "so the node waits for n1.")
+        assert "is ready" not in node.log
 
-    shutil.rmtree(cluster[0].data_dir)
+    cluster[0].wipe()
     survivor.start()
     cluster[0].start()
     assert contents(cluster[0], "orders") == ORDERS
+
+
+def test_a_recovered_copy_of_a_running_node_leaves_the_live_cluster_alone(start_cluster):
+    cluster = start_cluster()
+    declare(cluster[0], "orders")
+    publish(cluster[0], "orders", ORDERS)
+    with twin_of(cluster[1]) as staging:
+        copy_while_running(cluster[1], staging.data_dir)
+        assert recover(staging, "y").returncode == 0
+        staging.start()
+        for node in (cluster[0], cluster[2]):
+            wait_for_log(node, "`leveret recover` has made n1 a cluster of its own")
+        publish(cluster[0], "orders", [b"live"])
+
+        cluster.kill()
+        for node in (cluster[0], cluster[2]):
+            node.start(wait=False)
+        cluster[2].wait_until_ready()
+        assert contents(cluster[2], "orders") == [*ORDERS, b"live"]
+        assert b"live" not in contents(staging, "orders")
 
 
 def test_a_directory_without_a_node_is_refused_and_left_alone(tmp_path):

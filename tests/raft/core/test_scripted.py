@@ -16,6 +16,7 @@ class Journal:
     """The application, its service and its machine: a list of words, which stay in the log until `clear`."""
 
     pinned_bytes = 0
+    roster_group = GROUP
 
     def __init__(self, host):
         self.host = host

@@ -1,0 +1,266 @@
+"""Keeps a node out of every group while its data directory may be older than its promises.
+
+A directory is in doubt if its files are not the ones that it wrote, or if a peer remembers it further on. A census ends
+the doubt. If a copy got by unnoticed and its cluster went on, the nodes of the two histories never link again.
+"""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from random import Random
+from typing import Final, Protocol
+
+from leveret.raft.core.replica import Floor
+from leveret.raft.formation import Formation
+from leveret.raft.peers.peer import Peer
+from leveret.raft.rollback import census
+from leveret.raft.rollback.census import LANE, Census, CensusHost
+from leveret.raft.rollback.memory import ForkError, Memory
+from leveret.raft.schema import raft_pb2
+from leveret.raft.schema import rollback_pb2 as pb
+from leveret.raft.storage.store import Store
+from leveret.raft.turn import Turn
+
+Message = raft_pb2.Message
+logger = logging.getLogger(__name__)
+
+STANDING_KEY: Final = "standing"
+FLOORS_KEY: Final = "floors"
+STEP_SECONDS: Final = 0.1  # A busy node steps this often, so its peers can tell a copy that is this old.
+ASK_TICKS: Final = 5
+SETTLED_TICKS: Final = 5  # A node that has had a majority this long did not just start beside the other old ones.
+TWO_HISTORIES: Final = "Nothing is erased: see 'Two histories' in docs/recovery.md"
+
+
+class GuardHost(CensusHost, Protocol):
+    random: Random
+    turn: Turn
+    formation: Formation
+
+    def hold_changed(self) -> None: ...
+
+
+class RollbackGuard:
+    def __init__(self, host: GuardHost, fingerprint: bytes) -> None:
+        self.on_hold = False  # The node's replicas neither vote, lead nor follow.
+        self.waiting_for = ""  # Why, as one line for the operator.
+        self.floors = census.decode_floors(host.store.get(FLOORS_KEY) or b"")
+        self._host = host
+        self._fingerprint = fingerprint
+        self._standing = read_standing(host.store)
+        self._memory = Memory(host.name, host.formation.directory_id, host.store, host.random)
+        self._census: Census | None = None
+        self._processes: dict[str, int] = {}  # Of the linked peers. Zero if its release knows nothing of this.
+        self._forks: dict[str, tuple[int, str]] = {}  # By peer: its process, and the objection to it.
+        self._awaits_first_word = False
+        self._ticks = self._ticks_with_majority = 0
+        self._is_stepping = self._owes_step = self._has_just_stepped = False
+        host.formation.on_replaced = self._met_survivor
+
+    @property
+    def restores(self) -> int:
+        """Changes each time the directory comes out of doubt."""
+        return self._standing.restores
+
+    def start(self) -> None:
+        standing = self._standing
+        if standing.fingerprint != self._fingerprint:
+            is_copy, standing.fingerprint = bool(standing.fingerprint), self._fingerprint
+            self._save()
+            if is_copy:
+                self._doubt("This data directory has been moved or restored, and may lack what the node has promised")
+        self._review()
+
+    def await_first_word(self) -> None:
+        """For a node with peers. A replica that is alone in its group would elect itself before any could object."""
+        self._awaits_first_word = not self._host.linked
+        self._review()
+
+    def tick(self) -> None:
+        self._ticks += 1
+        roster = self._host.replicas.get(self._host.roster_group)
+        has_majority = roster and roster.members.is_majority_with(self._host.linked)
+        self._ticks_with_majority = self._ticks_with_majority + 1 if has_majority else 0
+        if self._census and (self._ticks % ASK_TICKS == 0 or not self._host.linked):
+            self._census.ask()
+            self._end_census()
+        if self._ticks % ASK_TICKS == 0 and (line := self._explain()) != self.waiting_for:
+            self.waiting_for = line
+            if line:
+                logger.warning("%s", line)
+
+    def _explain(self) -> str:
+        if self._standing.divergence:
+            return f"This node stays out of its cluster, as {self._standing.divergence}. {TWO_HISTORIES}"
+        if self._census and (missing := self._census.missing):
+            advice = "To go on without, see `leveret trust --help`"
+            return f"{self._standing.doubt}, so the node waits for {', '.join(missing)}. {advice}"
+        return ""
+
+    # Promising
+
+    def note_promise(self, is_vote: bool = False) -> None:
+        """Called before something that peers or clients may rely on is flushed. A vote always takes a step."""
+        if not self._is_stepping:
+            self._step_regularly()
+        elif is_vote and not self._has_just_stepped:
+            self._step()
+        else:
+            self._owes_step = True
+
+    def _step_regularly(self) -> None:
+        self._is_stepping = True
+        self._host.loop.call_later(STEP_SECONDS, self._step_if_owed)
+        self._step()
+
+    def _step_if_owed(self) -> None:
+        self._is_stepping = False
+        if self._owes_step:
+            self._step_regularly()
+
+    def _step(self) -> None:
+        self._owes_step = False
+        if not self.on_hold:
+            self._has_just_stepped = True
+            self._host.when_durable(partial(self._tell_peers, self._memory.step()))
+            self._host.turn.flush.add(self._end_turn)
+
+    def _end_turn(self) -> None:
+        self._has_just_stepped = False
+
+    def _tell_peers(self, own: pb.Timeline) -> None:
+        news = self._memory.flushed(own)
+        for node in filter(self._processes.get, self._host.linked):
+            self._host.linked[node].send(Message(kind=Message.TIMELINES, group=LANE), [news])
+
+    # Peers
+
+    def objection(self, peer: str, greeting: raft_pb2.Greeting) -> str | None:
+        if self._standing.divergence:
+            return f"on {self._host.name}, {self._standing.divergence}. {TWO_HISTORIES}"
+        process, objection = self._forks.get(peer, (None, ""))
+        return objection if process == greeting.process else None
+
+    def link_opened(self, peer: Peer, greeting: raft_pb2.Greeting) -> None:
+        """Comes before anything else is sent, so that each side judges the other before it heeds it."""
+        self._processes[peer.name] = greeting.process
+        if greeting.process:
+            peer.send(Message(kind=Message.TIMELINES, group=LANE), [self._memory.report()])
+        else:
+            self._heard_from_peer()
+
+    def link_ended(self, node: str) -> None:
+        del self._processes[node]
+        if self._census:
+            self._census.start_over(without=node)
+
+    def receive(self, node: str, message: Message, parts: Sequence[bytes]) -> None:
+        peer = self._host.linked[node]
+        if message.kind == Message.TIMELINES:
+            self._compare(peer, parts[0])
+        elif message.kind in (Message.ASK_ROSTER, Message.ASK_FLOORS):
+            census.answer(self._host, peer, message)
+        elif self._census:
+            self._census.receive(node, message, parts[0])
+            self._end_census()
+
+    def _compare(self, peer: Peer, report: bytes) -> None:
+        try:
+            has_gone_back = self._memory.learn(report, peer.directory_id)
+        except ForkError as fork:
+            objection = (
+                f"{self._host.name} and {peer.name} hold different histories, since {fork} has gone on from an older "
+                f"copy of its data directory. {TWO_HISTORIES}"
+            )
+            self._forks[peer.name] = self._processes[peer.name], objection
+            peer.close("it holds a different history")
+            return
+        self._host.when_durable(_nothing)
+        if has_gone_back:
+            self._doubt(f"This data directory is older than {peer.name} remembers it")
+        self._heard_from_peer()
+
+    def _heard_from_peer(self) -> None:
+        self._awaits_first_word = False
+        self._review()
+
+    def _met_survivor(self, survivor: str, cluster_id: str) -> None:
+        """Nodes that were given up must not become a majority again. But a copy may be recovered beside a live one."""
+        host, standing = self._host, self._standing
+        if standing.doubt or cluster_id in standing.outlived:
+            return
+        if survivor in host.linked or self._ticks_with_majority > SETTLED_TICKS:
+            standing.outlived.append(cluster_id)
+            self._save()
+        else:
+            advice = "to join it, empty this data directory"
+            self._doubt(f"`leveret recover` has let {survivor} go on alone ({advice}), and this cluster may be over")
+            self._review()
+
+    def diverged(self, subject: str) -> None:
+        """A leader contradicts what is committed here, so some node went back in time without anyone noticing."""
+        self._standing.divergence = f"the others have overruled what it had committed to {subject}"
+        self._save()
+        self._review()
+        for peer in list(self._host.linked.values()):
+            peer.close("it holds a different history")
+
+    # Doubt
+
+    def _doubt(self, reason: str) -> None:
+        if self._census:
+            self._census.start_over()
+        if not self._standing.doubt:
+            logger.warning("%s. Asking every node what it holds", reason)
+            self._standing.doubt = reason
+            self._save()
+
+    def _review(self) -> None:
+        standing = self._standing
+        if standing.doubt and not self._census:
+            self._census = Census(self._host, lambda node: bool(self._processes[node]), not standing.is_trusted)
+        on_hold = bool(standing.doubt or standing.divergence or self._awaits_first_word)
+        if on_hold != self.on_hold:
+            self.on_hold = on_hold
+            self._host.hold_changed()
+
+    def _end_census(self) -> None:
+        floors = self._census.floors if self._census else None
+        if floors is not None:
+            self._take_floors(floors)
+            self._census, self.waiting_for = None, ""
+            self._standing.doubt, self._standing.is_trusted = "", False
+            self._ticks_with_majority = SETTLED_TICKS + 1
+            self._standing.restores = self._host.random.getrandbits(64)
+            self._save()
+            logger.info("Compared this data directory with the other nodes'. The newest replica of each queue counts")
+            self._review()
+
+    def _take_floors(self, floors: dict[int, Floor]) -> None:
+        self.floors = floors
+        self._host.store.put(FLOORS_KEY, census.encode_floors(floors.items()))
+
+    def _save(self) -> None:
+        self._host.store.put(STANDING_KEY, self._standing.SerializeToString())
+        self._host.when_durable(_nothing)
+
+
+def read_standing(store: Store) -> pb.Standing:
+    return pb.Standing.FromString(store.get(STANDING_KEY) or b"")
+
+
+def trust(store: Store) -> None:
+    """For a stopped node in doubt: a majority of the nodes will do for its next census."""
+    standing = read_standing(store)
+    standing.is_trusted = True
+    store.put(STANDING_KEY, standing.SerializeToString())
+
+
+def forget_doubts(store: Store) -> None:
+    """For a node that goes on alone, so that nobody can be ahead of it."""
+    store.put(STANDING_KEY, b"")
+    store.put(FLOORS_KEY, b"")
+
+
+def _nothing() -> None:
+    pass
