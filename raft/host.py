@@ -436,12 +436,14 @@ class Host:
         self._application.peer_changed(node)
 
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None:
-        kind, group_id, is_on_hold = message.kind, message.group, self.rollback_guard.on_hold
+        kind, group_id = message.kind, message.group
         if kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
+        elif group_id == LANE or (self.rollback_guard.on_hold and kind != Message.FORMED):
+            self.rollback_guard.receive(node, message, parts)
         elif not self.catch_up.admits(node, message, parts):
             self.send(node, Message(kind=Message.ABSENT, group=group_id))
-        elif not is_on_hold and (group := self.groups.get(group_id) or self.damaged_voters.get(group_id)):
+        elif group := self.groups.get(group_id) or self.damaged_voters.get(group_id):
             try:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:
@@ -451,16 +453,11 @@ class Host:
             self._flush_soon()
         elif kind == Message.FORMED:
             self._adopt(pb.Membership.FromString(parts[0]))
-        elif group_id == LANE:
-            self.rollback_guard.receive(node, message, parts)
-        elif kind == Message.APPEND and not is_on_hold and self._may_join(group_id):
+        elif kind == Message.APPEND and group_id not in self.halted and self._application.expects(group_id):
             self.join(group_id)
             self.message_received(node, message, parts)
         elif kind in (Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT):
             self.send(node, Message(kind=Message.ABSENT, group=group_id))
-
-    def _may_join(self, group_id: int) -> bool:
-        return group_id not in self.halted and self._application.expects(group_id)
 
     # Forming
 

@@ -52,6 +52,7 @@ class RollbackGuard:
         self._census: Census | None = None
         self._processes: dict[str, int] = {}  # Of the linked peers. Zero if its release knows nothing of this.
         self._forks: dict[str, tuple[int, str]] = {}  # By peer: its process, and the objection to it.
+        self._put_off: dict[tuple[str, int], None] = {}  # The leaders and groups that got no answer during a hold.
         self._awaits_first_word = False
         self._ticks = self._ticks_with_majority = 0
         self._is_stepping = self._owes_step = self._has_just_stepped = False
@@ -138,6 +139,8 @@ class RollbackGuard:
     def objection(self, peer: str, greeting: raft_pb2.Greeting) -> str | None:
         if self._standing.divergence:
             return f"on {self._host.name}, {self._standing.divergence}. {TWO_HISTORIES}"
+        if self._standing.is_replaced and not greeting.HasField("founding"):
+            return f"{self._host.name} holds data from before `leveret recover`, and takes no new node into that"
         process, objection = self._forks.get(peer, (None, ""))
         return objection if process == greeting.process else None
 
@@ -155,8 +158,11 @@ class RollbackGuard:
             self._census.start_over(without=node)
 
     def receive(self, node: str, message: Message, parts: Sequence[bytes]) -> None:
+        """Takes this package's messages, and during a hold those of the groups too."""
         peer = self._host.linked[node]
-        if message.kind == Message.TIMELINES:
+        if message.group != LANE:
+            self._put_off[node, message.group] = None
+        elif message.kind == Message.TIMELINES:
             self._compare(peer, parts[0])
         elif message.kind in (Message.ASK_ROSTER, Message.ASK_FLOORS):
             census.answer(self._host, peer, message)
@@ -193,7 +199,7 @@ class RollbackGuard:
             standing.outlived.append(cluster_id)
             self._save()
         else:
-            advice = "to join it, empty this data directory"
+            standing.is_replaced, advice = True, "to join it, empty this data directory"
             self._doubt(f"`leveret recover` has let {survivor} go on alone ({advice}), and this cluster may be over")
             self._review()
 
@@ -223,13 +229,17 @@ class RollbackGuard:
         if on_hold != self.on_hold:
             self.on_hold = on_hold
             self._host.hold_changed()
+            put_off, self._put_off = self._put_off, {}
+            for node, group in put_off:  # Any sooner, and each leader would keep probing for as long as the hold lasts.
+                if peer := self._host.linked.get(node):
+                    peer.send(Message(kind=Message.ABSENT, group=group))
 
     def _end_census(self) -> None:
         floors = self._census.floors if self._census else None
         if floors is not None:
             self._take_floors(floors)
             self._census, self.waiting_for = None, ""
-            self._standing.doubt, self._standing.is_trusted = "", False
+            self._standing.doubt, self._standing.is_trusted, self._standing.is_replaced = "", False, False
             self._ticks_with_majority = SETTLED_TICKS + 1
             self._standing.restores = self._host.random.getrandbits(64)
             self._save()
