@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from leveret.raft.entry import Entry
-from leveret.raft.group import Group, GroupHost
+from leveret.raft.group import FOLLOWER_LAG_BYTES_MAX, Group, GroupHost
 from leveret.raft.ranges import IndexRange
 from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.storage.store import Log
@@ -20,7 +20,7 @@ class _NoState:
     def apply(self, index: int, entry: Entry) -> None: ...
 
     def snapshot(self) -> bytes:
-        raise AssertionError("a witness has no state to save")
+        raise AssertionError("a damaged voter has no state to save")
 
     def pinned(self) -> Iterable[IndexRange]:
         return ()
@@ -57,7 +57,17 @@ class DamagedVoter(Group):
 
     def install(self, snapshot: pb.Snapshot) -> None:
         """Keeps every entry, as it cannot tell which the state refers to."""
-        self.applied = snapshot.index
+        self.applied = self.snapshot_index = snapshot.index
         self.raft_log.install(snapshot, [(1, snapshot.index)])
 
-    def _apply(self) -> None: ...
+    def shorten(self, snapshot: pb.Snapshot, keep: list[IndexRange]) -> None:
+        self.replica.wants_snapshot = False
+        if snapshot.index > self.raft_log.base_index and snapshot.index >= self.snapshot_index:
+            self.applied = max(self.applied, snapshot.index)
+            self.raft_log.compact(snapshot, keep)
+            self._snapshot_taken(snapshot, log_bytes=0)
+
+    def compact(self) -> bool:
+        """Until its log is as long as a leader would keep it, it may be what brings another replica up to date."""
+        self.replica.wants_snapshot = self._log_bytes > FOLLOWER_LAG_BYTES_MAX
+        return False

@@ -196,6 +196,9 @@ class Group:
         self.raft_log.install(snapshot, self.pinned())
         self._snapshot_taken(snapshot, log_bytes=0)
 
+    def shorten(self, snapshot: pb.Snapshot, keep: list[IndexRange]) -> None:
+        """A replica with a state takes its own snapshots."""
+
     def compact(self) -> bool:
         """Takes a snapshot if that is worth it. True if log was kept for a follower, and can go later."""
         raft_log, applied = self.raft_log, self.applied

@@ -61,4 +61,7 @@ class Driver(Protocol):
 
     def install(self, snapshot: pb.Snapshot) -> None: ...
 
+    def shorten(self, snapshot: pb.Snapshot, keep: list[IndexRange]) -> None:
+        """Takes the leader's snapshot of entries that are all here."""
+
     def removed(self) -> None: ...

@@ -8,13 +8,14 @@ from typing import Final
 
 from leveret.raft.core.environment import Driver, Environment
 from leveret.raft.core.members import Member, Members
-from leveret.raft.core.messages import split_entries
+from leveret.raft.core.messages import WANTS_SNAPSHOT, split_entries
 from leveret.raft.core.progress import Phase, Progress, Transfer
 from leveret.raft.core.raft_log import READ_BYTES_MAX, RaftLog
 from leveret.raft.entry import MEMBERSHIP, TERM_START, WITH_FOLLOWERS, Entry
 from leveret.raft.parts import total_size
 from leveret.raft.ranges import IndexRange
 from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.storage.records import pack_ranges
 
 Message = pb.Message
 
@@ -228,6 +229,13 @@ class Leadership:
                 staged_for=snapshot.index,
             )
 
+    def _offer_snapshot(self, damaged_voter: Progress) -> None:
+        """It has no state of its own to tell it which entries it can drop."""
+        snapshot, pinned = self._driver.capture()
+        damaged_voter.snapshot_offered_at = damaged_voter.next - 1
+        if snapshot.index < damaged_voter.next:
+            self._send(damaged_voter, Message.SNAPSHOT, [snapshot.SerializeToString(), pack_ranges(pinned)])
+
     def still_needed(self) -> tuple[int, list[IndexRange]]:
         """The index after which linked followers need the whole log, and what transfers have yet to send."""
         after, pinned = self._raft_log.last_index, list[IndexRange]()
@@ -275,6 +283,8 @@ class Leadership:
         self._has_met_damaged_voter |= follower.is_damaged_voter
         if follower.phase is Phase.STREAMING:
             follower.acknowledged(index)
+            if message.hint == WANTS_SNAPSHOT and index > follower.snapshot_offered_at and self._can_refill:
+                self._offer_snapshot(follower)
         elif follower.transfer is None or index >= follower.transfer.snapshot.index:
             follower.enter(Phase.STREAMING)
             follower.next = index + 1

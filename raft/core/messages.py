@@ -1,9 +1,12 @@
 """Entries in messages."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from leveret.raft.entry import Entry
 from leveret.raft.schema import raft_pb2 as pb
+
+WANTS_SNAPSHOT: Final = 2  # The hint of a damaged voter whose log has grown long.
 
 
 def split_entries(entries: Sequence[Entry]) -> tuple[list[int], list[bytes]]:

@@ -60,6 +60,7 @@ class Progress:
         "node",
         "phase",
         "replica",
+        "snapshot_offered_at",
         "successor_replica",
         "told_commit",
         "transfer",
@@ -76,6 +77,7 @@ class Progress:
         self.told_commit = 0
         self.is_watched = False  # Someone reads its state, so it gets entries and commits at once.
         self.is_damaged_voter = False
+        self.snapshot_offered_at = 0  # Its replies up to this index are from before it had the last one it asked for.
         self.caught_up_at = 0  # A learner that matches this far becomes a voter.
         self.transfer: Transfer | None = None
         self._window = window

@@ -12,10 +12,11 @@ from typing import Final, NamedTuple
 from leveret.raft.core.environment import Driver, Environment
 from leveret.raft.core.leadership import Leadership
 from leveret.raft.core.members import Member, Members
-from leveret.raft.core.messages import entries_in
+from leveret.raft.core.messages import WANTS_SNAPSHOT, entries_in
 from leveret.raft.core.raft_log import RaftLog
 from leveret.raft.entry import MEMBERSHIP, Entry
 from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.storage.records import unpack_ranges
 
 Message = pb.Message
 
@@ -55,6 +56,7 @@ class Replica:
         self.awaits_successor = False
         self.is_watched = True
         self.is_damaged_voter = False  # Its state is damaged, so it only votes and appends.
+        self.wants_snapshot = False
         self._group = group
         self._node = node
         self._driver = driver
@@ -133,7 +135,7 @@ class Replica:
                 index=max(matched, commit),
                 commit=commit,
                 flag=self.is_watched,
-                hint=int(self.is_damaged_voter),
+                hint=WANTS_SNAPSHOT if self.wants_snapshot else int(self.is_damaged_voter),
             )
 
     def set_watched(self, is_watched: bool) -> None:
@@ -280,7 +282,10 @@ class Replica:
         elif kind == Message.SNAPSHOT_ENTRIES:
             self._stage(leader, message, parts)
         else:
-            self._install(leader, message, pb.Snapshot.FromString(parts[0]))
+            snapshot = pb.Snapshot.FromString(parts[0])
+            self._install(leader, message, snapshot)
+            if len(parts) > 1:
+                self._driver.shorten(snapshot, unpack_ranges(parts[1]))
 
     def _append(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
         raft_log, previous = self.raft_log, message.index

@@ -372,6 +372,26 @@ def test_a_damaged_replica_behind_the_log_takes_a_snapshot_and_votes_while_a_wip
     world.await_words(FOUNDERS, [b"two"])
 
 
+def test_a_damaged_voter_that_waits_keeps_only_what_the_state_refers_to(world, monkeypatch):
+    monkeypatch.setattr("leveret.raft.damaged_voter.FOLLOWER_LAG_BYTES_MAX", 5000)
+    leader, damaged, down = roles(world)
+    machine = world.machines[damaged]
+    world.machines[down].stop()
+    machine.process.host.repair(GROUP, DamageError("rot"))
+    for _ in range(100):
+        world.write(leader, b"clear", bytes(1000))
+        world.clock.run_for(0.1)
+    world.write(leader, b"clear", b"two")
+    world.await_words([leader], [b"two"])
+    world.clock.run_for(2)
+    assert GROUP in machine.process.host.damaged_voters
+    assert machine.disk.stored_bytes() < 20_000
+
+    machine.stop()
+    machine.start()
+    world.await_words([damaged], [b"two"])
+
+
 def test_a_drained_node_goes_on_leading_if_the_only_other_voter_is_a_witness(world):
     leader, damaged, down = roles(world)
     world.machines[down].stop()
