@@ -59,7 +59,7 @@ class QueueClient:
         self.subscribers: dict[int, Subscriber] = {}
         self.sequence = 0  # Of the last batch sealed.
         self._term = 0
-        self._session = session
+        self.session = session
         self._builder: BatchBuilder | None = None
         self._unanswered: deque[BatchBuilder] = deque()
         self._unsent: deque[BatchBuilder] = deque()  # Not yet numbered. They wait for a leader, a round or the budget.
@@ -172,7 +172,7 @@ class QueueClient:
                 self._hold(unsent.popleft())
             elif not builder.count or self._take_budget(builder.stored_bytes):
                 self.sequence += 1
-                builder.seal(self.messenger.name, self._session, self.sequence, self._answered)
+                builder.seal(self.messenger.name, self.session, self.sequence, self._answered)
                 self._unanswered.append(unsent.popleft())
                 self.messenger.awaited[self.queue.id] = None
                 self._propose(self.leader, builder)
@@ -238,7 +238,7 @@ class QueueClient:
             if subscriber := self.subscribers.get(message.consumer):
                 subscriber.receive(node, message, parts)
         elif kind == PeerMessage.FLUSHED:
-            if message.session == self._session:
+            if message.session == self.session:
                 self._confirm_flushed(message.sequence)
         elif kind == PeerMessage.LEADING:
             if self.leader is None or message.term > self._term:
@@ -252,7 +252,7 @@ class QueueClient:
                 subscriber.got(got[at + 1], got[at + 2], parts[at : at + 3])
 
     def answered(self, answer: Answer) -> None:
-        if answer.session != self._session:
+        if answer.session != self.session:
             return
         self._hand_out(answer.got, answer.parts)
         unanswered, sequence, is_unflushed = self._unanswered, answer.sequence, answer.unflushed
@@ -378,7 +378,7 @@ class QueueClient:
 
     def _start_over(self, error: BrokerError) -> None:
         """Begins a new session. Its first batch makes the queue cancel the consumers of the old one."""
-        self._session += 1
+        self.session += 1
         self.sequence = self._sent = self._answered = 0
         self._may_rewind, self._waiting_since = False, None
         self._fail_all(error, messages_too=True)

@@ -48,6 +48,7 @@ class Subscription:
         self.unsettled = 0  # Taken, and not yet settled.
         self.position = 0  # Everything before it has been taken.
         self.is_live = True
+        self._session = queue_client.session
         self._since_index: int | None = None  # The source must have applied this far. None while not to be fed.
         self._source: object = None
         self._source_node: str | None = None
@@ -58,6 +59,11 @@ class Subscription:
         self._inbox_bytes = self._reserved_bytes = 0
         self._wanted_bytes = 0  # While its feed is suspended.
         self._idle_reclaims = 0
+
+    @property
+    def was_given_up(self) -> bool:
+        """Whether the queue takes back what was unsettled, whatever has been said of it since."""
+        return self._session != self.queue_client.session
 
     async def _start(self, command: pb.Command) -> None:
         def begin_feed(reply: pb.Reply | BrokerError) -> None:

@@ -61,7 +61,7 @@ class Channel:
         self.consumers.dispatcher.resume()
         await self.consumers.deliveries.handed_over()
         for consumer in settled:
-            if consumer.timed_out or consumer.subscription.loss:
+            if consumer.timed_out or consumer.subscription.was_given_up:
                 subject = consumer.subscription.queue_client.queue.subject
                 raise invalid(f"partial tx completion: {subject} may deliver again what the transaction settled")
 

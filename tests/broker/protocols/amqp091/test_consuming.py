@@ -304,3 +304,9 @@ def test_a_get_that_is_cut_short_strands_nothing(shared_cluster, dial, here, que
         dial(node).open().write(m.method_frame(1, m.BasicGet(queue, no_ack=True)), GARBAGE)
     here.consume(queue)
     assert sorted(numbers(here.take(5))) == list(range(5))
+
+
+def test_a_delete_is_answered_before_the_cancel_that_it_causes(here, queue):
+    tag = here.consume(queue)
+    assert here.call(m.QueueDelete(queue)) == m.QueueDeleteOk(0)
+    assert here.expect(m.BasicCancel).consumer_tag == tag
