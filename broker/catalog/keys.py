@@ -17,7 +17,7 @@ QUEUES: Final = (CLASSIC, QUORUM)
 
 INTEGER_MAX: Final = 2**63 - 1
 DURATION_MS_MAX: Final = 315_360_000_000  # Ten years, as in RabbitMQ.
-DEDUPLICATION_KEYS_MAX: Final = 10_000_000  # Every replica keeps them in memory.
+DEDUPLICATION_KEYS_MAX: Final = 10_000_000  # About 150 MB on each replica.
 
 _INTERVAL: Final = re.compile(r"([0-9]{1,12})([YMDhms])")
 _UNIT_SECONDS: Final = {"Y": 365 * 86_400, "M": 30 * 86_400, "D": 86_400, "h": 3600, "m": 60, "s": 1}

@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from leveret.broker.catalog.keys import CLASSIC, KEYS, POLICY_WINS, QUORUM, parse_arguments
+from leveret.broker.catalog.keys import CLASSIC, DEDUPLICATION_KEYS_MAX, KEYS, POLICY_WINS, QUORUM, parse_arguments
 from leveret.broker.catalog.model import Queue, Source, VHost
 from leveret.broker.catalog.policies import Policy, choose
 from leveret.broker.message.tables import to_bytes
@@ -14,7 +14,7 @@ REPLICAS_MAX: Final = 15  # More only slow every commit.
 DEFAULT_DELIVERY_LIMIT: Final = 20
 QUORUM_PRIORITY_MAX: Final = 31
 QUORUM_DEFAULT_PRIORITY: Final = 4
-DEFAULT_DEDUPLICATION_KEYS: Final = 100_000  # About ten megabytes on each replica.
+DEFAULT_DEDUPLICATION_KEYS: Final = 100_000  # Without a TTL. A few megabytes on each replica.
 DEFAULT_EXPONENTIAL_RETRY_MS_MAX: Final = 3_600_000  # The usual default, the minimum, would undo the multiplier.
 
 _PLAIN_FIELDS: Final = {
@@ -88,6 +88,8 @@ def _settings(queue: Queue, values: dict[str, Any]) -> Settings:
         settings.deduplication_size = values.get("cache-size", DEFAULT_DEDUPLICATION_KEYS)
         if "cache-ttl" in values:
             settings.deduplication_ttl_ms = values["cache-ttl"]
+            if "cache-size" not in values and settings.level >= 2:
+                settings.deduplication_size, settings.deduplication_keeps_ttl = DEDUPLICATION_KEYS_MAX, True
     _set_dead_lettering(settings, values)
     _set_retry(settings, values)
     return settings
@@ -116,8 +118,8 @@ def _set_dead_lettering(settings: Settings, values: dict[str, Any]) -> None:
         return
     if "dead-letter-routing-key" in values:
         settings.dead_letter_routing_key = to_bytes(values["dead-letter-routing-key"])
-    settings.dead_letter_at_least_once = (
-        values.get("dead-letter-strategy") == "at-least-once" and settings.overflow != Settings.DROP_HEAD
+    settings.dead_letter_at_least_once = values.get("dead-letter-strategy") == "at-least-once" and (
+        settings.level >= 2 or settings.overflow != Settings.DROP_HEAD
     )
     if settings.quorum and "delivery-limit" not in values:
         settings.delivery_limit, settings.delivery_limit_is_default = DEFAULT_DELIVERY_LIMIT, True

@@ -14,6 +14,7 @@ from leveret.broker.management.table import Routes
 T = TypeVar("T")
 
 RUNNING: Final = "running"
+UNDELIVERED_CONCERN_MS: Final = 24 * 3600 * 1000  # After the last dead letter that was dropped.
 BEHIND_MS: Final = 10_000  # A growing queue whose oldest message is younger may only be taking a burst.
 
 routes = Routes()
@@ -126,6 +127,12 @@ class Census:
                 concerns.append("growing_without_consumer")
             elif figures.oldest_ms and self.now_ms - figures.oldest_ms > BEHIND_MS:
                 concerns.append("falling_behind")
+        if figures.undelivered and self.now_ms - figures.undelivered_ms < UNDELIVERED_CONCERN_MS:
+            concerns.append("dead_letters_dropped")
+        if figures.deferred:
+            concerns.append("dead_letters_waiting")
+        if queue.settings.deduplication_keeps_ttl and figures.keys >= queue.settings.deduplication_size:
+            concerns.append("deduplication_full")
         if figures.dropped:
             concerns.append("dropped_messages")
         return concerns

@@ -39,6 +39,11 @@ class Figures(Struct, array_like=True, gc=False):
     active_consumer: tuple[str, int] | None = None
     commit_seconds: float = 0
     memory: int = REPLICA_BYTES
+    keys: int = 0  # For deduplication.
+    deferred: int = 0  # Dead letters, and due and moved messages, that wait for a target.
+    undelivered: int = 0  # Dead letters and due messages that were dropped,
+    undelivered_ms: int = 0  # and when the last was.
+    problem: str = ""  # The latest reason for either.
 
 
 def measure(replica: LocalReplica, own_name: str) -> Figures | None:
@@ -55,6 +60,8 @@ def measure(replica: LocalReplica, own_name: str) -> Figures | None:
         followers = group.leadership.followers.values()
         figures.lags = {each.node: raft_log.commit - each.match for each in followers if each.match < raft_log.commit}
         figures.lags = figures.lags or None
+        figures.keys = machine.repeats.keys.count
+        figures.memory += machine.repeats.keys.memory_bytes
         if isinstance(machine, QueueMachine):
             _count_queue(figures, machine)
         elif isinstance(machine, StreamMachine):
@@ -78,8 +85,11 @@ def _count_queue(figures: Figures, machine: QueueMachine) -> None:
     figures.unacked, figures.waiting, figures.dropped = machine.unacked_count, machine.held_count, machine.dropped
     figures.consumers, figures.has_credit = machine.consumers.count, bool(machine.consumers.lines)
     figures.active_consumer = machine.consumers.active.key if machine.consumers.active else None
-    checked_out = sum(len(each.unsettled.pieces) for each in machine.consumers.by_key.values())
-    figures.memory += RUN_BYTES * (checked_out + sum(1 for _ in machine.backlog.items_from(0)))
+    undelivered = machine.outgoing.undelivered
+    figures.deferred, figures.problem = machine.outgoing.deferred_count, undelivered.problem
+    figures.undelivered, figures.undelivered_ms = undelivered.dropped, undelivered.dropped_ms
+    runs = sum(ledger.piece_count for ledger in machine.ledgers) + sum(len(heap.slots) for heap in machine.heaps)
+    figures.memory += RUN_BYTES * (runs + sum(1 for _ in machine.backlog.items_from(0)))
 
 
 def _oldest_ms(replica: LocalReplica) -> int | None:

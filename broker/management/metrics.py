@@ -63,7 +63,7 @@ _LED: Final = (
     Series("rabbitmq_queue_consumers", "Consumers of queues"),
     Series("rabbitmq_queue_consumer_utilisation", "1 while a consumer could take a message at once"),
     Series("leveret_queue_messages_waiting", "Messages that wait for a retry or for a dead-letter target"),
-    Series("leveret_queue_messages_dropped", "Messages that existing queues dropped, having no dead-letter exchange"),
+    Series("leveret_queue_messages_dropped", "Messages that existing queues dropped, and no dead-letter target took"),
     Series("leveret_queue_oldest_message_age_seconds", "Age of the oldest message", max),
     Series("leveret_raft_replica_lag_entries", "Committed entries that the slowest replica lacks", max),
     Series("leveret_raft_replicas_offline", "Replicas that their leader does not reach"),

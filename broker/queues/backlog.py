@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Final
 
-from leveret.broker.queues.run import Run
+from leveret.broker.queues.run import UNKNOWN_DEADLINE_MS, Run
 from leveret.broker.queues.span import Span
 from leveret.broker.queues.stored import NEVER, BatchCache, StoredBatch
 from leveret.broker.schema.queue_state_pb2 import QueueState
@@ -27,11 +27,12 @@ Item = Run | Span
 class Backlog:
     """Emptied items stay in the heaps until they come up, and must never affect what the queue does."""
 
-    __slots__ = ("_batch_cache", "_items", "_open", "_order", "_position", "_timers", "count", "size")
+    __slots__ = ("_batch_cache", "_items", "_open", "_order", "_position", "_timers", "count", "returned_runs", "size")
 
     def __init__(self, batch_cache: BatchCache) -> None:
         self.count = 0
         self.size = 0
+        self.returned_runs = 0  # Those that have been delivered before.
         self._batch_cache = batch_cache
         self._order: list[tuple[int, int, int, Item]] = []  # A heap by -priority, index and offset.
         self._timers: list[tuple[int, Item]] = []  # A heap by deadline.
@@ -77,6 +78,7 @@ class Backlog:
                 continue
             if span is None:
                 span = Span(index, index, priority, ttl_ms, highest, default, self._position + SPAN_LENGTH)
+                span.arrived_ms = batch.time_ms if settings.level >= 2 else 0
                 self._insert(span)
             span.grow(run, batch)
             self.count += run.count
@@ -93,20 +95,26 @@ class Backlog:
 
     def _insert(self, item: Item) -> None:
         if len(self._order) + len(self._timers) > 4 * self._items + 64:
-            self._order = sorted(slot for slot in self._order if slot[3].count)
-            self._timers = [(slot[3].deadline_ms, slot[3]) for slot in self._order if slot[3].deadline_ms < NEVER]
-            heapq.heapify(self._timers)
+            self._rebuild_heaps()
         self._items += 1
         heapq.heappush(self._order, _slot(item))
         if item.deadline_ms < NEVER:
             heapq.heappush(self._timers, (item.deadline_ms, item))
-        if isinstance(item, Span) and item.closes_at is not None:
+        if isinstance(item, Run):
+            self.returned_runs += item.acquired > 0
+        elif item.closes_at is not None:
             self._open[item.priority] = item
+
+    def _rebuild_heaps(self) -> None:
+        self._order = sorted(slot for slot in self._order if slot[3].count)
+        self._timers = [(slot[3].deadline_ms, slot[3]) for slot in self._order if slot[3].deadline_ms < NEVER]
+        heapq.heapify(self._timers)
 
     def _emptied_item(self, item: Item) -> None:
         self._items -= 1
         if isinstance(item, Run):
             item.offsets = ()
+            self.returned_runs -= item.acquired > 0
         elif item.closes_at is not None:
             del self._open[item.priority]
 
@@ -176,6 +184,13 @@ class Backlog:
 
     # Expiring
 
+    def change_ttl(self, ttl_ms: int | None) -> None:
+        """Reads nothing: sweeps find what has expired, a bounded amount at a time."""
+        self.close_spans()
+        for item in self.items_from(0):
+            item.change_ttl(ttl_ms)
+        self._rebuild_heaps()
+
     @property
     def deadline_ms(self) -> int:
         timers = self._timers
@@ -195,6 +210,9 @@ class Backlog:
         count_before, size_before = self.count, self.size
         for item in sorted(due, key=_expiry_order):
             if count_before - self.count < SWEEP_MESSAGES_MAX and size_before - self.size < STEP_BYTES_MAX:
+                if item.deadline_ms == UNKNOWN_DEADLINE_MS:  # It is read whole, even if none of it goes.
+                    count_before += item.count
+                    size_before += item.size
                 expired += self.sweep_item(item, now_ms)
             else:
                 heapq.heappush(self._timers, (item.deadline_ms, item))

@@ -101,9 +101,10 @@ class Consumers:
         else:
             self._place(consumer, False)
 
-    def save(self, state: QueueState) -> None:
+    def save(self, state: QueueState, may_pack: bool) -> None:
         places = {consumer: place for line in self.lines.values() for place, consumer in enumerate(line)}
         for consumer in self.by_key.values():
+            unsettled, packed = encode_ledger(consumer.unsettled, may_pack)
             saved = ConsumerState(
                 node=consumer.key[0],
                 id=consumer.key[1],
@@ -113,7 +114,8 @@ class Consumers:
                 cancelled=consumer.cancelled,
                 active=consumer is self.active,
                 next_delivery=consumer.unsettled.next,
-                unsettled=encode_ledger(consumer.unsettled),
+                unsettled=unsettled,
+                packed_unsettled=packed,
                 place_in_line=places.get(consumer),
             )
             state.consumers.append(saved)
@@ -123,7 +125,7 @@ class Consumers:
             key = saved.node, saved.id
             consumer = self.by_key[key] = Consumer(key, saved.prefetch, saved.priority, saved.exclusive)
             consumer.cancelled = saved.cancelled
-            consumer.unsettled = decode_ledger(saved.unsettled, saved.next_delivery)
+            consumer.unsettled = decode_ledger(saved.unsettled, saved.packed_unsettled, saved.next_delivery)
             self.count += not saved.cancelled
             if saved.active:
                 self.active = consumer

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from leveret.broker.queues.outcome import Outcome
-from leveret.broker.queues.repeats import Repeats
+from leveret.broker.queues.pages import Pages
+from leveret.broker.queues.repeats import Repeats, forwarded_offsets
 from leveret.broker.queues.stored import BatchCache, StoredBatch
-from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
+from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.entry import TERM_START, WITH_FOLLOWERS, Entry
@@ -39,9 +41,12 @@ class BatchMachine(ABC):
     now_ms: int  # and its time.
     deleted: bool  # The queue has been deleted, though the catalog may not know yet.
     enqueued: int
+    pages: Pages
+    repeats: Repeats
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
         self.batch_cache = BatchCache(read)
+        self._read = read
         # For the leader to act on and clear; not state. The nodes to answer, and whether they wait for a flush.
         self.to_answer: dict[str, bool] = {}
         self._load(QueueState())
@@ -51,6 +56,8 @@ class BatchMachine(ABC):
         header = batch.header
         self.index = index
         self.now_ms = entry.time_ms
+        if self.repeats.keys.count:
+            self.repeats.keys.forget(self.settings, self.now_ms)
         node, session = header.node, None
         if node:
             session = self._admit(node, header)
@@ -97,15 +104,18 @@ class BatchMachine(ABC):
             return forwarded_offsets(header)  # Their sources can keep them.
         if not header.forwarded and not header.deduplication_keys:
             return self._offer(batch, offered)[1]
-        firsts = self._repeats.first_copies(header, batch.count, self.settings, self.now_ms)
+        firsts = self.repeats.first_copies(header, batch.count, self.settings, self.now_ms)
         if firsts != list(offered):
             offered = [offset for offset in offered if firsts[offset] == offset]
-        refused_again = self._repeats.refused_before(header)
+        refused_again = self.repeats.refused_before(header)
+        if excess := self.repeats.without_room(header, offered, self.settings):
+            offered = sorted({*offered} - {*excess})
         taken, refused = self._offer(batch, offered)
+        refused = [*refused, *excess]
         if refused:
             refused_firsts = set(refused)
             refused_again.update(offset for offset, first in enumerate(firsts) if first in refused_firsts)
-        self._repeats.remember(header, taken, refused_again, self.settings, self.now_ms)
+        self.repeats.remember(header, taken, refused_again, self.settings, self.now_ms)
         return sorted(refused_again)
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
@@ -122,8 +132,14 @@ class BatchMachine(ABC):
                 self.settings_version = command.configure.version
                 if settings.level > self.level:
                     self.level = settings.level
-                    self._level_rose()
+                    self.repeats.leave_level_1(self.settings)
                 self._configure(settings)
+                self.repeats.keys.forget(settings, self.now_ms)
+        elif kind == "forget_sources":
+            for source in command.forget_sources.ids:
+                self.repeats.origins.pop(source, None)
+        elif kind == "store_page":
+            self.pages.stored(command.store_page.id, self.index)
         elif not kind and command.ByteSize():
             raise UnsupportedError(f"a command in entry {self.index}")
         elif kind == "evict":
@@ -151,7 +167,8 @@ class BatchMachine(ABC):
             enqueued=self.enqueued,
             sessions=[session.encode(node) for node, session in self.sessions.items()],
         )
-        self._repeats.save(state)
+        self.pages.save(state)
+        self.repeats.save(state)
         self._save(state)
         return state.SerializeToString()
 
@@ -169,11 +186,8 @@ class BatchMachine(ABC):
         self.deleted = state.deleted
         self.enqueued = state.enqueued
         self.sessions = {saved.node: Session.decode(saved) for saved in state.sessions}
-        self._repeats = Repeats()
-        self._repeats.load(state)
-
-    def _level_rose(self) -> None:  # noqa: B027
-        """The settings of the new level follow at once."""
+        self.pages = Pages(self._read, state)
+        self.repeats = Repeats(state, self.pages)
 
     def _term_began(self, alone: bool) -> None:  # noqa: B027
         """A new leader has taken over."""
@@ -199,21 +213,27 @@ class BatchMachine(ABC):
     def _save(self, state: QueueState) -> None: ...
 
     @property
-    @abstractmethod
     def deadline_ms(self) -> int:
         """When an entry is due, even an empty one, for the sake of the time that it carries."""
+        if self.repeats.keys.count:
+            return min(self._own_deadline_ms(), self.repeats.keys.deadline_ms(self.settings))
+        return self._own_deadline_ms()
 
     @property
-    @abstractmethod
-    def pinned_bytes(self) -> int: ...
+    def pinned_bytes(self) -> int:
+        return self._own_pinned_bytes() + self.pages.stored_bytes
+
+    def pinned(self) -> Iterable[IndexRange]:
+        return chain(self._own_pinned(), self.pages.pinned())
 
     @abstractmethod
-    def pinned(self) -> Iterable[IndexRange]: ...
+    def _own_deadline_ms(self) -> int: ...
 
+    @abstractmethod
+    def _own_pinned_bytes(self) -> int: ...
 
-def forwarded_offsets(header: Batch, kind: Forwarded.Kind | None = None) -> list[int]:
-    chosen = (forwarded for forwarded in header.forwarded if kind in (None, forwarded.kind))
-    return [each.first_offset + place for each in chosen for place in range(len(each.numbers))]
+    @abstractmethod
+    def _own_pinned(self) -> Iterable[IndexRange]: ...
 
 
 def founding_state(settings: Settings) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Final, Protocol
 
-from leveret.broker.queues.ledger import Ledger
+from leveret.broker.queues.outgoing import Outgoing
 from leveret.broker.queues.run import Run
 from leveret.broker.schema.queue_pb2 import Command, Move, MoveStep, Place, Reply
 from leveret.broker.schema.queue_state_pb2 import MOVED
@@ -14,7 +14,7 @@ MOVE_COMMANDS: Final = frozenset({"begin_move", "move_step", "cancel_move", "rep
 class Source(Protocol):
     index: int
     now_ms: int
-    outgoing: Ledger[Run]
+    outgoing: Outgoing
 
     @property
     def movable_count(self) -> int: ...
@@ -71,7 +71,7 @@ class Moves:
         picks = {pick.index: set(pick.offsets) for pick in step.picks}
         for run in source.extract(picks, dead_too=False) if picks else ():
             run.reason = MOVED
-            source.outgoing.add(run, run.count)
+            source.outgoing.add(run)
             move.under_way += run.count
         move.place.CopyFrom(step.next)
         move.examined += step.examined
@@ -84,12 +84,18 @@ class Moves:
         self.is_searching, self.move.searched = False, True
         self.settled(0, 0)
 
+    def purged(self, count: int) -> None:
+        if count:
+            self.move.problem = "the queue was purged"
+            self.move.under_way -= count
+            self.settled(0, 0)
+
     def settled(self, moved: int, refused: int) -> None:
         move = self.move
         move.under_way -= moved + refused
         move.moved += moved
         move.stayed += refused
         if refused and not move.problem:
-            move.problem = "a target refused messages, or was deleted"
+            move.problem = "a target was full, or was deleted"
         if move.searched and not move.under_way:
             move.ended_ms = self._source.now_ms

@@ -1,6 +1,5 @@
 """The state machine of classic and quorum queues."""
 
-import heapq
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import accumulate, islice, takewhile
 from typing import Final
@@ -8,9 +7,13 @@ from typing import Final
 from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
 from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
 from leveret.broker.queues.ledger import Ledger
-from leveret.broker.queues.machine import BatchMachine, forwarded_offsets
+from leveret.broker.queues.machine import BatchMachine
 from leveret.broker.queues.moves import MOVE_COMMANDS, Moves
-from leveret.broker.queues.run import Run, decode_ledger, encode_ledger, runs_in
+from leveret.broker.queues.outgoing import Outgoing
+from leveret.broker.queues.repeats import forwarded_offsets, offsets_kept_by_sources
+from leveret.broker.queues.retries import Retries, retry_delay_ms, waits_after
+from leveret.broker.queues.run import Run, runs_in
+from leveret.broker.queues.run_heap import RunHeap
 from leveret.broker.queues.stored import NEVER, StoredBatch
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.schema.queue_pb2 import Reply
@@ -28,11 +31,11 @@ from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.entry import Entry
 from leveret.raft.ranges import IndexRange
 
-FORWARD_RETRY_MS: Final = 1000
 # While this many runs wait to be dead-lettered, expired messages stay where they take no memory.
 OUTGOING_RUNS_MAX = 20_000
-# While this many wait for a retry, nothing more is dealt, or failing consumers would turn a whole backlog into objects.
-RETRYING_RUNS_MAX = 50_000
+RETURNED_RUNS_MAX = 20_000  # While this many are ready again, retries that are due do the same.
+LEVEL_1_RETRYING_RUNS_MAX = 50_000  # While this many wait for a retry, nothing more is dealt.
+LEVEL_1_FORWARD_RETRY_MS: Final = 1000
 STEP_RUNS_MAX = 4096  # Dealt or dropped by one entry, however large a prefetch or low a new limit is.
 MESSAGE_LOG_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 
@@ -40,13 +43,13 @@ MESSAGE_LOG_BYTES: Final = 256  # A guess at the log that a message pins besides
 class QueueMachine(BatchMachine):
     backlog: Backlog
     consumers: Consumers
-    waiting: list[tuple[int, int, int, Run]]  # A heap by when each is due: retries, and dead letters that were kept.
-    outgoing: Ledger[Run]  # Dead letters and moved messages, for the leader to forward.
+    retries: Retries
+    outgoing: Outgoing
     moves: Moves
     dropped: int
-    waiting_count: int
-    _kept_runs: int
     _last_used_ms: int
+    _has_changed_ttl: bool
+    _ttl_ms: int | None
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
         super().__init__(read)
@@ -61,24 +64,29 @@ class QueueMachine(BatchMachine):
         self.backlog.add(self.index, batch, offsets, self.settings)
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-        if not batch.header.immediate and not (self._limited and self.settings.overflow != Settings.DROP_HEAD):
-            self._take(batch, offsets)
-            return offsets, ()
+        header, overflow = batch.header, self.settings.overflow
+        subject: Collection[int] = offsets  # To the limits. Others are taken, and may push the oldest out.
+        if not header.immediate and (not self._limited or overflow == Settings.DROP_HEAD):
+            subject = {*forwarded_offsets(header, (pb.Forwarded.MOVED,))} if self._limited and self.level >= 2 else ()
+            if not subject:
+                self._take(batch, offsets)
+                return offsets, ()
         self._catch_up()
         direct = self.consumers.credit if self._has_takers and not self.backlog.count else 0  # Never count as ready.
         taken, refused = list(offsets[:direct]), []
-        count = self.backlog.count + self.held_count
+        count = self.backlog.count + (self.held_count if subject is offsets else 0)
         size = self.backlog.size
         for offset in offsets[direct:]:
-            if batch.header.immediate or count >= self._max_count or size + batch.body_sizes[offset] > self._max_size:
+            is_over = header.immediate or count >= self._max_count or size + batch.body_sizes[offset] > self._max_size
+            if is_over and (subject is offsets or offset in subject):
                 refused.append(offset)
             else:
                 taken.append(offset)
                 count += 1
                 size += batch.body_sizes[offset]
         self._take(batch, taken if refused else offsets)
-        if refused and not batch.header.immediate and self.settings.overflow == Settings.REJECT_PUBLISH_DLX:
-            dead = sorted({*refused} - {*forwarded_offsets(batch.header, pb.Forwarded.MOVED)})
+        if refused and not header.immediate and overflow == Settings.REJECT_PUBLISH_DLX:
+            dead = sorted({*refused} - {*offsets_kept_by_sources(header, self.settings)})
             if dead:
                 self._discard(Run(self.index, dead, batch.size_of(dead)), MAXLEN)
         return taken, refused
@@ -93,15 +101,9 @@ class QueueMachine(BatchMachine):
             self.deleted = True
 
     def _catch_up(self) -> None:
-        backlog, waiting, now_ms = self.backlog, self.waiting, self.now_ms
-        while waiting and waiting[0][0] <= now_ms:
-            run = heapq.heappop(waiting)[3]
-            self.waiting_count -= run.count
-            if run.reason == ALIVE:
-                backlog.put(run)
-            else:
-                self._kept_runs -= 1
-                self.outgoing.add(run, run.count)
+        backlog, now_ms = self.backlog, self.now_ms
+        if self.retries.heap.count:
+            self._end_waits()
         if self._can_deal:
             for head in self._heads():
                 if not self._expire_from(head):
@@ -114,6 +116,18 @@ class QueueMachine(BatchMachine):
         if self._limited and self._has_excess and not self._can_deal:
             self._drop_excess()
 
+    def _end_waits(self) -> None:
+        for _ in range(STEP_RUNS_MAX if self.level >= 2 else self.retries.heap.count):
+            if self._retry_ms > self.now_ms:
+                break
+            run = self.retries.pop()
+            if run.reason == ALIVE:
+                self._put_back(run)
+            else:
+                self.outgoing.add(run)
+        if self.level >= 2:
+            self.retries.heap.page_out()
+
     @property
     def _can_deal(self) -> bool:
         return self.backlog.count > 0 and self._has_takers
@@ -124,7 +138,7 @@ class QueueMachine(BatchMachine):
 
     @property
     def _has_room_for_retries(self) -> bool:
-        return len(self.waiting) - self._kept_runs < RETRYING_RUNS_MAX
+        return self.level >= 2 or len(self.retries.heap.slots) - self.retries.kept_runs < LEVEL_1_RETRYING_RUNS_MAX
 
     def _heads(self) -> Iterator[Run]:
         """The first run, time after time, until this entry has done its share. Its own messages never wait."""
@@ -192,7 +206,7 @@ class QueueMachine(BatchMachine):
         settings = self.settings
         run.size = run.size or self.batch_cache[run.index].size_of(run.offsets)
         if settlement == pb.UNSEEN:
-            self.backlog.put(run)
+            self._put_back(run)
             return
         has_limit = settings.HasField("delivery_limit")
         counts = settlement == pb.FAILED or (
@@ -202,15 +216,24 @@ class QueueMachine(BatchMachine):
         run.failed += counts
         if counts and has_limit and run.failed > settings.delivery_limit:
             self._discard(run, DELIVERY_LIMIT)
-        elif settings.retry in (Settings.ALL, Settings.FAILED if settlement == pb.FAILED else Settings.RETURNED):
-            self._hold(run, _retry_delay_ms(run, settings))
+        elif waits_after(settlement, settings):
+            self._retry_later(run)
         else:
-            self.backlog.put(run)
+            self._put_back(run)
 
-    def _hold(self, run: Run, delay_ms: int) -> None:
-        self.waiting_count += run.count
-        self._kept_runs += run.reason != ALIVE
-        heapq.heappush(self.waiting, (self.now_ms + delay_ms, run.index, run.offsets[0], run))
+    def _put_back(self, run: Run) -> None:
+        if self._has_changed_ttl:
+            run.change_ttl(self._ttl_ms)
+        self.backlog.put(run)
+
+    def _retry_later(self, run: Run) -> None:
+        due_ms = self.now_ms + retry_delay_ms(run, self.settings)
+        if self._has_changed_ttl:
+            run.change_ttl(self._ttl_ms)
+        if self.level >= 2 and run.deadline_ms < due_ms:
+            self.retries.hold_until_expiry(run, due_ms, self.batch_cache[run.index])
+        else:
+            self.retries.hold(run, due_ms)
 
     def _evict(self, node: str) -> None:
         for consumer in [consumer for consumer in self.consumers.by_key.values() if consumer.key[0] == node]:
@@ -237,7 +260,7 @@ class QueueMachine(BatchMachine):
     def _discard(self, run: Run, reason: Reason) -> None:
         if self.settings.HasField("dead_letter_exchange") or self.settings.HasField("delays_for_exchange"):
             run.reason = reason
-            self.outgoing.add(run, run.count)
+            self.outgoing.add(run)
         else:
             self.dropped += run.count
 
@@ -317,54 +340,52 @@ class QueueMachine(BatchMachine):
         )
 
     def _forwarded(self, forwarding: pb.Forwarding) -> None:
-        for first, last in zip(forwarding.done[::2], forwarding.done[1::2], strict=True):
-            pieces = self.outgoing.take(first, last)
-            if self.moves.move.under_way:
-                self.moves.settled(sum(high - low + 1 for low, high, _, run in pieces if run.reason == MOVED), 0)
-        for first, last in zip(forwarding.kept[::2], forwarding.kept[1::2], strict=True):
-            for _, run in runs_in(self.outgoing.take(first, last)):
-                if run.reason == MOVED:
-                    run.reason = ALIVE
-                    self._requeue(run, pb.UNSEEN)
-                    self.moves.settled(0, run.count)
-                else:
-                    self._hold(run, FORWARD_RETRY_MS)
+        settled = self.outgoing.settle(forwarding, self.now_ms)
+        self.dropped += settled.lost
+        if self.moves.move.under_way:
+            self.moves.settled(settled.moved, 0)
+        for run in settled.kept:
+            if run.reason == MOVED:
+                run.reason = ALIVE
+                self._requeue(run, pb.UNSEEN)
+                self.moves.settled(0, run.count)
+            else:
+                self.retries.hold(run, self.now_ms + LEVEL_1_FORWARD_RETRY_MS)
 
     def extract(self, picks: Mapping[int, Collection[int]], dead_too: bool) -> list[Run]:
         """Removes those of these messages that are ready or waiting, given as offsets by index."""
         extracted = self.backlog.extract(picks)
-        if any(slot[1] in picks for slot in self.waiting):
-            slots, self.waiting = self.waiting, []
-            for due_ms, index, _, run in slots:
-                is_picked = index in picks and (dead_too or run.reason == ALIVE)
-                if is_picked and (split := run.split(picks[index], self.batch_cache[index])):
-                    extracted.append(split[0])
-                    self.waiting_count -= split[0].count
-                    run = split[1]
-                    self._kept_runs -= run.reason != ALIVE and not run.count
-                if run.count:
-                    self.waiting.append((due_ms, index, run.offsets[0], run))
-            heapq.heapify(self.waiting)
+        extracted += self.retries.heap.extract(picks, lambda run: dead_too or run.reason == ALIVE, self.batch_cache)
+        self.retries.recount()
+        if dead_too:
+            extracted += self.outgoing.extract_deferred(picks)
         return sorted(extracted, key=lambda run: (run.index, run.offsets[0]))
 
     def _purge(self) -> Reply:
         self._catch_up()
         reply = Reply(messages=self.backlog.count + self.waiting_count)
         self.backlog = Backlog(self.batch_cache)
-        self.waiting.clear()
-        self.waiting_count = self._kept_runs = 0
+        self.retries.heap.clear()
+        self.retries.recount()
+        if self.outgoing.deferred:
+            self.outgoing.purge_deferred()
+            self.moves.purged(self.moves.move.under_way - self.outgoing.moving_count)
         return reply
 
     def _configure(self, settings: Settings) -> None:
         self.backlog.close_spans()
         self.consumers.configure(settings)
-        self._last_used_ms = self.now_ms
+        self._last_used_ms, former_ttl_ms = self.now_ms, self._ttl_ms
         self._use_settings(settings)
+        if self.level >= 2 and self._ttl_ms != former_ttl_ms:
+            self._has_changed_ttl = True
+            self.backlog.change_ttl(self._ttl_ms)
 
     def _use_settings(self, settings: Settings) -> None:
         self.settings = settings
         self._max_count = settings.max_length if settings.HasField("max_length") else NEVER
         self._max_size = settings.max_length_bytes if settings.HasField("max_length_bytes") else NEVER
+        self._ttl_ms = settings.message_ttl_ms if settings.HasField("message_ttl_ms") else None
         self._limited = min(self._max_count, self._max_size) < NEVER
         self._expires_ms = settings.expires_ms if settings.HasField("expires_ms") else NEVER
 
@@ -381,55 +402,74 @@ class QueueMachine(BatchMachine):
 
     @property
     def movable_count(self) -> int:
-        return self.backlog.count + sum(slot[3].count for slot in self.waiting if slot[3].reason == ALIVE)
+        return self.backlog.count + self.retries.alive_count
+
+    @property
+    def waiting_count(self) -> int:
+        """Messages that wait for a retry, or for a target that could not take them. A purge drops them too."""
+        return self.retries.heap.count + self.outgoing.deferred_count
 
     @property
     def held_count(self) -> int:
-        """Messages that wait for a retry, or for a dead-letter target to take them."""
-        return self.waiting_count + (self.outgoing.count if self.settings.dead_letter_at_least_once else 0)
+        """Those, and under at-least-once the dead letters that are on their way."""
+        return self.waiting_count + (self.outgoing.ledger.count if self.settings.dead_letter_at_least_once else 0)
 
     @property
     def _expiry_ms(self) -> int:
-        return self.backlog.deadline_ms if self.outgoing.piece_count + self._kept_runs < OUTGOING_RUNS_MAX else NEVER
+        leaving_runs = self.outgoing.ledger.piece_count + (self.retries.kept_runs if self.level < 2 else 0)
+        return self.backlog.deadline_ms if leaving_runs < OUTGOING_RUNS_MAX else NEVER
+
+    @property
+    def _retry_ms(self) -> int:
+        has_room = self.level < 2 or self.backlog.returned_runs < RETURNED_RUNS_MAX
+        return self.retries.heap.first_number if has_room else NEVER
 
     @property
     def _unused_until_ms(self) -> int:
-        return NEVER if self.consumers.count or self.deleted else self._last_used_ms + self._expires_ms
+        is_in_use = self.consumers.count or (self.level >= 2 and self.outgoing.count)
+        return NEVER if is_in_use or self.deleted else self._last_used_ms + self._expires_ms
 
-    @property
-    def deadline_ms(self) -> int:
+    def _own_deadline_ms(self) -> int:
         if self._can_deal or (self._limited and self._has_excess):
             return 0
-        return min(self._expiry_ms, self._unused_until_ms, self.waiting[0][0] if self.waiting else NEVER)
+        return min(self._expiry_ms, self._unused_until_ms, self._retry_ms)
+
+    @property
+    def ledgers(self) -> list[Ledger[Run]]:
+        return [self.outgoing.ledger, *[consumer.unsettled for consumer in self.consumers.by_key.values()]]
+
+    @property
+    def heaps(self) -> list[RunHeap]:
+        return [self.retries.heap, *self.outgoing.deferred.values()]
 
     def has_handed_out(self, index: int, offset: int) -> bool:
         """To a consumer, or to another queue."""
-        for ledger in (self.outgoing, *(consumer.unsettled for consumer in self.consumers.by_key.values())):
-            pieces = (piece for piece in ledger.pieces if piece[3].index == index)
-            if any(offset in run.offsets for _, run in runs_in(pieces)):
-                return True
-        return False
+        runs = [run for heap in self.outgoing.deferred.values() for run in heap.runs_at(index)]
+        for ledger in self.ledgers:
+            runs += [run for _, run in runs_in([piece for piece in ledger.pieces if piece[3].index == index])]
+        return any(offset in run.offsets for run in runs)
 
-    def _runs_outside_backlog(self) -> Iterator[Run]:
-        for ledger in (self.outgoing, *(consumer.unsettled for consumer in self.consumers.by_key.values())):
-            yield from (piece[3] for piece in ledger.pieces)
-        yield from (slot[3] for slot in self.waiting)
+    def _own_pinned_bytes(self) -> int:
+        size = self.backlog.size + MESSAGE_LOG_BYTES * self.backlog.count
+        size += sum([heap.size + MESSAGE_LOG_BYTES * heap.count for heap in self.heaps])
+        for ledger in self.ledgers:
+            for first, last, _, run in ledger.pieces:
+                size += run.size * (last - first + 1) // run.count + MESSAGE_LOG_BYTES
+        return size
 
-    @property
-    def pinned_bytes(self) -> int:
-        outside = sum(run.size + MESSAGE_LOG_BYTES for run in self._runs_outside_backlog())
-        return self.backlog.size + MESSAGE_LOG_BYTES * self.backlog.count + outside
-
-    def pinned(self) -> Iterator[IndexRange]:
+    def _own_pinned(self) -> Iterator[IndexRange]:
         yield from self.backlog.pinned()
-        yield from ((run.index, run.index) for run in self._runs_outside_backlog())
+        for heap in self.heaps:
+            yield from heap.pinned()
+        for index in {piece[3].index for ledger in self.ledgers for piece in ledger.pieces}:
+            yield index, index
 
     def _save(self, state: QueueState) -> None:
         self.backlog.save(state)
-        self.consumers.save(state)
-        state.waiting.extend(run.encode(due_ms) for due_ms, _, _, run in sorted(self.waiting))
-        state.outgoing.extend(encode_ledger(self.outgoing))
-        state.next_outgoing = self.outgoing.next
+        self.consumers.save(state, may_pack=self.level >= 2)
+        self.retries.save(state)
+        self.outgoing.save(state, may_pack=self.level >= 2)
+        state.has_changed_ttl = self._has_changed_ttl
         state.last_used_ms = self._last_used_ms
         state.redelivered_before = self._redelivered_before
         state.dropped = self.dropped
@@ -443,22 +483,10 @@ class QueueMachine(BatchMachine):
         self.backlog.load(state)
         self.consumers = Consumers(self.settings)
         self.consumers.load(state)
-        self.waiting = []
-        self.waiting_count = self._kept_runs = 0
-        for saved in state.waiting:
-            self._hold(Run.decode(saved), saved.number - self.now_ms)
-        self.outgoing = decode_ledger(state.outgoing, state.next_outgoing)
+        self.retries = Retries(state, self.pages)
+        self.outgoing = Outgoing(state, self.pages, self.batch_cache)
+        self._has_changed_ttl = state.has_changed_ttl
         self._last_used_ms = state.last_used_ms
         self._redelivered_before = state.redelivered_before
         self.dropped = state.dropped
         self.moves = Moves(self, state.move)
-
-
-def _retry_delay_ms(run: Run, settings: Settings) -> int:
-    delay = float(settings.retry_min_ms)
-    if not settings.retry_multiplier:
-        delay *= max(1, run.failed)
-    else:  # By multiplication, which unlike `pow` rounds the same way on every machine.
-        for _ in range(min(run.acquired - 1, 4096)):
-            delay = min(delay * settings.retry_multiplier, settings.retry_max_ms)
-    return int(min(delay, settings.retry_max_ms))

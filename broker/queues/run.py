@@ -1,11 +1,15 @@
 """Messages of one entry that have shared the same fate so far."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Self
+from typing import Final, Self, cast
 
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.queues.stored import NEVER, StoredBatch
-from leveret.broker.schema.queue_state_pb2 import ALIVE, Reason, RunState
+from leveret.broker.schema.queue_state_pb2 import ALIVE, PackedRuns, Reason, RunState
+
+UNKNOWN_DEADLINE_MS: Final = 1  # Long past, so the next sweep reads the messages and learns the true one.
+UNPACKED_PIECES_MAX = 1024  # Of a ledger in a snapshot.
+PACKED_FIELDS: Final = 10  # The offsets follow them.
 
 
 class Run:
@@ -27,7 +31,7 @@ class Run:
         self.offsets = offsets  # Ascending.
         self.size = size  # Of the bodies. Zero may also mean unknown, unless the run is ready.
         self.priority = priority
-        self.ttl_ms = ttl_ms  # The queue's, when the messages came.
+        self.ttl_ms = ttl_ms  # The queue's, as `deadline_ms` reckons with it.
         self.deadline_ms = deadline_ms  # No message expires sooner.
         self.acquired = acquired
         self.failed = failed
@@ -57,6 +61,10 @@ class Run:
             return None
         rest = [offset for offset in self.offsets if offset not in picked]
         return self.part(taken, batch.size_of(taken)), self.part(rest, batch.size_of(rest))
+
+    def change_ttl(self, ttl_ms: int | None) -> None:
+        if ttl_ms != self.ttl_ms:
+            self.ttl_ms, self.deadline_ms = ttl_ms, UNKNOWN_DEADLINE_MS
 
     def __lt__(self, _: object) -> bool:
         return False  # Only an emptied item ever ties with another in a heap.
@@ -102,15 +110,42 @@ def runs_in(pieces: Iterable[tuple[int, int, int, Run]]) -> Iterator[tuple[int, 
         yield first, run.part(offsets, run.size if len(offsets) == len(run.offsets) else 0)
 
 
-def encode_ledger(ledger: Ledger[Run]) -> list[RunState]:
-    return [run.encode(first) for first, run in runs_in(ledger.pieces)]
+def pack_run(values: list[int], number: int, run: Run, offsets: Sequence[int], size: int) -> None:
+    ttl = 0 if run.ttl_ms is None else run.ttl_ms + 1
+    values += [number, run.index, size, run.priority, ttl, run.deadline_ms % NEVER]
+    values += [run.acquired, run.failed, run.reason, len(offsets)]
+    values += offsets
 
 
-def decode_ledger(states: Iterable[RunState], next_number: int) -> Ledger[Run]:
+def unpack_runs(packed: PackedRuns, at: int, most: int) -> tuple[list[tuple[int, Run]], int]:
+    """Runs with their numbers, from the one whose first value is `at`; and where the next begins."""
+    values, runs = packed.values, list[tuple[int, Run]]()
+    while at < len(values) and len(runs) < most:
+        number, index, size, priority, ttl, deadline, acquired, failed, reason, count = values[at : at + PACKED_FIELDS]
+        at += PACKED_FIELDS + count
+        offsets, ttl_ms = values[at - count : at], ttl - 1 if ttl else None
+        run = Run(index, offsets, size, priority, ttl_ms, deadline or NEVER, acquired, failed)
+        run.reason = cast("Reason", reason)
+        runs.append((number, run))
+    return runs, at
+
+
+def encode_ledger(ledger: Ledger[Run], may_pack: bool) -> tuple[list[RunState], bytes]:
+    """One of the two is empty."""
+    if not may_pack or ledger.piece_count <= UNPACKED_PIECES_MAX:
+        return [run.encode(first) for first, run in runs_in(ledger.pieces)], b""
+    values: list[int] = []
+    for first, last, base, run in ledger.pieces:
+        is_whole = last - first + 1 == run.count
+        pack_run(values, first, run, run.offsets[first - base : last - base + 1], run.size if is_whole else 0)
+    return [], PackedRuns(values=values).SerializeToString()
+
+
+def decode_ledger(states: Iterable[RunState], packed: bytes, next_number: int) -> Ledger[Run]:
     ledger = Ledger[Run]()
-    for state in states:
-        ledger.next = state.number
-        run = Run.decode(state)
+    numbered = unpack_runs(PackedRuns.FromString(packed), 0, NEVER)[0] if packed else []
+    for number, run in numbered + [(state.number, Run.decode(state)) for state in states]:
+        ledger.next = number
         ledger.add(run, run.count)
     ledger.next = next_number
     return ledger

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Final, Self
 
-from leveret.broker.queues.run import Run
+from leveret.broker.queues.run import UNKNOWN_DEADLINE_MS, Run
 from leveret.broker.queues.stored import NEVER, BatchCache, StoredBatch
 from leveret.broker.schema.queue_state_pb2 import SpanState
 
@@ -30,6 +30,10 @@ class Span:
     deadline_ms: int = NEVER  # No message expires sooner.
     swept_ms: int = 0  # Messages whose deadline is no later have left, so those in the middle need no list.
     gaps: "array[int]" = field(default_factory=lambda: array("Q"))  # Messages moved or removed from it, ascending.
+    arrived_ms: int = 0  # Of its earliest message; zero if that is not known.
+    # Under earlier TTLs, those left whose own deadline, or whose arrival, is no later than these.
+    expired_own_ms: int = 0
+    expired_arrival_ms: int = 0
     # Deadline, index, offset and size of all that expire by `_known_until_ms`, soonest last. Not part of a snapshot.
     _upcoming: "array[int]" = field(default_factory=lambda: array("Q"), repr=False)
     _known_until_ms: int = 0
@@ -41,6 +45,7 @@ class Span:
         self.last_index = run.index
         self.count += run.count
         self.size += run.size
+        self.arrived_ms = min(self.arrived_ms, batch.time_ms)
         if run.deadline_ms <= self._known_until_ms:
             upcoming = self._upcoming
             for message in self._expiring(run, batch):
@@ -49,7 +54,7 @@ class Span:
                     upcoming[at:at] = array("Q", message)
 
     def _offsets_in(self, index: int, batch: StoredBatch) -> Sequence[int]:
-        if not batch.count:
+        if not batch.count or batch.time_ms <= self.expired_arrival_ms:
             return ()
         groups = batch.by_priority(range(batch.count), self.max_priority, self.default_priority)
         offsets = groups.get(self.priority, ())
@@ -57,10 +62,22 @@ class Span:
             base = index << OFFSET_BITS
             gaps = set(self.gaps[bisect_left(self.gaps, base) : bisect_left(self.gaps, (index + 1) << OFFSET_BITS)])
             offsets = [offset for offset in offsets if base + offset not in gaps] if gaps else offsets
-        if self.swept_ms:
-            deadlines = batch.deadlines_of(offsets, self.ttl_ms)
-            return [offset for offset, deadline in zip(offsets, deadlines, strict=True) if deadline > self.swept_ms]
-        return offsets
+        if self.expired_own_ms:
+            offsets = batch.outlasting(offsets, None, self.expired_own_ms)
+        return batch.outlasting(offsets, self.ttl_ms, self.swept_ms) if self.swept_ms else offsets
+
+    def change_ttl(self, ttl_ms: int | None) -> None:
+        """It must have stopped growing."""
+        if ttl_ms == self.ttl_ms:
+            return
+        self.expired_own_ms = max(self.expired_own_ms, self.swept_ms)
+        if self.ttl_ms is not None:
+            self.expired_arrival_ms = max(self.expired_arrival_ms, self.swept_ms - self.ttl_ms)
+        self.ttl_ms, self.swept_ms = ttl_ms, 0
+        self._upcoming, self._known_until_ms = array("Q"), 0
+        if ttl_ms is not None:
+            earliest = self.arrived_ms + ttl_ms if self.arrived_ms else UNKNOWN_DEADLINE_MS
+            self.deadline_ms = min(self.deadline_ms, earliest)
 
     def run_at(self, index: int, batch: StoredBatch) -> Run | None:
         if offsets := self._offsets_in(index, batch):
@@ -144,6 +161,9 @@ class Span:
             deadline_ms=self.deadline_ms,
             swept_ms=self.swept_ms,
             gaps=self.gaps,
+            arrived_ms=self.arrived_ms,
+            expired_own_ms=self.expired_own_ms,
+            expired_arrival_ms=self.expired_arrival_ms,
         )
 
     @classmethod
@@ -161,4 +181,7 @@ class Span:
             state.deadline_ms,
             state.swept_ms,
             array("Q", state.gaps),
+            state.arrived_ms,
+            state.expired_own_ms,
+            state.expired_arrival_ms,
         )

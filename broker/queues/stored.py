@@ -11,6 +11,7 @@ from leveret.raft.storage.disk import WARM_RECORDS_MAX
 NEVER: Final = 1 << 62
 DEFAULT_RANK: Final = 32  # Above every default priority, so that no rank is negative.
 CACHED_ENTRIES_MAX = 32
+CACHED_BYTES_MAX: Final = 8 << 20  # Besides the latest entry.
 KEPT_ENTRY_BYTES_MAX: Final = 1 << 20
 STRETCH_ENTRIES_MAX = WARM_RECORDS_MAX  # Read in one go. Each may be in a block of its own.
 _EMPTY_BATCH: Final = pack([b""])
@@ -61,6 +62,10 @@ class StoredBatch:
         ttls, base = self.header.ttls_ms[:], self.time_ms - 1
         return [min(base + ttls[offset], latest) if ttls[offset] else latest for offset in offsets]
 
+    def outlasting(self, offsets: Sequence[int], queue_ttl_ms: int | None, time_ms: int) -> list[int]:
+        deadlines = self.deadlines_of(offsets, queue_ttl_ms)
+        return [offset for offset, deadline in zip(offsets, deadlines, strict=True) if deadline > time_ms]
+
     def earliest_deadline(self, offsets: Sequence[int], queue_ttl_ms: int | None) -> int:
         if self.header.ttls_ms:
             return min(self.deadlines_of(offsets, queue_ttl_ms))
@@ -70,11 +75,12 @@ class StoredBatch:
 class BatchCache:
     """Spares parsing an entry again. It is tidied after each turn."""
 
-    __slots__ = ("_batches", "_fetched", "_read")
+    __slots__ = ("_batches", "_bytes", "_fetched", "_read")
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
         self._read = read
         self._batches: dict[int, StoredBatch] = {}
+        self._bytes = 0
         self._fetched = 0  # The last entry that had to be read from the log.
 
     def __getitem__(self, index: int) -> StoredBatch:
@@ -84,19 +90,21 @@ class BatchCache:
         return batch
 
     def put(self, index: int, entry: Entry) -> StoredBatch:
-        if len(self._batches) >= CACHED_ENTRIES_MAX:
-            self._batches.clear()
+        if len(self._batches) >= CACHED_ENTRIES_MAX or self._bytes > CACHED_BYTES_MAX:
+            self.clear()
         batch = self._batches[index] = StoredBatch(entry)
+        self._bytes += batch.stored_bytes
         return batch
 
     def tidy(self) -> bool:
         """Keeps at most the batch that the next turn is likely to read on in, and says whether it did."""
         batch = self._batches.get(self._fetched)
-        self._batches.clear()
+        self.clear()
         if batch is None or batch.count < 2 or batch.stored_bytes > KEPT_ENTRY_BYTES_MAX:
             return False
         self._batches[self._fetched] = batch
         return True
 
     def clear(self) -> None:
+        self._bytes = 0
         self._batches.clear()

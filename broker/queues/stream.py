@@ -147,16 +147,14 @@ class StreamMachine(BatchMachine):
 
     # Snapshots
 
-    @property
-    def deadline_ms(self) -> int:
+    def _own_deadline_ms(self) -> int:
         ages = self.settings.HasField("max_age_ms") and self._indexes
         return self._last_times_ms[0] + self.settings.max_age_ms if ages else NEVER
 
-    @property
-    def pinned_bytes(self) -> int:
+    def _own_pinned_bytes(self) -> int:
         return self.size
 
-    def pinned(self) -> Iterator[IndexRange]:
+    def _own_pinned(self) -> Iterator[IndexRange]:
         return ((index, self._stop_index(segment) - 1) for segment, index in enumerate(self._indexes))
 
     def _save(self, state: QueueState) -> None:

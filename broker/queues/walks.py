@@ -5,10 +5,12 @@ The state may change between steps. A message that is there throughout is met ex
 
 import heapq
 from collections.abc import Iterator
+from itertools import count
 from typing import Final, NamedTuple, Protocol
 
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.run import Run
+from leveret.broker.queues.run_heap import RunHeap, RunPage
 from leveret.broker.queues.span import Span
 from leveret.broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
 from leveret.broker.queues.stream import Cursor, StreamMachine
@@ -42,6 +44,16 @@ class Walk(Protocol):
         """May be abandoned, but not kept while the state changes."""
 
 
+class _Paged(NamedTuple):
+    """Runs that are read only when the walk gets to the first of them."""
+
+    heap: RunHeap
+    page: RunPage
+
+
+_Holding = tuple[int, Run | Span | _Paged, Listed.State, int]  # Its first index, itself, its state and when it is due.
+
+
 class QueueWalk:
     def __init__(self, machine: QueueMachine, place: tuple[int, int], stop_index: int = NEVER) -> None:
         self.place = place
@@ -54,9 +66,8 @@ class QueueWalk:
         return self.place[0]
 
     def step(self) -> Iterator[Met]:
-        start, heap = self.place[0], list[tuple[int, int, Run | Span, Listed.State, int]]()
-        for item, state, due_ms in self._holdings(start):
-            heap.append((max(item.index, start), len(heap), item, state, due_ms))
+        start, ties = self.place[0], count()
+        heap = [(index, next(ties), item, state, due_ms) for index, item, state, due_ms in self._holdings(start)]
         heapq.heapify(heap)
         messages, most_bytes = 0, self.read_bytes + STEP_BYTES_MAX
         while heap and (index := heap[0][0]) < self._stop_index:
@@ -67,6 +78,10 @@ class QueueWalk:
             self.read_bytes += batch.stored_bytes
             while heap and heap[0][0] == index:
                 _, tie, item, state, due_ms = heapq.heappop(heap)
+                if isinstance(item, _Paged):
+                    for later in self._waiting(item.heap, item.heap.runs_of(item.page), index):
+                        heapq.heappush(heap, (later[0], next(ties), later[1], later[2], later[3]))
+                    continue
                 if isinstance(item, Span) and index < item.last_index:
                     heapq.heappush(heap, (index + 1, tie, item, state, due_ms))
                 run = item.run_at(index, batch) if isinstance(item, Span) else item
@@ -81,21 +96,35 @@ class QueueWalk:
                     yield met
         self.is_over = True
 
-    def _holdings(self, start: int) -> Iterator[tuple[Run | Span, Listed.State, int]]:
+    def _holdings(self, start: int) -> Iterator[_Holding]:
         machine = self._machine
-        delays = machine.settings.HasField("delays_for_exchange")
+        ready = Listed.DELAYED if machine.settings.HasField("delays_for_exchange") else Listed.READY
         for item in machine.backlog.items_from(start):
-            yield item, Listed.DELAYED if delays else Listed.READY, 0
-        leaving = Listed.DELAYED if delays else Listed.DEAD_LETTERING
-        for due_ms, index, _, run in machine.waiting:
-            if index >= start:
-                yield run, Listed.RETRYING if run.reason == ALIVE else leaving, due_ms
-        ledgers = [(consumer.unsettled, Listed.UNACKED) for consumer in machine.consumers.by_key.values()]
-        for ledger, state in (*ledgers, (machine.outgoing, leaving)):
+            yield max(item.index, start), item, ready, 0
+        for heap in machine.heaps:
+            yield from self._waiting(heap, [(slot[0], slot[3]) for slot in heap.slots], start)
+            for page in heap.pages:
+                yield page.pinned_from(start), _Paged(heap, page), Listed.RETRYING, 0
+        for ledger in machine.ledgers:
             for first, last, base, run in ledger.pieces:
                 if run.index >= start:
                     part = run.part(run.offsets[first - base : last - base + 1], 0)
-                    yield part, Listed.MOVING if run.reason == MOVED else state, 0
+                    yield run.index, part, self._state_of(run, Listed.UNACKED), 0
+
+    def _waiting(self, heap: RunHeap, numbered: list[tuple[int, Run]], start: int) -> list[_Holding]:
+        is_timed = heap is self._machine.retries.heap
+        return [
+            (run.index, run, self._state_of(run, Listed.RETRYING), number if is_timed else 0)
+            for number, run in numbered
+            if run.index >= start
+        ]
+
+    def _state_of(self, run: Run, if_alive: Listed.State) -> Listed.State:
+        if run.reason == ALIVE:
+            return if_alive
+        if run.reason == MOVED:
+            return Listed.MOVING
+        return Listed.DELAYED if self._machine.settings.HasField("delays_for_exchange") else Listed.DEAD_LETTERING
 
 
 class StreamWalk:

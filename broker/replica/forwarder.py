@@ -1,81 +1,58 @@
 """Takes a queue's dead, due and moved messages to their targets. They leave the queue only once that is done."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Final, NamedTuple
+from typing import Final
 
 from leveret.broker.catalog.model import Queue
-from leveret.broker.client.batch_builder import MessageMetadata
-from leveret.broker.client.delivery_counts import shows_counts, with_delivery_count, without_delivery_count
-from leveret.broker.client.queue_client import QueueClient
-from leveret.broker.client.queue_clients import QueueClients, publish
+from leveret.broker.client.queue_clients import QueueClients
 from leveret.broker.internode.counters import Counters
 from leveret.broker.internode.messenger import Messenger
-from leveret.broker.message.deaths import cycle_in, dead_letter, keys_in, unpack_keys
-from leveret.broker.message.errors import BrokerError, ErrorKind
-from leveret.broker.message.properties import Properties, decode_properties, decode_route, with_headers
+from leveret.broker.queues.outgoing import NO_TARGET, deferral_key
 from leveret.broker.queues.run import Run
 from leveret.broker.replica.catalog_replica import CatalogReplica
+from leveret.broker.replica.deferred import DeferredSender, Rerouter
+from leveret.broker.replica.envelopes import Addresser, Envelope
 from leveret.broker.replica.local_replica import QueueReplica
 from leveret.broker.replica.mover import Mover
-from leveret.broker.routing.exchange import delay_of
-from leveret.broker.schema.queue_pb2 import Command, Forwarded, Forwarding
-from leveret.broker.schema.queue_state_pb2 import DELIVERY_LIMIT, MOVED
-from leveret.raft.ranges import IndexRange, merged
+from leveret.broker.replica.transmitter import Forward, Result, Transmitter
+from leveret.broker.schema.queue_pb2 import Command, Deferral, Forwarding, Retried
+from leveret.raft.ranges import merged
 
 logger = logging.getLogger(__name__)
 
 WINDOW_MESSAGES = 4096  # Past the oldest unsettled one. Targets remember this many numbers.
-WINDOW_BYTES: Final = 8 << 20
 TURN_MESSAGES_MAX = 256
-LOSS_REPORT_SECONDS: Final = 60
+LEVEL_1_RESEND_SECONDS: Final = 1.0
+PROBLEM_REPORT_SECONDS: Final = 60
 
 
-@dataclass(slots=True)
-class _PendingForward:
-    on_done: Callable[["_PendingForward"], object]
-    number: int
-    size: int
-    must_arrive: bool
-    unanswered: int
-    outcome: str = ""  # Why it did not reach all its targets.
-    in_doubt: bool = False  # A target that was given up on may take it all the same.
-    place: tuple[int, int] = (0, 0)
-    reached: set[int] = field(default_factory=set)  # The ids of the targets that have it, if it has several.
+class _Fates:
+    """The numbers to report to the queue at the end of the turn."""
 
-    def answered(self, refused: Sequence[int]) -> None:
-        if refused:
-            self.outcome = "a target refused it"
-        self.unanswered -= 1
-        if self.unanswered <= 0:
-            self.on_done(self)
+    def __init__(self) -> None:
+        self.done: list[int] = []
+        self.kept: list[int] = []
+        self.dropped: list[int] = []
+        self.deferred: dict[int, list[int]] = {}  # Keys, by target.
+        self.problem = ""
 
-    def failed(self, error: BrokerError) -> None:
-        self.must_arrive, self.outcome = True, error.detail
-        self.in_doubt |= error.kind == ErrorKind.UNAVAILABLE
-        self.answered(())
+    def encode(self) -> Forwarding:
+        deferrals = [Deferral(target=target, keys=keys) for target, keys in self.deferred.items()]
+        done, kept, dropped = _ends(self.done), _ends(self.kept), _ends(self.dropped)
+        return Forwarding(done=done, kept=kept, dropped=dropped, deferrals=deferrals, problem=self.problem)
 
 
-class _Leg(NamedTuple):
-    """A pending forward's way to one of its targets."""
-
-    pending: _PendingForward
-    target: int
-
-    def answered(self, refused: Sequence[int]) -> None:
-        if not refused:
-            self.pending.reached.add(self.target)
-        self.pending.answered(refused)
-
-    def failed(self, error: BrokerError) -> None:
-        self.pending.failed(error)
+def _ends(numbers: list[int]) -> list[int]:
+    return [end for ends in merged([(number, number) for number in numbers]) for end in ends]
 
 
 class Forwarder:
-    """Lives for one term of office. The next leader sends the unsettled again, and the targets drop repeats."""
+    """Lives for one term of office. The next leader sends the unsettled again, and the targets drop repeats.
+
+    A message that a target cannot take now is deferred, with those that follow it there, so that others go on.
+    """
 
     def __init__(
         self,
@@ -86,171 +63,192 @@ class Forwarder:
         queue_clients: QueueClients,
         counters: Counters,
     ) -> None:
+        self.transmitter = Transmitter(queue, replica, messenger, catalog)
         self._queue = queue
         self._replica = replica
+        self._machine = replica.queue_machine
+        self._leadership = replica.group.leadership
         self._messenger = messenger
         self._catalog = catalog
-        self._queue_clients = queue_clients
         self._counters = counters
-        self._mover = Mover(queue, replica, messenger, catalog, queue_clients)
+        self._mover = Mover(queue, replica, catalog)
+        self._addresser = Addresser(queue, self._machine, catalog, queue_clients, self._mover)
+        self._rerouter = Rerouter(replica, self)
+        self._senders: dict[int, DeferredSender] = {}  # For the targets that have deferred messages, or soon will.
         self._position = 0
-        self._floor = 0  # As targets are told it: no crash can take it back.
-        self._flushed_before = 0
-        self._awaits_flush = False
-        self._bytes_in_flight = 0
-        self._done: list[IndexRange] = []
-        self._kept: list[IndexRange] = []
+        self._fates = _Fates()
+        self._deferring_index = 0  # Of the last entry that defers any.
+        self._logged_at = -float("inf")
+        # Level 1 cannot defer. One in doubt holds its number; a kept one gets a new number, which targets would take.
         self._in_doubt: list[int] = []
-        # By place, the targets that have a kept message. It is tried again under a new number, which they would take.
-        self._reached: dict[tuple[int, int], set[int]] = {}
-        self._reported_at = -float("inf")
+        self._resend_at = 0.0
+        self._reached: dict[tuple[int, int], list[int]] = {}  # By place, the targets that have a kept message.
+
+    @property
+    def is_stuck(self) -> bool:
+        """All that is left waits for targets that have failed to take it."""
+        outgoing = self._machine.outgoing
+        waited_for = [self._senders.get(target) for target in outgoing.deferred if target != NO_TARGET]
+        return not outgoing.ledger.count and all(sender and sender.has_failed for sender in waited_for)
 
     def advance(self) -> None:
-        """Without a lease it waits: stale bindings could send a message nowhere."""
-        machine, outgoing = self._replica.queue_machine, self._replica.queue_machine.outgoing
-        if machine.moves.is_searching and not machine.deleted and self._catalog.is_current:
-            self._mover.advance()
-        if len(self._reached) > machine.waiting_count + outgoing.count:  # They were purged.
-            self._reached.clear()
-        if self._in_doubt and self._catalog.is_current:
-            self._forward_again()
-        if self._position >= outgoing.next or not self._catalog.is_current:
+        """Without a lease it waits."""
+        machine = self._machine
+        self.transmitter.advance()
+        if not self._catalog.is_current:
             return
-        budget, end = TURN_MESSAGES_MAX, min(self._lasting_end(), outgoing.floor + WINDOW_MESSAGES)
-        for first, last, base, run in outgoing.since(self._position):
+        if machine.moves.is_searching and not machine.deleted:
+            self._mover.advance()
+        if len(self._reached) > machine.waiting_count + machine.outgoing.count:  # They were purged.
+            self._reached.clear()
+        if self._in_doubt and self.now() >= self._resend_at:
+            self._forward_again()
+        if self._senders or machine.outgoing.deferred:
+            self._advance_deferred()
+        self._forward_new()
+
+    def _advance_deferred(self) -> None:
+        deferred = self._machine.outgoing.deferred
+        if not self._fates.deferred and self._machine.index >= self._deferring_index:
+            self._senders = {target: sender for target, sender in self._senders.items() if target in deferred}
+        for target, heap in deferred.items():
+            if target == NO_TARGET:
+                self._rerouter.advance(heap, self._catalog.machine.index)
+            else:
+                self._sender_for(target).advance(heap)
+
+    def _sender_for(self, target: int) -> DeferredSender:
+        if target not in self._senders:
+            self._senders[target] = DeferredSender(target, self._replica, self)
+        return self._senders[target]
+
+    def _forward_new(self) -> None:
+        ledger = self._machine.outgoing.ledger
+        budget, end = TURN_MESSAGES_MAX, min(self.transmitter.horizon.end, ledger.floor + WINDOW_MESSAGES)
+        for first, last, base, run in ledger.since(self._position):
             for number in range(first, last + 1):
-                if number >= end or self._bytes_in_flight >= WINDOW_BYTES:
+                if number >= end or not self.transmitter.has_room():
                     return
                 if not budget:
                     self._replica.group.touch()
                     return
                 budget -= 1
+                if not self._forward(number, run, run.offsets[number - base]):
+                    return
                 self._position = number + 1
-                self._forward(number, run, run.offsets[number - base])
 
     def _forward_again(self) -> None:
-        """Under their old numbers, by which targets know a repeat. Keeping them would give them new ones."""
         numbers, self._in_doubt = sorted(self._in_doubt), []
+        self._resend_at = self.now() + LEVEL_1_RESEND_SECONDS
         for number in numbers:
-            for first, _, base, run in islice(self._replica.queue_machine.outgoing.since(number), 1):
-                if first == number:
-                    self._forward(number, run, run.offsets[number - base])
+            for first, _, base, run in islice(self._machine.outgoing.ledger.since(number), 1):
+                if first == number and not self._forward(number, run, run.offsets[number - base]):
+                    self._in_doubt.append(number)
 
-    def _lasting_end(self) -> int:
-        """A number that a crash took back would be given to another message, which targets would drop as a repeat."""
-        group, outgoing = self._replica.group, self._replica.queue_machine.outgoing
-        if group.log.volatile or not (group.leadership and group.leadership.committed_unflushed):
-            self._floor = outgoing.floor
-            return outgoing.next
-        if not self._awaits_flush and self._flushed_before < outgoing.next:
-            self._awaits_flush = True
-            self._messenger.host.when_durable(partial(self._flushed, outgoing.floor, outgoing.next))
-        return self._flushed_before
-
-    def _flushed(self, floor: int, end: int) -> None:
-        self._floor, self._flushed_before, self._awaits_flush = max(floor, self._floor), end, False
-        self._replica.group.touch()
-
-    def _metadata(self, number: int, kind: Forwarded.Kind, decoded: Properties, hidden_keys: bytes) -> MessageMetadata:
-        """For a message that keeps its properties, and whose expiration starts afresh."""
-        ttl_ms = None if decoded.expiration is None else int(decoded.expiration)
-        return MessageMetadata(
-            True, decoded.priority, ttl_ms, hidden_keys, origin=(self._queue.id, self._floor, number, kind)
-        )
-
-    def _forward(self, number: int, run: Run, offset: int) -> None:
-        machine, queue_clients = self._replica.queue_machine, self._queue_clients
-        settings, batch = machine.settings, machine.batch_cache[run.index]
-        vhost = self._catalog.machine.vhosts[self._queue.vhost]
-        route, properties, body = batch.parts_of((offset,))
-        hidden_keys = batch.header.hidden_keys[offset] if batch.header.hidden_keys else b""
-        if run.reason == MOVED:
-            pending = _PendingForward(self._note_fate, number, len(route) + len(properties) + len(body), True, 1)
-            self._bytes_in_flight += pending.size
-            metadata = self._metadata(number, Forwarded.MOVED, decode_properties(properties), hidden_keys)
-            self._mover.send((route, without_delivery_count(properties), body), metadata, pending)
-            return
-        targets: list[QueueClient] = []
-        metadata = MessageMetadata(persistent=True, origin=(self._queue.id, self._floor, number, Forwarded.DEAD_LETTER))
-        must_arrive = is_cycle = False
-        if settings.HasField("delays_for_exchange"):
-            decoded = decode_properties(properties)
-            keys = [decode_route(route)[1], *keys_in((decoded.headers or {}).get("CC")), *unpack_keys(hidden_keys)]
-            properties = with_headers(properties, {"x-delay": -delay_of(properties)})
-            targets = queue_clients.route(vhost, settings.delays_for_exchange, keys, properties, released=True)
-            kind = Forwarded.DEAD_LETTER if "x-death" in (decoded.headers or {}) else Forwarded.DUE
-            metadata = self._metadata(number, kind, decoded, hidden_keys)
-        elif settings.HasField("dead_letter_exchange"):
-            now_ms = self._messenger.host.wall_time_ms()
-            if run.failed and shows_counts(settings):
-                properties = with_delivery_count(properties, run.failed)
-            letter = dead_letter(route, properties, hidden_keys, self._queue.name, settings, run.reason, now_ms)
-            cycle = cycle_in(letter.history, self._has_default_limit)
-            route, properties = letter.route, letter.properties
-            routed = queue_clients.route(vhost, settings.dead_letter_exchange, letter.keys, properties)
-            targets = [target for target in routed if target.queue.name not in cycle]
-            metadata = metadata._replace(priority=letter.priority, hidden_keys=letter.hidden_keys)
-            is_cycle = bool(routed) and not targets
-            by_default = run.reason == DELIVERY_LIMIT and settings.delivery_limit_is_default
-            must_arrive = (settings.dead_letter_at_least_once or by_default) and not is_cycle
-        size = len(route) + len(properties) + len(body)
-        pending = _PendingForward(self._finished, number, size, must_arrive, len(targets), place=(run.index, offset))
-        self._bytes_in_flight += size
-        if targets:
-            self._send(pending, targets, (route, properties, body), metadata)
-        else:
-            self._reached.pop(pending.place, None)
-            pending.outcome = "it would go round a cycle" if is_cycle else "no queue is bound for it"
-            pending.answered(())
-
-    def _has_default_limit(self, queue_name: str) -> bool:
-        queue = self._catalog.machine.vhosts[self._queue.vhost].queues.get(queue_name)
-        return queue is not None and queue.settings.delivery_limit_is_default
-
-    def _send(
-        self,
-        pending: _PendingForward,
-        targets: Sequence[QueueClient],
-        parts: Sequence[bytes],
-        metadata: MessageMetadata,
-    ) -> None:
-        pending.reached = self._reached.pop(pending.place, pending.reached)
-        if len(targets) == 1 and not pending.reached:
-            publish(targets, parts, pending.size, metadata, pending)
-            return
-        for target in targets:
-            if target.queue.id in pending.reached:
-                pending.answered(())
+    def _forward(self, number: int, run: Run, offset: int) -> bool:
+        """False if it had better wait a moment, so that a target that is nearly up to date needs no more deferring."""
+        envelope, place = self.address(run, offset), (run.index, offset)
+        if self._senders and any(self._is_nearly_up_to_date(target.queue.id) for target in envelope.targets):
+            return False
+        forward = Forward(number, envelope, partial(self._finished, place), may_give_up=True)
+        reached, targets = self._reached.pop(place, ()), []
+        for target in envelope.targets:
+            if target.queue.id in reached:
+                forward.results[target.queue.id] = Result.TAKEN
+            elif target.queue.id in self._senders or (target.is_held_up and self._machine.level >= 2):
+                forward.results[target.queue.id] = Result.UNANSWERED
             else:
-                publish((target,), parts, pending.size, metadata, _Leg(pending, target.queue.id))
+                targets.append(target)
+        if not envelope.targets:
+            forward.problem = envelope.why_unrouted
+            forward.results[NO_TARGET] = Result.UNANSWERED if envelope.awaits_binding else Result.REFUSED
+            forward.awaits_room = False
+        self.transmitter.send(forward, envelope, targets)
+        return True
 
-    def _note_fate(self, pending: _PendingForward) -> bool:
-        """Says whether the queue keeps it."""
-        self._bytes_in_flight -= pending.size
-        keep = pending.must_arrive and bool(pending.outcome)
-        (self._kept if keep else self._done).append((pending.number, pending.number))
+    def _is_nearly_up_to_date(self, target: int) -> bool:
+        heap, sender = self._machine.outgoing.deferred.get(target), self._senders.get(target)
+        return sender is not None and sender.is_flowing and (heap is None or heap.count <= WINDOW_MESSAGES)
+
+    # Settling
+
+    def fate_of(self, forward: Forward, target: int) -> Retried.Fate | None:
+        """None if the message must wait for that target."""
+        result = forward.results[target]
+        if forward.is_moved and result in (Result.REFUSED, Result.GONE):
+            self._mover.refused_by(target)
+            return Retried.RETURNED
+        if result == Result.TAKEN:
+            self._counters.dead_lettered += not forward.is_moved and target == next(iter(forward.results))
+            return Retried.DONE
+        if result == Result.REFUSED and not forward.awaits_room:
+            self._counters.dead_letters_dropped += 1
+            self._log("Dropped", forward.problem)
+            return Retried.DROPPED
+        self._log("Keeping", forward.problem)
+        return None
+
+    def _finished(self, place: tuple[int, int], forward: Forward) -> None:
+        fates, number = self._fates, forward.number
+        by_target = {target: self.fate_of(forward, target) for target in forward.results}
+        waiting = [target for target, fate in by_target.items() if fate is None]
         self._messenger.turn.gather.add(self._settle)
-        return keep
+        if Retried.RETURNED in by_target.values():
+            fates.kept.append(number)
+        elif self._machine.level < 2:
+            self._settle_at_level_1(place, forward, bool(waiting))
+        elif waiting:
+            self._defer(number, waiting, Retried.DONE in by_target.values())
+        else:
+            (fates.dropped if Retried.DROPPED in by_target.values() else fates.done).append(number)
+        if forward.problem and not forward.is_moved and self._machine.level >= 2:
+            fates.problem = forward.problem
 
-    def _finished(self, pending: _PendingForward) -> None:
-        if pending.reached and pending.must_arrive and pending.outcome:
-            self._reached[pending.place] = pending.reached
-        if pending.in_doubt:
-            self._bytes_in_flight -= pending.size
-            self._in_doubt.append(pending.number)
-            self._replica.group.touch()
+    def _defer(self, number: int, targets: list[int], is_elsewhere: bool) -> None:
+        for target in targets:
+            self._fates.deferred.setdefault(target, []).append(deferral_key(number, is_elsewhere))
+            if target != NO_TARGET:
+                self._sender_for(target)
+
+    def _settle_at_level_1(self, place: tuple[int, int], forward: Forward, must_wait: bool) -> None:
+        if not must_wait:
+            self._fates.done.append(forward.number)
             return
-        keep = self._note_fate(pending)
-        if not pending.outcome:
-            self._counters.dead_lettered += 1
-            return
-        self._counters.dead_letters_dropped += not keep
-        if self._messenger.host.now() - self._reported_at > LOSS_REPORT_SECONDS:
-            self._reported_at = self._messenger.host.now()
-            verb = "Keeping" if keep else "Dropped"
-            logger.warning("%s a message that is leaving %a: %a", verb, self._queue.subject, pending.outcome)
+        if reached := [target for target, result in forward.results.items() if result == Result.TAKEN]:
+            self._reached[place] = reached
+        if forward.is_moved or Result.IN_DOUBT in forward.results.values():
+            self._in_doubt.append(forward.number)
+        else:
+            self._fates.kept.append(forward.number)
 
     def _settle(self) -> None:
-        done, kept = ([end for ends in merged(ranges) for end in ends] for ranges in (self._done, self._kept))
-        self._done, self._kept = [], []
-        self._replica.propose(Command(forwarding=Forwarding(done=done, kept=kept)))
+        fates, self._fates = self._fates, _Fates()
+        index = self._propose(fates.encode())
+        if fates.deferred:
+            self._deferring_index = index
+
+    def report(self, retried: Retried, problem: str) -> int:
+        is_news = problem not in ("", self._machine.outgoing.undelivered.problem)
+        return self._propose(Forwarding(retried=retried, problem=problem)) if retried.keys or is_news else 0
+
+    def _propose(self, forwarding: Forwarding) -> int:
+        """Only in its own term: a later forwarder has told the targets other floors, and may be sending the same."""
+        if forwarding.ByteSize() and self._replica.group.leadership is self._leadership:
+            self._replica.propose(Command(forwarding=forwarding))
+        return self._replica.group.raft_log.last_index
+
+    def _log(self, verb: str, problem: str) -> None:
+        if problem and self.now() - self._logged_at > PROBLEM_REPORT_SECONDS:
+            self._logged_at = self.now()
+            logger.warning("%s a message that is leaving %a: %s", verb, self._queue.subject, problem)
+
+    # For those that send deferred messages
+
+    def now(self) -> float:
+        return self._messenger.host.now()
+
+    def wake_in(self, seconds: float) -> None:
+        self._messenger.loop.call_later(seconds, self._replica.group.touch)
+
+    def address(self, run: Run, offset: int) -> Envelope:
+        return self._addresser.address(run, offset, self._messenger.host.wall_time_ms())

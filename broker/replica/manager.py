@@ -14,6 +14,7 @@ from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import BatchCache
 from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.replica.forwarder import Forwarder
+from leveret.broker.replica.housekeeping import Housekeeper, needs_housekeeping
 from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, QueueReplica
 from leveret.broker.replica.relocator import Relocator
 from leveret.broker.schema.queue_pb2 import Command, Configure, Evict
@@ -42,6 +43,7 @@ class ReplicaManager:
         self._forwarders: dict[int, Forwarder] = {}
         self._batch_caches: dict[BatchCache, None] = {}  # Those that keep a batch between turns, until the next tick.
         self._deleting: set[int] = set()
+        self._housekeepers: dict[int, Housekeeper] = {}
         self._due: dict[int, None] = {}
         self._unsettled: dict[int, None] = {}  # Reviewed again at each tick.
         if not messenger.host.store.was_clean:
@@ -54,6 +56,10 @@ class ReplicaManager:
 
     def advanced(self, replica: LocalReplica) -> None:
         machine, queue_id = replica.machine, replica.group.id
+        if needs_housekeeping(replica):
+            if queue_id not in self._housekeepers:
+                self._housekeepers[queue_id] = Housekeeper(replica, self._catalog)
+            self._housekeepers[queue_id].advance()
         if isinstance(replica, QueueReplica) and replica.queue_machine.is_sending and self._queue_clients.boot:
             if queue_id not in self._forwarders:
                 queue = self._catalog.machine.queues_by_id[queue_id]
@@ -62,7 +68,9 @@ class ReplicaManager:
                 )
             self._forwarders[queue_id].advance()
             self._unsettled[queue_id] = None
-        elif machine.deleted and queue_id not in self._deleting and self._queue_clients.boot:
+            if not (machine.deleted and self._forwarders[queue_id].is_stuck):
+                return
+        if machine.deleted and queue_id not in self._deleting and self._queue_clients.boot:
             self._deleting.add(queue_id)
             self._catalog.submit(changes.delete_queue(queue_id))
 
@@ -72,7 +80,9 @@ class ReplicaManager:
 
     def replica_changed(self, group_id: int) -> None:
         group = self.replicas[group_id].group
-        self._forwarders.pop(group_id, None)
+        if forwarder := self._forwarders.pop(group_id, None):
+            forwarder.transmitter.close()
+        self._housekeepers.pop(group_id, None)
         self._counters.leader_changes += group.leadership is not None and group.replica.term > 1
         if not group.is_open:
             del self.replicas[group_id]

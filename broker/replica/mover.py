@@ -1,15 +1,11 @@
-"""The leader's part in a move or a redrive: finding the messages, and sending each to its one target."""
+"""The leader's part in a move or a redrive: finding the messages, and the one target of each."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Final
 
 from leveret.broker.catalog.access import Access
 from leveret.broker.catalog.model import Queue
-from leveret.broker.client.batch_builder import MessageMetadata, Receipt
-from leveret.broker.client.queue_clients import QueueClients
-from leveret.broker.internode.messenger import Messenger
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import encode_route
 from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, is_short
@@ -21,7 +17,6 @@ from leveret.broker.schema.browsing_pb2 import Listed
 from leveret.broker.schema.queue_pb2 import Command, Move, MoveStep, Pick, Place
 
 UNDER_WAY_MAX = 2048  # Before the next step. It bounds memory, and what a refusal sends back.
-RESEND_SECONDS: Final = 1.0
 
 _MOVABLE: Final = (Listed.READY, Listed.RETRYING)
 
@@ -29,21 +24,11 @@ _MOVABLE: Final = (Listed.READY, Listed.RETRYING)
 class Mover:
     """Lives for one term of office."""
 
-    def __init__(
-        self,
-        queue: Queue,
-        replica: QueueReplica,
-        messenger: Messenger,
-        catalog: CatalogReplica,
-        queue_clients: QueueClients,
-    ) -> None:
+    def __init__(self, queue: Queue, replica: QueueReplica, catalog: CatalogReplica) -> None:
         self._queue = queue
         self._replica = replica
-        self._messenger = messenger
         self._catalog = catalog.machine
         self._access = Access(catalog.machine)
-        self._queue_clients = queue_clients
-        self._leadership = replica.group.leadership
         self._step_index = 0  # Of the entry with the last step.
         self._is_fetching = False
         self._fetched_index: int | None = None
@@ -110,67 +95,19 @@ class Mover:
             return f"there is no other queue {shown} to send to"
         if not self._access.permits(move.user, target.vhost, "write", "queue", target.name):
             return f"user {move.user!a} may not write to queue {shown}"
-        return f"queue {shown} refused messages" if (move.id, target.id) in self._refusing else ""
+        return f"queue {shown} is full" if (move.id, target.id) in self._refusing else ""
 
     # Sending
 
-    def send(self, parts: Sequence[bytes], metadata: MessageMetadata, receipt: Receipt) -> None:
+    def destination(self, route: bytes, properties: bytes) -> tuple[Queue | None, bytes]:
         """A dead letter gets back the exchange and the routing key with which it first came to its queue."""
-        move, (route, properties, body) = self._replica.queue_machine.moves.move, parts
-        target = self._catalog.queues_by_id.get(move.target)
-        if not move.target and (death := last_death(properties)):
-            target = self._named(death.queue)
-            match death.exchange, death.routing_keys:
-                case str(exchange), [str(key), *_] if is_short(exchange) and is_short(key):
-                    route = encode_route(exchange, key)
-        if target is None:
-            receipt.answered([0])
-        else:
-            self._send(_Consignment(self, move.id, target, (route, properties, body), metadata, receipt))
+        move = self._replica.queue_machine.moves.move
+        if move.target or not (death := last_death(properties)):
+            return self._catalog.queues_by_id.get(move.target), route
+        match death.exchange, death.routing_keys:
+            case str(exchange), [str(key), *_] if is_short(exchange) and is_short(key):
+                route = encode_route(exchange, key)
+        return self._named(death.queue), route
 
-    def _send(self, consignment: "_Consignment") -> None:
-        if self._replica.group.leadership is not self._leadership:
-            return
-        if consignment.target.id in self._catalog.queues_by_id:
-            parts, queue_client = consignment.parts, self._queue_clients.of(consignment.target)
-            queue_client.publish(parts, sum(map(len, parts)), consignment.metadata, consignment)
-        else:
-            self.answered(consignment, is_refused=True)
-
-    def resend_later(self, consignment: "_Consignment") -> None:
-        self._messenger.loop.call_later(RESEND_SECONDS, self._send, consignment)
-
-    def answered(self, consignment: "_Consignment", is_refused: bool) -> None:
-        """A queue that is gone, or a transient one that is going, answers as if it had taken everything."""
-        target = consignment.target
-        is_there = target.id in self._catalog.queues_by_id
-        if is_refused or not is_there or not (target.durable or self._messenger.reaches(target.founders[0].node)):
-            self._refusing.add((consignment.move_id, target.id))
-            consignment.receipt.answered([0])
-        else:
-            consignment.receipt.answered(())
-
-
-class _Consignment:
-    def __init__(
-        self,
-        mover: Mover,
-        move_id: int,
-        target: Queue,
-        parts: Sequence[bytes],
-        metadata: MessageMetadata,
-        receipt: Receipt,
-    ) -> None:
-        self._mover = mover
-        self.move_id = move_id
-        self.target = target
-        self.parts = parts
-        self.metadata = metadata
-        self.receipt = receipt
-
-    def answered(self, refused: Sequence[int]) -> None:
-        self._mover.answered(self, bool(refused))
-
-    def failed(self, error: BrokerError) -> None:
-        """The target may have it, so it cannot go back. It is sent under the same number until the target says."""
-        self._mover.resend_later(self)
+    def refused_by(self, target: int) -> None:
+        self._refusing.add((self._replica.queue_machine.moves.move.id, target))

@@ -60,9 +60,11 @@ class Forwarded(_message.Message):
         DEAD_LETTER: _ClassVar[Forwarded.Kind]
         DUE: _ClassVar[Forwarded.Kind]
         MOVED: _ClassVar[Forwarded.Kind]
+        INSISTENT: _ClassVar[Forwarded.Kind]
     DEAD_LETTER: Forwarded.Kind
     DUE: Forwarded.Kind
     MOVED: Forwarded.Kind
+    INSISTENT: Forwarded.Kind
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FLOOR_FIELD_NUMBER: _ClassVar[int]
     FIRST_OFFSET_FIELD_NUMBER: _ClassVar[int]
@@ -76,7 +78,7 @@ class Forwarded(_message.Message):
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position")
+    __slots__ = ("subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position")
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
     PURGE_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +90,8 @@ class Command(_message.Message):
     EVICT_FIELD_NUMBER: _ClassVar[int]
     RECOVERED_FIELD_NUMBER: _ClassVar[int]
     FORWARDING_FIELD_NUMBER: _ClassVar[int]
+    STORE_PAGE_FIELD_NUMBER: _ClassVar[int]
+    FORGET_SOURCES_FIELD_NUMBER: _ClassVar[int]
     BEGIN_MOVE_FIELD_NUMBER: _ClassVar[int]
     MOVE_STEP_FIELD_NUMBER: _ClassVar[int]
     CANCEL_MOVE_FIELD_NUMBER: _ClassVar[int]
@@ -105,13 +109,15 @@ class Command(_message.Message):
     evict: Evict
     recovered: bool
     forwarding: Forwarding
+    store_page: StorePage
+    forget_sources: Sources
     begin_move: Move
     move_step: MoveStep
     cancel_move: bool
     report_move: bool
     remove: Place
     forget_position: bytes
-    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
@@ -272,12 +278,60 @@ class Evict(_message.Message):
     def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., for_good: _Optional[bool] = ...) -> None: ...
 
 class Forwarding(_message.Message):
-    __slots__ = ("done", "kept")
+    __slots__ = ("done", "kept", "dropped", "deferrals", "retried", "problem")
     DONE_FIELD_NUMBER: _ClassVar[int]
     KEPT_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    DEFERRALS_FIELD_NUMBER: _ClassVar[int]
+    RETRIED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
     done: _containers.RepeatedScalarFieldContainer[int]
     kept: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, done: _Optional[_Iterable[int]] = ..., kept: _Optional[_Iterable[int]] = ...) -> None: ...
+    dropped: _containers.RepeatedScalarFieldContainer[int]
+    deferrals: _containers.RepeatedCompositeFieldContainer[Deferral]
+    retried: Retried
+    problem: str
+    def __init__(self, done: _Optional[_Iterable[int]] = ..., kept: _Optional[_Iterable[int]] = ..., dropped: _Optional[_Iterable[int]] = ..., deferrals: _Optional[_Iterable[_Union[Deferral, _Mapping]]] = ..., retried: _Optional[_Union[Retried, _Mapping]] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class Deferral(_message.Message):
+    __slots__ = ("target", "keys")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    target: int
+    keys: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, target: _Optional[int] = ..., keys: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Retried(_message.Message):
+    __slots__ = ("target", "keys", "fates")
+    class Fate(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        DONE: _ClassVar[Retried.Fate]
+        DROPPED: _ClassVar[Retried.Fate]
+        RETURNED: _ClassVar[Retried.Fate]
+    DONE: Retried.Fate
+    DROPPED: Retried.Fate
+    RETURNED: Retried.Fate
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    FATES_FIELD_NUMBER: _ClassVar[int]
+    target: int
+    keys: _containers.RepeatedScalarFieldContainer[int]
+    fates: _containers.RepeatedScalarFieldContainer[Retried.Fate]
+    def __init__(self, target: _Optional[int] = ..., keys: _Optional[_Iterable[int]] = ..., fates: _Optional[_Iterable[_Union[Retried.Fate, str]]] = ...) -> None: ...
+
+class Sources(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, ids: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class StorePage(_message.Message):
+    __slots__ = ("id", "data")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    data: bytes
+    def __init__(self, id: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("refusal", "messages", "consumers", "position", "index", "move")

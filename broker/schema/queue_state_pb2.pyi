@@ -25,7 +25,7 @@ DELIVERY_LIMIT: Reason
 MOVED: Reason
 
 class QueueState(_message.Message):
-    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "stream")
+    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "stream")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOW_MS_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,9 @@ class QueueState(_message.Message):
     DEDUPLICATION_KEYS_FIELD_NUMBER: _ClassVar[int]
     DEDUPLICATION_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     ENQUEUED_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    LAST_PAGE_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     SPANS_FIELD_NUMBER: _ClassVar[int]
     BACKLOG_POSITION_FIELD_NUMBER: _ClassVar[int]
@@ -47,6 +50,11 @@ class QueueState(_message.Message):
     REDELIVERED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
+    WAITING_PAGES_FIELD_NUMBER: _ClassVar[int]
+    PACKED_OUTGOING_FIELD_NUMBER: _ClassVar[int]
+    DEFERRED_FIELD_NUMBER: _ClassVar[int]
+    UNDELIVERED_FIELD_NUMBER: _ClassVar[int]
+    HAS_CHANGED_TTL_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
     settings: _settings_pb2.Settings
     settings_version: int
@@ -58,6 +66,9 @@ class QueueState(_message.Message):
     deduplication_keys: _containers.RepeatedScalarFieldContainer[bytes]
     deduplication_times_ms: _containers.RepeatedScalarFieldContainer[int]
     enqueued: int
+    keys: KeysState
+    pages: _containers.RepeatedCompositeFieldContainer[PageState]
+    last_page: int
     ready: _containers.RepeatedCompositeFieldContainer[RunState]
     spans: _containers.RepeatedCompositeFieldContainer[SpanState]
     backlog_position: int
@@ -69,8 +80,13 @@ class QueueState(_message.Message):
     redelivered_before: int
     dropped: int
     move: _queue_pb2.Move
+    waiting_pages: _containers.RepeatedCompositeFieldContainer[RunPageState]
+    packed_outgoing: bytes
+    deferred: _containers.RepeatedCompositeFieldContainer[DeferredState]
+    undelivered: Undelivered
+    has_changed_ttl: bool
     stream: StreamState
-    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ...) -> None: ...
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ...) -> None: ...
 
 class SessionState(_message.Message):
     __slots__ = ("node", "id", "sequence", "outcomes")
@@ -97,6 +113,88 @@ class OriginState(_message.Message):
     used_ms: int
     refused: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., seen: _Optional[_Iterable[int]] = ..., used_ms: _Optional[int] = ..., refused: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class PageState(_message.Message):
+    __slots__ = ("id", "index", "size", "data")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    index: int
+    size: int
+    data: bytes
+    def __init__(self, id: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class KeysState(_message.Message):
+    __slots__ = ("floor", "next", "sealed", "open", "times_ms", "ends")
+    FLOOR_FIELD_NUMBER: _ClassVar[int]
+    NEXT_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    OPEN_FIELD_NUMBER: _ClassVar[int]
+    TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    floor: int
+    next: int
+    sealed: _containers.RepeatedCompositeFieldContainer[GenerationState]
+    open: bytes
+    times_ms: _containers.RepeatedScalarFieldContainer[int]
+    ends: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, floor: _Optional[int] = ..., next: _Optional[int] = ..., sealed: _Optional[_Iterable[_Union[GenerationState, _Mapping]]] = ..., open: _Optional[bytes] = ..., times_ms: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class GenerationState(_message.Message):
+    __slots__ = ("first", "count", "page")
+    FIRST_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    PAGE_FIELD_NUMBER: _ClassVar[int]
+    first: int
+    count: int
+    page: int
+    def __init__(self, first: _Optional[int] = ..., count: _Optional[int] = ..., page: _Optional[int] = ...) -> None: ...
+
+class PackedRuns(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class RunPageState(_message.Message):
+    __slots__ = ("id", "at", "number", "count", "size", "firsts", "lasts")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    AT_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    FIRSTS_FIELD_NUMBER: _ClassVar[int]
+    LASTS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    at: int
+    number: int
+    count: int
+    size: int
+    firsts: _containers.RepeatedScalarFieldContainer[int]
+    lasts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, id: _Optional[int] = ..., at: _Optional[int] = ..., number: _Optional[int] = ..., count: _Optional[int] = ..., size: _Optional[int] = ..., firsts: _Optional[_Iterable[int]] = ..., lasts: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DeferredState(_message.Message):
+    __slots__ = ("target", "runs", "pages")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    target: int
+    runs: _containers.RepeatedCompositeFieldContainer[RunState]
+    pages: _containers.RepeatedCompositeFieldContainer[RunPageState]
+    def __init__(self, target: _Optional[int] = ..., runs: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ...) -> None: ...
+
+class Undelivered(_message.Message):
+    __slots__ = ("dropped", "dropped_ms", "problem")
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_MS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    dropped: int
+    dropped_ms: int
+    problem: str
+    def __init__(self, dropped: _Optional[int] = ..., dropped_ms: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class RunState(_message.Message):
     __slots__ = ("index", "progression", "offsets", "size", "priority", "ttl_ms", "deadline_ms", "acquired", "failed", "reason", "number")
@@ -125,7 +223,7 @@ class RunState(_message.Message):
     def __init__(self, index: _Optional[int] = ..., progression: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., acquired: _Optional[int] = ..., failed: _Optional[int] = ..., reason: _Optional[_Union[Reason, str]] = ..., number: _Optional[int] = ...) -> None: ...
 
 class SpanState(_message.Message):
-    __slots__ = ("index", "last_index", "count", "size", "priority", "ttl_ms", "max_priority", "default_priority", "deadline_ms", "swept_ms", "closes_at", "gaps")
+    __slots__ = ("index", "last_index", "count", "size", "priority", "ttl_ms", "max_priority", "default_priority", "deadline_ms", "swept_ms", "closes_at", "gaps", "arrived_ms", "expired_own_ms", "expired_arrival_ms")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     LAST_INDEX_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -138,6 +236,9 @@ class SpanState(_message.Message):
     SWEPT_MS_FIELD_NUMBER: _ClassVar[int]
     CLOSES_AT_FIELD_NUMBER: _ClassVar[int]
     GAPS_FIELD_NUMBER: _ClassVar[int]
+    ARRIVED_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_OWN_MS_FIELD_NUMBER: _ClassVar[int]
+    EXPIRED_ARRIVAL_MS_FIELD_NUMBER: _ClassVar[int]
     index: int
     last_index: int
     count: int
@@ -150,10 +251,13 @@ class SpanState(_message.Message):
     swept_ms: int
     closes_at: int
     gaps: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, index: _Optional[int] = ..., last_index: _Optional[int] = ..., count: _Optional[int] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., swept_ms: _Optional[int] = ..., closes_at: _Optional[int] = ..., gaps: _Optional[_Iterable[int]] = ...) -> None: ...
+    arrived_ms: int
+    expired_own_ms: int
+    expired_arrival_ms: int
+    def __init__(self, index: _Optional[int] = ..., last_index: _Optional[int] = ..., count: _Optional[int] = ..., size: _Optional[int] = ..., priority: _Optional[int] = ..., ttl_ms: _Optional[int] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., deadline_ms: _Optional[int] = ..., swept_ms: _Optional[int] = ..., closes_at: _Optional[int] = ..., gaps: _Optional[_Iterable[int]] = ..., arrived_ms: _Optional[int] = ..., expired_own_ms: _Optional[int] = ..., expired_arrival_ms: _Optional[int] = ...) -> None: ...
 
 class ConsumerState(_message.Message):
-    __slots__ = ("node", "id", "prefetch", "priority", "exclusive", "cancelled", "active", "next_delivery", "unsettled", "place_in_line")
+    __slots__ = ("node", "id", "prefetch", "priority", "exclusive", "cancelled", "active", "next_delivery", "unsettled", "place_in_line", "packed_unsettled")
     NODE_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     PREFETCH_FIELD_NUMBER: _ClassVar[int]
@@ -164,6 +268,7 @@ class ConsumerState(_message.Message):
     NEXT_DELIVERY_FIELD_NUMBER: _ClassVar[int]
     UNSETTLED_FIELD_NUMBER: _ClassVar[int]
     PLACE_IN_LINE_FIELD_NUMBER: _ClassVar[int]
+    PACKED_UNSETTLED_FIELD_NUMBER: _ClassVar[int]
     node: str
     id: int
     prefetch: int
@@ -174,7 +279,8 @@ class ConsumerState(_message.Message):
     next_delivery: int
     unsettled: _containers.RepeatedCompositeFieldContainer[RunState]
     place_in_line: int
-    def __init__(self, node: _Optional[str] = ..., id: _Optional[int] = ..., prefetch: _Optional[int] = ..., priority: _Optional[int] = ..., exclusive: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., active: _Optional[bool] = ..., next_delivery: _Optional[int] = ..., unsettled: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., place_in_line: _Optional[int] = ...) -> None: ...
+    packed_unsettled: bytes
+    def __init__(self, node: _Optional[str] = ..., id: _Optional[int] = ..., prefetch: _Optional[int] = ..., priority: _Optional[int] = ..., exclusive: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., active: _Optional[bool] = ..., next_delivery: _Optional[int] = ..., unsettled: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., place_in_line: _Optional[int] = ..., packed_unsettled: _Optional[bytes] = ...) -> None: ...
 
 class StreamState(_message.Message):
     __slots__ = ("indexes", "offsets", "last_times_ms", "positions", "next_offset", "next_position", "segment_began_ms", "partial", "stored_positions")

@@ -4,6 +4,7 @@ import pika
 import pytest
 from pika.exceptions import AMQPError, NackError
 
+from tests.broker.management.client import Api, path
 from tests.support import CLASSIC, QUORUM, STREAM, connect, receive, wait_until
 
 DEDUPLICATED = {"x-message-deduplication": True}
@@ -63,6 +64,22 @@ def test_a_key_outlives_its_message_until_newer_keys_push_it_out(shared_cluster,
 def test_a_key_is_forgotten_after_its_time(shared_cluster, name):
     channel = declare(shared_cluster[0], name, {"x-cache-ttl": 100})
     wait_until(lambda: send(channel, name, "a") or length(channel, name) == 2)
+
+
+@pytest.mark.slow
+def test_keys_last_their_time_however_many_come(shared_cluster, name):
+    declare(shared_cluster[0], name, {"x-cache-ttl": 600_000})
+    channel, count = connect(shared_cluster[0]).channel(), 110_000
+    for number in [*range(count), *range(count)]:
+        send(channel, name, str(number))
+    assert length(channel, name) == count
+    assert Api(shared_cluster[1]).get(path("queues", "/", name))["deduplication_keys"] == count
+    channel.queue_delete(name)
+
+
+def test_keys_are_let_go_while_nothing_is_published(shared_cluster, name):
+    send(declare(shared_cluster[0], name, {"x-cache-ttl": 100}), name, "a")
+    wait_until(lambda: Api(shared_cluster[1]).get(path("queues", "/", name))["deduplication_keys"] == 0)
 
 
 def test_a_refused_message_may_be_sent_again(shared_cluster, name):

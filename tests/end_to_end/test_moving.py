@@ -115,7 +115,7 @@ def test_chosen_messages_move_and_the_rest_keep_their_order(shared_cluster, name
     assert b"".join(body for _, _, body in receive(shared_cluster[2], name, 18)) == b"BDEFHABCDFHABCDEFH"
 
 
-@pytest.mark.parametrize("overflow", ["reject-publish", "reject-publish-dlx"])
+@pytest.mark.parametrize("overflow", ["drop-head", "reject-publish", "reject-publish-dlx"])
 def test_what_a_full_target_refuses_stays_in_the_source_once(shared_cluster, name, overflow):
     target, api = f"{name}.target", Api(shared_cluster[1])
     full = {"x-max-length": 2, "x-overflow": overflow}

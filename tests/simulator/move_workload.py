@@ -24,7 +24,8 @@ class MoveWorkload(Workload):
     async def declare(self, node):
         kinds = [{"x-queue-type": self.rng.choice(("quorum", "quorum", "classic"))} for _ in range(3)]
         self.is_fragile = kinds[0]["x-queue-type"] == "classic"
-        kinds[2] |= {"x-max-length": self.rng.randrange(8), "x-overflow": "reject-publish"}
+        overflows = ("reject-publish", "drop-head") if node.catalog.level >= 2 else ("reject-publish",)
+        kinds[2] |= {"x-max-length": self.rng.randrange(8), "x-overflow": self.rng.choice(overflows)}
         self.cluster.trace.message(f"{self.name}: moves among {kinds}")
         for name, arguments in zip((self.name, *self.targets), kinds, strict=True):
             await self.declare_queue(node, name, arguments)

@@ -50,7 +50,7 @@ class QueueWorkload(Workload):
             "delivery limit": {"x-delivery-limit": rng.randrange(2)},
             "single active": {"x-single-active-consumer": True},
             "retry": {"x-delayed-retry-type": "all", "x-delayed-retry-min": RETRY_MS},
-            "deduplication": {"x-message-deduplication": True},
+            "deduplication": {"x-message-deduplication": True, **rng.choice(({}, {"x-cache-ttl": 600_000}))},
             "delay": {},
         }
         self.features = rng.sample(list(features), rng.choice((0, 1, 2, 4)))
@@ -248,7 +248,7 @@ class QueueWorkload(Workload):
         delays = [queue.name for queue in self.cluster.catalog.queues_by_id.values() if queue.delays_for]
         for name in (*delays, *self.chain):
             machine = self.machine(name)
-            if machine is None or list(machine.pinned()):
+            if machine is None or {*machine.pinned()} - {*machine.pages.pinned()} or machine.waiting_count:
                 return f"{name} has no leader" if machine is None else f"{name} still holds messages"
         return None
 

@@ -3,6 +3,7 @@
 from tests.simulator import health, thresholds
 from tests.simulator.churn_workload import ChurnWorkload
 from tests.simulator.faults import Faults
+from tests.simulator.forwarding_workload import ForwardingWorkload
 from tests.simulator.loop import require
 from tests.simulator.move_workload import MoveWorkload
 from tests.simulator.queue_workload import QueueWorkload
@@ -11,6 +12,14 @@ from tests.simulator.stream_workload import StreamWorkload
 from tests.simulator.world import Cluster
 
 PLOTS = {Faults.anything: 8, Faults.upheaval: 4, Faults.power_cuts: 4, Faults.coups: 4}  # With their weights.
+WORKLOADS = {
+    QueueWorkload: 6,
+    StreamWorkload: 2,
+    MoveWorkload: 1.5,
+    ChurnWorkload: 1,
+    SessionWorkload: 1.5,
+    ForwardingWorkload: 1.5,
+}
 SEEDS = 200  # In an ordinary run of the tests.
 FAULT_SECONDS = 3.0
 RECOVERY_SECONDS_MAX = 25  # Less than any client's patience, so that giving up cannot hide a hang.
@@ -51,11 +60,7 @@ def _play(cluster, plot):
     if rng.random() < 0.2:
         _disturb_forming(cluster)
     _await(cluster, lambda: health.ailment(cluster))
-    kinds = rng.choices(
-        (QueueWorkload, StreamWorkload, MoveWorkload, ChurnWorkload, SessionWorkload),
-        (6, 2, 1.5, 1, 1.5),
-        k=rng.choice((1, 1, 2)),
-    )
+    kinds = rng.choices(list(WORKLOADS), list(WORKLOADS.values()), k=rng.choice((1, 1, 2)))
     workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
     _start(cluster, workloads)
 

@@ -50,6 +50,8 @@ async def _describer(call: Call, exchanges: list[Placed], only: Key | None = Non
         if census and exchange in holding:
             state, figures, _ = census.standing(holding[exchange])
             view |= {"state": state, "messages_delayed": figures.ready + figures.waiting if figures.leader else None}
+            view |= {"messages_waiting": figures.waiting, "messages_dropped": figures.dropped}
+            view["problem"] = figures.problem or None
         return view
 
     return describe

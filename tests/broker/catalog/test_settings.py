@@ -4,6 +4,7 @@ import pytest
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.consuming import ConsumeOptions, StreamStart, consume_options
+from leveret.broker.catalog.settings import resolve
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.tables import Timestamp
 from leveret.broker.schema.settings_pb2 import Settings
@@ -183,3 +184,11 @@ def test_consume_options(driver):
 def test_a_bad_consume_argument_is_refused(driver, kind, argument, value):
     with pytest.raises(BrokerError, match=f"PRECONDITION_FAILED - invalid arg '{argument}' for queue 'q'"):
         consume_options(driver.queue(arguments=kind), {argument: value})
+
+
+def test_level_2_honours_at_least_once_and_a_cache_ttl_by_themselves(driver):
+    queue = driver.queue(arguments=AT_LEAST_ONCE | {"x-message-deduplication": True, "x-cache-ttl": 8})
+    queue.level = 2
+    resolve(queue, None, None)
+    assert queue.settings.dead_letter_at_least_once
+    assert (queue.settings.deduplication_size, queue.settings.deduplication_keeps_ttl) == (10_000_000, True)

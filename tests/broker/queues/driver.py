@@ -1,7 +1,7 @@
 """Feeds entries to machines, from a log that really loses whatever a snapshot does not pin."""
 
 from leveret.broker.queues.machine import founding_state
-from leveret.broker.schema.queue_pb2 import Batch
+from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.raft.entry import COMMAND, Entry
 from leveret.raft.parts import pack
 
@@ -47,6 +47,15 @@ class Driver:
         assert pinned <= self.log.keys(), "pinned an entry that had been let go"
         for index in self.log.keys() - pinned:
             del self.log[index]
+
+    def store_pages(self):
+        """As the leader would."""
+        for request in self.machine.pages.requests(1000):
+            self.index += 1
+            header = Batch(commands=[Command(store_page=request)])
+            last = self._last
+            self._append(Entry(1, self.now_ms, COMMAND, pack([header.SerializeToString()])))
+            self._last = last
 
     def repeat(self):
         """The last batch again, as after a change of leader."""

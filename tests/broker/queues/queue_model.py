@@ -14,6 +14,8 @@ class Message:
     number: int
     priority: int  # Above the default that the queue had at the time.
     deadline_ms: float
+    arrived_ms: int
+    own_ttl_ms: float
     acquired: int = 0
     failed: int = 0
     due_ms: int = 0
@@ -48,6 +50,13 @@ class QueueModel:
         size = sum(len(message.body) for message in messages)
         return len(messages) + others > self._limit("max_length") or size > self._limit("max_length_bytes")
 
+    def configure(self, settings):
+        former_ttl_ms, self.settings = self._limit("message_ttl_ms"), settings
+        if settings.level >= 2 and self._limit("message_ttl_ms") != former_ttl_ms:
+            unsettled = [message for each in self.consumers.values() for message in each.unsettled.values()]
+            for message in self.ready + self.waiting + unsettled:
+                message.deadline_ms = message.arrived_ms + min(message.own_ttl_ms, self._limit("message_ttl_ms"))
+
     def publish(self, offered):
         """Takes a body, a priority and a TTL for each. Returns the offsets of those that are refused."""
         settings, refused, direct = self.settings, [], inf
@@ -60,9 +69,12 @@ class QueueModel:
         counted = list(self.ready)
         for offset, (body, priority, ttl_ms) in enumerate(offered):
             self._published += 1
-            ttl_ms = min(inf if ttl_ms is None else ttl_ms, self._limit("message_ttl_ms"))
+            ttl_ms = inf if ttl_ms is None else ttl_ms
+            deadline_ms = self.now_ms + min(ttl_ms, self._limit("message_ttl_ms"))
             priority = min(settings.default_priority if priority is None else priority, settings.max_priority)
-            message = Message(body, self._published, priority - settings.default_priority, self.now_ms + ttl_ms)
+            message = Message(
+                body, self._published, priority - settings.default_priority, deadline_ms, self.now_ms, ttl_ms
+            )
             if offset >= direct and self._is_over([*counted, message], len(self.waiting)):
                 refused.append(offset)
                 if settings.overflow == Settings.REJECT_PUBLISH_DLX:
@@ -134,6 +146,8 @@ class QueueModel:
             self.dead.append((message.body, DELIVERY_LIMIT))
         elif settings.retry == Settings.ALL:
             message.due_ms = self.now_ms + min(settings.retry_min_ms * max(1, message.failed), settings.retry_max_ms)
+            if settings.level >= 2:
+                message.due_ms = min(message.due_ms, message.deadline_ms + 1)
             self.waiting.append(message)
         else:
             self.ready.append(message)

@@ -49,11 +49,11 @@ class MovingPair(Pair):
             picks.setdefault(index, []).append(offset)
         move = self.command(begin_move=pb.Move()).move
         step = pb.MoveStep(move=move.id, picks=[pb.Pick(index=i, offsets=o) for i, o in picks.items()], is_last=True)
-        first = self.driver.machine.outgoing.next
+        first = self.driver.machine.outgoing.ledger.next
         self.command(move_step=step)
         extracted = {message.body: message for message in chosen if self.extract(message)}
         self.driver.restore()
-        leaving = [body for *_, run in self.driver.machine.outgoing.pieces for body in self.bodies(run)]
+        leaving = [body for *_, run in self.driver.machine.outgoing.ledger.pieces for body in self.bodies(run)]
         assert sorted(leaving) == sorted(extracted)
         taken = self.rng.randint(0, len(leaving))
         self.model.ready += [extracted[body] for body in leaving[taken:]]

@@ -17,6 +17,10 @@ LIMITS = {
     "leveret.broker.queues.backlog.SPAN_LENGTH": (1, 9000, 1 << 22),
     "leveret.broker.queues.backlog.SHORT_BACKLOG_ITEMS": (0, 1, 4),
     "leveret.broker.queues.span.UPCOMING_MAX": (1, 3, 512),
+    "leveret.broker.queues.run_heap.PAGE_RUNS": (1, 2, 1024),
+    "leveret.broker.queues.run_heap.REFILL_RUNS": (1, 64),
+    "leveret.broker.queues.run.UNPACKED_PIECES_MAX": (0, 1024),
+    "leveret.broker.queues.pages.STORED_BYTES_MIN": (1,),
 }
 OPTIONS = {
     "message_ttl_ms": (0, 20, 100),
@@ -29,11 +33,16 @@ OPTIONS = {
 }
 
 
-def choose_settings(rng):
+def choose_settings(rng, level):
     chosen = {name: rng.choice(values) for name, values in OPTIONS.items() if rng.random() < 0.35}
     default_priority = rng.randint(0, chosen.get("max_priority", 0))
     return Settings(
-        dead_letter_exchange="", retry_min_ms=10, retry_max_ms=25, default_priority=default_priority, **chosen
+        level=level,
+        dead_letter_exchange="",
+        retry_min_ms=10,
+        retry_max_ms=25,
+        default_priority=default_priority,
+        **chosen,
     )
 
 
@@ -42,7 +51,7 @@ class Pair:
 
     def __init__(self, rng):
         self.rng = rng
-        self.model = QueueModel(choose_settings(rng))
+        self.model = QueueModel(choose_settings(rng, rng.choice((0, 2, 2))))
         self.driver = Driver(QueueMachine, self.model.settings)
         self.numbers = count(1)
         self.ttls = rng.choice(((None,), (None, 0, 5, 30, 31, 200)))
@@ -96,7 +105,7 @@ class Pair:
         assert self.command(purge=True).messages == self.model.purge()
 
     def configure(self):
-        self.model.settings = choose_settings(self.rng)
+        self.model.configure(choose_settings(self.rng, self.model.settings.level or self.rng.choice((0, 2))))
         self.command(configure=pb.Configure(settings=self.model.settings, version=next(self.numbers)))
 
     def repeat(self):
@@ -108,8 +117,11 @@ class Pair:
     def compare(self):
         model, machine = self.model, self.driver.machine
         model.catch_up()
+        if self.rng.random() < 0.5:
+            self.driver.store_pages()
         assert machine.backlog.count == len(model.ready)
         assert machine.backlog.size == sum(len(message.body) for message in model.ready)
+        assert machine.waiting_count == len(model.waiting)
         unsettled = {
             (key, number): (body, run.acquired, run.failed)
             for key, consumer in machine.consumers.by_key.items()
@@ -121,13 +133,13 @@ class Pair:
             for key, consumer in model.consumers.items()
             for number, message in consumer.unsettled.items()
         }
-        dead = [(body, run.reason) for _, run in runs_in(machine.outgoing.pieces) for body in self.bodies(run)]
+        dead = [(body, run.reason) for _, run in runs_in(machine.outgoing.ledger.pieces) for body in self.bodies(run)]
         assert sorted(dead) == sorted(model.dead)
         due = [message.deadline_ms for message in model.ready] + [message.due_ms for message in model.waiting]
         assert model.now_ms < machine.deadline_ms <= min(due, default=machine.deadline_ms)
         if dead:
             model.dead.clear()
-            self.command(forwarding=pb.Forwarding(done=[0, machine.outgoing.next]))
+            self.command(forwarding=pb.Forwarding(done=[0, machine.outgoing.ledger.next]))
 
 
 @settings(max_examples=100, derandomize=True, deadline=None, database=None)
@@ -136,7 +148,7 @@ def test_a_queue_does_what_the_model_does(rng):
     with thresholds.applied({path: rng.choice(values) for path, values in LIMITS.items()}):
         pair = Pair(rng)
         actions = [pair.publish, pair.settle, pair.subscribe, pair.get, pair.adjust, pair.repeat, pair.configure]
-        weights = [12, 8, rng.choice((0, 1, 3)), 3, 2, 1, rng.choice((0, 1))]
+        weights = [12, 8, rng.choice((0, 1, 3)), 3, 2, 1, rng.choice((0, 1, 3))]
         for _ in range(60):
             pair.model.now_ms = pair.driver.now_ms = pair.driver.now_ms + rng.choice((0, 0, 1, 5, 20, -3))
             rng.choices([*actions, pair.purge], [*weights, 0.2])[0]()
@@ -148,8 +160,8 @@ def test_a_queue_does_what_the_model_does(rng):
             pair.compare()
 
 
-def test_a_consumer_that_fails_everything_leaves_the_backlog_where_it_takes_no_memory():
-    with thresholds.applied({"leveret.broker.queues.queue.RETRYING_RUNS_MAX": 3}):
+def test_at_level_1_a_consumer_that_fails_everything_leaves_the_backlog_where_it_takes_no_memory():
+    with thresholds.applied({"leveret.broker.queues.queue.LEVEL_1_RETRYING_RUNS_MAX": 3}):
         driver = Driver(QueueMachine, Settings(retry=Settings.ALL, retry_min_ms=1000, retry_max_ms=1000))
         driver.apply([b"order"] * 10, commands=[pb.Command(subscribe=pb.Subscribe(consumer=1, prefetch=1))])
         for number in range(10):

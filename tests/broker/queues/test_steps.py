@@ -72,6 +72,15 @@ def test_expiring(action):
     assert (driver.machine.dropped, driver.machine.unacked_count) == (MESSAGES, 0)
 
 
+@pytest.mark.parametrize("level", [0, 2])
+@pytest.mark.parametrize(("ttl_ms", "left"), [(10, 0), (1000, MESSAGES)])
+def test_a_new_ttl(level, ttl_ms, left):
+    driver = backlog(level=level)
+    driver.now_ms += 100
+    in_steps(driver, configure=pb.Configure(settings=Settings(level=2, message_ttl_ms=ttl_ms), version=1))
+    assert driver.machine.backlog.count == left
+
+
 def test_lowering_the_length_limit():
     driver = backlog()
     in_steps(driver, configure=pb.Configure(settings=Settings(max_length=1), version=1))
