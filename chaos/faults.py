@@ -1,5 +1,6 @@
 """The faults, and a seeded schedule of them."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from chaos.backends.backend import NODES, Backend, Means
 
 LONG_HOLD_SHARE: Final = 0.04
 LONG_HOLD_SECONDS: Final = 12  # Past the ten after which a node's consumers are cancelled by default.
+APART_SECONDS: Final = 1.0  # Between the steps of a fault, for messages to be confirmed.
 HURRIED_SHARE: Final = 0.25
 # A deadline that was set by a fast clock is late by as much, so a far jump ahead would outlast the run.
 CLOCK_JUMPS_SECONDS: Final = (-3600, -20, -3, 3, 20)
@@ -130,6 +132,43 @@ def _move_clock(scene: Scene) -> Iterator[Harm]:
         yield Harm(scene.nodes[:1], f"by {seconds:+d} s and back", seconds)
 
 
+@contextmanager
+def _restore(scene: Scene) -> Iterator[Harm]:
+    """What is confirmed last is then only on the node that comes back last, while the other two are a majority."""
+    backend, (victim, behind, holder), in_place = scene.backend, scene.nodes, scene.random.random() < 0.5
+    backend.copy_directory(victim)
+    time.sleep(APART_SECONDS)
+    backend.stop(behind)
+    time.sleep(APART_SECONDS)
+    backend.kill([victim, holder])
+    backend.restore_directory(victim, in_place)
+    backend.start(victim)
+    backend.start(behind)
+    yield Harm(scene.nodes, f"{victim} {'rolled back' if in_place else 'restored from a copy'}")
+    backend.start(holder)
+
+
+@contextmanager
+def _use_wrong_directory(scene: Scene) -> Iterator[Harm]:
+    backend, victim = scene.backend, scene.nodes[0]
+    backend.kill([victim])
+    with backend.on_empty_directory(victim):
+        backend.start(victim)
+        yield Harm([victim])
+        backend.kill([victim])
+    backend.start(victim)
+
+
+@contextmanager
+def _start_twin(scene: Scene) -> Iterator[Harm]:
+    victim, from_copy = scene.nodes[0], scene.random.random() < 0.5
+    if from_copy:
+        scene.backend.copy_directory(victim)
+    with scene.backend.twin(victim, from_copy):
+        time.sleep(APART_SECONDS)
+        yield Harm([victim], "on a copy" if from_copy else "on an empty directory")
+
+
 FAULTS: Final = {
     "kill-leader": Fault(_kill, "leader"),
     "kill-follower": Fault(_kill, "follower"),
@@ -143,6 +182,9 @@ FAULTS: Final = {
     "wipe": Fault(partial(_damage, how="wipe"), "leader", destroys=True),
     "flip-bits": Fault(partial(_damage, how="flip"), destroys=True, may_stop=True),
     "truncate": Fault(partial(_damage, how="truncate"), destroys=True, may_stop=True),
+    "restore": Fault(_restore, means=Means.DIRECTORIES, destroys=True),
+    "wrong-directory": Fault(_use_wrong_directory, "leader", Means.DIRECTORIES, destroys=True),
+    "twin": Fault(_start_twin, "leader", Means.DIRECTORIES, destroys=True),
     "full-disk": Fault(_fill_disk, "leader", Means.VOLUMES, may_stop=True),
     "slow-disk": Fault(_slow_disk, "leader", Means.VOLUMES),
     "power-cut": Fault(_cut_power, "leader", Means.VOLUMES),

@@ -23,6 +23,7 @@ class Means(Enum):
     PLUG = auto()
     VOLUMES = auto()
     CLOCKS = auto()
+    DIRECTORIES = auto()
 
 
 class Usage(NamedTuple):
@@ -95,6 +96,22 @@ class Backend(ABC):
 
     def clock_moved(self, node: str, seconds: int) -> AbstractContextManager[None]:
         """CLOCKS."""
+        raise NotImplementedError
+
+    def copy_directory(self, node: str) -> None:
+        """DIRECTORIES: keeps a copy of a node's data as it is at one moment, in place of the last."""
+        raise NotImplementedError
+
+    def restore_directory(self, node: str, in_place: bool) -> None:
+        """DIRECTORIES: gives a stopped node that copy. In place, as a volume is rolled back, it keeps its files."""
+        raise NotImplementedError
+
+    def on_empty_directory(self, node: str) -> AbstractContextManager[None]:
+        """DIRECTORIES: the node's starts find none of its data. It is stopped on entering and on leaving."""
+        raise NotImplementedError
+
+    def twin(self, node: str, from_copy: bool) -> AbstractContextManager[None]:
+        """DIRECTORIES: a second process runs under the node's name, on that copy or on an empty directory."""
         raise NotImplementedError
 
 

@@ -16,12 +16,12 @@ from chaos.backends.proxy import Proxy
 from chaos.backends.volume import Volume
 from chaos.background import Background
 from chaos.damage import DAMAGES
-from leveret.testing.cluster import Cluster
+from leveret.testing.cluster import Cluster, Node
 
 
 class Processes(Backend):
-    offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS})
-    offers_to_all = frozenset({Means.LINKS, Means.CLOCKS})
+    offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS, Means.DIRECTORIES})
+    offers_to_all = frozenset({Means.LINKS, Means.CLOCKS, Means.DIRECTORIES})
 
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
         cluster = Cluster(directory, len(NODES))
@@ -31,6 +31,7 @@ class Processes(Backend):
         self._clocks: dict[str, Clock] = {}
         self._mounts = threading.Lock()  # Measuring a volume would keep it from being unmounted.
         scratch = directory / "data"
+        self._spare = scratch / "spare"  # For a copy of a node's directory, or an empty one.
         scratch.mkdir()
         stack.callback(shutil.rmtree, scratch)
         for name, node in self._nodes.items():
@@ -130,3 +131,38 @@ class Processes(Backend):
 
     def clock_moved(self, node: str, seconds: int) -> AbstractContextManager[None]:
         return self._clocks[node].moved(seconds)
+
+    def copy_directory(self, node: str) -> None:
+        shutil.rmtree(self._spare, ignore_errors=True)
+        with self.paused(node):
+            shutil.copytree(self._nodes[node].data_dir, self._spare)
+
+    def restore_directory(self, node: str, in_place: bool) -> None:
+        if not in_place:
+            shutil.rmtree(self._nodes[node].data_dir)
+        shutil.copytree(self._spare, self._nodes[node].data_dir, dirs_exist_ok=True)
+
+    @contextmanager
+    def on_empty_directory(self, node: str) -> Iterator[None]:
+        shutil.rmtree(self._spare, ignore_errors=True)
+        own, self._nodes[node].data_dir = self._nodes[node].data_dir, self._spare
+        try:
+            yield
+        finally:
+            self._nodes[node].data_dir = own
+
+    @contextmanager
+    def twin(self, node: str, from_copy: bool) -> Iterator[None]:
+        if not from_copy:
+            shutil.rmtree(self._spare, ignore_errors=True)
+        first = self._nodes[node]
+        twin = Node(node, self._spare.parent, first.env, first.options)
+        twin.data_dir, twin.log_path = self._spare, first.log_path.with_name("twins.log")
+        twin.peers = first.peers.replace(str(first.peer), str(twin.peer))
+        twin.start(wait=False)
+        try:
+            yield
+        finally:
+            twin.kill()
+            for port in (twin.amqp, twin.http, twin.peer):
+                port.release()
