@@ -4,18 +4,22 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from ssl import SSLContext
 from typing import Final
 
+from leveret.broker.management.context import Listener
 from leveret.broker.protocols.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
 from leveret.broker.protocols.frontend import Frontend
-from leveret.broker.server.settings import ALL_ADDRESSES, Address
+from leveret.broker.server.protocols import PROTOCOLS
+from leveret.broker.server.settings import ALL_ADDRESSES, Address, Settings, flag, listeners_with
 
 logger = logging.getLogger(__name__)
 
 LISTEN_BACKLOG: Final = 4096
 CLIENT_GRACE_SECONDS: Final = 1.0
 RETRY_SECONDS: Final = 5.0
+HTTP_LISTENERS: Final = {"http": "http", "https": "https"}
 
 
 class ListenError(Exception):
@@ -33,7 +37,7 @@ class Port:
         self._server: asyncio.Server | None = None
 
     def __str__(self) -> str:
-        return f"{self._option.upper()} on {self._address}"
+        return f"{flag(self._option)[2:].upper()} on {self._address}"
 
     async def take(self) -> asyncio.Server:
         """Takes the port at once, to fail early, but does not listen yet."""
@@ -72,8 +76,42 @@ class Port:
     def _unavailable(self, error: OSError) -> ListenError:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         return ListenError(
-            f"cannot listen on {self._address} ({reason}): stop what uses it, or change --{self._option}"
+            f"cannot listen on {self._address} ({reason}): stop what uses it, or change {flag(self._option)}"
         )
+
+
+class Ports:
+    """Takes the ports that the settings name, until the stack is closed."""
+
+    def __init__(self, settings: Settings, tls: SSLContext | None, stack: AsyncExitStack) -> None:
+        self._settings = settings
+        self._tls = tls
+        self._stack = stack
+
+    def describe(self) -> list[Listener]:
+        names = [*(pair for protocol in PROTOCOLS for pair in protocol.listeners.items()), *HTTP_LISTENERS.items()]
+        return [Listener(name, *address) for setting, name in names if (address := getattr(self._settings, setting))]
+
+    async def take_messaging(self, frontend: Frontend) -> list[Port]:
+        ports = []
+        for protocol in PROTOCOLS:
+            if chosen := self._chosen(protocol.listeners):
+                accept = protocol.start(frontend, self._settings)
+                ports += [await self._take(accept, setting) for setting in chosen]
+        return ports
+
+    async def take_http(self, accept: Callable[[], asyncio.Protocol]) -> list[Port]:
+        return [await self._take(accept, setting) for setting in self._chosen(HTTP_LISTENERS)]
+
+    def _chosen(self, listeners: dict[str, str]) -> list[str]:
+        return [setting for setting in listeners if getattr(self._settings, setting)]
+
+    async def _take(self, accept: Callable[[], asyncio.Protocol], setting: str) -> Port:
+        tls = self._tls if setting in listeners_with("tls") else None
+        port = Port(accept, getattr(self._settings, setting), setting, tls)
+        self._stack.callback(port.close)
+        await port.take()
+        return port
 
 
 async def follow_draining(frontend: Frontend, ports: Sequence[Port]) -> None:

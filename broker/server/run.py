@@ -6,9 +6,7 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack
-from functools import partial
 from random import Random
 from typing import Any, Final, NoReturn
 
@@ -20,13 +18,12 @@ from leveret.broker.catalog.passwords import SALT_BYTES, hash_password
 from leveret.broker.cluster.node import Node, RemovedError
 from leveret.broker.internode.futures import resolve
 from leveret.broker.management.app import serving
-from leveret.broker.management.context import Context, Listener
-from leveret.broker.protocols.amqp091.connection import AmqpConnection
+from leveret.broker.management.context import Context
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.server.definitions import DefinitionsError, DefinitionsFile
-from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Port, follow_draining
+from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
 from leveret.broker.server.resources import ResourceWatch, store_limits
@@ -100,12 +97,11 @@ async def _serve(settings: Settings) -> None:
         sessions = Sessions(node, settings.max_message_size, timeout_ms)
         frontend = Frontend(sessions, Logins(node, settings.allow_remote_guest))
         stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop).close)
-        amqp = await _take_ports(partial(AmqpConnection, frontend), "amqp", "amqps", settings, tls, stack)
-        addresses = {"amqp": settings.amqp, "amqp/ssl": settings.amqps, "http": settings.http, "https": settings.https}
-        listeners = [Listener(protocol, *address) for protocol, address in addresses.items() if address]
-        management = Context(frontend, listeners, settings.cluster_secret, disk.flush_times)
+        ports = Ports(settings, tls.context if tls else None, stack)
+        messaging = await ports.take_messaging(frontend)
+        management = Context(frontend, ports.describe(), settings.cluster_secret, disk.flush_times)
         accept_http = await stack.enter_async_context(serving(management, settings.max_http_connections))
-        http = await _take_ports(accept_http, "http", "https", settings, tls, stack)
+        http = await ports.take_http(accept_http)
         for port in http:
             await port.open()
         if tls:
@@ -116,16 +112,16 @@ async def _serve(settings: Settings) -> None:
             if definitions:
                 await definitions.apply(management)
             if not node.roster.is_drained:
-                for port in amqp:
+                for port in messaging:
                     await port.open()
             management.has_joined = True
-            ports = ", ".join(map(str, amqp + http)) or "no listeners"
-            logger.info("Node %s is ready: %s, data in %s", node.name, ports, settings.data_dir)
-            draining = node.background.start(follow_draining(frontend, amqp))
+            listening = ", ".join(map(str, messaging + http)) or "no listeners"
+            logger.info("Node %s is ready: %s, data in %s", node.name, listening, settings.data_dir)
+            draining = node.background.start(follow_draining(frontend, messaging))
             await asyncio.wait([stopping, node.removed, node.displaced], return_when=asyncio.FIRST_COMPLETED)
             draining.cancel()
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
-        for port in amqp:
+        for port in messaging:
             port.close()
         led = [group for group in host.groups.values() if group.leadership and group.leadership.followers]
         host.retiring = True
@@ -179,24 +175,6 @@ def _beyond_repair(settings: Settings, damage: str) -> StartError:
         f"the data in {settings.data_dir} is damaged ({damage}), and there is no peer to refill it from: "
         "restore a backup, or move the directory away to start empty"
     )
-
-
-async def _take_ports(
-    accept: Callable[[], asyncio.Protocol],
-    plain: str,
-    secure: str,
-    settings: Settings,
-    tls: Tls | None,
-    stack: AsyncExitStack,
-) -> list[Port]:
-    """`plain` and `secure` name the settings that give their addresses."""
-    ports = [Port(accept, address, plain)] if (address := getattr(settings, plain)) else []
-    if tls and (address := getattr(settings, secure)):
-        ports.append(Port(accept, address, secure, tls.context))
-    for port in ports:
-        stack.callback(port.close)
-        await port.take()
-    return ports
 
 
 async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
@@ -119,6 +119,19 @@ def setting(default: str | bool | None, parse: Callable[[str], Any], metavar: st
     return field(repr=not more.get("secret"), metadata=metadata)
 
 
+def optional_listener(clients: str, **traits: bool) -> Any:
+    """`tls=True` for one that needs the TLS settings."""
+    return setting(None, listener, "HOST:PORT", f"Where to listen for {clients}.", **traits)
+
+
+def listeners_with(trait: str) -> list[str]:
+    return [each.name for each in fields(Settings) if each.metadata.get(trait)]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
 @dataclass(frozen=True)
 class Settings:
     name: str = setting("n0", node_name, "NAME", "This node's name.")
@@ -128,8 +141,8 @@ class Settings:
     data_dir: Path = setting("leveret-data", Path, "DIR", "Where this node keeps its data.")
     amqp: Address | None = setting("127.0.0.1:5672", listener, "HOST:PORT|off", "Where to listen for AMQP clients.")
     http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")
-    amqps: Address | None = setting(None, listener, "HOST:PORT", "Where to listen for AMQP clients over TLS.")
-    https: Address | None = setting(None, listener, "HOST:PORT", "Where to listen for HTTP clients over TLS.")
+    amqps: Address | None = optional_listener("AMQP clients over TLS", tls=True)
+    https: Address | None = optional_listener("HTTP clients over TLS", tls=True)
     max_http_connections: int = setting("1000", count, "N", "Beyond this many, the longest idle one is closed.")
     tls_cert: Path | None = setting(None, Path, "FILE", "The node's certificate and its chain, in PEM.")
     tls_key: Path | None = setting(None, Path, "FILE", "Its private key, unless that is in the same file.")
@@ -170,7 +183,9 @@ class Settings:
                 f"a node with peers needs LEVERET_CLUSTER_SECRET, the same on all nodes and at least "
                 f"{SECRET_CHARACTERS_MIN} characters long: make one with `openssl rand -hex 24`"
             )
-        if (self.amqps or self.https) and not self.tls_cert:
-            raise ValueError("--amqps and --https need --tls-cert")
-        if (self.tls_cert or self.tls_key or self.tls_client_ca) and not (self.amqps or self.https):
-            raise ValueError("the TLS settings would have no effect: add --amqps, --https or both")
+        secure = [flag(name) for name in listeners_with("tls") if getattr(self, name)]
+        if secure and not self.tls_cert:
+            raise ValueError(f"TLS listeners ({', '.join(secure)}) need --tls-cert")
+        if (self.tls_cert or self.tls_key or self.tls_client_ca) and not secure:
+            choices = ", ".join(map(flag, listeners_with("tls")))
+            raise ValueError(f"the TLS settings would have no effect: add one or more of {choices}")

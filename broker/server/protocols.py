@@ -1,0 +1,22 @@
+"""The messaging protocols that a node can speak. A new one is a row here, and a setting for each of its listeners."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Final, NamedTuple
+
+from leveret.broker.protocols.amqp091.connection import AmqpConnection
+from leveret.broker.protocols.connection import Connection
+from leveret.broker.protocols.frontend import Frontend
+from leveret.broker.server.settings import Settings
+
+
+class MessagingProtocol(NamedTuple):
+    # By the setting that gives each listener's address, what the HTTP API calls it. The names are RabbitMQ's.
+    listeners: dict[str, str]
+    # Called once, if any of them is on. What it returns makes a connection.
+    start: Callable[[Frontend, Settings], Callable[[], Connection]]
+
+
+PROTOCOLS: Final = (
+    MessagingProtocol({"amqp": "amqp", "amqps": "amqp/ssl"}, lambda frontend, _: partial(AmqpConnection, frontend)),
+)
