@@ -1,7 +1,7 @@
 """Validates and plans changes to vhosts, users, permissions, policies and parameters."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Final, TypeVar
 
@@ -9,7 +9,7 @@ from leveret.broker.catalog.documents import decode_document
 from leveret.broker.catalog.keys import QUEUE_TYPES
 from leveret.broker.catalog.model import Permission, User, VHost
 from leveret.broker.catalog.passwords import check_hash
-from leveret.broker.catalog.patterns import compile_pattern
+from leveret.broker.catalog.patterns import Pattern, compile_pattern
 from leveret.broker.catalog.policies import Policy
 from leveret.broker.catalog.refusals import check_name, invalid
 from leveret.broker.catalog.state import Plan, State
@@ -20,6 +20,7 @@ VHOST_LIMITS: Final = ("max-connections", "max-queues")
 USER_LIMITS: Final = ("max-connections", "max-channels")
 # RabbitMQ stores these as parameters. Kept as such here, they would look in force and do nothing.
 RESERVED_COMPONENTS: Final = ("policy", "operator_policy", "vhost-limits")
+ENDED_SESSIONS_MAX: Final = 1000  # For each user. One more logout ends all its sessions.
 
 _VARIABLE: Final = re.compile(r"\{(username|vhost)\}")
 
@@ -105,9 +106,13 @@ def delete_vhost(state: State, change: pb.Change) -> Plan:
     return commit
 
 
-def _amended_limits(limits: dict[str, int], changes: Mapping[str, int], known: tuple[str, ...]) -> dict[str, int]:
-    if unknown := sorted(set(changes) - set(known)):
+def check_limits(limits: Mapping[str, int], known: tuple[str, ...]) -> None:
+    if unknown := sorted(set(limits) - set(known)):
         raise invalid(f"unknown limit {', '.join(unknown)}; expected {' or '.join(known)}")
+
+
+def _amended_limits(limits: dict[str, int], changes: Mapping[str, int], known: tuple[str, ...]) -> dict[str, int]:
+    check_limits(changes, known)
     return {name: value for name, value in sorted((limits | dict(changes)).items()) if value >= 0}
 
 
@@ -127,12 +132,35 @@ def _amended_user(state: State, record: pb.User) -> User:
     user = state.users.get(record.name) or User(record.name)
     if record.HasField("password_hash"):
         check_hash(record.password_hash, record.algorithm)
+        if state.level >= 2 and record.password_hash != user.password_hash:
+            user = _logged_out_everywhere(state, user)
         user = replace(user, password_hash=record.password_hash, algorithm=record.algorithm)
     return replace(user, tags=tuple(record.tags.tags)) if record.HasField("tags") else user
 
 
+def _logged_out_everywhere(state: State, user: User) -> User:
+    return replace(user, session_epoch=state.index, ended_sessions={})
+
+
+def end_session(state: State, change: pb.Change) -> Plan:
+    request = change.end_session
+    user = state.user(request.user)
+    ended = {session: expires_at for session, expires_at in user.ended_sessions.items() if expires_at >= request.now}
+    if len(ended) >= ENDED_SESSIONS_MAX:
+        return _put(state, state.users, user.name, _logged_out_everywhere(state, user))
+    return _put(state, state.users, user.name, replace(user, ended_sessions=ended | {request.id: request.expires_at}))
+
+
+def check_an_administrator_remains(state: State, leaving: Collection[str]) -> None:
+    last = [name for name in leaving if name in state.users and state.users[name].can_administer]
+    if state.level >= 2 and last and not any(u.can_administer and u.name not in leaving for u in state.users.values()):
+        raise invalid(f"user '{last[-1]}' is the last administrator with a password: make another first")
+
+
 def put_user(state: State, change: pb.Change) -> Plan:
     user = _amended_user(state, change.put_user)
+    if not user.can_administer:
+        check_an_administrator_remains(state, [user.name])
     return _put(state, state.users, user.name, user, access=True)
 
 
@@ -144,6 +172,7 @@ def set_user_limits(state: State, change: pb.Change) -> Plan:
 
 def delete_user(state: State, change: pb.Change) -> Plan:
     name = change.delete_user.name
+    check_an_administrator_remains(state, [name])
 
     def commit() -> None:
         del state.users[name]
@@ -169,10 +198,18 @@ def topic_permission_from(record: pb.TopicPermission) -> Permission:
     return Permission(expressions, {action: compile_pattern(text or "^$") for action, text in expanded.items()})
 
 
+def _check_level(state: State, *patterns: Pattern) -> None:
+    for pattern in patterns:
+        if pattern.level > state.level:
+            raise invalid(f"the regular expression '{pattern.text}' needs feature level {pattern.level}")
+
+
 def put_permission(state: State, change: pb.Change) -> Plan:
     record = change.put_permission
     vhost, user = state.vhost(record.vhost), state.user(record.user)
-    return _put(state, vhost.permissions, user.name, permission_from(record), access=True)
+    permission = permission_from(record)
+    _check_level(state, *permission.patterns.values())
+    return _put(state, vhost.permissions, user.name, permission, access=True)
 
 
 def delete_permission(state: State, change: pb.Change) -> Plan:
@@ -183,9 +220,9 @@ def delete_permission(state: State, change: pb.Change) -> Plan:
 def put_topic_permission(state: State, change: pb.Change) -> Plan:
     record = change.put_topic_permission
     vhost, user = state.vhost(record.vhost), state.user(record.user)
-    return _put(
-        state, vhost.topic_permissions, (user.name, record.exchange), topic_permission_from(record), access=True
-    )
+    permission = topic_permission_from(record)
+    _check_level(state, *permission.patterns.values())
+    return _put(state, vhost.topic_permissions, (user.name, record.exchange), permission, access=True)
 
 
 def delete_topic_permission(state: State, change: pb.Change) -> Plan:
@@ -207,10 +244,11 @@ def put_policy(state: State, change: pb.Change) -> Plan:
     if record.name in policies and policies[record.name].record == record:
         return None
     policy = Policy(record)
+    _check_level(state, policy.pattern)
 
     def commit() -> None:
         policies[policy.name] = policy
-        state.policies_changed_in[vhost.name] = vhost
+        state.new_policies.setdefault(vhost, []).append(policy)
 
     return commit
 
@@ -222,7 +260,7 @@ def delete_policy(state: State, change: pb.Change) -> Plan:
 
     def commit() -> None:
         del policies[record.name]
-        state.policies_changed_in[vhost.name] = vhost
+        state.new_policies.setdefault(vhost, [])
 
     return commit if record.name in policies else None
 

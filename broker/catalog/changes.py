@@ -9,7 +9,7 @@ from functools import wraps
 from typing import ParamSpec
 
 from leveret.broker.catalog.documents import encode_document
-from leveret.broker.catalog.model import Owner
+from leveret.broker.catalog.model import Form, Owner
 from leveret.broker.catalog.passwords import SCRYPT
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.message.tables import Table, encode_table, to_bytes
@@ -136,6 +136,16 @@ def declare_queue(
 
 
 @_builder
+def restore_queue(declaration: Change, type: str, replicated: bool, replicas: int, former: Iterable[Form]) -> Change:
+    """A declaration, with what its arguments and its vhost cannot say. Needs feature level 2."""
+    forms = [pb.Snapshot.Form(type=form.type, arguments=_table(form.arguments)) for form in former]
+    restored = pb.Restored(type=type, replicated=replicated, chosen_replicas=replicas, former=forms)
+    change = Change(declare_queue=pb.DeclareQueue(restored=restored))
+    change.MergeFrom(declaration)
+    return change
+
+
+@_builder
 def amend_queue(
     queue_id: int, *, type: str | None = None, replicas: int | None = None, arguments: Table | None = None
 ) -> Change:
@@ -259,6 +269,12 @@ def put_user(
 @_builder
 def delete_user(name: str) -> Change:
     return Change(delete_user=pb.Name(name=name))
+
+
+@_builder
+def end_session(user: str, session_id: str, expires_at: int, now: int) -> Change:
+    """Needs feature level 2."""
+    return Change(end_session=pb.EndSession(user=user, id=session_id, expires_at=expires_at, now=now))
 
 
 @_builder

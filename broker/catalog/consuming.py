@@ -6,6 +6,7 @@ from typing import Any, Final, Literal, NamedTuple
 from leveret.broker.catalog import keys
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.spelling import intended
 from leveret.broker.message.tables import FieldValue, Table, Timestamp
 
 FILTER_VALUES_MAX: Final = 4096  # They travel with each request for more messages.
@@ -61,7 +62,7 @@ _ARGUMENTS: Final[dict[str, tuple[str, keys.Parser, tuple[str, ...]]]] = {
 
 
 def consume_options(queue: Queue, arguments: Table) -> ConsumeOptions:
-    """Raises BrokerError for a bad argument, and ignores unknown ones."""
+    """Raises BrokerError for a bad argument, or a misspelt one. It ignores those that are not ours."""
     options: dict[str, Any] = {}
     for argument, value in arguments.items():
         if argument in _ARGUMENTS:
@@ -72,4 +73,6 @@ def consume_options(queue: Queue, arguments: Table) -> ConsumeOptions:
                 options[option] = parse(value)
             except ValueError as error:
                 raise invalid(f"invalid arg '{argument}' for {queue.subject}: {error}") from None
+        elif (meant := intended(argument, tuple(_ARGUMENTS))) and meant not in arguments:
+            raise invalid(f"invalid arg '{argument}' for {queue.subject}: it is unknown; did you mean '{meant}'?")
     return ConsumeOptions(**options)

@@ -36,6 +36,12 @@ class User:
     algorithm: str = ""
     tags: tuple[str, ...] = ()
     limits: dict[str, int] = field(default_factory=dict)
+    session_epoch: int = 0  # The index of the entry that last ended all its sessions, as setting a password does.
+    ended_sessions: dict[str, int] = field(default_factory=dict)  # By id, when each would have expired.
+
+    @property
+    def can_administer(self) -> bool:
+        return "administrator" in self.tags and bool(self.password_hash)
 
 
 class Permission(NamedTuple):

@@ -2,16 +2,19 @@
 
 RE2 matches in linear time, but has no look-around, and `^(?!amq\\.).*` is a common permission. What RE2 cannot compile
 goes to Python's backtracking engine, provided that its worst case on a name of the greatest length is small.
+Otherwise it goes to `lookaround`, which is slower on most names, and never slow.
 """
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import lru_cache
 from re import _parser  # type: ignore[attr-defined]  # Only the engine's own parse tells what it will do.
 from typing import Any, Final
 
 import re2
 
+from leveret.broker.catalog import lookaround
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, to_bytes
 
@@ -36,7 +39,7 @@ class Pattern:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.search = _compile(text)
+        self.search, self.level = _compile(text)  # The feature level that it needs.
         self._answers: dict[str, bool] = {}
 
     def __eq__(self, other: object) -> bool:
@@ -60,37 +63,43 @@ def compile_pattern(text: str) -> Pattern:
     return Pattern(text)
 
 
-def _compile(text: str) -> Callable[[str], bool]:
+def _compile(text: str) -> tuple[Callable[[str], bool], int]:
     if len(text) > PATTERN_CHARS_MAX:
         raise invalid(f"a regular expression may have at most {PATTERN_CHARS_MAX} characters")
     try:
         linear = re2.compile(to_bytes(text), _OPTIONS)
     except re2.error:
-        backtracking = _compile_backtracking(text)
-        # The bound holds only up to this length, which only a key in a CC or BCC header can exceed.
-        return lambda name: len(name) <= SHORT_STRING_BYTES_MAX and backtracking.search(name) is not None
-    return lambda name: linear.search(to_bytes(name)) is not None
+        search, level = _compile_with_lookaround(text)
+        # The bounds hold only up to this length, which only a key in a CC or BCC header can exceed.
+        return lambda name: len(name) <= SHORT_STRING_BYTES_MAX and bool(search(name)), level
+    return lambda name: linear.search(to_bytes(name)) is not None, 1
 
 
-def _compile_backtracking(text: str) -> re.Pattern[str]:
+def _compile_with_lookaround(text: str) -> tuple[Callable[[str], object], int]:
     try:
         if len(text) > BACKTRACKING_CHARS_MAX or text.count("(") > BACKTRACKING_GROUPS_MAX:
             limits = f"{BACKTRACKING_CHARS_MAX} characters and {BACKTRACKING_GROUPS_MAX} groups"
             raise re.error(f"RE2 does not accept it, and with look-around the limits are {limits}")
         if _AMBIGUOUS_SET.search(text):
             raise re.error("a named or nested character class cannot be combined with look-around")
-        parsed = _parser.parse(text, re.ASCII)
-        steps, _ = _worst_case(parsed)
-        anchored = text.startswith("^") and parsed[0][0] is _parser.AT and not parsed.state.flags & re.MULTILINE
-        _bounded(steps if anchored else steps * (SHORT_STRING_BYTES_MAX + 1))
-        return re.compile(text, re.ASCII)
+        with suppress(re.error):
+            return _compile_backtracking(text).search, 1
+        return lookaround.compile_search(text), 2
     except (re.error, OverflowError, ValueError) as error:
         raise invalid(f"invalid regular expression '{text}': {error}") from None
 
 
+def _compile_backtracking(text: str) -> re.Pattern[str]:
+    parsed = _parser.parse(text, re.ASCII)
+    steps, _ = _worst_case(parsed)
+    anchored = text.startswith("^") and parsed[0][0] is _parser.AT and not parsed.state.flags & re.MULTILINE
+    _bounded(steps if anchored else steps * (SHORT_STRING_BYTES_MAX + 1))
+    return re.compile(text, re.ASCII)
+
+
 def _bounded(steps: int) -> int:
     if steps > BACKTRACKING_STEPS_MAX:
-        raise re.error("it could take too long; with look-around, start with ^ and avoid nested or stacked repeats")
+        raise re.error("it could take too long")
     return steps
 
 

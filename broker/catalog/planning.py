@@ -1,12 +1,15 @@
 """Turns any change into a plan, so that checking it and applying it share every rule."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Final
 
 from leveret.broker.catalog import administration, membership, relocations, topology
+from leveret.broker.catalog.model import VHost
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.catalog.state import Plan, State
 from leveret.broker.message.errors import BrokerError
+from leveret.broker.routing.router import Router
 from leveret.broker.schema import catalog_pb2 as pb
 
 Planner = Callable[[State, pb.Change], Plan]
@@ -52,24 +55,61 @@ def _import_all(state: State, change: pb.Change) -> Plan:
         steps.append(step)
     steps.sort(key=lambda step: _IMPORT_RANKS[_kind(step)])
 
-    rehearsal = state.rehearsal()
-    effective = [step for step in steps if _import_one(rehearsal, step)]
-    # The rehearsal has no bindings, so it takes each for new.
-    if all(_kind(step) == "bind" for step in effective) and not any(topology.bind(state, step) for step in effective):
-        return None
-    return lambda: [_import_one(state, step) for step in effective]
+    effective = list(filter(Rehearsal(state).take, steps))
+
+    def commit() -> None:
+        for step in effective:
+            if commit_step := _plan_import(state, step):
+                commit_step()
+
+    return commit if effective else None
 
 
-def _import_one(state: State, step: pb.Change) -> bool:
-    if _is_skipped(state, step):
-        return False
+class Rehearsal:
+    """A copy of the catalog to try an import on. It shares the queues and exchanges, since an import alters none."""
+
+    def __init__(self, original: State) -> None:
+        self._original = original
+        self.state = State()
+        self.state.nodes, self.state.level = dict(original.nodes), original.level
+        self.state.next_queue_id = original.next_queue_id
+        self.state.users, self.state.global_parameters = dict(original.users), dict(original.global_parameters)
+
+    def vhost(self, name: str) -> VHost | None:
+        """Each is copied when it is first needed."""
+        if name not in self.state.vhosts and (vhost := self._original.vhosts.get(name)):
+            copy = self.state.vhosts[name] = replace(
+                vhost,
+                router=Router(),
+                queues=dict(vhost.queues),
+                permissions=dict(vhost.permissions),
+                topic_permissions=dict(vhost.topic_permissions),
+                policies=dict(vhost.policies),
+                operator_policies=dict(vhost.operator_policies),
+                parameters=dict(vhost.parameters),
+            )
+            copy.router.exchanges.update(vhost.router.exchanges)
+        return self.state.vhosts.get(name)
+
+    def take(self, step: pb.Change) -> bool:
+        """Whether the step changes anything. Raises BrokerError if it is invalid."""
+        self.vhost(vhost_of(step))
+        commit = _plan_import(self.state, step)
+        if commit and _kind(step) != "bind":  # That would alter a shared exchange, and no later step depends on it.
+            commit()
+        return commit is not None
+
+
+def vhost_of(step: pb.Change) -> str:
+    kind = _kind(step)
+    return str(getattr(getattr(step, kind), "name" if kind in ("put_vhost", "set_vhost_limits") else "vhost", ""))
+
+
+def _plan_import(state: State, step: pb.Change) -> Plan:
     try:
-        commit = plan(state, step)
+        return None if _is_skipped(state, step) else plan(state, step)
     except BrokerError as error:
         raise BrokerError(error.kind, f"cannot import {_describe(step)}: {error.detail}") from None
-    if commit is not None:
-        commit()
-    return commit is not None
 
 
 def _is_skipped(state: State, step: pb.Change) -> bool:
@@ -111,6 +151,7 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "delete_exchange": topology.delete_exchange,
     "unbind": topology.unbind,
     "delete_vhost": administration.delete_vhost,
+    "end_session": administration.end_session,
     "delete_user": administration.delete_user,
     "delete_permission": administration.delete_permission,
     "delete_topic_permission": administration.delete_topic_permission,

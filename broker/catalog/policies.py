@@ -18,6 +18,7 @@ _APPLY_TO: Final = {
     "quorum_queues": (QUORUM,),
     "streams": (STREAM,),
 }
+_PLURALS: Final = {CLASSIC: "classic queues", QUORUM: "quorum queues", STREAM: "streams", EXCHANGE: "exchanges"}
 
 
 class Policy:
@@ -41,6 +42,16 @@ class Policy:
         # A classic queue that is turned into a quorum queue keeps a policy that also mirrored it.
         suits = kind in self._suits or born_as in self._suits
         return suits and kind in _APPLY_TO[self.apply_to] and self.pattern.search(name)
+
+    def idle_keys(self) -> dict[str, str]:
+        """The keys that apply to no kind of thing that the policy can match, each with the kinds that it is for."""
+        matched = self._suits.intersection(_APPLY_TO[self.apply_to])
+        kinds = {name: KEYS[name].types or (EXCHANGE,) for name in self.values}
+        return {
+            name: " and ".join(map(_PLURALS.__getitem__, each))
+            for name, each in kinds.items()
+            if matched.isdisjoint(each)
+        }
 
 
 def choose(policies: Iterable[Policy], name: str, kind: str, born_as: str = "") -> Policy | None:

@@ -29,7 +29,9 @@ def dump(state: State) -> bytes:
     for user in state.users.values():
         tags = pb.Tags(tags=user.tags)
         record = pb.User(name=user.name, password_hash=user.password_hash, algorithm=user.algorithm, tags=tags)
-        snapshot.accounts.add(user=record, limits=user.limits)
+        snapshot.accounts.add(
+            user=record, limits=user.limits, session_epoch=user.session_epoch, ended_sessions=user.ended_sessions
+        )
     for name, value_json in state.global_parameters.items():
         snapshot.global_parameters.add(name=name, value_json=value_json)
     for vhost in state.vhosts.values():
@@ -104,7 +106,10 @@ def load(state: State, data: bytes) -> None:
         state.nodes[node.name] = Node(**values)
     for account in snapshot.accounts:
         user, limits = account.user, dict(sorted(account.limits.items()))
-        state.users[user.name] = User(user.name, user.password_hash, user.algorithm, tuple(user.tags.tags), limits)
+        sessions = account.session_epoch, dict(account.ended_sessions)
+        state.users[user.name] = User(
+            user.name, user.password_hash, user.algorithm, tuple(user.tags.tags), limits, *sessions
+        )
     state.global_parameters.update((each.name, each.value_json) for each in snapshot.global_parameters)
     for host in snapshot.hosts:
         state.vhosts[host.vhost.name] = _load_vhost(host, old_vhosts.get(host.vhost.name))

@@ -1,17 +1,17 @@
 """The catalog's contents, and the steps that keep their parts consistent with each other. Nothing here validates."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 from leveret.broker.catalog.documents import decode_document
 from leveret.broker.catalog.keys import CLASSIC
 from leveret.broker.catalog.model import Layout, Node, Queue, User, VHost
 from leveret.broker.catalog.placement import Placement
+from leveret.broker.catalog.policies import Policy
 from leveret.broker.catalog.refusals import missing
 from leveret.broker.catalog.settings import policies_for, resolve
 from leveret.broker.routing.exchange import Binding, Exchange
-from leveret.broker.routing.router import Router
 from leveret.raft.levels import FIRST_LEVEL
 
 FIRST_QUEUE_ID: Final = 2  # The catalog's own group comes before.
@@ -58,7 +58,7 @@ class State:
         self.placement = Placement()
         self.moving: dict[int, Queue] = {}  # The queues whose replicas are not yet where they belong.
         self.transient_queues: dict[str, dict[int, Queue]] = {}  # By node. Exclusive queues are among them.
-        self.policies_changed_in: dict[str, VHost] = {}
+        self.new_policies: dict[VHost, list[Policy]] = {}  # For each vhost whose policies the entry has changed.
 
     @property
     def cluster_name(self) -> str:
@@ -162,33 +162,18 @@ class State:
 
     def apply_changed_policies(self) -> None:
         """Runs once for an entry, however many policies it has changed."""
-        for vhost in self.policies_changed_in.values():
+        for vhost, new in self.new_policies.items():
+            names_alternate = any("alternate-exchange" in policy.values for policy in vhost.policies.values())
             for exchange in vhost.router.exchanges.values():
-                update_alternate(vhost, exchange)
+                if names_alternate or exchange.alternate is not None:
+                    update_alternate(vhost, exchange)
+            standing = {None, *vhost.policies.values(), *vhost.operator_policies.values()}
             for queue in vhost.queues.values():
-                if policies_for(queue, vhost) != (queue.policy, queue.operator_policy):
+                has_lost_one = queue.policy not in standing or queue.operator_policy not in standing
+                may_change = has_lost_one or any(policy.pattern.search(queue.name) for policy in new)
+                if may_change and policies_for(queue, vhost) != (queue.policy, queue.operator_policy):
                     self.update_settings(queue)
-        self.policies_changed_in.clear()
-
-    def rehearsal(self) -> "State":
-        """A copy to try an import on. It shares the queues and has no bindings: an import alters neither kind."""
-        copy = State()
-        copy.nodes, copy.next_queue_id, copy.level = self.nodes, self.next_queue_id, self.level
-        copy.users, copy.global_parameters = dict(self.users), dict(self.global_parameters)
-        for name, vhost in self.vhosts.items():
-            copy.vhosts[name] = replace(
-                vhost,
-                router=Router(),
-                queues=dict(vhost.queues),
-                permissions=dict(vhost.permissions),
-                topic_permissions=dict(vhost.topic_permissions),
-                policies=dict(vhost.policies),
-                operator_policies=dict(vhost.operator_policies),
-                parameters=dict(vhost.parameters),
-            )
-            for exchange in vhost.router.exchanges.values():
-                copy.vhosts[name].router.add_exchange(exchange.blank_copy())
-        return copy
+        self.new_policies.clear()
 
 
 def update_alternate(vhost: VHost, exchange: Exchange) -> None:

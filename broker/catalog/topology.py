@@ -54,34 +54,62 @@ def declare_queue(state: State, change: pb.Change) -> Plan:
     if not (request.server_named and request.name.startswith("amq.gen-")):
         check_unreserved("queue", request.name)
     owner = connection_of(change) if request.exclusive else None
-    durable = request.durable and not request.exclusive
-    arguments = _arguments(request.arguments)
-    # A queue that may vanish is classic whatever the vhost's default.
-    lasting = durable and not request.auto_delete
-    default_type = vhost.default_queue_type if lasting and not request.server_named else ""
-
     if existing := vhost.queues.get(request.name):
+        arguments, durable = _arguments(request.arguments), request.durable and not request.exclusive
         if existing.owner != owner or request.exclusive != (owner is not None):
             raise existing.locked()
         if (durable, request.auto_delete) != (existing.durable, existing.auto_delete):
             check_same("durable", existing.subject, durable, existing.durable)
             check_same("auto_delete", existing.subject, request.auto_delete, existing.auto_delete)
-        _check_equivalent(existing, arguments, default_type or CLASSIC)
+        _check_equivalent(existing, arguments, _default_type(vhost, request) or CLASSIC)
         return None
 
+    queue = draft_queue(state, change)
     check_name("queue", request.name)
     if request.exclusive and not (owner and owner.node in state.nodes and state.nodes[owner.node].boot == owner.boot):
         raise invalid(f"exclusive {resource('queue', request.name, vhost.name)} needs an open connection to own it")
-    named_type = arguments.get(TYPE_ARGUMENT, default_type or CLASSIC)
-    queue = Queue(state.next_queue_id, vhost.name, request.name, str(named_type), durable, request.auto_delete, owner)
-    queue.level = state.level
-    queue.arguments = arguments
-    queue.replicated = queue.type != CLASSIC or (lasting and not default_type and TYPE_ARGUMENT not in arguments)
     _check_declaration(queue)
     if request.server_named and queue.type != CLASSIC:
         raise invalid(f"Cannot declare a server-named queue for type rabbit_{queue.type}_queue")
     _check_room(vhost, request.name)
     return lambda: state.create_queue(queue, change.node, change.down)
+
+
+def _lasts(request: pb.DeclareQueue) -> bool:
+    return request.durable and not request.exclusive and not request.auto_delete
+
+
+def _default_type(vhost: VHost, request: pb.DeclareQueue) -> str:
+    """A queue that may vanish is classic whatever the vhost's default."""
+    return vhost.default_queue_type if _lasts(request) and not request.server_named else ""
+
+
+def draft_queue(state: State, change: pb.Change) -> Queue:
+    """The queue that a declaration would create, not yet checked."""
+    request = change.declare_queue
+    vhost, arguments = state.vhost(request.vhost), _arguments(request.arguments)
+    default_type, durable = _default_type(vhost, request), request.durable and not request.exclusive
+    named_type = arguments.get(TYPE_ARGUMENT, request.restored.type or default_type or CLASSIC)
+    owner = connection_of(change) if request.exclusive else None
+    queue = Queue(state.next_queue_id, vhost.name, request.name, str(named_type), durable, request.auto_delete, owner)
+    queue.level, queue.arguments = state.level, arguments
+    # RabbitMQ 4 and its tools write `classic` on every vhost, so that default is nobody's wish for one replica.
+    asks_for_one = TYPE_ARGUMENT in arguments or (state.level < 2 and default_type == CLASSIC)
+    queue.replicated = queue.type != CLASSIC or (_lasts(request) and not asks_for_one)
+    if request.HasField("restored"):
+        _check_replicas(queue, request.restored.chosen_replicas)
+        queue.replicated = queue.type != CLASSIC or (durable and request.restored.replicated)
+        queue.chosen_replicas = request.restored.chosen_replicas
+        queue.former = tuple(Form(form.type, _arguments(form.arguments)) for form in request.restored.former)
+        queue.former = queue.former[:FORMER_FORMS_MAX]
+    return queue
+
+
+def _check_replicas(queue: Queue, replicas: int) -> None:
+    if replicas > REPLICAS_MAX:
+        raise invalid(f"a {'stream' if queue.type == STREAM else 'queue'} may have at most {REPLICAS_MAX} replicas")
+    if replicas > 1 and not queue.durable:
+        raise invalid(f"cannot replicate {queue.subject}, which is not durable")
 
 
 def _check_declaration(queue: Queue) -> None:
@@ -142,10 +170,7 @@ def amend_queue(state: State, change: pb.Change) -> Plan:
         raise invalid(f"cannot turn {queue.subject} from {queue.type} to {new_type}; only classic to quorum")
     if redeclared and queue.hidden:
         raise invalid(f"only the number of replicas of {queue.subject} can be changed")
-    if replicas > REPLICAS_MAX:
-        raise invalid(f"a {'stream' if queue.type == STREAM else 'queue'} may have at most {REPLICAS_MAX} replicas")
-    if replicas > 1 and not queue.durable:
-        raise invalid(f"cannot replicate {queue.subject}, which is not durable")
+    _check_replicas(queue, replicas)
     _check_declaration(replace(queue, type=new_type, arguments=arguments))
 
     def commit() -> None:

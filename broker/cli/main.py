@@ -18,6 +18,7 @@ _MODULES: Final = {
     "publish": "client.publishing",
     "queues": "client.queues",
     "recover": "recover",
+    "reset-admin": "reset_admin",
     "serve": "serve",
     "status": "client.status",
     "stream": "client.streams",
@@ -34,7 +35,10 @@ class Commands(click.Group):
         return list(_MODULES)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        return getattr(import_module(f"leveret.broker.cli.{_MODULES[name]}"), name) if name in _MODULES else None
+        if name not in _MODULES:
+            return None
+        command: click.Command = getattr(import_module(f"leveret.broker.cli.{_MODULES[name]}"), name.replace("-", "_"))
+        return command
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Final, NoReturn, TypeAlias, TypeVar
 import msgspec
 
 from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.spelling import intended
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.tables import Table
 
@@ -41,19 +42,25 @@ def _repaired(value: object) -> object:
     return value
 
 
-def parse(data: bytes, most_tokens: int | None = BODY_TOKENS_MAX) -> Any:
-    """Takes UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+def as_utf8(data: bytes) -> bytes:
+    """Takes JSON in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    encoding = json.detect_encoding(data)
     try:
-        text = data.decode(json.detect_encoding(data))
-        if most_tokens and len(text) > most_tokens and any(islice(_TOKEN.finditer(text), most_tokens, None)):
-            raise invalid(f"the JSON has more than {most_tokens} strings, commas and brackets")
-        document = json.loads(text, parse_constant=_refuse_constant)
+        return data if encoding == "utf-8" and data.isascii() else data.decode(encoding).encode()
+    except UnicodeDecodeError as error:
+        raise invalid(f"not valid UTF-8 at byte {error.start}: save it as UTF-8") from None
+
+
+def parse(data: bytes) -> Any:
+    text = as_utf8(data).decode()
+    try:
+        if len(text) > BODY_TOKENS_MAX and any(islice(_TOKEN.finditer(text), BODY_TOKENS_MAX, None)):
+            raise invalid(f"the JSON has more than {BODY_TOKENS_MAX} strings, commas and brackets")
+        document = _DECODER.decode(text)
         _ENCODER.encode(document)  # An escape can spell half a character, which nothing further on could store.
         return document
     except UnicodeEncodeError as error:
         raise invalid(f"not valid JSON: {error.object[error.start]!a} is half of a character") from None
-    except UnicodeDecodeError as error:
-        raise invalid(f"not valid UTF-8 at byte {error.start}: save it as UTF-8") from None
     except ValueError as error:
         raise invalid(f"not valid JSON: {error}") from None
     except RecursionError:
@@ -62,6 +69,17 @@ def parse(data: bytes, most_tokens: int | None = BODY_TOKENS_MAX) -> Any:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a number")
+
+
+_DECODER: Final = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def check_spelling(document: dict[str, Any], shape: type) -> None:
+    """Tools send keys that mean nothing here, so only one that was meant to be a missing field is refused."""
+    known: tuple[str, ...] = getattr(shape, "__struct_encode_fields__", ())
+    for key in document:
+        if (meant := intended(key, known)) and meant not in document:
+            raise invalid(f"the key '{key}' is unknown: did you mean '{meant}'?")
 
 
 def convert(document: object, shape: type[T]) -> T:

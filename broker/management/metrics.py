@@ -14,7 +14,7 @@ from leveret.broker.catalog.keys import CLASSIC, QUORUM, STREAM
 from leveret.broker.catalog.model import Queue
 from leveret.broker.cluster.alarms import DISK, MEMORY
 from leveret.broker.management.context import Context
-from leveret.broker.management.exporting import RABBITMQ_VERSION, VERSIONS
+from leveret.broker.management.definitions.exporting import RABBITMQ_VERSION, VERSIONS
 from leveret.broker.management.pacing import mapped
 from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, counts_of
 from leveret.broker.management.routes.overview import open_files

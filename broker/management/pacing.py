@@ -1,6 +1,7 @@
 """Keeps long work from stalling messages, and waiting from lasting."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Final, TypeVar
@@ -10,6 +11,7 @@ from leveret.broker.message.errors import BrokerError, ErrorKind
 T = TypeVar("T")
 R = TypeVar("R")
 
+SLICE_SECONDS: Final = 0.005
 SLICE_ITEMS: Final = 200  # A few milliseconds of the costliest work, which is describing a queue.
 TIMEOUT_SECONDS: Final = 5.0  # Several elections' worth.
 
@@ -19,6 +21,16 @@ async def slices(items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
         if start:
             await asyncio.sleep(0)
         yield items[start : start + SLICE_ITEMS]
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """For work whose cost varies too much to slice it by count."""
+    pause_at = time.monotonic() + SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.monotonic() > pause_at:
+            await asyncio.sleep(0)
+            pause_at = time.monotonic() + SLICE_SECONDS
 
 
 async def mapped(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -6,13 +6,17 @@ from typing import Any, Literal
 from msgspec import Struct, field
 
 from leveret.broker.catalog import changes
-from leveret.broker.catalog.passwords import RABBITMQ_DIGESTS, SCRYPT, check_hash
+from leveret.broker.catalog.keys import QUORUM, STREAM
+from leveret.broker.catalog.passwords import RABBITMQ_DIGESTS, SCRYPT, check_hash, verify_password
 from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.topology import TYPE_ARGUMENT
+from leveret.broker.management.context import Context
 from leveret.broker.management.encoding import Object, as_table, convert, convert_field
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.schema.catalog_pb2 import Change
 
 Tags = str | list[str]
+Limits = dict[str, Any] | list[Any] | None
 
 
 def tag_list(tags: Tags | None) -> list[str] | None:
@@ -22,16 +26,28 @@ def tag_list(tags: Tags | None) -> list[str] | None:
 
 
 def limits_in(value: object) -> dict[str, int]:
+    """Some versions of RabbitMQ write a list: of pairs, of objects, or of what its API lists for each vhost."""
+    if isinstance(value, list):
+        return {name: limit for item in value for name, limit in limits_in(_listed_limits(item)).items()}
     return {name: convert_field(name, limit, int) for name, limit in convert(value or {}, dict[str, Any]).items()}
+
+
+def _listed_limits(item: object) -> dict[str, Any]:
+    match item:
+        case [str(name), limit] | {"name": str(name), "value": int(limit)}:
+            return {name: limit}
+        case {"value": dict(limits)} | dict(limits):
+            return limits
+    raise invalid("limits must be an object of names and numbers")
 
 
 class UserRecord(Struct):
     name: str
     tags: Tags
-    password: str | None = None  # To be hashed, by whoever can wait for that, before `change`.
+    password: str | None = None  # Call `hash_password` before `change`.
     password_hash: str | None = None
     hashing_algorithm: str | None = None
-    limits: Object = None
+    limits: Limits = None
 
     def __post_init__(self) -> None:
         if self.password and self.password_hash:
@@ -39,8 +55,24 @@ class UserRecord(Struct):
         if self.password == "" and self.password_hash is None:
             self.password_hash = ""
 
+    @property
+    def is_administrator(self) -> bool:
+        return "administrator" in (tag_list(self.tags) or ()) and bool(self.password or self.password_hash)
+
+    async def hash_password(self, context: Context) -> None:
+        """A password that the user has already keeps its hash, and so the user's sessions."""
+        if not self.password:
+            return
+        user, run = context.catalog.users.get(self.name), context.node.loop.run_in_executor
+        stored = user.password_hash if user and user.algorithm == SCRYPT else ""
+        is_same = await run(None, verify_password, self.password, stored, SCRYPT)
+        self.password_hash = stored if is_same else await context.frontend.logins.hash(self.password)
+        self.hashing_algorithm = SCRYPT
+
     def change(self) -> Change:
         algorithm = self.hashing_algorithm or _algorithm_of(self.password_hash or "")
+        if (full_name := f"rabbit_password_hashing_{algorithm.lower().replace('-', '')}") in RABBITMQ_DIGESTS:
+            algorithm = full_name
         return changes.put_user(
             self.name, password_hash=self.password_hash, algorithm=algorithm, tags=tag_list(self.tags)
         )
@@ -65,7 +97,8 @@ class VHostMetadata(Struct, kw_only=True):
 class VHostRecord(VHostMetadata):
     name: str
     metadata: VHostMetadata | None = None
-    limits: Object = None
+    tracing: bool | None = None
+    limits: Limits = None
 
     def change(self) -> Change:
         def given(name: str) -> Any:
@@ -167,9 +200,22 @@ class QueueRecord(InVHost):
     auto_delete: bool = False
     arguments: Object = None
     node: str | None = None
-    type: str | None = None  # Only ever a remark: the arguments and the vhost decide.
+    type: str | None = None
+
+    @property
+    def named_type(self) -> str | None:
+        return self.type.removeprefix("rabbit_").removesuffix("_queue") if self.type else None
 
     def change(self, node: str = "", down: list[str] | None = None) -> Change:
+        """Some tools send the type `classic` for want of another, so that asks for nothing."""
+        if self.named_type in (QUORUM, STREAM):
+            self.arguments = {TYPE_ARGUMENT: self.named_type} | as_table(self.arguments)
+            if self.arguments[TYPE_ARGUMENT] != self.named_type:
+                raise invalid(f"the type '{self.type}' contradicts the argument {TYPE_ARGUMENT}")
+        return self.declaration(node, down)
+
+    def declaration(self, node: str = "", down: list[str] | None = None) -> Change:
+        """By its arguments alone."""
         return changes.declare_queue(
             self.vhost,
             self.name,

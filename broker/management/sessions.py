@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Final
 
+from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.passwords import hash_password
 from leveret.broker.cluster.node import Node
+from leveret.broker.management.pacing import patiently
 
 SESSION_SECONDS: Final = 12 * 3600  # A long shift.
 ENDED_SESSIONS_MAX: Final = 10_000
@@ -19,7 +21,10 @@ _KEY_SALT: Final = b"leveret sessions"
 
 
 class Sessions:
-    """The signature covers the password's hash, so changing the password or deleting the user ends its sessions."""
+    """The signature covers the user's session epoch, which a new password or a new user of the same name changes.
+
+    A logout goes into the catalog. Nodes are also told directly, as that needs neither a majority nor a feature level.
+    """
 
     def __init__(self, node: Node, cluster_secret: str | None) -> None:
         self._node = node
@@ -46,19 +51,32 @@ class Sessions:
             name, expires_at, nonce, _ = token.split(".")
             user, given = self._node.catalog.users[bytes.fromhex(name).decode()], token.encode()
             is_over = int(expires_at) * 1000 < self._node.host.wall_time_ms() or given in self._ended
+            is_over |= nonce in user.ended_sessions
         except (ValueError, KeyError):
             return None
         expected = await self._signed(f"{name}.{expires_at}.{nonce}", user)
         return user if hmac.compare_digest(expected.encode(), given) and not is_over else None
 
     async def end(self, token: str) -> None:
-        if await self.user_of(token):
-            calls, nodes = self._node.rpc, self._node.catalog.nodes
-            await asyncio.gather(*(calls.ask(name, TOPIC, [token.encode()], ENDING_SECONDS) for name in nodes))
+        """Raises BrokerError if the catalog has not recorded it yet. This node then goes on trying."""
+        node, user = self._node, await self.user_of(token)
+        if user is None:
+            return
+        _, expires_at, nonce, _ = token.split(".")
+        await asyncio.gather(
+            *(node.rpc.ask(name, TOPIC, [token.encode()], ENDING_SECONDS) for name in node.catalog.nodes)
+        )
+        if node.catalog.level >= 2:
+            change = changes.end_session(user.name, nonce, int(expires_at), node.host.wall_time_ms() // 1000)
+            complaint = "the nodes within reach have ended the session, and the others will once there is a majority"
+            async with patiently(complaint, ENDING_SECONDS):
+                await node.catalog_replica.submit(change)
 
     async def _signed(self, claim: str, user: User) -> str:
-        key = await asyncio.shield(self._key)
-        return f"{claim}.{hmac.digest(key.encode(), f'{claim}.{user.password_hash}'.encode(), 'sha256').hex()}"
+        key, signed = await asyncio.shield(self._key), f"{claim}.{user.password_hash}"
+        if user.session_epoch:
+            signed += f".{user.session_epoch}.{self._node.host.formation.cluster_id}"
+        return f"{claim}.{hmac.digest(key.encode(), signed.encode(), 'sha256').hex()}"
 
     def _note_ended(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         self._ended[bytes(parts[0])] = None

@@ -1,5 +1,6 @@
 """This node's copy of the catalog: changing it, and knowing whether it is current."""
 
+import sys
 from asyncio import Future, TimerHandle
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from typing import Final, TypeVar
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.admission import admit
 from leveret.broker.catalog.catalog import Catalog, CatalogObserver
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.queue_client import LEADER_TIMEOUT_SECONDS
@@ -40,6 +42,7 @@ class CatalogReplica:
     def __init__(self, messenger: Messenger, observer: CatalogObserver, on_advance: Callable[[], None]) -> None:
         self.machine = Catalog(observer)
         self.group: Group | None = None
+        self.queues_max = sys.maxsize  # In the whole cluster.
         self._messenger = messenger
         self.renew_token()
         self._on_advance = on_advance
@@ -90,6 +93,7 @@ class CatalogReplica:
 
     async def change(self, change: Change) -> bool:
         """Returns once every node has the change or distrusts its copy. Says whether it altered anything."""
+        admit(self.machine, change, self.queues_max)
         try:
             # The same change from another client may be applied here, and not yet everywhere.
             has_spread = self._messenger.host.now() > self._altered_at + LEASE_SECONDS or len(self.machine.nodes) == 1

@@ -63,17 +63,6 @@ class Exchange:
     def __repr__(self) -> str:
         return f"Exchange({self.name!r})"
 
-    def blank_copy(self) -> "Exchange":
-        """The same declaration, with no bindings."""
-        return Exchange(
-            self.name,
-            self.type,
-            durable=self.durable,
-            auto_delete=self.auto_delete,
-            internal=self.internal,
-            arguments=self.arguments,
-        )
-
 
 def check_exchange_type(type: str) -> None:
     if type not in EXCHANGE_TYPES:

@@ -20,7 +20,7 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter")
+    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +58,7 @@ class Change(_message.Message):
     DELETE_PARAMETER_FIELD_NUMBER: _ClassVar[int]
     PUT_GLOBAL_PARAMETER_FIELD_NUMBER: _ClassVar[int]
     DELETE_GLOBAL_PARAMETER_FIELD_NUMBER: _ClassVar[int]
+    END_SESSION_FIELD_NUMBER: _ClassVar[int]
     node: str
     down: _containers.RepeatedScalarFieldContainer[str]
     connection: Owner
@@ -95,7 +96,8 @@ class Change(_message.Message):
     delete_parameter: Parameter
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ...) -> None: ...
+    end_session: EndSession
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -199,7 +201,7 @@ class Import(_message.Message):
     def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ...) -> None: ...
 
 class DeclareQueue(_message.Message):
-    __slots__ = ("vhost", "name", "durable", "exclusive", "auto_delete", "arguments", "server_named")
+    __slots__ = ("vhost", "name", "durable", "exclusive", "auto_delete", "arguments", "server_named", "restored")
     VHOST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
@@ -207,6 +209,7 @@ class DeclareQueue(_message.Message):
     AUTO_DELETE_FIELD_NUMBER: _ClassVar[int]
     ARGUMENTS_FIELD_NUMBER: _ClassVar[int]
     SERVER_NAMED_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
     vhost: str
     name: str
     durable: bool
@@ -214,7 +217,20 @@ class DeclareQueue(_message.Message):
     auto_delete: bool
     arguments: bytes
     server_named: bool
-    def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., durable: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., arguments: _Optional[bytes] = ..., server_named: _Optional[bool] = ...) -> None: ...
+    restored: Restored
+    def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., durable: _Optional[bool] = ..., exclusive: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., arguments: _Optional[bytes] = ..., server_named: _Optional[bool] = ..., restored: _Optional[_Union[Restored, _Mapping]] = ...) -> None: ...
+
+class Restored(_message.Message):
+    __slots__ = ("type", "replicated", "chosen_replicas", "former")
+    TYPE_FIELD_NUMBER: _ClassVar[int]
+    REPLICATED_FIELD_NUMBER: _ClassVar[int]
+    CHOSEN_REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    FORMER_FIELD_NUMBER: _ClassVar[int]
+    type: str
+    replicated: bool
+    chosen_replicas: int
+    former: _containers.RepeatedCompositeFieldContainer[Snapshot.Form]
+    def __init__(self, type: _Optional[str] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ...) -> None: ...
 
 class AmendQueue(_message.Message):
     __slots__ = ("id", "type", "replicas", "arguments")
@@ -297,6 +313,18 @@ class User(_message.Message):
     algorithm: str
     tags: Tags
     def __init__(self, name: _Optional[str] = ..., password_hash: _Optional[str] = ..., algorithm: _Optional[str] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ...) -> None: ...
+
+class EndSession(_message.Message):
+    __slots__ = ("user", "id", "expires_at", "now")
+    USER_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    NOW_FIELD_NUMBER: _ClassVar[int]
+    user: str
+    id: str
+    expires_at: int
+    now: int
+    def __init__(self, user: _Optional[str] = ..., id: _Optional[str] = ..., expires_at: _Optional[int] = ..., now: _Optional[int] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("name", "limits")
@@ -469,8 +497,15 @@ class Snapshot(_message.Message):
         layout: Snapshot.Layout
         def __init__(self, id: _Optional[int] = ..., vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., arguments: _Optional[bytes] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ..., delays_for: _Optional[str] = ..., founders: _Optional[_Iterable[_Union[Snapshot.Founder, _Mapping]]] = ..., founding_settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., layout: _Optional[_Union[Snapshot.Layout, _Mapping]] = ...) -> None: ...
     class Account(_message.Message):
-        __slots__ = ("user", "limits")
+        __slots__ = ("user", "limits", "session_epoch", "ended_sessions")
         class LimitsEntry(_message.Message):
+            __slots__ = ("key", "value")
+            KEY_FIELD_NUMBER: _ClassVar[int]
+            VALUE_FIELD_NUMBER: _ClassVar[int]
+            key: str
+            value: int
+            def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+        class EndedSessionsEntry(_message.Message):
             __slots__ = ("key", "value")
             KEY_FIELD_NUMBER: _ClassVar[int]
             VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -479,9 +514,13 @@ class Snapshot(_message.Message):
             def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
         USER_FIELD_NUMBER: _ClassVar[int]
         LIMITS_FIELD_NUMBER: _ClassVar[int]
+        SESSION_EPOCH_FIELD_NUMBER: _ClassVar[int]
+        ENDED_SESSIONS_FIELD_NUMBER: _ClassVar[int]
         user: User
         limits: _containers.ScalarMap[str, int]
-        def __init__(self, user: _Optional[_Union[User, _Mapping]] = ..., limits: _Optional[_Mapping[str, int]] = ...) -> None: ...
+        session_epoch: int
+        ended_sessions: _containers.ScalarMap[str, int]
+        def __init__(self, user: _Optional[_Union[User, _Mapping]] = ..., limits: _Optional[_Mapping[str, int]] = ..., session_epoch: _Optional[int] = ..., ended_sessions: _Optional[_Mapping[str, int]] = ...) -> None: ...
     class Host(_message.Message):
         __slots__ = ("vhost", "id", "limits", "permissions", "topic_permissions", "policies", "parameters", "exchanges", "bindings")
         class LimitsEntry(_message.Message):

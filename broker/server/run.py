@@ -13,16 +13,14 @@ from typing import Any, Final, NoReturn
 import uvloop
 
 from leveret.broker.auth.logins import Logins
-from leveret.broker.catalog import changes
-from leveret.broker.catalog.passwords import SALT_BYTES, hash_password
 from leveret.broker.cluster.node import Node, RemovedError
 from leveret.broker.internode.futures import resolve
 from leveret.broker.management.app import serving
 from leveret.broker.management.context import Context
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
-from leveret.broker.schema.catalog_pb2 import Change
-from leveret.broker.server.definitions import DefinitionsError, DefinitionsFile
+from leveret.broker.server.admin_reset import serve_requests
+from leveret.broker.server.definitions import DefinitionsError, InitialDefinitions
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
@@ -30,6 +28,7 @@ from leveret.broker.server.resources import ResourceWatch, store_limits
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tls import Tls, TlsError
 from leveret.broker.session.session import Sessions
+from leveret.raft.core.members import Members
 from leveret.raft.entry import DamageError
 from leveret.raft.formation import IdentityError
 from leveret.raft.host import Host
@@ -76,7 +75,7 @@ async def _serve(settings: Settings) -> None:
 
     if not is_compiled():
         logger.info("Running as plain Python. Leveret is faster if installed with a C compiler and Python's headers")
-    definitions = DefinitionsFile(settings.definitions) if settings.definitions else None
+    definitions = InitialDefinitions(settings)
     tls = Tls(settings) if settings.tls_cert else None
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
@@ -93,6 +92,7 @@ async def _serve(settings: Settings) -> None:
         host.twins.on_found_out = _is_twin
         host.link_timeout = settings.peer_timeout
         node = Node(host, own_address(settings, store), settings.disconnected_timeout)
+        node.catalog_replica.queues_max = settings.max_queues
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         sessions = Sessions(node, settings.max_message_size, timeout_ms)
         frontend = Frontend(sessions, Logins(node, settings.allow_remote_guest))
@@ -108,9 +108,8 @@ async def _serve(settings: Settings) -> None:
             management.certificate_expiry = lambda: tls.certificate.not_valid_after_utc
             stack.callback(node.background.start(tls.follow_files()).cancel)
 
-        if await _join(node, settings, stopping):
-            if definitions:
-                await definitions.apply(management)
+        if await _join(management, definitions, settings, stopping):
+            stack.callback(node.background.start(serve_requests(directory.path, node.catalog_replica)).cancel)
             if not node.roster.is_drained:
                 for port in messaging:
                     await port.open()
@@ -177,10 +176,18 @@ def _beyond_repair(settings: Settings, damage: str) -> StartError:
     )
 
 
-async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) -> bool:
-    def first_user() -> Change:
-        password_hash = hash_password(settings.default_password, secrets.token_bytes(SALT_BYTES))
-        return changes.seed(settings.default_user, password_hash)
+async def _join(
+    management: Context, definitions: InitialDefinitions, settings: Settings, stopping: asyncio.Future[None]
+) -> bool:
+    node, formation = management.node, management.node.host.formation
+
+    async def start() -> None:
+        had_no_cluster = formation.founding is None
+        await node.start(definitions.first_user)
+        notice.cancel()
+        assert formation.founding is not None
+        is_founder = Members.decode(formation.founding).is_voter(node.name, formation.directory_id)
+        await definitions.apply(management, is_new_cluster=had_no_cluster and is_founder)
 
     def explain() -> None:
         if node.host.rollback_guard.waiting_for:
@@ -190,7 +197,7 @@ async def _join(node: Node, settings: Settings, stopping: asyncio.Future[None]) 
         else:
             logger.info("Waiting for all the listed nodes, to form a cluster")
 
-    joining = asyncio.create_task(node.start(first_user))
+    joining = asyncio.create_task(start())
     notice = node.loop.call_later(WAITING_NOTICE_SECONDS, explain)
     while not (await asyncio.wait([joining, stopping], timeout=0.1, return_when=asyncio.FIRST_COMPLETED))[0]:
         # Damage can show at any point of the replay.

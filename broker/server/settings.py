@@ -155,8 +155,11 @@ class Settings:
     default_user: str = setting("guest", str, "NAME", "The first user of a new cluster.")
     default_password: str = setting("guest", str, "TEXT", "That user's password.", secret=True)
     allow_remote_guest: bool = setting(False, bool, "", "Let `guest` log in from other machines.")
-    definitions: Path | None = setting(None, Path, "FILE", "Definitions in JSON, to import at every start.")
+    definitions: Path | None = setting(
+        None, Path, "PATH", "A JSON file, or a folder of them, to import at every start."
+    )
     max_message_size: int = setting("16MiB", message_size, "SIZE", "The largest message body, up to 128MiB.")
+    max_queues: int = setting("50000", count, "N", "The most queues that the cluster may have.")
     memory_limit: float | int = setting(
         "60%", share_or_size, "SIZE|N%", "Block publishers above this much memory, of the machine's or container's."
     )

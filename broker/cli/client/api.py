@@ -45,7 +45,6 @@ class Api:
         self._headers = urllib3.make_headers(basic_auth=login) | {"Content-Type": "application/json"}
         self._pool = urllib3.connection_from_url(
             address.origin,
-            timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=ANSWER_SECONDS),
             retries=False,  # A publish that was sent twice would arrive twice.
             **tls_files,
         )
@@ -72,6 +71,7 @@ class Api:
         body: object = None,
         query: Mapping[str, object] = {},
         headers: Mapping[str, str] = {},
+        seconds: float | None = ANSWER_SECONDS,
     ) -> Any:
         """Leaves out parameters that are None. A body that is not bytes goes as JSON."""
         origin, url = self._address.origin, f"{self._address.prefix}/api/{target}"
@@ -80,8 +80,11 @@ class Api:
         }:
             url += "?" + urlencode(given, errors="surrogateescape")
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
         try:
-            response = self._pool.urlopen(method, url, data, {**self._headers, **headers}, redirect=False)
+            response = self._pool.urlopen(
+                method, url, data, {**self._headers, **headers}, redirect=False, timeout=timeout
+            )
         except SSLError as error:
             raise Failure(f"no TLS with {origin}: {error}. Check --url and --ca-file", Exit.UNAVAILABLE) from None
         except ConnectTimeoutError as error:  # A refused connection is one too.

@@ -2,14 +2,21 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import BinaryIO
+from typing import BinaryIO, Final
 
 import click
 
-from leveret.broker.cli.client.command import Noun, Session, command
-from leveret.broker.cli.client.output import print_json, progress, say
+from leveret.broker.cli.client.command import Noun, Session, command, confirm, yes_option
+from leveret.broker.cli.client.output import View, print_json, progress, say
+
+_USER_CHANGES: Final = {
+    "users_added": ("Would add the users", "Added the users"),
+    "passwords_replaced": ("Would replace the passwords of", "Replaced the passwords of"),
+    "tags_changed": ("Would change the tags of", "Changed the tags of"),
+}
 
 only_option = click.option("--only-vhost", is_flag=True, help="Of the vhost alone, not of the whole cluster.")
 
@@ -17,12 +24,20 @@ only_option = click.option("--only-vhost", is_flag=True, help="Of the vhost alon
 @command("export", "leveret definitions export backup.json", "leveret definitions export --vhost shop --only-vhost")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), default="-")
 @only_option
-def export(session: Session, file: Path, only_vhost: bool) -> None:
+@click.option("--for-rabbitmq", is_flag=True, help="Leave out what RabbitMQ would refuse.")
+def export(session: Session, file: Path, only_vhost: bool, for_rabbitmq: bool) -> None:
     """Write the definitions in RabbitMQ's format.
 
     They hold password hashes, so only its owner can read the file.
     """
-    document = session.api.get(session.path("definitions") if only_vhost else "definitions")
+    target = session.path("definitions") if only_vhost else "definitions"
+    document = session.api.get(target, for_rabbitmq=for_rabbitmq or None)
+    warnings = document.get("not_for_rabbitmq", [])
+    if for_rabbitmq:
+        for warning in warnings:
+            say(f"Left out: {warning}")
+    elif warnings:
+        say(f"RabbitMQ cannot take {len(warnings)} of these. To move there, export with --for-rabbitmq.")
     if file == Path("-"):
         print_json(document)
         return
@@ -41,17 +56,49 @@ def export(session: Session, file: Path, only_vhost: bool) -> None:
     session.done(f"Wrote {file}.")
 
 
-@command("import", "leveret definitions import backup.json")
+@command("import", "leveret definitions import backup.json --dry-run", "leveret definitions import backup.json")
 @click.argument("file", type=click.File("rb"))
 @only_option
-def import_file(session: Session, file: BinaryIO, only_vhost: bool) -> None:
-    """Merge in a file of definitions, wholly or not at all. - is standard input."""
-    with progress("Importing"):
-        view = session.api.post(session.path("definitions") if only_vhost else "definitions", file.read())
-    view = view or {"not_applied": []}
-    for remark in view["not_applied"]:
+@click.option("--dry-run", is_flag=True, help="Only check the file, and say what it would change.")
+@click.option("--unreplicated", is_flag=True, help="Give its classic queues one replica, as RabbitMQ does.")
+@yes_option
+def import_file(
+    session: Session, file: BinaryIO, only_vhost: bool, dry_run: bool, unreplicated: bool, yes: bool
+) -> None:
+    """Merge in a file of definitions. An invalid one changes nothing. - is standard input.
+
+    On a terminal it asks before it adds users, or replaces their passwords or tags.
+    """
+    target, data = session.path("definitions") if only_vhost else "definitions", file.read()
+
+    def post(activity: str, body: bytes, is_dry: bool) -> View:
+        query = {"dry_run": is_dry or None, "unreplicated": unreplicated or None}
+        with progress(activity):
+            return session.api.request("POST", target, body, query, seconds=None) or {"not_applied": []}
+
+    asks = sys.stdin.isatty() and not yes
+    if dry_run or asks or unreplicated:
+        post("Checking", b"{}", True)  # A node that is too old to know the options refuses this, and imports nothing.
+    if dry_run:
+        report = post("Checking", data, True)
+        _explain(report, is_done=False)
+        counts = ", ".join(f"{section}: {count}" for section, count in report["changes"].items())
+        session.done(f"Nothing was imported. It would add or change {counts or 'nothing'}.", report)
+        return
+    if asks and any(map((report := post("Checking", data, True)).get, _USER_CHANGES)):
+        _explain(report, is_done=False)
+        confirm("Import?", yes)
+    report = post("Importing", data, False)
+    _explain(report, is_done=True)
+    session.done("Imported.", report)
+
+
+def _explain(report: View, is_done: bool) -> None:
+    for field, (would, did) in _USER_CHANGES.items():
+        if names := report.get(field):
+            say(f"{did if is_done else would} {', '.join(names)}")
+    for remark in report["not_applied"]:
         say(f"Not applied: {remark}")
-    session.done("Imported.", view)
 
 
 definitions = Noun("definitions", [export, import_file], help="Export and import users, queues, policies and the rest.")

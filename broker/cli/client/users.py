@@ -12,7 +12,7 @@ from leveret.broker.cli.client.output import View
 TAGS = click.Choice(["management", "policymaker", "monitoring", "administrator", "impersonator"])
 
 
-def _new_password() -> str:
+def new_password() -> str:
     if sys.stdin.isatty():
         return str(click.prompt("New password", hide_input=True, confirmation_prompt=True, err=True))
     if password := sys.stdin.buffer.readline().rstrip(b"\r\n"):
@@ -39,7 +39,7 @@ def add(session: Session, name: str, tags: tuple[str, ...], no_password: bool) -
     """Create a user. The password is asked for, or read from standard input."""
     if any(user["name"] == name for user in _users(session)):
         raise Failure(f"user {name} exists already; see set-password and set-tags")
-    session.api.put(path("users", name), {"tags": tags, "password": "" if no_password else _new_password()})
+    session.api.put(path("users", name), {"tags": tags, "password": "" if no_password else new_password()})
     session.done(f"Added {name}, with no permissions yet: see `leveret users grant`.")
 
 
@@ -48,7 +48,7 @@ def add(session: Session, name: str, tags: tuple[str, ...], no_password: bool) -
 def set_password(session: Session, name: str) -> None:
     """Change a password. It is asked for, or read from standard input."""
     tags = session.api.get(path("users", name))["tags"]
-    session.api.put(path("users", name), {"tags": tags, "password": _new_password()})
+    session.api.put(path("users", name), {"tags": tags, "password": new_password()})
     session.done(f"Changed the password of {name}.")
 
 

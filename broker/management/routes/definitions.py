@@ -1,26 +1,47 @@
 """Exporting and importing definitions."""
 
+from typing import Final
+
 from aiohttp import BodyPartReader, web
 
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management.call import Call, Tag
-from leveret.broker.management.exporting import export_cluster, export_vhost
-from leveret.broker.management.importing import Definitions
+from leveret.broker.management.definitions.document import DOCUMENT_BYTES_MAX, Document
+from leveret.broker.management.definitions.exporting import export_cluster, export_vhost
+from leveret.broker.management.definitions.importing import Import
 from leveret.broker.management.table import Routes
+
+IGNORED_OPTIONS: Final = ("download", "auth", "token", "columns")  # RabbitMQ's tools send these.
 
 routes = Routes()
 
 
 @routes("GET", "/api/definitions", "/api/definitions/{vhost}", tag=Tag.ADMINISTRATOR)
 async def export_definitions(call: Call) -> object:
-    return await (export_vhost(call.vhost) if "vhost" in call.path else export_cluster(call.node.catalog))
+    (for_rabbitmq,) = _switches(call, "for_rabbitmq")
+    if "vhost" in call.path:
+        return await export_vhost(call.vhost, for_rabbitmq)
+    return await export_cluster(call.node.catalog, for_rabbitmq)
 
 
 @routes("POST", "/api/definitions", "/api/definitions/{vhost}", tag=Tag.ADMINISTRATOR)
 async def import_definitions(call: Call) -> object:
-    definitions = Definitions(await _uploaded(call.request), call.vhost.name if "vhost" in call.path else None)
-    await definitions.apply(call.context)
-    return {"not_applied": definitions.not_applied} if definitions.not_applied else None
+    dry_run, unreplicated = _switches(call, "dry_run", "unreplicated")
+    into = call.vhost.name if "vhost" in call.path else None
+    document = Document(await _uploaded(call.request.clone(client_max_size=DOCUMENT_BYTES_MAX)), into)
+    work = Import(call.context, [document], unreplicated)
+    report = await work.rehearse()
+    if not dry_run:
+        await work.apply()
+    return report if dry_run or report.needs_reading else None
+
+
+def _switches(call: Call, *names: str) -> list[bool]:
+    """A misspelt `dry_run` must not import. One that is given no value is on."""
+    query = call.request.query
+    if unknown := sorted(query.keys() - {*names, *IGNORED_OPTIONS}):
+        raise invalid(f"unknown option {', '.join(unknown)}; expected {' or '.join(names)}")
+    return [call.option(name, bool, name in query) for name in names]
 
 
 async def _uploaded(request: web.Request) -> bytes:

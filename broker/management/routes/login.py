@@ -39,7 +39,7 @@ async def show_login(call: Call) -> object:
     """Being logged out is no error here, so a page can ask before it shows its form."""
     sessions = call.context.sessions
     user = await sessions.user_of(call.request.cookies.get(sessions.cookie_name, ""))
-    return {"user": _identity(user) if user and Tag.MANAGEMENT.admits(user) else None}
+    return {"user": _identity(user) if user and call.context.has_joined and Tag.MANAGEMENT.admits(user) else None}
 
 
 @routes("POST", "/api/login", tag=Tag.ANYONE, needs_majority=False)

@@ -16,7 +16,7 @@ from leveret.broker.management import history
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
 from leveret.broker.management.context import Context
-from leveret.broker.management.exporting import RABBITMQ_VERSION, VERSIONS
+from leveret.broker.management.definitions.exporting import RABBITMQ_VERSION, VERSIONS
 from leveret.broker.management.listing import View, columns, list_views
 from leveret.broker.management.pacing import slices
 from leveret.broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates

@@ -5,14 +5,14 @@ from typing import Final
 from msgspec import Struct
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.administration import USER_LIMITS, check_an_administrator_remains, check_limits
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.passwords import SCRYPT
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
-from leveret.broker.management.importing import hash_password_of
 from leveret.broker.management.listing import View, columns, list_items, list_views, show
-from leveret.broker.management.records import PermissionRecord, TopicPermissionRecord, UserRecord
+from leveret.broker.management.records import PermissionRecord, TopicPermissionRecord, UserRecord, limits_in
 from leveret.broker.management.routes.vhosts import VHOST, limit_in
 from leveret.broker.management.table import Routes
 
@@ -56,11 +56,16 @@ async def show_user(call: Call) -> object:
 @routes("PUT", USER, tag=Tag.ADMINISTRATOR)
 async def put_user(call: Call) -> object:
     record = await call.body(UserRecord, name=call.path["user"])
-    await hash_password_of(call.context, record)
+    limits = changes.set_user_limits(record.name, limits_in(record.limits))
+    check_limits(limits.set_user_limits.limits, USER_LIMITS)
+    await record.hash_password(call.context)
     existed = record.name in call.node.catalog.users
     if record.password_hash is None and not existed:
         raise invalid("a new user needs a password or a password_hash, which may be empty to allow no password")
-    return await call.put(record.change(), existed)
+    response = await call.put(record.change(), existed)
+    if limits.set_user_limits.limits:
+        await call.change(limits)
+    return response
 
 
 @routes("DELETE", USER, tag=Tag.ADMINISTRATOR)
@@ -70,7 +75,9 @@ async def delete_user(call: Call) -> None:
 
 @routes("POST", "/api/users/bulk-delete", tag=Tag.ADMINISTRATOR)
 async def delete_users(call: Call) -> None:
-    for name in (await call.body(Names)).users:
+    names = dict.fromkeys((await call.body(Names)).users)
+    check_an_administrator_remains(call.node.catalog, names)
+    for name in names:
         await call.change(changes.delete_user(name))
 
 

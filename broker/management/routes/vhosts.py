@@ -6,11 +6,12 @@ from msgspec import Struct
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import VHost
+from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
 from leveret.broker.management.listing import View, columns, list_views
-from leveret.broker.management.records import VHostRecord
+from leveret.broker.management.records import VHostRecord, limits_in
 from leveret.broker.management.routes.overview import add_up
 from leveret.broker.management.table import Routes
 
@@ -59,10 +60,14 @@ async def show_vhost(call: Call) -> object:
 async def put_vhost(call: Call) -> object:
     """Whoever creates a vhost gets every permission in it, as in RabbitMQ."""
     record = await call.body(VHostRecord, name=call.path["vhost"])
-    change, existed = record.change(), record.name in call.node.catalog.vhosts
+    if record.tracing:
+        raise invalid("tracing is not supported")
+    steps, existed = [record.change()], record.name in call.node.catalog.vhosts
     if not existed:
-        change = changes.import_all([change, changes.put_permission(record.name, call.user.name, ".*", ".*", ".*")])
-    return await call.put(change, existed)
+        steps.append(changes.put_permission(record.name, call.user.name, ".*", ".*", ".*"))
+    if record.limits:
+        steps.append(changes.set_vhost_limits(record.name, limits_in(record.limits)))
+    return await call.put(changes.import_all(steps) if steps[1:] else steps[0], existed)
 
 
 @routes("DELETE", VHOST, tag=Tag.ADMINISTRATOR)

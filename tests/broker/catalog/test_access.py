@@ -5,6 +5,7 @@ import pytest
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import Access
+from leveret.broker.catalog.administration import ENDED_SESSIONS_MAX
 from leveret.broker.catalog.passwords import SALT_BYTES, SCRYPT, hash_password, verify_password
 from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.message.errors import BrokerError
@@ -168,3 +169,21 @@ def test_imported_hashes_work_unless_the_password_is_blank(driver, digest, passw
 @pytest.mark.parametrize(("stored", "algorithm"), [("é", SCRYPT), ("c2FsdA==", SCRYPT), ("", "rot13")])
 def test_a_malformed_hash_is_refused(driver, stored, algorithm):
     assert driver.refusal(changes.put_user("u", password_hash=stored, algorithm=algorithm)).startswith("406")
+
+
+def test_logouts_are_kept_until_they_expire_and_too_many_end_every_session(driver):
+    driver.do(changes.raise_level(2))
+    driver.do(changes.end_session("admin", "old", expires_at=5, now=0))
+    for number in range(ENDED_SESSIONS_MAX):
+        driver.propose(changes.end_session("admin", str(number), expires_at=20, now=10))
+    user = driver.catalog.users["admin"]
+    assert (len(user.ended_sessions), "old" in user.ended_sessions) == (ENDED_SESSIONS_MAX, False)
+    driver.catalog.restore(driver.catalog.snapshot())
+    assert driver.catalog.users["admin"] == user
+
+    driver.do(changes.end_session("admin", "one more", expires_at=20, now=10))
+    driver.catalog.restore(driver.catalog.snapshot())
+    assert (driver.catalog.users["admin"].session_epoch, driver.catalog.users["admin"].ended_sessions) == (
+        driver.index,
+        {},
+    )

@@ -31,7 +31,7 @@ def test_a_file_is_imported_at_start_and_exported_unchanged(start_cluster):
 def test_a_bad_file_stops_the_node_with_one_line(start_cluster, tmp_path):
     file = tmp_path / "bad.json"
     file.write_text('{"queues": [{"name": "q", "vhost": "absent"}]}')
-    with pytest.raises(RuntimeError, match="was imported: cannot import queue 'q': no vhost 'absent'"):
+    with pytest.raises(RuntimeError, match="was imported: queue 'q' in vhost 'absent': no vhost 'absent'"):
         start_cluster(1, options=["--definitions", str(file)])
 
 
@@ -49,7 +49,7 @@ def test_files_saved_by_windows_tools_import(root, encoding):
         ({"queues": [{"vhost": "new", "name": "q", "durable": "perhaps"}]}, "item 1 ('q') of queues"),
         ({"queues": [{"vhost": "elsewhere", "name": "q"}]}, "no vhost 'elsewhere'"),
         ({"queues": [{"name": "q"}]}, "name no vhost"),
-        ({"queues": {"name": "q"}}, "queues: Expected `array`"),
+        ({"queues": {"name": "q"}}, "queues: Expected `array"),
         ({"exchanges": [{"vhost": "new", "name": "x", "type": "topik"}]}, "exchange 'x'"),
         ({"policies": [{"vhost": "new", "name": "p", "pattern": "", "definition": {"ttl": 1}}]}, "policy 'p'"),
         ({"users": [{"name": "u", "tags": "", "password_hash": "short"}]}, "'u'"),
