@@ -8,7 +8,7 @@ from typing import Final, Protocol
 
 from leveret.broker.catalog.model import Queue
 from leveret.broker.client.batch_builder import BatchBuilder, MessageMetadata, OnReply, Receipt
-from leveret.broker.internode.answer import Answer
+from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.counters import Traffic
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
@@ -253,6 +253,11 @@ class QueueClient:
 
     def answered(self, answer: Answer) -> None:
         if answer.session != self.session:
+            return
+        if answer.sequence == FORGOTTEN:
+            detail = f"{self.queue.subject} has been restored from a copy, which lacks what was sent to it last"
+            self._start_over(BrokerError(ErrorKind.NOT_FOUND, detail))
+            self.node_changed(self._home)
             return
         self._hand_out(answer.got, answer.parts)
         unanswered, sequence, is_unflushed = self._unanswered, answer.sequence, answer.unflushed

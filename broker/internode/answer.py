@@ -1,9 +1,12 @@
 """What a queue's leader tells a node about its batches."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
+
+FORGOTTEN: Final = 0  # In place of a sequence: the queue has lost batches that it had answered.
 
 
 class Answer:

@@ -49,6 +49,7 @@ class BatchMachine(ABC):
         self._read = read
         # For the leader to act on and clear; not state. The nodes to answer, and whether they wait for a flush.
         self.to_answer: dict[str, bool] = {}
+        self.forgotten: dict[str, int] = {}  # The same. By node, a session with answers that a restore took back.
         self._load(QueueState())
 
     def apply(self, index: int, entry: Entry) -> None:
@@ -80,11 +81,15 @@ class BatchMachine(ABC):
         """The queue client's session, unless the batch is a repeat or follows a gap."""
         session, sequence = self.sessions.get(node), header.sequence
         if session is None or header.session != session.id:
-            if sequence != 1 or (session and header.session < session.id):
+            if session and header.session < session.id:
+                return None
+            if sequence != 1:
+                self._note_gap(node, header, 0)
                 return None
             self._evict(node)
             session = self.sessions[node] = Session(header.session)
         if sequence > session.sequence + 1:
+            self._note_gap(node, header, session.sequence)
             return None
         self.to_answer[node] = header.wants_flush or self.to_answer.get(node, False)
         if sequence <= session.sequence:
@@ -94,6 +99,11 @@ class BatchMachine(ABC):
             answered: int = header.answered
             session.outcomes = [outcome for outcome in session.outcomes if outcome.sequence > answered]
         return session
+
+    def _note_gap(self, node: str, header: Batch, sequence: int) -> None:
+        """The queue client fills a gap by itself, unless it has had the answers to what is missing."""
+        if header.answered > sequence:
+            self.forgotten[node] = header.session
 
     def _enqueue(self, batch: StoredBatch) -> Sequence[int]:
         """Returns the offsets that are refused. A repeat shares the fate of its first copy, and is not stored."""

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Final
 
+from leveret.broker.queues.forwarding_numbers import ForwardingNumbers
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.queues.pages import Pages
 from leveret.broker.queues.run import Run, decode_ledger, encode_ledger, runs_in
@@ -42,13 +43,14 @@ class Settled:
 class Outgoing:
     """Each has a number, by which targets know a repeat. One that must wait for a target is deferred, and keeps it."""
 
-    __slots__ = ("_batch_cache", "_pages", "deferred", "deferred_count", "ledger", "undelivered")
+    __slots__ = ("_batch_cache", "_pages", "deferred", "deferred_count", "ledger", "numbers", "undelivered")
 
     def __init__(self, state: QueueState, pages: Pages, batch_cache: BatchCache) -> None:
         self.ledger: Ledger[Run] = decode_ledger(state.outgoing, state.packed_outgoing, state.next_outgoing)
         self.deferred: dict[int, RunHeap] = {}  # By the id of the target: single messages, by their deferral keys.
         self.deferred_count = 0  # A message counts once for each target.
         self.undelivered = Undelivered.FromString(state.undelivered.SerializeToString())
+        self.numbers = ForwardingNumbers(state.forwarding_numbers[:])
         self._pages = pages
         self._batch_cache = batch_cache
         for saved in state.deferred:
@@ -61,6 +63,10 @@ class Outgoing:
 
     def add(self, run: Run) -> None:
         self.ledger.add(run, run.count)
+
+    def begin_term(self, now_ms: int) -> None:
+        oldest = min([self.ledger.floor, *[number_in(heap.first_number) for heap in self.deferred.values()]])
+        self.numbers.begin_term(oldest, self.ledger.next, now_ms)
 
     def settle(self, forwarding: Forwarding, now_ms: int) -> Settled:
         settled = Settled()
@@ -142,5 +148,6 @@ class Outgoing:
         if self.undelivered.ByteSize():
             state.undelivered.CopyFrom(self.undelivered)
         state.next_outgoing = self.ledger.next
+        state.forwarding_numbers.extend(self.numbers.encode())
         for target, heap in self.deferred.items():
             state.deferred.append(DeferredState(target=target, runs=heap.encode_runs(), pages=heap.encode_pages()))

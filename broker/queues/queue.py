@@ -250,6 +250,8 @@ class QueueMachine(BatchMachine):
 
     def _term_began(self, alone: bool) -> None:
         self._last_used_ms = self.now_ms  # Time without a leader is not disuse.
+        if self.level >= 2:
+            self.outgoing.begin_term(self.now_ms)
         # Its node restarted, and may have forgotten what it delivered. One that is moving commits only what is flushed.
         if self.settings.unreplicated and alone:
             for node in self.sessions:

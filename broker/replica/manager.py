@@ -7,7 +7,7 @@ from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import Queue
 from leveret.broker.client.queue_client import SESSION_BITS
 from leveret.broker.client.queue_clients import QueueClients
-from leveret.broker.internode.answer import Answer
+from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.counters import Counters
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.queues.queue import QueueMachine
@@ -56,6 +56,8 @@ class ReplicaManager:
 
     def advanced(self, replica: LocalReplica) -> None:
         machine, queue_id = replica.machine, replica.group.id
+        while machine.forgotten:
+            self._tell_of_forgetting(queue_id, *machine.forgotten.popitem())
         if needs_housekeeping(replica):
             if queue_id not in self._housekeepers:
                 self._housekeepers[queue_id] = Housekeeper(replica, self._catalog)
@@ -73,6 +75,9 @@ class ReplicaManager:
         if machine.deleted and queue_id not in self._deleting and self._queue_clients.boot:
             self._deleting.add(queue_id)
             self._catalog.submit(changes.delete_queue(queue_id))
+
+    def _tell_of_forgetting(self, queue_id: int, node: str, session: int) -> None:
+        self._messenger.send(node, queue_id, Answer(session, FORGOTTEN, False, []).encode())
 
     def answer_own_client(self, group_id: int, answer: Answer) -> None:
         if queue_client := self._queue_clients.by_id.get(group_id):

@@ -116,10 +116,12 @@ class Transmitter:
         self._pool.add(forward.size)
         forward.unanswered = len(targets)
         _, floor, floors = self.horizon
+        numbers = self._replica.queue_machine.outgoing.numbers
+        number = numbers.public(forward.number)
         for target in targets:
             queue = target.queue
             forward.results[queue.id] = Result.UNANSWERED
-            origin = self._queue.id, min(floor, floors.get(queue.id, floor)), forward.number, envelope.kind
+            origin = self._queue.id, numbers.public(min(floor, floors.get(queue.id, floor))), number, envelope.kind
             metadata = envelope.metadata._replace(origin=origin)
             publish((target,), envelope.parts, forward.size, metadata, _Leg(self, forward, queue))
 
