@@ -164,6 +164,10 @@ def renew_queue(queue_id: int) -> Change:
     return Change(renew_queue=queue_id)
 
 
+def give_up_queue(queue_id: int) -> Change:
+    return Change(give_up_queue=queue_id)
+
+
 @_builder
 def declare_exchange(
     vhost: str,

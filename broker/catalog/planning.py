@@ -148,6 +148,7 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "amend_queue": topology.amend_queue,
     "delete_queue": topology.delete_queue,
     "renew_queue": topology.renew_queue,
+    "give_up_queue": topology.give_up_queue,
     "delete_exchange": topology.delete_exchange,
     "unbind": topology.unbind,
     "delete_vhost": administration.delete_vhost,

@@ -37,6 +37,7 @@ def dump(state: State) -> bytes:
     for vhost in state.vhosts.values():
         _dump_vhost(vhost, snapshot.hosts.add(id=vhost.id, limits=vhost.limits))
     snapshot.queues.extend(map(_dump_queue, state.queues_by_id.values()))
+    snapshot.given_up.extend(map(_dump_queue, state.given_up.values()))
     return snapshot.SerializeToString(deterministic=True)
 
 
@@ -123,7 +124,11 @@ def load(state: State, data: bytes) -> None:
             queue = _overwrite(old, queue)
         state.enter_queue(queue)
 
-    state.news.deleted += old_queues.values()
+    old_given_up, state.given_up, state.predecessors = state.given_up, {}, {}
+    for record in snapshot.given_up:
+        state.enter_given_up(old_given_up.pop(record.id, None) or _load_queue(record, state.vhosts[record.vhost]))
+
+    state.news.deleted += [*old_queues.values(), *old_given_up.values()]
     state.news.nodes = _node_facts(state) != old_nodes
     state.news.access = _access_facts(state) != old_access
 

@@ -48,6 +48,9 @@ class State:
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VHost] = {}
         self.queues_by_id: dict[int, Queue] = {}  # In the order of their ids.
+        # Queues whose data directories were replaced, by id. Each has a successor, which has its name.
+        self.given_up: dict[int, Queue] = {}
+        self.predecessors: dict[tuple[str, str], list[Queue]] = {}  # The same, by vhost and name.
         self.global_parameters: dict[str, str] = {}  # JSON, by name.
         self.next_queue_id = FIRST_QUEUE_ID
         self.seeded = False
@@ -106,6 +109,26 @@ class State:
             self.delete_unused_sources(vhost, vhost.router.unbind_destination(queue.name))
 
     def forget_queue(self, queue: Queue) -> None:
+        self.make_way(queue)
+        for predecessor in list(self.predecessors.get((queue.vhost, queue.name), ())):
+            self.forget_given_up(predecessor)
+
+    def enter_given_up(self, queue: Queue) -> None:
+        self.given_up[queue.id] = queue
+        self.predecessors.setdefault((queue.vhost, queue.name), []).append(queue)
+
+    def forget_given_up(self, queue: Queue) -> None:
+        del self.given_up[queue.id]
+        self.predecessors[queue.vhost, queue.name].remove(queue)
+        if not self.predecessors[queue.vhost, queue.name]:
+            del self.predecessors[queue.vhost, queue.name]
+        self.news.deleted.append(queue)
+
+    def queue_of_group(self, group_id: int) -> Queue | None:
+        return self.queues_by_id.get(group_id) or self.given_up.get(group_id)
+
+    def make_way(self, queue: Queue) -> None:
+        """Takes a queue off the lists, and leaves what goes by its name."""
         del self.queues_by_id[queue.id], self.vhosts[queue.vhost].queues[queue.name]
         self._discount_layout(queue)
         if not queue.durable and queue.founders:

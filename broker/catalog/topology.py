@@ -185,6 +185,8 @@ def amend_queue(state: State, change: pb.Change) -> Plan:
 
 
 def delete_queue(state: State, change: pb.Change) -> Plan:
+    if given_up := state.given_up.get(change.delete_queue):
+        return lambda: state.forget_given_up(given_up)
     queue = state.queues_by_id.get(change.delete_queue)
     if queue is None:
         return None
@@ -200,8 +202,22 @@ def renew_queue(state: State, change: pb.Change) -> Plan:
         return None
 
     def commit() -> None:
-        state.forget_queue(queue)
+        state.make_way(queue)
         state.create_queue(replace(queue, id=state.next_queue_id), queue.founders[0].node, change.down)
+
+    return commit
+
+
+def give_up_queue(state: State, change: pb.Change) -> Plan:
+    """Its successor avoids its nodes, whose present directories may be the mistake."""
+    queue = state.queues_by_id.get(change.give_up_queue)
+    if queue is None:
+        return None
+
+    def commit() -> None:
+        state.make_way(queue)
+        state.enter_given_up(queue)
+        state.create_queue(replace(queue, id=state.next_queue_id), "", [*change.down, *queue.layout.involved])
 
     return commit
 

@@ -1,7 +1,8 @@
 """Finds the durable queues that no node has a replica of, so that they do not refuse their clients for ever.
 
 Such a queue starts again empty. Deleting it would take its bindings too, and what was then published through them would
-be confirmed and dropped. One whose data is damaged rather than gone is only reported, since an operator may want it.
+be confirmed and dropped. Its node may merely be on the wrong directory, so the cluster takes its messages back if they
+turn up. One whose data is damaged, or could not be taken back, is only reported.
 """
 
 import asyncio
@@ -11,11 +12,13 @@ from enum import IntEnum
 from typing import Final
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.keys import STREAM
 from leveret.broker.catalog.model import Queue
 from leveret.broker.internode.futures import Background
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import Rpc
 from leveret.broker.replica.catalog_replica import CatalogReplica
+from leveret.broker.schema.catalog_pb2 import Change
 
 logger = logging.getLogger(__name__)
 
@@ -85,23 +88,43 @@ class Losses:
                 self._act(queue, damaged_on=node if best == Holding.DAMAGED else None)
 
     def _act(self, queue: Queue, damaged_on: str | None) -> None:
-        if damaged_on is None:
-            self._background.start(self._renew(queue))
-        elif queue.id not in self._reported:
-            self._reported.add(queue.id)
-            logger.error(
-                "No sound replica is left of %s, so it refuses clients. Its damaged data stays on %s until you delete "
-                "the queue, which frees its name",
-                printable(queue.subject),
-                damaged_on,
+        subject, nodes = printable(queue.subject), " and ".join(queue.layout.involved)
+        if damaged_on:
+            self._report(
+                queue,
+                f"No sound replica is left of {subject}, so it refuses clients. Its damaged data stays on {damaged_on} "
+                "until you delete the queue, which frees its name",
+            )
+        elif not nodes:  # They were removed, and their directories can never join again.
+            self._renew(
+                changes.renew_queue(queue.id),
+                f"The messages of {subject} are lost, as no node has a replica of it. It starts again empty, with its "
+                "bindings",
+            )
+        elif queue.type != STREAM and self._catalog.machine.level >= 2:
+            self._renew(
+                changes.give_up_queue(queue.id),
+                f"The messages of {subject} are not in the data directory that {nodes} has now. It goes on without "
+                "them, and they return to it if the earlier directory does",
+            )
+        else:
+            self._report(
+                queue,
+                f"The messages of {subject} are not in the data directory that {nodes} has now, so it refuses clients. "
+                "It waits for the earlier directory, or until you delete it",
             )
 
-    async def _renew(self, queue: Queue) -> None:
-        if await self._catalog.submit(changes.renew_queue(queue.id)) is True:
-            logger.error(
-                "The messages of %s are lost, as no node has a replica of it. It starts again empty, with its bindings",
-                printable(queue.subject),
-            )
+    def _report(self, queue: Queue, line: str) -> None:
+        if queue.id not in self._reported:
+            self._reported.add(queue.id)
+            logger.error("%s", line)
+
+    def _renew(self, change: Change, line: str) -> None:
+        async def renew() -> None:
+            if await self._catalog.submit(change) is True:
+                logger.error("%s", line)
+
+        self._background.start(renew())
 
     def _answer(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         return [bytes(self._holding(int(queue_id)) for queue_id in bytes(parts[0]).split())]

@@ -101,7 +101,9 @@ class Node:
         self.queue_clients.boot = self.catalog.nodes[self.name].boot
         self.roster.registered()
         for group_id in sorted(self.host.store.logs.keys() | self.host.store.set_aside_groups):
-            if group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
+            if group_id in self.catalog.given_up:
+                self.host.resume(group_id)
+            elif group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
                 self.host.erase(group_id)
         self.replica_manager.review_all()
         # Clients find the level that the node has taken up.
@@ -132,7 +134,7 @@ class Node:
             self.losses.tick()
 
     def _describe(self, group_id: int) -> str:
-        queue = self.catalog.queues_by_id.get(group_id)
+        queue = self.catalog.queue_of_group(group_id)
         return printable(queue.subject) if queue else "the cluster's definitions"
 
     @property
@@ -165,7 +167,8 @@ class Node:
             return self.catalog_replica
         if not group.raft_log.last_index:
             self.losses.survey_soon()
-        queue = self.catalog.queues_by_id[group.id]
+        queue = self.catalog.queue_of_group(group.id)
+        assert queue is not None
         if queue.type == "stream":
             self.replica_manager.replicas[group.id] = StreamReplica(
                 group, self.messenger, self.replica_manager, self.stream_reading, queue.subject
@@ -260,7 +263,8 @@ class Node:
             has_successor = vhost is not None and queue.name in vhost.queues
             # Without a lease this is old news: the name may have been declared again before the last publish.
             queue_client.queue_deleted(may_be_replaced=has_successor or not self.catalog_replica.is_current)
-        self.host.erase(queue.id)
+        if queue.id not in self.catalog.given_up:
+            self.host.erase(queue.id)
 
     def queue_changed(self, queue: Queue) -> None:
         self.replica_manager.review(queue.id)

@@ -17,6 +17,7 @@ from leveret.broker.replica.forwarder import Forwarder
 from leveret.broker.replica.housekeeping import Housekeeper, needs_housekeeping
 from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, QueueReplica
 from leveret.broker.replica.relocator import Relocator
+from leveret.broker.replica.returns import Returns
 from leveret.broker.schema.queue_pb2 import Command, Configure, Evict
 
 EXCLUSIVE_TIMEOUT_SECONDS: Final = 3.0  # After this, an unreachable node's exclusive queues are deleted.
@@ -35,6 +36,7 @@ class ReplicaManager:
     ) -> None:
         self.replicas: dict[int, LocalReplica] = {}
         self.relocator = Relocator(messenger.host, catalog, self.replicas)
+        self._returns = Returns(catalog, self.replicas)
         self._messenger = messenger
         self._catalog = catalog
         self._queue_clients = queue_clients
@@ -64,7 +66,8 @@ class ReplicaManager:
             self._housekeepers[queue_id].advance()
         if isinstance(replica, QueueReplica) and replica.queue_machine.is_sending and self._queue_clients.boot:
             if queue_id not in self._forwarders:
-                queue = self._catalog.machine.queues_by_id[queue_id]
+                queue = self._catalog.machine.queue_of_group(queue_id)
+                assert queue is not None
                 self._forwarders[queue_id] = Forwarder(
                     queue, replica, self._messenger, self._catalog, self._queue_clients, self._counters
                 )
@@ -119,6 +122,8 @@ class ReplicaManager:
         for queue_id in unsettled:
             self.review(queue_id)
         self.relocator.tick()
+        if self._queue_clients.boot:
+            self._returns.tick(self._messenger.host.wall_time_ms())
         self._drop_queues_of_the_dead()
         self._forget_crash()
 

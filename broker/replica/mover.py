@@ -93,7 +93,8 @@ class Mover:
         shown = ascii(name[:SHORT_STRING_BYTES_MAX])
         if target is None or target is self._queue:
             return f"there is no other queue {shown} to send to"
-        if not self._access.permits(move.user, target.vhost, "write", "queue", target.name):
+        is_return = self._queue.id in self._catalog.given_up  # No user has asked for that move.
+        if not is_return and not self._access.permits(move.user, target.vhost, "write", "queue", target.name):
             return f"user {move.user!a} may not write to queue {shown}"
         return f"queue {shown} is full" if (move.id, target.id) in self._refusing else ""
 

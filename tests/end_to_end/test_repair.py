@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 
 import pytest
 from pika.exceptions import ChannelClosedByBroker, NackError
@@ -10,6 +11,7 @@ from tests.end_to_end.orders import (
     contents_as_leader,
     declare,
     failed_start,
+    is_usable,
     publish,
     wait_for_log,
     wait_until_refilled,
@@ -171,7 +173,7 @@ def test_a_lone_node_with_spoilt_definitions_says_so_and_stops(start_cluster):
     assert "restore a backup" in node.log.splitlines()[-1]
 
 
-def test_an_unreplicated_queue_whose_node_was_wiped_starts_again_empty_with_its_bindings(start_cluster):
+def test_an_unreplicated_queue_goes_on_without_its_directory_and_gets_its_messages_back_with_it(start_cluster):
     cluster = start_cluster()
     for place, queue in enumerate(("lost", "elsewhere")):
         declare(cluster[place], queue, CLASSIC)
@@ -179,13 +181,21 @@ def test_an_unreplicated_queue_whose_node_was_wiped_starts_again_empty_with_its_
     with connect(cluster[1]) as connection:
         connection.channel().queue_bind("lost", "amq.fanout")
 
-    cluster[0].wipe()
+    cluster[0].kill()
+    own, cluster[0].data_dir = cluster[0].data_dir, cluster[0].data_dir.with_name("mistyped")
     with pytest.raises(NackError):
         publish(cluster[1], "lost", [b"refused"])
     cluster[0].start()
-    wait_until(lambda: any("The messages of queue 'lost' in vhost '/' are lost" in node.log for node in cluster.nodes))
+    wait_until(lambda: any("they return to it if the earlier directory does" in node.log for node in cluster.nodes))
 
     declare(cluster[2], "lost", CLASSIC)
     publish(cluster[1], "", [b"new"], exchange="amq.fanout")
     assert contents(cluster[0], "lost") == [b"new"]
     assert contents(cluster[0], "elsewhere") == ORDERS
+
+    cluster[0].kill()
+    shutil.rmtree(cluster[0].data_dir)
+    cluster[0].data_dir = own
+    cluster[0].start()
+    wait_until(lambda: is_usable(cluster[0], "lost").method.message_count > len(ORDERS))
+    assert contents(cluster[0], "lost") == [b"new", *ORDERS]
