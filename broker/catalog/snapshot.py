@@ -126,7 +126,8 @@ def load(state: State, data: bytes) -> None:
 
     old_given_up, state.given_up, state.predecessors = state.given_up, {}, {}
     for record in snapshot.given_up:
-        state.enter_given_up(old_given_up.pop(record.id, None) or _load_queue(record, state.vhosts[record.vhost]))
+        old_given_up.pop(record.id, None)
+        state.enter_given_up(_load_queue(record, state.vhosts[record.vhost], state.level))
 
     state.news.deleted += [*old_queues.values(), *old_given_up.values()]
     state.news.nodes = _node_facts(state) != old_nodes

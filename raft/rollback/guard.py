@@ -162,6 +162,7 @@ class RollbackGuard:
         peer = self._host.linked[node]
         if message.group != LANE:
             self._put_off[node, message.group] = None
+            self._heard_from_peer()
         elif message.kind == Message.TIMELINES:
             self._compare(peer, parts[0])
         elif message.kind in (Message.ASK_ROSTER, Message.ASK_FLOORS):
@@ -184,7 +185,10 @@ class RollbackGuard:
         self._host.when_durable(_nothing)
         if has_gone_back:
             self._doubt(f"This data directory is older than {peer.name} remembers it")
-        self._heard_from_peer()
+        if has_gone_back or (
+            self._awaits_first_word and any(each.length for each in pb.Timelines.FromString(report).timelines)
+        ):
+            self._heard_from_peer()  # A node that is new has nothing to tell.
 
     def _heard_from_peer(self) -> None:
         self._awaits_first_word = False
