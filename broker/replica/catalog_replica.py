@@ -15,6 +15,7 @@ from leveret.broker.client.queue_client import LEADER_TIMEOUT_SECONDS
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.replica.change_spread import LEASE_SECONDS, ChangeSpread
 from leveret.broker.schema.catalog_pb2 import Change, Proposal
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.group import Group
@@ -22,9 +23,6 @@ from leveret.raft.group import Group
 T = TypeVar("T")
 
 CATALOG_GROUP: Final = 1
-# A node trusts its copy for this long after the leader vouched for it. So this long after a change, every node either
-# has the change or knows that it may lack one.
-LEASE_SECONDS: Final = 1.5
 RESEND_SECONDS: Final = 0.5
 
 
@@ -49,7 +47,7 @@ class CatalogReplica:
         self._sequence = 0
         self._unapplied: deque[_Pending] = deque()
         self._spreading: deque[_Pending] = deque()  # Applied here, and perhaps not yet everywhere.
-        self._applied_by: dict[str, int] = {}
+        self._spread = ChangeSpread(messenger, CATALOG_GROUP)
         self._to_tell: dict[str, int] = {}
         self._resend_timer: TimerHandle | None = None
         self._spread_timer: TimerHandle | None = None
@@ -186,18 +184,15 @@ class CatalogReplica:
         while self._spreading:
             pending = self._spreading[0]
             waited = messenger.host.now() - pending.applied_at
-            lacking = [
-                n for n in self.machine.nodes if n != messenger.name and self._applied_by.get(n, 0) < pending.index
-            ]
-            left = max((LEASE_SECONDS - max(waited, messenger.seconds_down(node)) for node in lacking), default=0)
+            left = self._spread.seconds_left(self.group, self.machine.nodes, pending.index, waited)
             if left > 0:
                 self._spread_timer = messenger.loop.call_later(left + 0.001, self._check_spread)
                 return
             resolve(self._spreading.popleft().outcome, pending.result)
 
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        if message.kind == PeerMessage.APPLIED:
-            self._applied_by[node] = message.index
+        if message.kind in (PeerMessage.APPLIED, PeerMessage.LEASES_LAPSED):
+            self._spread.receive(node, message)
             self._check_spread()
         elif self.group and self.group.leader:
             proposal = Proposal.FromString(parts[0])
@@ -222,7 +217,10 @@ class CatalogReplica:
             await self._patiently(self._lease_waiters[-1])
 
     def heartbeat_mark(self) -> int:
-        return self.group.raft_log.commit if self.group and self._is_leading else 0
+        if not (self.group and self._is_leading):
+            return 0
+        self._spread.announce_lapsed(self.group.replica.term, self.machine.nodes)
+        return self.group.raft_log.commit
 
     def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None:
         self._echoes[node] = sent_at
@@ -258,11 +256,12 @@ class CatalogReplica:
         assert self.group is not None
         if not self._is_leading and self.group.is_authoritative:
             self._is_leading = True
+            self._spread.began_leading()
             for peer in self._messenger.host.linked.values():
                 peer.heartbeat(wants_reply=True)
         while self._to_tell:
             node, index = self._to_tell.popitem()
-            self._messenger.send(node, CATALOG_GROUP, PeerMessage(kind=PeerMessage.APPLIED, index=index))
+            self._spread.report_applied(self.group, node, index)
         if (own := self.machine.nodes.get(self._messenger.name)) and own.token == self.token:
             self._settle_skipped(own.sequence)
         self._renew_lease()

@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class PeerMessage(_message.Message):
-    __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "got", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "topic")
+    __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "got", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "topic", "nodes")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PROPOSE: _ClassVar[PeerMessage.Kind]
@@ -24,6 +24,7 @@ class PeerMessage(_message.Message):
         DELIVER: _ClassVar[PeerMessage.Kind]
         CANCELLED: _ClassVar[PeerMessage.Kind]
         APPLIED: _ClassVar[PeerMessage.Kind]
+        LEASES_LAPSED: _ClassVar[PeerMessage.Kind]
         CALL: _ClassVar[PeerMessage.Kind]
         RESPONSE: _ClassVar[PeerMessage.Kind]
     PROPOSE: PeerMessage.Kind
@@ -38,6 +39,7 @@ class PeerMessage(_message.Message):
     DELIVER: PeerMessage.Kind
     CANCELLED: PeerMessage.Kind
     APPLIED: PeerMessage.Kind
+    LEASES_LAPSED: PeerMessage.Kind
     CALL: PeerMessage.Kind
     RESPONSE: PeerMessage.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +58,7 @@ class PeerMessage(_message.Message):
     FILTER_VALUES_FIELD_NUMBER: _ClassVar[int]
     MATCH_UNFILTERED_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
+    NODES_FIELD_NUMBER: _ClassVar[int]
     kind: PeerMessage.Kind
     session: int
     sequence: int
@@ -72,4 +75,5 @@ class PeerMessage(_message.Message):
     filter_values: _containers.RepeatedScalarFieldContainer[bytes]
     match_unfiltered: bool
     topic: str
-    def __init__(self, kind: _Optional[_Union[PeerMessage.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ...) -> None: ...
+    nodes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, kind: _Optional[_Union[PeerMessage.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -60,11 +60,10 @@ class ChurnWorkload(Workload):
 
     async def _delete(self, node):
         queue = await operations.find_queue(node, VHOST, self.name, None)
-        asked_at = self.cluster.clock.now
         await operations.delete_queue(node, queue)
         self.cluster.events["delete"] += 1
         for process in self.cluster.serving:
-            if not self.cluster.network.has_linked(node.name, process.name, since=asked_at):
-                continue  # A node that is cut off from this one alone is not waited for.
+            if node.host.levels.in_force < 2:
+                continue  # At that level, a node that is cut off from this one alone is not waited for.
             is_stale = process.node.catalog_replica.is_current and queue.id in process.node.catalog.queues_by_id
             require(not is_stale, "a node trusts a catalog that lacks an answered change", process.name)

@@ -155,10 +155,6 @@ class Network:
         self._trace.absorb(frame)
         self._on_frame(source, target, frame)
 
-    def has_linked(self, one, other, since):
-        dialled_at, end = self._connections.get((min(one, other), max(one, other)), (since, None))
-        return dialled_at < since - HANDSHAKE_SECONDS_MAX and not end.severed and not end.far.severed
-
     def block(self, routes):
         for route in routes:
             self.blocked[route] = self.blocked.get(route, 0) + 1
