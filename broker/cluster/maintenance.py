@@ -16,6 +16,8 @@ from leveret.broker.cluster.spreading import plan_leaders
 ANSWER_SECONDS: Final = 3.0
 ELECTION_WAITS: Final = (0.1, 0.4, 1.5)  # In seconds, before a queue without a leader is held to have no majority.
 NAMES_SHOWN_MAX: Final = 5
+REBALANCE_ROUNDS: Final = 5
+REBALANCE_PAUSE_SECONDS: Final = 0.25
 
 
 class Duties(NamedTuple):
@@ -43,32 +45,50 @@ class Maintenance:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._catalog = node.catalog
+        self._rounds_left = 0  # Of a rebalance that was asked of this node.
         node.rpc.handlers["duties"] = partial(_in_json, self._duties)
         node.rpc.handlers["copies"] = partial(_in_json, self._copies)
         node.rpc.handlers["hand-over"] = partial(_in_json, self._hand_over)
 
-    async def duties(self) -> dict[str, Duties]:
-        """By node, for those that answer."""
-        return {name: Duties(*answer) for name, answer in (await self._ask_all("duties", None)).items()}
+    async def duties(self, rebalances: bool = True) -> dict[str, Duties]:
+        """By node, for those that answer. With `rebalances`, one that is under way counts as a waiting hand-over."""
+        return {name: Duties(*answer) for name, answer in (await self._ask_all("duties", rebalances)).items()}
 
     async def rebalance(self) -> int:
-        """Says how many leaderships are to move."""
-        duties, queues, resting = await self.duties(), self._catalog.queues_by_id, self._node.host.resting
+        """Says how many leaderships are to move at once. More follow, if replicas are still on their way."""
+        is_under_way, self._rounds_left = self._rounds_left > 0, REBALANCE_ROUNDS
+        if not is_under_way:
+            self._node.background.start(self._go_on_rebalancing())
+        return await self._move_leaders(await self.duties())
+
+    def misplaced_leaders(self, duties: dict[str, Duties]) -> dict[int, str]:
+        """By queue, the node that would take over in a rebalance."""
+        queues, resting = self._catalog.queues_by_id, self._node.host.resting
         leaders = {
             queue_id: name
             for name, each in duties.items()
             for queue_id in each.led
             if queue_id in queues and len(queues[queue_id].layout.assigned_nodes) > 1
         }
-        candidates = {
-            queue_id: [
-                name for name in queues[queue_id].layout.assigned_nodes if name in duties and name not in resting
-            ]
-            for queue_id in leaders
-        }
-        successors = plan_leaders(leaders, candidates)
+        able = duties.keys() - resting
+        candidates = {key: [name for name in queues[key].layout.assigned_nodes if name in able] for key in leaders}
+        return plan_leaders(leaders, candidates)
+
+    async def _move_leaders(self, duties: dict[str, Duties]) -> int:
+        successors = self.misplaced_leaders(duties)
         await self._ask_all("hand-over", list(successors.items()))
         return len(successors)
+
+    async def _go_on_rebalancing(self) -> None:
+        """A new node can lead only the replicas that have reached it, and an election can go to another node."""
+        while self._rounds_left:
+            await asyncio.sleep(REBALANCE_PAUSE_SECONDS)
+            duties = await self.duties(rebalances=False)
+            is_moving = any(duties.keys() >= set(each.layout.assigned_nodes) for each in self._catalog.moving.values())
+            if not is_moving and not any(each.waiting_moves or each.waiting_hand_overs for each in duties.values()):
+                are_all_led = sum(len(each.led) for each in duties.values()) >= len(self._catalog.queues_by_id)
+                is_done = not await self._move_leaders(duties) and are_all_led
+                self._rounds_left = 0 if is_done else self._rounds_left - 1
 
     async def remove(self, name: str, force: bool) -> list[Queue]:
         """A running node only begins to leave. Returns the queues that `force` may have cost messages."""
@@ -118,12 +138,13 @@ class Maintenance:
 
     # Answering
 
-    def _duties(self, _: None) -> Duties:
+    def _duties(self, rebalances: bool | None) -> Duties:
         node, replica_manager = self._node, self._node.replica_manager
         led = [queue_id for queue_id, replica in replica_manager.replicas.items() if replica.group.leadership]
         plans = node.catalog_replica.group is not None and node.catalog_replica.group.is_authoritative
         waiting = node.balancer.waiting_moves if plans else None
-        return Duties(led, len(node.exclusive_queues), waiting, len(replica_manager.relocator.successors))
+        hand_overs = len(replica_manager.relocator.successors) or int(rebalances is not False and self._rounds_left > 0)
+        return Duties(led, len(node.exclusive_queues), waiting, hand_overs)
 
     def _copies(self, queue_ids: Sequence[int]) -> list[tuple[int, Copy]]:
         name, groups = self._node.name, filter(None, map(self._node.host.groups.get, queue_ids))

@@ -95,6 +95,7 @@ async def show_balance(call: Call) -> object:
         "settled": planned == [0] and not moving and not hand_overs,
         "queues_to_move": len(moving) + sum(planned),
         "leaders_to_move": hand_overs,
+        "leaders_misplaced": len(call.context.maintenance.misplaced_leaders(duties)),
         "moving": [
             _named(queue) | {"from": queue.layout.holders, "to": queue.layout.assigned_nodes}
             for queue in moving[:MOVES_SHOWN_MAX]
