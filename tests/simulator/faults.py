@@ -5,6 +5,7 @@ import asyncio
 from leveret.broker.catalog import changes
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
+from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 from leveret.raft.storage import records
 from tests.simulator import health
 
@@ -65,6 +66,14 @@ class Faults:
         self._ambushes = {"election": (self.banish_usurper, 0.9), "first commit": (self.banish, 0.8)}
         self._ambushes_left = 40
 
+    def rolling_upgrade(self):
+        """The cluster has formed on the first release."""
+        self._cluster.never_upgraded = set(self._cluster.machines)
+        sudden = self._rng.choice((self.crash, self.isolate, self.break_link, self.pause))
+        self._kinds, self._gap_seconds = [*[self.upgrade] * 4, self.roll_back, self.reinstall_older, sudden], 0.15
+        self._ambushes = {"level": (self._rng.choice((sudden, self.roll_back_another)), 0.5)}
+        self._ambushes_left = 2
+
     def begin(self):
         self._active = True
         self._cluster.on_event = self._ambush
@@ -77,6 +86,7 @@ class Faults:
         self._network.unblock(())
         for machine in list(self._cluster.machines.values()):
             machine.disk_seconds, machine.stalled_until, machine.clock_error = self._cluster.disk_seconds, 0, 0
+            self.upgrade(machine)
             machine.start()
 
     def _strike_later(self):
@@ -146,6 +156,30 @@ class Faults:
     def jump_clock(self, machine):
         self._cluster.clocks_are_right = False
         machine.clock_error = self._rng.uniform(-3, 3)
+
+    # Releases
+
+    def _install(self, machine, level):
+        machine.stop(cleanly=self._rng.random() < 0.5)
+        machine.release_level = level
+        self._clock.after(self._rng.uniform(0.01, 0.2), machine.start)
+
+    def upgrade(self, machine):
+        if machine.release_level == LATEST_LEVEL:
+            return False
+        self._cluster.never_upgraded.discard(machine.name)
+        return self._install(machine, LATEST_LEVEL)
+
+    def roll_back(self, machine):
+        """As far as its directory lets it, even if the others have gone on."""
+        return machine.directory_level < machine.release_level and self._install(machine, FIRST_LEVEL)
+
+    def roll_back_another(self, machine):
+        return self.roll_back(self._cluster.machines[self._rng.choice(self._others(machine))])
+
+    def reinstall_older(self, machine):
+        """On an empty directory, which cannot keep it out."""
+        return machine.directory_level > FIRST_LEVEL and self.wipe(machine) and self._install(machine, FIRST_LEVEL)
 
     # The network
 

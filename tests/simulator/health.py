@@ -48,6 +48,8 @@ def unrest(cluster, quiet_seconds):
             if leader is None or process.name not in leader.members.by_node:
                 return f"{process.name} keeps a replica of group {group_id} that it should have erased"
             group = process.host.groups[group_id]
+            if group.service.level != process.host.levels.supported:
+                return f"group {group_id} on {process.name} is still at level {group.service.level}"
             if group.applied != leader.raft_log.last_index:
                 return f"{process.name} has not applied all of group {group_id}"
             if reason := _excess_log(cluster.machines[process.name].disk, group):

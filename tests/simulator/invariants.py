@@ -124,6 +124,7 @@ class WatchedReplica:
         known, _ = self._record.committed.setdefault(index, (entry, self._group.replica.term))
         require(known == entry, "a committed entry changed", self._node, self._group.id, index)
         self.service.machine.apply(index, entry)
+        self._check_level()
         self._record.first_offset = max(self._record.first_offset, getattr(self.service.machine, "first_offset", 0))
         if index % self._invariants.compare_every == 0:
             self.compare(index)
@@ -133,11 +134,17 @@ class WatchedReplica:
         if entry.kind == MEMBERSHIP:
             self._invariants.on_event("membership", self._node)
 
+    def _check_level(self):
+        """A node that plays an older release runs this code too. The real one would have gone on with other rules."""
+        level, supported = getattr(self.service.machine, "level", 1), self._group._host.levels.supported
+        require(level <= supported, "an older release met a newer level", self._node, self._group.id)
+
     def snapshot(self):
         return self.compare(self._group.applied)
 
     def restore(self, state):
         self.service.machine.restore(state)
+        self._check_level()
         if self._group.applied > 1:  # A founding state need not be in the form that a snapshot has.
             require(self.snapshot() == state, "a restored replica differs from its snapshot", self._group.id)
             is_install = self._group.snapshot_index < self._group.applied

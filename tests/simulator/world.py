@@ -11,6 +11,7 @@ from xxhash import xxh3_64
 from leveret.broker.catalog import changes
 from leveret.broker.cluster.node import Node, RemovedError
 from leveret.raft.host import Host
+from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL, Levels
 from leveret.raft.storage.store import Limits, Store
 from tests.simulator import thresholds
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
@@ -47,7 +48,8 @@ class Process:
         self.port = Port(world.network, self.name, self.loop, machine.listed)
         self.store = Store(machine.disk, world.limits)
         random = Random(rng.getrandbits(64))
-        self.host = Host(self.name, machine.listed, self.store, self.port, self.loop, machine.wall_time, random)
+        levels = Levels(machine.release_level, machine.directory_level, machine.record_level)
+        self.host = Host(self.name, machine.listed, self.store, self.port, self.loop, machine.wall_time, random, levels)
         self.node = world.application(self)
         self.is_serving = False
 
@@ -67,6 +69,7 @@ class Machine:
         self.name = name
         self.listed = listed
         self.process = None
+        self.release_level = world.release_level  # The highest feature level of the release that is installed.
         self.clock_error = 0.0
         self.disk_seconds = world.disk_seconds
         self.stalled_until = 0.0
@@ -75,7 +78,14 @@ class Machine:
     def wall_time(self):
         return WALL_EPOCH + self.world.clock.now + self.clock_error
 
+    def record_level(self, level):
+        require(not self.world.never_upgraded, "a level rose before all nodes could run it", self.world.never_upgraded)
+        self.world.trace.message(f"{self.name} takes up level {level}")
+        self.directory_level = level
+        self.world.happened("level", self.name)
+
     def wipe(self):
+        self.directory_level = FIRST_LEVEL
         self.disk = SimulatedDisk(self.world.rng, self._after_disk_delay)
 
     def _after_disk_delay(self, callback):
@@ -119,6 +129,8 @@ class World:
         self.lag_seconds = rng.choice((0.00005, 0.001))
         self.disk_seconds = rng.choice((0.0005, 0.005, 0.03))
         self.machines = {}
+        self.release_level = LATEST_LEVEL  # For machines that are added.
+        self.never_upgraded = set()
         self.events = Counter()
         self.on_event = lambda event, node, group_id: None
 

@@ -37,11 +37,18 @@ def status(session: Session) -> None:
     problems = problems_of(overview, nodes, at_risk)
     if session.as_json:
         view = {"healthy": not problems, "problems": problems, "alarms": overview["alarms"], "nodes": nodes}
+        view["feature_level"] = _feature_level(overview)
         print_json(view | {"queues_at_risk": at_risk, "queues_with_other_concerns": others})
     else:
         _print(overview, nodes, problems, at_risk + others)
     if problems:
         sys.exit(Exit.UNHEALTHY)
+
+
+def _feature_level(overview: View) -> View:
+    """A node of the first release names none."""
+    level: View = overview.get("feature_level", {"level": 1, "latest": 1, "held_back_by": {}})
+    return level
 
 
 def _print(overview: View, nodes: list[View], problems: list[str], queues: list[View]) -> None:
@@ -51,6 +58,9 @@ def _print(overview: View, nodes: list[View], problems: list[str], queues: list[
         click.echo(f"  {printable(problem)}")
     totals = overview["object_totals"] | {"messages": overview["queue_totals"]["messages"]}
     click.echo(", ".join(f"{name}: {totals[name]:,}" for name in ("queues", "messages", "connections", "consumers")))
+    level = _feature_level(overview)
+    holdouts = " and ".join(f"{name} {reason}" for name, reason in level["held_back_by"].items())
+    click.echo(printable(f"feature level: {level['level']}" + (f", while {holdouts}" if holdouts else "")))
     click.echo()
     print_table(nodes, NODE_COLUMNS)
     if queues:

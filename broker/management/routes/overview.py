@@ -25,6 +25,7 @@ from leveret.broker.management.statistics import CHURN, churn_of
 from leveret.broker.management.table import Routes
 from leveret.broker.routing.exchange import EXCHANGE_TYPES
 from leveret.broker.version import VERSION
+from leveret.raft.levels import LATEST_LEVEL
 
 routes = Routes()
 
@@ -68,6 +69,11 @@ async def show_overview(call: Call) -> object:
         "has_majority": context.node.catalog_replica.is_current,
         "unreachable_nodes": sorted(catalog.nodes.keys() - answers.keys()),
         "alarms": context.alarms,
+        "feature_level": {
+            "level": catalog.level,
+            "latest": LATEST_LEVEL,
+            "held_back_by": context.node.catalog_replica.holding_back(LATEST_LEVEL),
+        },
         "rates_mode": "basic",
         "exchange_types": [{"name": name, "enabled": True} for name in EXCHANGE_TYPES],
         "object_totals": {
@@ -182,6 +188,7 @@ async def node_view(context: Context, _: None) -> View:
         "uptime": int((node.loop.time() - context.started_at) * 1000),
         "os_pid": str(os.getpid()),
         "product_version": VERSION,
+        "max_feature_level": node.host.levels.supported,
         "mem_used": reading.mem_used,
         "mem_limit": reading.mem_limit,
         "mem_alarm": MEMORY in node.alarms.local,
