@@ -41,7 +41,7 @@ spec:
   serviceName: leveret-peers
   replicas: 3
   podManagementPolicy: Parallel  # No node becomes ready alone.
-  minReadySeconds: 10  # In a rolling update, a node catches up before the next one stops.
+  minReadySeconds: 10  # In a rolling update, clients settle on a node before the next one stops.
   selector:
     matchLabels: {app.kubernetes.io/name: leveret}
   template:
@@ -90,14 +90,15 @@ spec:
             - {name: amqp, containerPort: 5672}
             - {name: http, containerPort: 15672}
             - {name: peer, containerPort: 25672}
-          # The peer port is open while a node waits for its peers, so waiting gets no node killed.
+          # A node answers /live while it waits for its peers, so waiting gets no node killed.
           startupProbe:
-            tcpSocket: {port: peer}
+            httpGet: {path: /live, port: http}
             periodSeconds: 2
             failureThreshold: 900  # After a crash inside LMDB, a start checks the whole database.
           livenessProbe:
-            tcpSocket: {port: peer}
+            httpGet: {path: /live, port: http}
             periodSeconds: 10
+            timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /ready, port: http}

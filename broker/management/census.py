@@ -29,6 +29,7 @@ class Report(Struct, array_like=True):
     rates: dict[int, Numbers]
     trends: dict[int, Numbers]
     readers: dict[int, int]
+    unsound: frozenset[int] = frozenset()  # Its replicas that could serve nothing: damaged, halted or being filled.
 
 
 class Standing(NamedTuple):
@@ -48,6 +49,8 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
     def chosen(table: Mapping[Any, T]) -> dict[int, T]:
         return dict(table) if queue_ids is None else {key: table[key] for key in queue_ids if key in table}
 
+    host = context.node.host
+    filling = [key for key, group in chosen(host.groups).items() if not group.replica.is_voter]
     return Report(
         {context.node.name, *context.node.host.linked},
         chosen(statistics.figures),
@@ -55,6 +58,7 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
         chosen(statistics.queue_traffic.rates),
         chosen(statistics.queue_levels.rates),
         chosen(statistics.readers),
+        frozenset([*filling, *host.damaged_voters, *host.halted]),
     )
 
 
@@ -89,8 +93,9 @@ class Census:
     def standing(self, queue: Queue) -> Standing:
         figures = self.figures(queue)
         reached = self._reached_by[figures.leader] if figures.leader else self.reports
-        online = [node for node in figures.voters if node in reached]
-        if 2 * len(online) <= len(figures.voters):
+        voting = [node for node in figures.voters if node in reached]
+        online = [node for node in voting if node not in self.reports or queue.id not in self.reports[node].unsound]
+        if 2 * len(voting if figures.leader else online) <= len(figures.voters):
             return Standing("minority" if online else "down", figures, online)
         return Standing(RUNNING if figures.leader else "electing", figures, online)
 

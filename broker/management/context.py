@@ -10,6 +10,7 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 import msgspec
 
 from leveret.broker.cluster.maintenance import Maintenance
+from leveret.broker.cluster.readiness import Readiness
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.leases import Lease
 from leveret.broker.management.pacing import patiently
@@ -54,6 +55,7 @@ class Context:
         self.listeners = list(listeners)
         self.has_joined = False
         self.maintenance = Maintenance(self.node)
+        self._readiness = Readiness(self.node.host, self.catalog)
         self.certificate_expiry: Callable[[], datetime] | None = None  # Set if there are TLS listeners.
         self.started_at = self.node.loop.time()
         self.statistics = Statistics(frontend)
@@ -71,7 +73,10 @@ class Context:
             return f"node {node.name} is drained"
         if node.host.retiring:
             return f"node {node.name} is stopping"
-        return None if node.catalog_replica.is_current else self._cut_off
+        if not node.catalog_replica.is_current:
+            return self._cut_off
+        behind = self._readiness.replicas_behind()
+        return f"node {node.name} is catching up with its peers (replicas to go: {behind})" if behind else None
 
     @property
     def alarms(self) -> list[dict[str, str]]:

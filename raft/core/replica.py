@@ -55,6 +55,7 @@ class Replica:
         self.leadership: Leadership | None = None
         self.awaits_successor = False
         self.is_watched = True
+        self.is_catching_up = False  # Its leader has committed entries that it has yet to be sent.
         self.is_damaged_voter = False  # Its state is damaged, so it only votes and appends.
         self.wants_snapshot = False
         self._group = group
@@ -290,6 +291,7 @@ class Replica:
     def _append(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
         raft_log, previous = self.raft_log, message.index
         if not raft_log.holds(previous, message.log_term):
+            self.is_catching_up = True
             hint = raft_log.last_index if previous > raft_log.last_index else raft_log.commit
             self._promise(
                 leader,
@@ -308,6 +310,8 @@ class Replica:
             if known < len(entries):
                 raft_log.append(entries[known:])
         matched = previous + len(parts)
+        if self.is_catching_up and matched >= message.commit:
+            self.is_catching_up = False
         raft_log.commit = max(raft_log.commit, min(message.commit, matched))
         if parts or message.flag:
             self._owed_reply = leader, message.from_replica, matched
@@ -334,6 +338,7 @@ class Replica:
             self.raft_log.commit = max(self.raft_log.commit, snapshot.index)
         else:
             self._driver.install(snapshot)
+        self.is_catching_up = False
         self._owed_reply = leader, message.from_replica, snapshot.index
         self._driver.touch()
 

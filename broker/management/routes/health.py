@@ -34,6 +34,12 @@ def verdict(reason: str | None, **details: object) -> web.Response:
     return web.Response(body=encode(view), status=503 if reason else 200, content_type="application/json")
 
 
+@routes("GET", "/live", tag=Tag.ANYONE)
+async def check_live(call: Call) -> object:
+    """The kernel accepts connections for a frozen process. Only a running one answers."""
+    return verdict(None)
+
+
 @routes("GET", "/ready", tag=Tag.ANYONE)
 @routes("GET", CHECKS + "is-in-service", CHECKS + "ready-to-serve-clients", tag=Tag.MANAGEMENT)
 @routes("GET", "/api/healthchecks/node", tag=Tag.MANAGEMENT)
@@ -116,7 +122,7 @@ async def check_quorum_critical(call: Call) -> object:
     node = call.node
 
     def is_critical(voters: int, online: list[str]) -> bool:
-        return voters > 1 and node.name in online and len(online) == voters // 2 + 1
+        return voters > 1 and node.name in online and len(online) <= voters // 2 + 1
 
     queues = list(node.catalog.queues_by_id.values())
     critical = await _queues_that(call, queues, lambda each: is_critical(len(each.figures.voters), each.online))

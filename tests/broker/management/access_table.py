@@ -36,7 +36,7 @@ TOPICS = {"exchange": "source", "write": ".*", "read": ".*"}
 NO_SUCH_NODE = {"values": {"node": "absent"}, "status": 404}
 
 ROWS = [
-    *gets(ANYONE, "/ready", "/metrics", "/api/login"),
+    *gets(ANYONE, "/ready", "/live", "/metrics", "/api/login"),
     Row("POST", "/api/login", ANYONE, {"username": "guest", "password": "guest"}),
     Row("DELETE", "/api/login", ANYONE),
     *gets(MANAGEMENT, "/api/overview", "/api/attention", "/api/whoami", "/api/version", "/api/cluster-name"),
