@@ -41,11 +41,10 @@ class Publisher:
 
     def publish(self, bursts: list[Burst]) -> Coroutine[Any, Any, None] | None:
         """Returns the rest of the work if it has to wait for the catalog."""
-        vhost, is_current = self._session.vhost, self._session.node.catalog_replica.is_current
-        checked_exchange, one_by_one = None, False
-        for place, burst in enumerate(bursts):
-            if not is_current and not self._names_replicated_queue(burst):
-                return self._publish_when_current(bursts[place:])
+        if not self._session.node.catalog_replica.is_current:  # Even a queue that it reaches may have been deleted.
+            return self._publish_when_current(bursts)
+        vhost, checked_exchange, one_by_one = self._session.vhost, None, False
+        for burst in bursts:
             if burst.exchange != checked_exchange:
                 self.check_exchange(burst.exchange)
                 checked_exchange, one_by_one = burst.exchange, vhost.router.reads_properties(burst.exchange)
@@ -55,11 +54,6 @@ class Publisher:
             else:
                 self._send_or_keep(self.route(burst))
         return None
-
-    def _names_replicated_queue(self, burst: Burst) -> bool:
-        """Then it can do without a current catalog: nothing but a majority of that queue's replicas will confirm it."""
-        queue = self._session.vhost.queues.get(burst.routing_key)
-        return queue is not None and not (burst.exchange or burst.traits.has_copies or queue.settings.unreplicated)
 
     async def _publish_when_current(self, bursts: list[Burst]) -> None:
         size = sum(burst.messages.size for burst in bursts)

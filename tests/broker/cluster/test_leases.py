@@ -1,9 +1,13 @@
 """A change is answered only once no node can go by the catalog as it was."""
 
+import pytest
+
 from leveret.broker.catalog import changes
+from leveret.broker.message.batch import Burst
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.replica.change_spread import LEASE_SECONDS
 from tests.broker.cluster import test_scripted
+from tests.simulator.session_workload import Client, open_session
 
 script = test_scripted.script
 
@@ -52,3 +56,21 @@ def test_a_node_that_is_down_delays_nothing_until_it_is_back(script):
     script.run_until(lambda: len(script.serving) == 3 and script.node(down).catalog_replica.is_current)
     script.network.slowed[leader, down] = 0.3
     seconds_to_change(script, asker, "new")
+
+
+@pytest.mark.parametrize("arguments", [test_scripted.CLASSIC, {"x-queue-type": "quorum"}], ids=["own", "replicated"])
+def test_a_minority_confirms_nothing_into_a_queue_that_the_others_have_deleted(script, arguments):
+    script.add_machines("n3", "n4")
+    script.await_whole()
+    script.declare("work", arguments)
+    minority = script.queue("n0", "work").layout.holders[:2]
+    majority = [name for name in script.machines if name not in minority]
+    client = Client(script.call("n0", open_session(script.machines["n0"].process)), 1)
+    client.channel.select_confirms()
+
+    routes = [(one, other) for one in minority for other in majority]
+    script.network.block(routes)
+    script.call(majority[0], script.node(majority[0]).catalog_replica.change(changes.delete_vhost("/")))
+    script.node("n0").loop.call_soon(client.channel.publish, [Burst.of_one("", "work", b"\0\0", b"order")])
+    script.clock.run_for(5)
+    assert not client.answers
