@@ -14,7 +14,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install editable run test slow-test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test slow-test upgrade-test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -41,6 +41,9 @@ test: $(INSTALLED)  ## Run the tests
 slow-test: $(INSTALLED)  ## Run the tests that take long or need root
 	$(BIN)/pytest -q -n 2 -m slow
 
+upgrade-test: $(INSTALLED)  ## Test upgrading from the first release, which is taken from git
+	$(BIN)/pytest -q -n 2 tests/upgrade
+
 console-test: $(READY)  ## Test the web console in the chromium on the PATH
 	@command -v chromium >/dev/null || { echo "Install Chromium first (on Debian: apt-get install chromium)"; exit 1; }
 	rm -f $(INSTALLED)
@@ -54,7 +57,7 @@ chaos-compose: $(READY)  ## The same against the compose cluster
 	$(BIN)/python -m chaos --backend compose $(CHAOS)
 
 soak: $(INSTALLED)  ## The same for at least 30 minutes and 300 faults
-	$(BIN)/python -m chaos --seconds 1800 --min-faults 300 $(CHAOS)
+	$(BIN)/python -m chaos --seconds 1800 --min-faults 300 --faults usual,upgrade $(CHAOS)
 
 compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
 	@$(BIN)/python -c 'from benchmarks.rabbitmq import find_program; find_program("rabbitmq-server")' 2>/dev/null || \

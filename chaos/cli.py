@@ -20,7 +20,7 @@ from chaos.backends.backend import NODES, Backend, SetupError
 from chaos.backends.compose import Compose
 from chaos.backends.processes import Processes
 from chaos.checker import Checker, judge
-from chaos.faults import FAULTS
+from chaos.faults import FAULTS, UPGRADE
 from chaos.run import Plan, execute
 
 BACKENDS: Final[dict[str, type[Backend]]] = {"processes": Processes, "compose": Compose}
@@ -38,7 +38,9 @@ class CannotRun(click.ClickException):
 @click.option("--backend", type=click.Choice(list(BACKENDS)), default="processes", help="What runs the nodes.")
 @click.option("--seconds", type=click.FloatRange(0), default=60, help="How long to go on.")
 @click.option("--min-faults", type=click.IntRange(0), default=1, help="Go on until there have been this many, too.")
-@click.option("--faults", metavar="NAME,...|all|none", help="By default, those that need neither root nor a tool.")
+@click.option(
+    "--faults", metavar="NAME,...", help="Also all, none, and the default: usual, which need neither root nor git."
+)
 @click.option("--seed", type=int, help="Repeats the schedule of faults. By default a new one.")
 @click.option("--rate", type=click.FloatRange(1, 1000), default=6, help="Messages a second from each publisher.")
 @click.option("--saturate", is_flag=True, help="No faults, but all the load it takes. Fails on any election.")
@@ -96,12 +98,12 @@ def _choose_faults(names: str, backend: str) -> list[str]:
         return [name for name, fault in FAULTS.items() if fault.means is None or fault.means in means]
 
     offered = possible(BACKENDS[backend].offers)
-    sets = {"": possible(BACKENDS[backend].offers_to_all), "all": offered, "none": []}
-    chosen = sets.get(names, list(dict.fromkeys(names.split(","))))
+    sets = {"usual": possible(BACKENDS[backend].offers_to_all), "all": offered, "none": []}
+    chosen = list(dict.fromkeys(fault for name in (names or "usual").split(",") for fault in sets.get(name, [name])))
     if unknown := [name for name in chosen if name not in offered]:
         problem = f"the {backend} back end has no {unknown[0]!r}, only {', '.join(offered)}"
         raise click.BadParameter(problem, param_hint="--faults")
-    return chosen
+    return list(dict.fromkeys([*chosen, *dict(UPGRADE)])) if dict(UPGRADE).keys() & chosen else chosen
 
 
 def _judge_again(directory: Path) -> Checker:

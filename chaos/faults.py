@@ -112,6 +112,16 @@ def _roll(scene: Scene) -> Iterator[Harm]:
 
 
 @contextmanager
+def _change_release(scene: Scene, latest: bool) -> Iterator[Harm]:
+    node = scene.nodes[0]
+    scene.backend.stop(node)
+    scene.backend.install(node, latest=latest)
+    scene.backend.start(node)
+    scene.await_ready(node)
+    yield Harm([node], "to the present code" if latest else "to the first release")
+
+
+@contextmanager
 def _fill_disk(scene: Scene) -> Iterator[Harm]:
     free_mib = scene.random.choice((0, 64))
     with scene.backend.disk_filled(scene.nodes[0], free_mib << 20):
@@ -179,6 +189,8 @@ FAULTS: Final = {
     "cut-direction": Fault(_cut_direction, "leader", Means.LINKS),
     "unplug": Fault(_unplug, "leader", Means.PLUG, isolates=True),
     "rolling-restart": Fault(_roll, lasts=False),
+    "upgrade": Fault(partial(_change_release, latest=True), means=Means.RELEASES, lasts=False),
+    "roll-back": Fault(partial(_change_release, latest=False), means=Means.RELEASES, lasts=False),
     "wipe": Fault(partial(_damage, how="wipe"), "leader", destroys=True),
     "flip-bits": Fault(partial(_damage, how="flip"), destroys=True, may_stop=True),
     "truncate": Fault(partial(_damage, how="truncate"), destroys=True, may_stop=True),
@@ -190,6 +202,9 @@ FAULTS: Final = {
     "power-cut": Fault(_cut_power, "leader", Means.VOLUMES),
     "clock-jump": Fault(_move_clock, "leader", Means.CLOCKS),
 }
+# A run with either fault begins with these steps, each on the node at that place.
+UPGRADE: Final = (("upgrade", 0), ("upgrade", 1), ("roll-back", 0), ("upgrade", 0), ("upgrade", 2))
+SURVIVED_BY_FIRST_RELEASE: Final = ("kill-leader", "kill-follower", "kill-all", "pause", "isolate", "cut-link", "wipe")
 
 
 @dataclass(frozen=True)
@@ -211,17 +226,28 @@ class Step:
 
 
 def schedule(seed: int, faults: Sequence[str], queues: Sequence[str]) -> Iterator[Step]:
-    """Endless rounds, each of which has every fault once."""
+    """Any upgrade, with other faults while releases are mixed. Then endless rounds, which have every fault once."""
     random = Random(seed)
-    while faults:
-        for fault in random.sample(faults, len(faults)):
-            hold_s = LONG_HOLD_SECONDS if random.random() < LONG_HOLD_SHARE else random.uniform(0.3, 3.5)
-            yield Step(
-                fault,
-                random.choice(queues),
-                tuple(random.sample(NODES, len(NODES))),
-                random.uniform(0.2, 1.2),
-                hold_s,
-                random.random() < HURRIED_SHARE,
-                random.getrandbits(32),
-            )
+
+    def step(fault: str) -> Step:
+        hold_s = LONG_HOLD_SECONDS if random.random() < LONG_HOLD_SHARE else random.uniform(0.3, 3.5)
+        return Step(
+            fault,
+            random.choice(queues),
+            tuple(random.sample(NODES, len(NODES))),
+            random.uniform(0.2, 1.2),
+            hold_s,
+            random.random() < HURRIED_SHARE,
+            random.getrandbits(32),
+        )
+
+    recurring = [fault for fault in faults if FAULTS[fault].means is not Means.RELEASES]
+    if len(recurring) < len(faults):
+        nodes = random.sample(NODES, len(NODES))
+        between = [fault for fault in recurring if fault in SURVIVED_BY_FIRST_RELEASE]
+        for number, (fault, place) in enumerate(UPGRADE):
+            if number and between:
+                yield step(random.choice(between))
+            yield replace(step(fault), nodes=(nodes[place],))
+    while recurring:
+        yield from map(step, random.sample(recurring, len(recurring)))

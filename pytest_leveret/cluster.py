@@ -16,6 +16,7 @@ from typing import Final, Self
 HOST: Final = "127.0.0.1"
 PORTS: Final = range(20000, 32000)  # Below those that the system gives to outgoing connections.
 START_SECONDS: Final = 60
+PROGRAM: Final = (sys.executable, "-P", "-m", "leveret.broker")  # -P keeps the working directory off its import path.
 
 
 class Port:
@@ -46,6 +47,7 @@ class Node:
         self.data_dir = root / name
         self.log_path = root / f"{name}.log"
         self.amqp, self.http, self.peer = Port(), Port(), Port()
+        self.program: Sequence[str] = PROGRAM
         self.peers = ""
         self.env = dict(env)
         self.options = list(options)
@@ -75,8 +77,7 @@ class Node:
             self.wait_until_ready()
 
     def _launch(self) -> None:
-        # -P keeps the working directory, and any `broker` in it, off the node's import path.
-        command = [sys.executable, "-P", "-m", "leveret.broker", "serve", "--name", self.name, "--peers", self.peers]
+        command = [*self.program, "serve", "--name", self.name, "--peers", self.peers]
         command += ["--data-dir", str(self.data_dir), "--amqp", str(self.amqp), "--http", str(self.http), *self.options]
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("LEVERET_", "PYTHONPATH"))

@@ -7,7 +7,11 @@ import pytest
 from leveret.testing.cluster import Cluster
 from tests.support import assert_no_internal_errors
 
-collect_ignore = ["compatibility", "console"]  # They need other programs, and have make targets of their own.
+collect_ignore = [
+    "compatibility",
+    "console",
+    "upgrade",
+]  # They need other programs, and have make targets of their own.
 
 
 @contextmanager

@@ -24,6 +24,7 @@ class Means(Enum):
     VOLUMES = auto()
     CLOCKS = auto()
     DIRECTORIES = auto()
+    RELEASES = auto()  # The nodes then begin on the first release.
 
 
 class Usage(NamedTuple):
@@ -77,6 +78,10 @@ class Backend(ABC):
     @abstractmethod
     def cut(self, directions: Collection[tuple[str, str]]) -> AbstractContextManager[None]:
         """LINKS: nothing passes from the first node of a pair to the second. Clients are not affected."""
+
+    def install(self, node: str, *, latest: bool) -> None:
+        """RELEASES: a stopped node gets the present code, or else the first release."""
+        raise NotImplementedError
 
     def unplugged(self, node: str) -> AbstractContextManager[None]:
         """PLUG: it has no network at all."""

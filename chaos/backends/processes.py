@@ -16,11 +16,12 @@ from chaos.backends.proxy import Proxy
 from chaos.backends.volume import Volume
 from chaos.background import Background
 from chaos.damage import DAMAGES
-from leveret.testing.cluster import Cluster, Node
+from chaos.releases import FIRST_RELEASE, program_of
+from leveret.testing.cluster import PROGRAM, Cluster, Node
 
 
 class Processes(Backend):
-    offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS, Means.DIRECTORIES})
+    offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS, Means.DIRECTORIES, Means.RELEASES})
     offers_to_all = frozenset({Means.LINKS, Means.CLOCKS, Means.DIRECTORIES})
 
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
@@ -38,6 +39,8 @@ class Processes(Backend):
             node.data_dir = scratch / name / "data"
             if Means.VOLUMES in means:
                 self._volumes[name] = stack.enter_context(closing(Volume(scratch / name)))
+            if Means.RELEASES in means:
+                self.install(name, latest=False)
             if Means.CLOCKS in means:
                 self._clocks[name] = Clock(scratch / f"{name}.clock")
                 node.env |= self._clocks[name].env
@@ -85,6 +88,9 @@ class Processes(Backend):
             yield
         finally:
             self._nodes[node].resume()
+
+    def install(self, node: str, *, latest: bool) -> None:
+        self._nodes[node].program = PROGRAM if latest else program_of(FIRST_RELEASE)
 
     def damage(self, node: str, how: str, seed: int) -> str:
         return DAMAGES[how](self._nodes[node].data_dir, Random(seed))

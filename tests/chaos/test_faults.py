@@ -12,16 +12,25 @@ from chaos.backends.clock import Clock
 from chaos.backends.proxy import Proxy
 from chaos.background import Background
 from chaos.damage import DAMAGES, FILES
-from chaos.faults import FAULTS, schedule
+from chaos.faults import FAULTS, UPGRADE, schedule
+
+RECURRING = [name for name in FAULTS if name not in dict(UPGRADE)]
 
 
 def steps(seed):
-    return list(islice(schedule(seed, list(FAULTS), ["a", "b"]), len(FAULTS)))
+    return list(islice(schedule(seed, RECURRING, ["a", "b"]), len(RECURRING)))
 
 
 def test_a_seed_fixes_the_schedule_and_a_round_has_every_fault():
     assert steps(1) == steps(1) != steps(2)
-    assert {step.fault for step in steps(1)} == FAULTS.keys()
+    assert {step.fault for step in steps(1)} == set(RECURRING)
+
+
+def test_an_upgrade_comes_first_and_once_with_other_faults_between_its_steps():
+    scheduled = list(islice(schedule(1, ["upgrade", "pause", "truncate"], ["a"]), 30))
+    changes = [step for step in scheduled if step.fault in dict(UPGRADE)]
+    assert changes == scheduled[0:9:2] and {step.fault for step in scheduled[1:9:2]} == {"pause"}
+    assert {step.nodes[0]: step.fault for step in changes} == dict.fromkeys(["n0", "n1", "n2"], "upgrade")
 
 
 @pytest.mark.parametrize("leader", ["n0", "n1", "n2"])

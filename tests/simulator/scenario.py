@@ -1,5 +1,6 @@
 """One run: form a cluster, work under faults, heal, drain, and come to rest."""
 
+from leveret.raft.levels import FIRST_LEVEL
 from tests.simulator import health, thresholds
 from tests.simulator.churn_workload import ChurnWorkload
 from tests.simulator.faults import Faults
@@ -11,7 +12,8 @@ from tests.simulator.session_workload import SessionWorkload
 from tests.simulator.stream_workload import StreamWorkload
 from tests.simulator.world import Cluster
 
-PLOTS = {Faults.anything: 8, Faults.upheaval: 4, Faults.power_cuts: 4, Faults.coups: 4}  # With their weights.
+# With their weights.
+PLOTS = {Faults.anything: 8, Faults.upheaval: 4, Faults.power_cuts: 4, Faults.coups: 4, Faults.rolling_upgrade: 2}
 WORKLOADS = {
     QueueWorkload: 6,
     StreamWorkload: 2,
@@ -35,10 +37,14 @@ class Failure(Exception):
         return f"seed {self.seed}: {self.cause}\nReplay it with: python -m tests.simulator --seed {self.seed}"
 
 
-def simulate(seed, echo=False):
+def choose_plot(rng, plots=PLOTS):
+    return rng.choices(list(plots), list(plots.values()))[0]
+
+
+def simulate(seed, echo=False, plots=PLOTS):
     """Returns the cluster as it ended, or raises Failure."""
     cluster = Cluster(seed, echo)
-    plot = cluster.rng.choices(list(PLOTS), list(PLOTS.values()))[0]
+    plot = choose_plot(cluster.rng, plots)
     cluster.trace.message(f"plot: {plot.__name__}")
     limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
@@ -56,6 +62,8 @@ def _await(cluster, obstacle):
 
 def _play(cluster, plot):
     rng = cluster.rng
+    if plot is Faults.rolling_upgrade:
+        cluster.release_level = FIRST_LEVEL
     cluster.add_machines("n0", "n1", "n2")
     if rng.random() < 0.2:
         _disturb_forming(cluster)

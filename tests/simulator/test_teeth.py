@@ -4,12 +4,16 @@ from unittest.mock import patch
 
 import pytest
 
+from leveret.broker.cluster.upgrader import Upgrader
 from leveret.broker.replica.local_replica import LocalReplica
 from leveret.raft.core.leadership import Leadership
 from leveret.raft.core.replica import Replica
 from leveret.raft.host import Host
+from leveret.raft.levels import Levels
 from leveret.raft.schema import raft_pb2 as pb
-from tests.simulator.scenario import SEEDS, Failure, simulate
+from tests.simulator.faults import Faults
+from tests.simulator.scenario import SEEDS, Failure, choose_plot, simulate
+from tests.simulator.world import Cluster
 
 
 def replicas_confirm_before_the_flush():
@@ -50,13 +54,28 @@ def a_restart_forgets_the_vote():
     return [patch.object(Replica, "_save_vote", save_term_only)]
 
 
+def an_older_release_may_link():
+    return [patch.object(Levels, "objection", lambda *_: None)]
+
+
+def the_level_rises_without_the_nodes_that_are_away():
+    take_up = Upgrader.take_up_common_level
+    return [patch.object(Upgrader, "take_up_common_level", lambda upgrader, nodes: take_up(upgrader, ()))]
+
+
 LOST_COMMIT = "a leader lacks a committed entry", "a committed entry changed", "a committed entry was overruled"
 BUGS = {
     replicas_confirm_before_the_flush: LOST_COMMIT,
     an_unreplicated_queue_confirms_before_the_flush: ("a confirmed message was lost", "a move lost a message"),
     an_earlier_term_is_committed_by_counting: LOST_COMMIT,
+    an_older_release_may_link: ("an older release met a newer level",),
+    the_level_rises_without_the_nodes_that_are_away: ("a level rose before all nodes could run it",),
     a_restart_forgets_the_vote: ("a replica forgot its vote", "a replica voted twice", "two leaders"),
 }
+# Only seeds with this plot can find these, so the others are spared.
+NEEDED_PLOTS = dict.fromkeys(
+    [an_older_release_may_link, the_level_rises_without_the_nodes_that_are_away], Faults.rolling_upgrade
+)
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
@@ -66,6 +85,7 @@ def test_the_simulator_catches(bug, request):
         request.addfinalizer(patcher.stop)
     with pytest.raises(Failure) as caught:
         for seed in range(SEEDS):
-            simulate(seed)
+            if NEEDED_PLOTS.get(bug) in (None, choose_plot(Cluster(seed).rng)):
+                simulate(seed)
     assert any(complaint in caught.value.cause for complaint in BUGS[bug]), caught.value
     assert f"--seed {seed}" in str(caught.value)
