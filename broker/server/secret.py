@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Final
 
+from leveret.raft.storage.files import flush
+
 SECRET_BYTES: Final = 24
 
 
@@ -27,6 +29,6 @@ def _create(path: Path) -> None:
     with NamedTemporaryFile("w", dir=path.parent) as builder:  # Only its owner may read it.
         builder.write(secrets.token_hex(SECRET_BYTES) + "\n")
         builder.flush()
-        os.fsync(builder.fileno())
+        flush(builder.fileno())
         with suppress(FileExistsError):  # A link appears whole, and never replaces another node's.
             os.link(builder.name, path)

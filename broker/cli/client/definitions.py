@@ -11,6 +11,7 @@ import click
 
 from leveret.broker.cli.client.command import Noun, Session, command, confirm, yes_option
 from leveret.broker.cli.client.output import View, print_json, progress, say
+from leveret.raft.storage.files import flush
 
 _USER_CHANGES: Final = {
     "users_added": ("Would add the users", "Added the users"),
@@ -49,7 +50,7 @@ def export(session: Session, file: Path, only_vhost: bool, for_rabbitmq: bool) -
     with NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:  # A failure must spare the last backup.
         try:
             print(json.dumps(document, indent=2), file=draft, flush=True)
-            os.fsync(draft.fileno())
+            flush(draft.fileno())
             os.replace(draft.name, file)
         finally:
             Path(draft.name).unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from typing import Final
 import click
 
 from leveret.broker.cli.client.output import View, printable
+from leveret.raft.storage.files import flush
 
 RECHECK_SECONDS: Final = 0.001
 
@@ -79,7 +80,7 @@ class CarefulSink(Sink):
         """After a failure it does nothing: a second fsync would succeed whatever became of the data."""
         if self.is_file and self.safe < self._written:
             written, self._written = self._written, self.safe
-            os.fsync(self._descriptor)
+            flush(self._descriptor)
             self.safe = self._written = written
 
     def _await_reader(self) -> None:

@@ -412,3 +412,21 @@ async def test_a_frozen_node_is_linked_again_and_a_killed_one_is_noticed(network
 async def test_bind_says_what_is_wrong(network, address, secret, advice):
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(TransportError, match=advice):
         await network.start("a", address.format(taken=taken.getsockname()[1]), secret)
+
+
+@on_loop
+async def test_a_name_that_does_not_resolve_is_reported_and_tried_until_it_does(network, caplog, monkeypatch):
+    a, b = await network.start("a"), await network.start("b")
+    hosts, look_up = {}, socket.getaddrinfo
+
+    def look_up_in_hosts(host, *more, **options):
+        if host not in hosts:
+            raise socket.gaierror
+        return [found for address in hosts[host] for found in look_up(address, *more, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", look_up_in_hosts)
+    monkeypatch.setattr(grpc_complaints, "UNREACHABLE_AFTER_S", 0)
+    a.transport.add_peer("b", b.address.replace("127.0.0.1", "b.example"))
+    await until(lambda: "Its host name does not resolve" in caplog.text)
+    hosts["b.example"] = "::1", "127.0.0.1"  # It listens on the second alone.
+    await a.linked()

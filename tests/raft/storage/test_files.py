@@ -394,7 +394,8 @@ def test_a_path_that_cannot_be_written_is_refused(tmp_path):
         DataDirectory.open(tmp_path / "file" / "data")
 
 
-def test_a_fresh_volume_is_accepted(tmp_path):
-    (tmp_path / "lost+found").mkdir()
+@pytest.mark.parametrize("entry", ["lost+found", ".snapshot", ".zfs"])
+def test_a_fresh_volume_is_accepted(tmp_path, entry):
+    (tmp_path / entry).mkdir()
     DataDirectory.open(tmp_path).close()
     assert (tmp_path / "format").read_text() == "leveret 1\n"
