@@ -14,6 +14,7 @@ def test_once_a_wiped_node_is_ready_another_may_stop(start_cluster):
         declare(n0, queue)
         publish(n0, queue, bodies(4, 2 << 20))
     n2.wipe()
+    n2.log_path.unlink()
     n2.start(wait=False)
     wait_for_log(n2, "is ready")
     wait_until(lambda: Api(n2, None).status("GET", "/ready") == 200)
