@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import fields
 
 from leveret.broker.management.listing import View
+from leveret.broker.message.conversion import as_amqp091
 from leveret.broker.message.properties import decode_properties, decode_route
 
 
 def describe_message(parts: Sequence[bytes], encoding: str = "auto", truncate: int | None = None) -> View:
     """Takes a route, properties and a body."""
-    route, encoded, body = parts
+    route, encoded, body = as_amqp091(*parts)
     exchange, routing_key = decode_route(route)
     properties = decode_properties(encoded)
     values = {field.name: getattr(properties, field.name) for field in fields(properties)}

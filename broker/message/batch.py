@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import Final, NamedTuple
 
-from leveret.broker.message.properties import encode_route
+from leveret.broker.message.properties import FORMAT_FLAGS, encode_route
 from leveret.broker.message.traits import Traits, traits_of
 from leveret.raft.parts import total_size
 
@@ -15,9 +15,7 @@ class Format(IntEnum):
     """How a message's body is encoded. It is kept in its properties' two lowest flags, which no client may set."""
 
     AMQP_0_9_1 = 0
-
-
-_FORMAT_BITS: Final = 0b11
+    AMQP_1_0 = 1  # Its sections, as they arrived. See `amqp10.envelope`.
 
 
 class Message(NamedTuple):
@@ -40,7 +38,7 @@ class MessageBatch:
         return len(self.parts) // PARTS_PER_MESSAGE
 
     def format(self, place: int = 0) -> Format:
-        return Format(self.properties(place)[1] & _FORMAT_BITS)
+        return Format(self.properties(place)[1] & FORMAT_FLAGS)
 
     def route(self, place: int = 0) -> bytes:
         return self.parts[PARTS_PER_MESSAGE * place]

@@ -35,7 +35,6 @@ DELIVERED_PROPERTIES_BYTES_MAX: Final = 128 << 10  # RabbitMQ's frame size, whic
 PROPERTIES_BYTES_MAX: Final = DELIVERED_PROPERTIES_BYTES_MAX - (4 << 10)  # The rest is for what the broker adds.
 
 _FLAGS: Final = {field.name: 0x8000 >> index for index, field in enumerate(fields(Properties))}
-_ALL_FLAGS: Final = sum(_FLAGS.values())
 _FLAGS_BYTES: Final = 2
 HEADERS: Final = _FLAGS["headers"]
 DELIVERY_MODE: Final = _FLAGS["delivery_mode"]
@@ -43,8 +42,15 @@ PRIORITY: Final = _FLAGS["priority"]
 REPLY_TO: Final = _FLAGS["reply_to"]
 EXPIRATION: Final = _FLAGS["expiration"]
 USER_ID: Final = _FLAGS["user_id"]
-_MESSAGE_ID: Final = _FLAGS["message_id"]
-_NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, _FLAGS["timestamp"]: 8}
+MESSAGE_ID: Final = _FLAGS["message_id"]
+CORRELATION_ID: Final = _FLAGS["correlation_id"]
+CONTENT_TYPE: Final = _FLAGS["content_type"]
+CONTENT_ENCODING: Final = _FLAGS["content_encoding"]
+TIMESTAMP: Final = _FLAGS["timestamp"]
+TYPE: Final = _FLAGS["type"]
+APP_ID: Final = _FLAGS["app_id"]
+FORMAT_FLAGS: Final = 0b11  # How the body is encoded. No client may set them.
+_NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
 _INT64_BYTES: Final = 8
 
 
@@ -57,10 +63,19 @@ def decode_route(route: bytes) -> tuple[str, str]:
     return to_text(route[1:key_at]), to_text(route[key_at + 1 :])
 
 
-def locate(properties: bytes) -> Spans:
+def has_format(properties: bytes) -> bool:
+    """Whether the message came by another protocol than AMQP 0-9-1, and its body is in that protocol's encoding."""
+    return properties[1] & FORMAT_FLAGS != 0
+
+
+def without_format(properties: bytes) -> bytes:
+    return (_flags_of(properties) & ~FORMAT_FLAGS).to_bytes(_FLAGS_BYTES, "big") + properties[_FLAGS_BYTES:]
+
+
+def locate(properties: bytes, is_stored: bool = False) -> Spans:
     """Finds every property, and checks that together they fill the bytes. It does not look inside the headers."""
     flags = _flags_of(properties)
-    if flags & ~_ALL_FLAGS:
+    if flags & FORMAT_FLAGS and not is_stored:
         raise BrokerError(ErrorKind.MALFORMED, f"malformed properties: unknown flags in {flags:#06x}")
     try:
         spans, end = _walk(properties, flags)
@@ -113,7 +128,7 @@ def _replace(properties: bytes, flag: int, encoded: bytes) -> bytes:
 
 
 def decode_properties(properties: bytes) -> Properties:
-    spans = locate(properties)
+    spans = locate(properties, is_stored=True)
     values: dict[str, Any] = {}
     for name, flag in _FLAGS.items():
         if flag in spans:
@@ -142,7 +157,7 @@ def encode_properties(properties: Properties) -> bytes:
 
 
 def message_id_of(properties: bytes) -> str | None:
-    value = _value_of(properties, _MESSAGE_ID)
+    value = _value_of(properties, MESSAGE_ID)
     return None if value is None else to_text(value)
 
 

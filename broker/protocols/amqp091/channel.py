@@ -8,7 +8,9 @@ from typing import Final, Protocol, cast
 from leveret.broker.catalog.keys import CLASSIC
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.message.batch import Burst, MessageBatch
+from leveret.broker.message.conversion import all_as_amqp091, as_amqp091
 from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import has_format
 from leveret.broker.message.tables import Table, to_bytes
 from leveret.broker.message.traits import DIRECT_REPLY_TO
 from leveret.broker.protocols.amqp091.codec import methods as m
@@ -234,10 +236,13 @@ class AmqpChannel:
         self._send(method, self._content(burst.messages, place))
 
     def _content(self, messages: MessageBatch, place: int) -> bytes:
-        return content_frames(self._number, self._frame_max, messages.properties(place), messages.body(place))
+        properties, body = messages.properties(place), messages.body(place)
+        if has_format(properties):
+            _, properties, body = as_amqp091(b"", properties, body)
+        return content_frames(self._number, self._frame_max, properties, body)
 
     def deliver(self, consumer: Consumer, first_tag: int, messages: MessageBatch, redelivered: bool) -> None:
-        tag = to_bytes(consumer.tag or "")
+        tag, messages = to_bytes(consumer.tag or ""), all_as_amqp091(messages)
         self._socket.deliver(deliver_frames(self._number, self._frame_max, tag, first_tag, redelivered, messages))
 
     def _deliver_replies(self, messages: MessageBatch) -> None:
@@ -246,7 +251,9 @@ class AmqpChannel:
                 to_bytes(self._reply_tag or ""),
                 self._channel.consumers.deliveries.skip_tags(messages.count),
             )
-            self._socket.send(deliver_frames(self._number, self._frame_max, tag, first_tag, False, messages))
+            self._socket.send(
+                deliver_frames(self._number, self._frame_max, tag, first_tag, False, all_as_amqp091(messages))
+            )
             for traffic in self._channel.context.traffic, self._session.context.node.counters.by_queue_type[CLASSIC]:
                 traffic.deliver_no_ack += messages.count
 
