@@ -6,7 +6,7 @@ from hypothesis import given
 
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import NESTING_LEVELS_MAX, Timestamp, decode_table, encode_table, with_length
-from leveret.broker.protocols.amqp091.codec.reader import traits_of
+from leveret.broker.message.traits import traits_of
 from tests.broker.protocols.amqp091.codec.strategies import pika_tables, quick, tables
 from tests.broker.protocols.amqp091.codec.wire import EVERY_TYPE, only_headers
 

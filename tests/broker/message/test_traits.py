@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 
 from leveret.broker.message.errors import BrokerError
-from leveret.broker.message.properties import Properties, decode_properties, encode_properties
+from leveret.broker.message.properties import Properties, decode_properties, encode_properties, locate
 from leveret.broker.message.traits import (
     DIRECT_REPLY_TO,
     MISSES_PER_SHAPE,
@@ -17,6 +17,7 @@ from tests.broker.protocols.amqp091.codec.strategies import properties, quick
 
 
 def traits_by_decoding(encoded):
+    locate(encoded)  # Refuses a format, which only a stored message may have.
     decoded = decode_properties(encoded)
     return Traits(
         persistent=decoded.delivery_mode == 2,
