@@ -437,7 +437,9 @@ class Host:
 
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None:
         kind, group_id = message.kind, message.group
-        if kind == Message.APPLICATION:
+        if self.rollback_guard.early and group_id != LANE and node in self.rollback_guard.early:
+            self.rollback_guard.early[node].append((message, parts))
+        elif kind == Message.APPLICATION:
             self._application.message_received(node, group_id, parts)
         elif group_id == LANE or (self.rollback_guard.on_hold and kind != Message.FORMED):
             self.rollback_guard.receive(node, message, parts)

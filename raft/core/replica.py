@@ -157,7 +157,7 @@ class Replica:
         has_waited = self._attempts > RELUCTANT_ATTEMPTS + self.is_damaged_voter  # Even a drained node leads better.
         if self._may_stand and (self._is_willing or has_waited or not self._others()):
             self._canvass(Campaign.PRE_VOTE)
-        is_unknown = self.is_damaged_voter or not self.is_voter  # A leader would not hear of it by a pre-vote.
+        is_unknown = self.is_damaged_voter or not self._may_stand  # A leader would not hear of it by a pre-vote.
         if is_unknown or self._attempts > 1:  # It may have been removed, or the group may have moved.
             for node in self._node.linked:
                 if is_unknown or node not in members.voters:

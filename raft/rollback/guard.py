@@ -39,12 +39,16 @@ class GuardHost(CensusHost, Protocol):
 
     def hold_changed(self) -> None: ...
 
+    def message_received(self, node: str, message: Message, parts: list[bytes]) -> None: ...
+
 
 class RollbackGuard:
     def __init__(self, host: GuardHost, fingerprint: bytes) -> None:
         self.on_hold = False  # The node's replicas neither vote, lead nor follow.
         self.waiting_for = ""  # Why, as one line for the operator.
         self.floors = census.decode_floors(host.store.get(FLOORS_KEY) or b"")
+        # By peer whose timelines have yet to be compared, what has overtaken them.
+        self.early: dict[str, list[tuple[Message, list[bytes]]]] = {}
         self._host = host
         self._fingerprint = fingerprint
         self._standing = read_standing(host.store)
@@ -145,15 +149,17 @@ class RollbackGuard:
         return objection if process == greeting.process else None
 
     def link_opened(self, peer: Peer, greeting: raft_pb2.Greeting) -> None:
-        """Comes before anything else is sent, so that each side judges the other before it heeds it."""
+        """Each side judges the other before it heeds it."""
         self._processes[peer.name] = greeting.process
         if greeting.process:
+            self.early[peer.name] = []
             peer.send(Message(kind=Message.TIMELINES, group=LANE), [self._memory.report()])
         else:
             self._heard_from_peer()
 
     def link_ended(self, node: str) -> None:
         del self._processes[node]
+        self.early.pop(node, None)
         if self._census:
             self._census.start_over(without=node)
 
@@ -165,6 +171,9 @@ class RollbackGuard:
             self._heard_from_peer()
         elif message.kind == Message.TIMELINES:
             self._compare(peer, parts[0])
+            for early in self.early.pop(node, ()):
+                if self._host.linked.get(node) is peer:
+                    self._host.message_received(node, *early)
         elif message.kind in (Message.ASK_ROSTER, Message.ASK_FLOORS):
             census.answer(self._host, peer, message)
         elif self._census:
@@ -196,16 +205,19 @@ class RollbackGuard:
 
     def _met_survivor(self, survivor: str, cluster_id: str) -> None:
         """Nodes that were given up must not become a majority again. But a copy may be recovered beside a live one."""
-        host, standing = self._host, self._standing
+        standing = self._standing
         if standing.doubt or cluster_id in standing.outlived:
             return
-        if survivor in host.linked or self._ticks_with_majority > SETTLED_TICKS:
+        if self._has_outlived(survivor):
             standing.outlived.append(cluster_id)
             self._save()
         else:
             standing.is_replaced, advice = True, "to join it, empty this data directory"
             self._doubt(f"`leveret recover` has let {survivor} go on alone ({advice}), and this cluster may be over")
             self._review()
+
+    def _has_outlived(self, survivor: str) -> bool:
+        return survivor in self._host.linked or self._ticks_with_majority > SETTLED_TICKS
 
     def diverged(self, subject: str) -> None:
         """A leader contradicts what is committed here, so some node went back in time without anyone noticing."""

@@ -48,6 +48,9 @@ class SimulatedDisk:
             self._tear(self.seal)
         if self._commit and self.rng.random() < 0.5:
             self._apply_commit()
+        return self.flushed_copy(schedule)
+
+    def flushed_copy(self, schedule):
         survivor = SimulatedDisk(self.rng, schedule)
         survivor.journals = [copy(content) for content in self.journals]
         survivor.table = self.table.copy()

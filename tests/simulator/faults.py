@@ -8,12 +8,13 @@ from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 from leveret.raft.storage import records
 from tests.simulator import health
+from tests.simulator.directories import DirectoryFaults
 
 NODES_MAX = 5
 AMBUSHED_EVENTS = ("confirm", "vote", "election", "first commit", "membership", "snapshot_entries", "death")
 
 
-class Faults:
+class Faults(DirectoryFaults):
     """Each seed uses only some kinds of fault, so that those come often enough to pile up.
 
     Most bugs hide in a few milliseconds after some event, so besides striking at random it lies in wait for events.
@@ -27,6 +28,7 @@ class Faults:
         self._active = False
         self._damaged = None  # Damage may lie unnoticed, so from then on only this node may lose data.
         self._changing = False  # A change of nodes or of replicas was asked for, and may yet take effect.
+        self._copies = {}  # Of each node's directory, the last that was taken.
         self._outcast_routes = []
         self._usurper_fell = False
         self._prey = None  # If set, only this group's events are lain in wait for.
@@ -40,16 +42,26 @@ class Faults:
         sudden = [self.crash, self.crash_all, self.isolate, self.break_link, self.pause, self.stall_disk]
         gradual = [self.partition, self.cut_one_way, self.slow_link, self.slow_disk, self.jump_clock, self.hand_over]
         lasting = [self.wipe, self.damage, self.add_node, self.remove_node, self.amend, self.restart_gracefully]
-        self._kinds = rng.sample(sudden, 2) + rng.sample(gradual, 2) + rng.sample(lasting, 3)
+        lasting += [self.restore_copy, self.use_wrong_directory, self.start_twin]
+        self._kinds = rng.sample(sudden, 2) + rng.sample(gradual, 2) + rng.sample(lasting, 4)
         self._ambushes = {event: (rng.choice(sudden), 0.4) for event in rng.sample(AMBUSHED_EVENTS, 2)}
         self._ambushes_left = rng.choice((0, 3, 6))
 
     def upheaval(self):
         """Replicas come and go, which takes a cluster that is whole most of the time."""
         self._kinds, self._gap_seconds = [self.wipe, self.damage, self.remove_node, self.amend, self.amend], 0.15
+        self._kinds += self._rng.choice(([], [self.restore_copy]))
         sudden = self._rng.choice((self.crash, self.isolate, self.hand_over))
         self._ambushes = {"membership": (sudden, 0.2), "snapshot_entries": (sudden, 0.1), "install": (sudden, 0.2)}
         self._ambushes_left = 3
+
+    def mishaps(self):
+        """Directories are restored, mixed up and run twice."""
+        rng, sudden = self._rng, self._rng.choice((self.crash, self.isolate, self.break_link, self.pause))
+        mishaps = [self.restore_copy, self.restore_beside_a_laggard, self.use_wrong_directory, self.start_twin]
+        self._kinds, self._gap_seconds = [*rng.sample(mishaps, 2) * 2, self.take_copy, sudden], 0.2
+        self._ambushes = {rng.choice(("vote", "election", "membership")): (sudden, 0.3)}
+        self._ambushes_left = rng.choice((0, 2))
 
     def power_cuts(self):
         """They come just when something has been promised, and perhaps not yet written."""
@@ -76,6 +88,8 @@ class Faults:
 
     def begin(self):
         self._active = True
+        for machine in self._cluster.machines.values():
+            self.take_copy(machine)
         self._cluster.on_event = self._ambush
         self._strike_later()
 

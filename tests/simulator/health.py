@@ -15,6 +15,10 @@ def ailment(cluster):
     if len(cluster.serving) < len(cluster.machines):
         return "a node is not serving"
     catalog = cluster.catalog
+    if cluster.mishap or catalog.given_up:
+        return cluster.mishap or "the messages of a queue that was given up have not returned"
+    if any(process.host.rollback_guard.on_hold for process in cluster.processes):
+        return "a node's directory is in doubt"
     directories = {process.name: process.host.formation.directory_id for process in cluster.processes}
     if directories != {name: node.directory_id for name, node in catalog.nodes.items()}:
         return "the catalog does not list the nodes as they are"
@@ -29,6 +33,8 @@ def ailment(cluster):
         for node, member in members.items():
             if node not in replicas or member != (node, replicas[node].replica.id, True):
                 return f"{node} is not yet a voter of group {group_id}"
+            if not replicas[node].replica._may_stand:
+                return f"{node} still lacks some of what it has forgotten of group {group_id}"
             if replicas[node].members.by_node != members:
                 return f"{node} does not know the members of group {group_id}"
     return None

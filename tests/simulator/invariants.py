@@ -21,12 +21,14 @@ class GroupRecord:
         self.states = {}  # By index, a digest of the machine's snapshot.
         self.votes = defaultdict(dict)  # By node and replica, and then by term: whom it said that it voted for.
         self.told_terms = {}  # By voter and peer: the term of the last vote that went that way.
+        self.lives_only_on = None  # The node of a queue that is not durable.
         self.first_offset = 0  # The furthest that a stream's retention has come on any replica.
 
 
 class Invariants:
     def __init__(self, trace, on_event, compare_every):
         self.groups = defaultdict(GroupRecord)
+        self.may_have_forgotten = set()  # The nodes that have been restored. Still, none may vote twice.
         self.trace = trace
         self.on_event = on_event  # Takes what happened, on which node, and perhaps in which group.
         self.compare_every = compare_every
@@ -71,6 +73,12 @@ class Invariants:
         if message.kind == Message.VOTE_GRANTED:
             self.on_event("vote", node)
 
+    def restored(self, node):
+        """It may found a queue again that was only ever in its memory, before it hears that this is deleted."""
+        self.may_have_forgotten.add(node)
+        for group_id in [group_id for group_id, record in self.groups.items() if record.lives_only_on == node]:
+            del self.groups[group_id]
+
     def power_lost(self, group):
         """An unreplicated queue applies before it flushes, so a crash may take back what it has not flushed."""
         leadership, record = group.leadership, self.groups[group.id]
@@ -94,7 +102,10 @@ class WatchedReplica:
         self._commit_when_elected = None
         term, voted_for = max(self._record.votes[node, group.replica.id].items(), default=(0, ""))
         remembers = group.replica.term > term or (group.replica.term, group.replica.voted_for) == (term, voted_for)
-        require(remembers or not term, "a replica forgot its vote", node, group.id, term)
+        is_excused = not term or node in invariants.may_have_forgotten
+        require(remembers or is_excused, "a replica forgot its vote", node, group.id, term)
+        if group.log.volatile:
+            self._record.lives_only_on = node
 
     def __getattr__(self, name):
         return getattr(self.service if hasattr(self.service, name) else self.service.machine, name)

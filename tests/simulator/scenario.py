@@ -5,6 +5,7 @@ from tests.simulator import health, thresholds
 from tests.simulator.churn_workload import ChurnWorkload
 from tests.simulator.faults import Faults
 from tests.simulator.forwarding_workload import ForwardingWorkload
+from tests.simulator.lone_workload import LoneWorkload
 from tests.simulator.loop import require
 from tests.simulator.move_workload import MoveWorkload
 from tests.simulator.queue_workload import QueueWorkload
@@ -13,7 +14,14 @@ from tests.simulator.stream_workload import StreamWorkload
 from tests.simulator.world import Cluster
 
 # With their weights.
-PLOTS = {Faults.anything: 8, Faults.upheaval: 4, Faults.power_cuts: 4, Faults.coups: 4, Faults.rolling_upgrade: 2}
+PLOTS = {
+    Faults.anything: 8,
+    Faults.upheaval: 4,
+    Faults.power_cuts: 4,
+    Faults.coups: 4,
+    Faults.rolling_upgrade: 2,
+    Faults.mishaps: 4,
+}
 WORKLOADS = {
     QueueWorkload: 6,
     StreamWorkload: 2,
@@ -70,6 +78,8 @@ def _play(cluster, plot):
     _await(cluster, lambda: health.ailment(cluster))
     kinds = rng.choices(list(WORKLOADS), list(WORKLOADS.values()), k=rng.choice((1, 1, 2)))
     workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
+    if plot is Faults.mishaps and rng.random() < 0.5:
+        workloads.append(LoneWorkload(cluster, "lone"))
     _start(cluster, workloads)
 
     faults = Faults(cluster, plot)

@@ -4,13 +4,23 @@ from unittest.mock import patch
 
 import pytest
 
+from leveret.broker.catalog import changes
 from leveret.broker.cluster.upgrader import Upgrader
+from leveret.broker.queues.forwarding_numbers import ForwardingNumbers
+from leveret.broker.queues.machine import BatchMachine
 from leveret.broker.replica.local_replica import LocalReplica
+from leveret.raft.core import raft_log
 from leveret.raft.core.leadership import Leadership
 from leveret.raft.core.replica import Replica
 from leveret.raft.host import Host
 from leveret.raft.levels import Levels
+from leveret.raft.rollback import memory
+from leveret.raft.rollback.census import Census
+from leveret.raft.rollback.guard import RollbackGuard
+from leveret.raft.rollback.memory import Memory
 from leveret.raft.schema import raft_pb2 as pb
+from leveret.raft.twins import Twins
+from tests.simulator import test_directories as stories
 from tests.simulator.faults import Faults
 from tests.simulator.scenario import SEEDS, Failure, choose_plot, simulate
 from tests.simulator.world import Cluster
@@ -63,18 +73,65 @@ def the_level_rises_without_the_nodes_that_are_away():
     return [patch.object(Upgrader, "take_up_common_level", lambda upgrader, nodes: take_up(upgrader, ()))]
 
 
+def a_copy_is_taken_for_the_original():
+    return [patch.object(RollbackGuard, "start", RollbackGuard._review)]
+
+
+def what_peers_remember_raises_no_doubt():
+    learn = Memory.learn
+    return [patch.object(Memory, "learn", lambda *arguments: learn(*arguments) and False)]
+
+
+def a_majority_ends_a_doubt():
+    begin = Census.__init__
+    return [
+        patch.object(Census, "__init__", lambda census, host, can_answer, _: begin(census, host, can_answer, False))
+    ]
+
+
+def a_census_binds_no_vote():
+    return [patch.object(Replica, "keep_to", lambda replica, floor: None)]
+
+
+def a_twin_may_link():
+    return [patch.object(Twins, "objection", lambda *_: None)]
+
+
+def a_queue_is_given_up_for_good():
+    return [patch.object(changes, "give_up_queue", changes.renew_queue)]
+
+
 LOST_COMMIT = "a leader lacks a committed entry", "a committed entry changed", "a committed entry was overruled"
+APART = "logs that share an entry differ", "a replica voted twice", "two leaders", "stuck"
 BUGS = {
     replicas_confirm_before_the_flush: LOST_COMMIT,
     an_unreplicated_queue_confirms_before_the_flush: ("a confirmed message was lost", "a move lost a message"),
     an_earlier_term_is_committed_by_counting: LOST_COMMIT,
     an_older_release_may_link: ("an older release met a newer level",),
     the_level_rises_without_the_nodes_that_are_away: ("a level rose before all nodes could run it",),
+    a_copy_is_taken_for_the_original: LOST_COMMIT + APART,
+    what_peers_remember_raises_no_doubt: LOST_COMMIT + APART,
+    a_majority_ends_a_doubt: LOST_COMMIT + APART,
+    a_census_binds_no_vote: LOST_COMMIT + APART,
+    a_twin_may_link: ("a twin took the link",),
+    a_queue_is_given_up_for_good: ("a confirmed message was lost",),
     a_restart_forgets_the_vote: ("a replica forgot its vote", "a replica voted twice", "two leaders"),
 }
 # Only seeds with this plot can find these, so the others are spared.
 NEEDED_PLOTS = dict.fromkeys(
     [an_older_release_may_link, the_level_rises_without_the_nodes_that_are_away], Faults.rolling_upgrade
+)
+NEEDED_PLOTS |= dict.fromkeys(
+    [
+        *(
+            a_copy_is_taken_for_the_original,
+            what_peers_remember_raises_no_doubt,
+            a_majority_ends_a_doubt,
+            a_census_binds_no_vote,
+        ),
+        *(a_twin_may_link, a_queue_is_given_up_for_good),
+    ],
+    Faults.mishaps,
 )
 
 
@@ -89,3 +146,32 @@ def test_the_simulator_catches(bug, request):
                 simulate(seed)
     assert any(complaint in caught.value.cause for complaint in BUGS[bug]), caught.value
     assert f"--seed {seed}" in str(caught.value)
+
+
+def nothing(*_):
+    pass
+
+
+def always(*_):
+    return True
+
+
+# For what the random faults leave out: a defence, what takes its place, and the story that must then fail.
+DEFENCES = [
+    (memory, "have_forked", nothing, stories.test_a_rollback_that_no_peer_could_notice_leaves_two_histories_apart),
+    (raft_log, "_check_term", nothing, stories.test_a_rollback_too_short_to_be_remembered_overrules_no_commit),
+    (raft_log.RaftLog, "check_leads_to", nothing, stories.test_nor_does_it_by_a_snapshot),
+    (Census, "_has_data", always, stories.test_a_restored_node_does_not_take_an_empty_directory_for_its_peer),
+    (RollbackGuard, "await_first_word", nothing, stories.test_a_restored_replica_does_not_lead_a_queue_that_has_moved),
+    (RollbackGuard, "_met_survivor", nothing, stories.test_nodes_that_were_given_up_do_not_become_a_majority_again),
+    (RollbackGuard, "_has_outlived", nothing, stories.test_a_recovered_copy_stops_no_cluster_that_has_its_majority),
+    (BatchMachine, "_note_gap", nothing, stories.test_a_publish_to_a_queue_that_went_back_with_its_node_is_answered),
+    (ForwardingNumbers, "begin_term", nothing, stories.test_dead_letters_of_a_queue_that_went_back_pass_for_no_repeats),
+]
+
+
+@pytest.mark.parametrize("defence", DEFENCES, ids=lambda defence: defence[1])
+def test_a_story_fails_without(defence):
+    *patched, story = defence
+    with patch.object(*patched), stories.three_nodes(seed=0) as cluster, pytest.raises(AssertionError):
+        story(cluster)

@@ -49,7 +49,17 @@ class Process:
         self.store = Store(machine.disk, world.limits)
         random = Random(rng.getrandbits(64))
         levels = Levels(machine.release_level, machine.directory_level, machine.record_level)
-        self.host = Host(self.name, machine.listed, self.store, self.port, self.loop, machine.wall_time, random, levels)
+        self.host = Host(
+            self.name,
+            machine.listed,
+            self.store,
+            self.port,
+            self.loop,
+            machine.wall_time,
+            random,
+            levels,
+            machine.fingerprint,
+        )
         self.node = world.application(self)
         self.is_serving = False
 
@@ -85,10 +95,10 @@ class Machine:
         self.world.happened("level", self.name)
 
     def wipe(self):
-        self.directory_level = FIRST_LEVEL
-        self.disk = SimulatedDisk(self.world.rng, self._after_disk_delay)
+        self.directory_level, self.fingerprint = FIRST_LEVEL, b"its first files"
+        self.disk = SimulatedDisk(self.world.rng, self.after_disk_delay)
 
-    def _after_disk_delay(self, callback):
+    def after_disk_delay(self, callback):
         if self.process:
             stall = max(0, self.stalled_until - self.world.clock.now)
             self.process.loop.call_later(stall + self.disk_seconds * (0.2 + self.world.rng.random()), callback)
@@ -111,7 +121,7 @@ class Machine:
         for group in process.host.groups.values():
             self.world.invariants.power_lost(group)
         self.process, process.is_serving = None, False
-        self.disk = self.disk.crash(self._after_disk_delay)
+        self.disk = self.disk.crash(self.after_disk_delay)
         self.world.network.unplug(process.port, silently)
         process.loop.kill()
 
@@ -192,6 +202,7 @@ class Cluster(World):
         # Only where consumers are never given up on can a needless redelivery be told from a fair one.
         self.evicts_the_unreachable = self.rng.random() < 0.4
         self.clocks_are_right = True
+        self.mishap = None  # What is going on with a data directory, if anything.
         self.on_serving = lambda process: None
         self.on_amend = lambda queue_name, replicas: None
 
