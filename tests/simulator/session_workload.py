@@ -94,6 +94,9 @@ class SessionWorkload(Workload):
             return "a confirmed message was lost"
         if not self._collected.issuperset(self._committed.values()):
             return "a committed publish was lost"
+        for name in self.name, self._results:  # A message that was delivered twice has a second result to come.
+            if (machine := self.machine(name)) is None or list(machine.pinned()):
+                return f"{name} still holds messages"
         return super().unfinished()
 
     def _burst(self, queue_name, body):
