@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 CATALOG_GROUP: Final = 1
 RESEND_SECONDS: Final = 0.5
+PROPOSALS_MAX: Final = 128  # From one node at a time, so that applying what is committed never takes long.
 
 
 @dataclass(slots=True)
@@ -46,6 +47,7 @@ class CatalogReplica:
         self._on_advance = on_advance
         self._sequence = 0
         self._unapplied: deque[_Pending] = deque()
+        self._unproposed = 0  # How many of those, at their end, wait for their turn.
         self._spreading: deque[_Pending] = deque()  # Applied here, and perhaps not yet everywhere.
         self._spread = ChangeSpread(messenger, CATALOG_GROUP)
         self._to_tell: dict[str, int] = {}
@@ -110,7 +112,8 @@ class CatalogReplica:
         self._sequence += not change.HasField("register")
         pending = _Pending(self._sequence, change, self._messenger.loop.create_future())
         self._unapplied.append(pending)
-        self._propose(pending)
+        self._unproposed += 1
+        self._propose_more()
         return pending.outcome
 
     async def _patiently(self, future: Future[T]) -> T:
@@ -145,8 +148,14 @@ class CatalogReplica:
             )
 
     def resend(self) -> None:
-        for pending in list(self._unapplied):
-            self._propose(pending)
+        self._unproposed = len(self._unapplied)
+        self._propose_more()
+
+    def _propose_more(self) -> None:
+        self._unproposed = min(self._unproposed, len(self._unapplied))  # What was sent before a resend may be applied.
+        while self._unproposed and len(self._unapplied) - self._unproposed < PROPOSALS_MAX:
+            self._unproposed -= 1
+            self._propose(self._unapplied[-1 - self._unproposed])
 
     def answered(self, index: int, node: str, token: int, sequence: int, outcome: BrokerError | bool) -> None:
         if outcome is True:
@@ -264,6 +273,7 @@ class CatalogReplica:
             self._spread.report_applied(self.group, node, index)
         if (own := self.machine.nodes.get(self._messenger.name)) and own.token == self.token:
             self._settle_skipped(own.sequence)
+        self._propose_more()
         self._renew_lease()
         self._check_spread()
         self._on_advance()

@@ -22,6 +22,10 @@ DISK_RESERVE_BYTES: Final = 512 << 20
 DISK_RESERVE_MESSAGES: Final = 4  # Of the largest size: two under way, each stored twice for a moment.
 DISK_RESERVE_SHARE_MAX: Final = 0.5  # A small volume must still be of use.
 
+QUEUES_MAX: Final = 50_000  # By default. With more, a pass over all of them takes long enough to end a link.
+QUEUES_MIN: Final = 1000
+BYTES_PER_QUEUE: Final = 32 << 10  # About twice what an idle one takes, which leaves room for messages.
+
 FILL_BYTES_PER_SECOND_MAX: Final = 1 << 30  # The next look comes before this rate could reach a limit.
 LOOK_BYTES_MIN: Final = 1 << 20  # It also comes once the store has taken a quarter of the margin, or this much.
 LOOK_SECONDS_MIN: Final = 0.02
@@ -109,6 +113,10 @@ class ResourceWatch:
 def memory_limit(settings: Settings) -> int:
     limit = settings.memory_limit
     return limit if isinstance(limit, int) else int(limit * available_memory())
+
+
+def queue_limit(settings: Settings) -> int:
+    return settings.max_queues or max(QUEUES_MIN, min(QUEUES_MAX, memory_limit(settings) // BYTES_PER_QUEUE))
 
 
 def store_limits(settings: Settings) -> Limits:

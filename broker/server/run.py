@@ -24,7 +24,7 @@ from leveret.broker.server.definitions import DefinitionsError, InitialDefinitio
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
-from leveret.broker.server.resources import ResourceWatch, store_limits
+from leveret.broker.server.resources import ResourceWatch, queue_limit, store_limits
 from leveret.broker.server.settings import Settings
 from leveret.broker.server.tls import Tls, TlsError
 from leveret.broker.session.session import Sessions
@@ -92,7 +92,7 @@ async def _serve(settings: Settings) -> None:
         host.twins.on_found_out = _is_twin
         host.link_timeout = settings.peer_timeout
         node = Node(host, own_address(settings, store), settings.disconnected_timeout)
-        node.catalog_replica.queues_max = settings.max_queues
+        node.catalog_replica.queues_max = queue_limit(settings)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         sessions = Sessions(node, settings.max_message_size, timeout_ms)
         frontend = Frontend(sessions, Logins(node, settings.allow_remote_guest))

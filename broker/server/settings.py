@@ -159,7 +159,9 @@ class Settings:
         None, Path, "PATH", "A JSON file, or a folder of them, to import at every start."
     )
     max_message_size: int = setting("16MiB", message_size, "SIZE", "The largest message body, up to 128MiB.")
-    max_queues: int = setting("50000", count, "N", "The most queues that the cluster may have.")
+    max_queues: int | None = setting(
+        None, count, "N", "The most queues that the cluster may have.  [default: 50000, or what memory allows]"
+    )
     memory_limit: float | int = setting(
         "60%", share_or_size, "SIZE|N%", "Block publishers above this much memory, of the machine's or container's."
     )

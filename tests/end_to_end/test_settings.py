@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from leveret.broker.server import sources
+from leveret.broker.server.resources import queue_limit
 from leveret.broker.server.settings import Address
 from tests.support import connect
 
@@ -117,3 +118,9 @@ def test_the_manual_lists_every_setting_with_its_default():
     for name, field in sources.FIELDS.items():
         if default := field.metadata["default"]:
             assert rows[sources.key(name)] == f"`{default}`"
+
+
+def test_the_queue_limit_follows_the_memory_unless_it_is_set(load):
+    assert queue_limit(load('memory-limit = "8GiB"')) == 50_000
+    assert queue_limit(load('memory-limit = "320MiB"')) == 10_240
+    assert queue_limit(load('memory-limit = "320MiB"\nmax-queues = 80000')) == 80_000

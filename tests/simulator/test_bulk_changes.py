@@ -1,0 +1,65 @@
+"""Many changes to the catalog at once go in steps, so that no turn of any node is long."""
+
+from collections import Counter
+from unittest.mock import patch
+
+import pytest
+
+from leveret.broker.catalog import changes
+from leveret.broker.management.definitions.batches import Batches
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.replica.catalog_replica import PROPOSALS_MAX
+from tests.simulator import health
+from tests.simulator.world import Cluster
+
+QUEUES = 400
+
+
+@pytest.fixture
+def cluster():
+    with Cluster(0).running({}) as cluster:
+        cluster.add_machines("n0", "n1", "n2")
+        cluster.run_until(lambda: not health.ailment(cluster))
+        yield cluster
+
+
+def start_import(node):
+    batches = Batches(node)
+    for number in range(QUEUES):
+        batches.add("queues", changes.declare_queue("/", f"q{number}", durable=False))
+    return node.loop.create_task(batches.apply())
+
+
+def test_an_import_goes_in_steps_and_one_that_is_cut_off_says_how_far_it_got(cluster):
+    node = cluster.machines["n0"].process.node
+    first = start_import(node)
+    cluster.run_until(lambda: node.catalog.queues_by_id)
+    cluster.machines["n1"].stop()
+    cluster.machines["n2"].stop()
+    cluster.run_until(first.done, 60)
+    with pytest.raises(BrokerError, match=rf"stopped after \d+ or more of its {QUEUES} changes"):
+        first.result()
+
+    cluster.machines["n1"].start()
+    cluster.machines["n2"].start()
+    cluster.run_until(lambda: not health.ailment(cluster))
+    second = start_import(node)
+    cluster.run_until(second.done)
+    second.result()
+    by_entry = Counter(queue.settings_version for queue in node.catalog.queues_by_id.values())
+    assert by_entry.total() == QUEUES and max(by_entry.values()) <= 125
+
+
+def test_a_connection_with_many_exclusive_queues_has_them_deleted_a_few_at_a_time(cluster):
+    node = cluster.machines["n1"].process.node
+    owner, replica = node.open_connection(), node.catalog_replica
+    for number in range(QUEUES):
+        replica.submit(changes.declare_queue("/", f"q{number}", exclusive=True, connection=owner))
+    cluster.run_until(lambda: len(node.catalog.queues_by_id) == QUEUES)
+
+    with patch.object(changes, "proposal", wraps=changes.proposal) as proposal:
+        deletions = node.close_connection(owner)
+        replica.resend()
+        assert proposal.call_count == 2 * PROPOSALS_MAX
+    cluster.run_until(lambda: all(each.done() for each in deletions))
+    assert not node.catalog.queues_by_id
