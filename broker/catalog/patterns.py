@@ -32,6 +32,7 @@ _OPTIONS.never_capture = True
 
 # PCRE's named classes, and the like, mean something else to Python, which only warns of it.
 _AMBIGUOUS_SET: Final = re.compile(r"\[\[|\[:|\[[^]]*(?:--|&&|~~|\|\|)")
+_LITERAL: Final = re.compile(r"(\^?)((?:[\w-]|\\\.)*)(?:\.\*)?", re.ASCII)
 
 
 class Pattern:
@@ -66,6 +67,9 @@ def compile_pattern(text: str) -> Pattern:
 def _compile(text: str) -> tuple[Callable[[str], bool], int]:
     if len(text) > PATTERN_CHARS_MAX:
         raise invalid(f"a regular expression may have at most {PATTERN_CHARS_MAX} characters")
+    if literal := _LITERAL.fullmatch(text):  # Most policies', and a new one is matched against every queue at once.
+        part = literal[2].replace("\\", "")
+        return (lambda name: name.startswith(part)) if literal[1] else (lambda name: part in name), 1
     try:
         linear = re2.compile(to_bytes(text), _OPTIONS)
     except re2.error:

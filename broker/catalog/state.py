@@ -154,8 +154,11 @@ class State:
         return self.transient_queues.get(node, {}).values()
 
     def update_settings(self, queue: Queue) -> None:
+        self._resolve(queue, policies_for(queue, self.vhosts[queue.vhost]))
+
+    def _resolve(self, queue: Queue, policies: tuple[Policy | None, Policy | None]) -> None:
         before = queue.settings
-        resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
+        resolve(queue, *policies)
         if queue.settings != before:
             queue.settings_version = self.index
             self.news.changed.append(queue)
@@ -194,8 +197,8 @@ class State:
             for queue in vhost.queues.values():
                 has_lost_one = queue.policy not in standing or queue.operator_policy not in standing
                 may_change = has_lost_one or any(policy.pattern.search(queue.name) for policy in new)
-                if may_change and policies_for(queue, vhost) != (queue.policy, queue.operator_policy):
-                    self.update_settings(queue)
+                if may_change and (chosen := policies_for(queue, vhost)) != (queue.policy, queue.operator_policy):
+                    self._resolve(queue, chosen)
         self.new_policies.clear()
 
 

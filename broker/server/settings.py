@@ -147,8 +147,8 @@ class Settings:
     tls_cert: Path | None = setting(None, Path, "FILE", "The node's certificate and its chain, in PEM.")
     tls_key: Path | None = setting(None, Path, "FILE", "Its private key, unless that is in the same file.")
     tls_client_ca: Path | None = setting(None, Path, "FILE", "The authorities that sign clients' certificates.")
-    tls_client_certs: str = setting(
-        "required", one_of("required", "optional"), "required|optional", "With --tls-client-ca, must clients show one?"
+    tls_client_certs: str | None = setting(
+        None, one_of("required", "optional"), "required|optional", "Must clients show one?  [default: required]"
     )
     cluster_secret: str | None = setting(None, str, "TEXT", "Shared by the nodes of a cluster.", secret=True)
     cluster_secret_file: Path | None = setting(None, Path, "FILE", "Holds the cluster secret. Made if it is missing.")
@@ -181,6 +181,8 @@ class Settings:
     log_format: str = setting("text", one_of("text", "json"), "text|json", "With json, each line is one object.")
 
     def __post_init__(self) -> None:
+        if self.tls_client_certs == "required" and not self.tls_client_ca:
+            raise ValueError("no client would be asked for a certificate: --tls-client-certs needs --tls-client-ca")
         if self.peers and self.name not in self.peers:
             raise ValueError(f"--peers does not list this node, {self.name}: add it, or correct --name")
         if len(self.peers) > 1 and len(self.cluster_secret or "") < SECRET_CHARACTERS_MIN:

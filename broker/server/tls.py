@@ -34,7 +34,7 @@ class Tls:
         assert settings.tls_cert is not None
         self.context = _Switch(ssl.PROTOCOL_TLS_SERVER)
         self._cert, self._key, self._ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
-        self._verify_mode = ssl.CERT_REQUIRED if settings.tls_client_certs == "required" else ssl.CERT_OPTIONAL
+        self._verify_mode = ssl.CERT_OPTIONAL if settings.tls_client_certs == "optional" else ssl.CERT_REQUIRED
         self._contents = self._read()
         self.context.current, self.certificate = self._load(self._contents[0])
         if fault := self._untimely(self.certificate):

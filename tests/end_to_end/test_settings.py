@@ -62,6 +62,7 @@ def test_a_file_saved_on_windows_is_read_and_its_paths_start_beside_it(load, tmp
         ("#" * 70_000, {}, "larger than"),
         ('amqps = "a:1"', {}, "need --tls-cert"),
         ('tls-cert = "a"', {}, "no effect"),
+        ('tls-client-certs = "required"', {}, "needs --tls-client-ca"),
     ],
     ids=lambda value: str(value)[:24],
 )

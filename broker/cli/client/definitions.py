@@ -8,6 +8,7 @@ from tempfile import NamedTemporaryFile
 from typing import BinaryIO, Final
 
 import click
+from click.core import ParameterSource
 
 from leveret.broker.cli.client.command import Noun, Session, command, confirm, yes_option
 from leveret.broker.cli.client.output import View, print_json, progress, say
@@ -22,6 +23,14 @@ _USER_CHANGES: Final = {
 only_option = click.option("--only-vhost", is_flag=True, help="Of the vhost alone, not of the whole cluster.")
 
 
+def _target(session: Session, only_vhost: bool) -> str:
+    if only_vhost:
+        return session.path("definitions")
+    if click.get_current_context().get_parameter_source("vhost") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("this is for the whole cluster: add --only-vhost, or leave out --vhost")
+    return "definitions"
+
+
 @command("export", "leveret definitions export backup.json", "leveret definitions export --vhost shop --only-vhost")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path), default="-")
 @only_option
@@ -31,7 +40,7 @@ def export(session: Session, file: Path, only_vhost: bool, for_rabbitmq: bool) -
 
     They hold password hashes, so only its owner can read the file.
     """
-    target = session.path("definitions") if only_vhost else "definitions"
+    target = _target(session, only_vhost)
     document = session.api.get(target, for_rabbitmq=for_rabbitmq or None)
     warnings = document.get("not_for_rabbitmq", [])
     if for_rabbitmq:
@@ -70,7 +79,7 @@ def import_file(
 
     On a terminal it asks before it adds users, or replaces their passwords or tags.
     """
-    target, data = session.path("definitions") if only_vhost else "definitions", file.read()
+    target, data = _target(session, only_vhost), file.read()
 
     def post(activity: str, body: bytes, is_dry: bool) -> View:
         query = {"dry_run": is_dry or None, "unreplicated": unreplicated or None}

@@ -106,6 +106,8 @@ def grant(session: Session, name: str, rest: str | None, topic: str | None, **pa
     given = present(patterns)
     if not given and rest is None:
         raise click.UsageError("give --all, --configure, --write or --read")
+    if topic is not None and "configure" in given:
+        raise click.UsageError("a permission on a topic has only --write and --read")
     target = session.path("permissions", name) if topic is None else session.path("topic-permissions", name, topic)
     session.api.put(target, dict.fromkeys(patterns, rest or "") | given)
     session.done(f"Set the permissions of {name} in {session.vhost}.")

@@ -1,4 +1,5 @@
 import hashlib
+import re
 from base64 import b64encode
 
 import pytest
@@ -187,3 +188,9 @@ def test_logouts_are_kept_until_they_expire_and_too_many_end_every_session(drive
         driver.index,
         {},
     )
+
+
+@pytest.mark.parametrize("pattern", ["", "^", ".*", "^.*", "a", "^a", r"^a\.b.*", r"a\.", "a.b", r"a\.*", "^a-b$"])
+def test_plain_patterns_match_as_expressions_do(pattern):
+    for name in ("", "a", "ba", "a.b", "axb", "a.bc", "ca.b", "a-b", "\udcffa"):
+        assert compile_pattern(pattern).search(name) is bool(re.search(pattern, name)), name

@@ -205,3 +205,17 @@ def test_a_directory_is_imported_at_start_and_its_administrator_takes_the_place_
         reply = api.request("POST", "/api/definitions/shop", {"queues": [{"name": "a"}, {"name": "b"}]})
         assert "queue limit (2)" in reply.json["reason"]
         assert len(api.get("/api/queues")) == 1
+
+
+def test_an_option_that_a_command_would_ignore_is_refused(lone_node):
+    leveret = Leveret(lone_node)
+    assert "--only-vhost" in leveret("definitions", "import", "-", "--vhost", "shop", input="{}", code=2).output
+    assert "--write" in leveret("users", "grant", "guest", "--topic", "amq.topic", "--configure", "x", code=2).output
+
+
+def test_a_cluster_that_is_being_upgraded_imports_what_its_old_nodes_can_apply(start_cluster):
+    api = Api(start_cluster(1, options=["--max-feature-level=1"])[0])
+    assert "feature level 2" in api.request("POST", "/api/definitions", rabbitmq_4_export("shop")).json["reason"]
+    assert api.status("GET", "/api/vhosts/shop") == 404
+    api.post("/api/definitions/%2F", {"queues": [{"name": "plain"}, {"name": "quorum", "arguments": QUORUM}]})
+    assert len(api.get("/api/queues")) == 2
