@@ -24,16 +24,16 @@ POOL_BYTES_MIN = 1 << 20
 POOL_BYTES_MAX: Final = 1 << 30
 
 SMALL_BATCH_BYTES = 4 << 10
-SMALL_DELIVERY_BYTES = 128 << 10
+SMALL_MESSAGE_BYTES = 128 << 10
 
 
 class Budget:
     def __init__(self, loop: AbstractEventLoop) -> None:
-        self.incoming = Pool(loop)  # Publishes, from their first byte until all their queues have answered.
+        self.incoming = Pool(loop, SMALL_MESSAGE_BYTES)  # Publishes, from their first byte until queues have answered.
         self.transactions = Pool(loop)  # Publishes that wait for their client's commit.
         self.forwarding = Pool(loop)  # Messages that were read from one queue to go to others.
         self.in_flight = Pool(loop, SMALL_BATCH_BYTES)  # The copy for each queue, from sending it until the answer.
-        self.deliveries = Pool(loop, SMALL_DELIVERY_BYTES)  # From reaching this node until a socket has them.
+        self.deliveries = Pool(loop, SMALL_MESSAGE_BYTES)  # From reaching this node until a socket has them.
         self.link_bytes = 0  # For the deliveries that wait for the link to one node.
         self._takes_published = self._takes_forwarded = True
         self._waiting_for_disk: dict[Wake, None] = {}

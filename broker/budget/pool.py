@@ -6,6 +6,9 @@ from collections.abc import Callable
 from typing import Final, Protocol
 
 RECLAIM_SECONDS: Final = 0.5
+# A client that holds memory and has not moved for some seconds is closed, once another has waited long for it.
+STALLED_SECONDS: Final = 5.0
+STARVED_SECONDS: Final = 30.0
 
 Wake = Callable[[], None]
 
@@ -13,6 +16,10 @@ Wake = Callable[[], None]
 class Holder(Protocol):
     def reclaim(self, waited_seconds: float) -> None:
         """Called twice a second while others wait, with the longest wait. It gives back what it is not using."""
+
+
+def is_hoarding(stalled_seconds: float, waited_seconds: float) -> bool:
+    return stalled_seconds > STALLED_SECONDS and waited_seconds > STARVED_SECONDS
 
 
 class Pool:
@@ -29,8 +36,8 @@ class Pool:
         self._timer: TimerHandle | None = None
 
     @property
-    def is_contended(self) -> bool:
-        return bool(self._line)
+    def is_short(self) -> bool:
+        return self.used >= self.limit or bool(self._line)
 
     def try_take(self, size: int) -> bool:
         is_next = self._is_waking or not self._line

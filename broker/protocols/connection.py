@@ -8,6 +8,7 @@ from typing import Any, Final, Protocol, cast
 from mypy_extensions import mypyc_attr
 
 from leveret.broker.auth.logins import Logins
+from leveret.broker.budget.arrivals import READ_BYTES
 from leveret.broker.catalog.model import User
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import Table
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 HANDSHAKE_SECONDS: Final = 10
 CLOSE_SECONDS: Final = 5  # For the client to answer a close, or to read its last bytes.
 PROBE_SECONDS: Final = 1  # Only a write shows that a client which is not being read from has died.
+_READ_BUFFER: Final = memoryview(bytearray(READ_BYTES))  # For all connections, which read in turn.
 
 
 class ServerContext(Protocol):
@@ -30,7 +32,7 @@ class ServerContext(Protocol):
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """The interface that listeners, draining and management know. A protocol fills in the last section."""
 
     socket: ClientSocket
@@ -52,13 +54,21 @@ class Connection(asyncio.Protocol):
     # The socket
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.socket = ClientSocket(cast(asyncio.Transport, transport), self._node.turn)
+        node = self._node
+        self.socket = ClientSocket(cast(asyncio.Transport, transport), node.turn, node.messenger.budget, self._evict)
         self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
         self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
         self.certified_name = _certified_name(transport.get_extra_info("peercert"))
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
         self.connected_at_ms = self._node.host.wall_time_ms()
         self._server.connections[self] = None
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        size = self.socket.read_bytes
+        return _READ_BUFFER if size == READ_BYTES else _READ_BUFFER[:size]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.data_received(_READ_BUFFER[:nbytes].tobytes())
 
     def data_received(self, data: bytes) -> None:
         self.received_bytes += len(data)
@@ -68,6 +78,8 @@ class Connection(asyncio.Protocol):
             self.fail(error)
         except Exception:
             self.crashed()
+        announced, arrived = self.unfinished()
+        self.socket.arrivals.update(announced, arrived)
 
     def pause_writing(self) -> None:
         self.socket.stuck()
@@ -82,6 +94,7 @@ class Connection(asyncio.Protocol):
 
     def tick(self) -> None:
         """Time is counted in ticks, so that a stall of the node is not held against its clients."""
+        self.socket.count_buffer()
         if self._ticks_left is not None:
             self._ticks_left -= 1
             if self._ticks_left < 0:
@@ -151,6 +164,10 @@ class Connection(asyncio.Protocol):
     def force_close(self, reason: str) -> None:
         self.fail(BrokerError(ErrorKind.UNAVAILABLE, reason))
 
+    def _evict(self, reason: str) -> None:
+        self.force_close(reason)
+        self.socket.transport.abort()
+
     def crashed(self) -> None:
         logger.exception("Closing connection %s after an internal error", self.name)
         self.fail(BrokerError(ErrorKind.INTERNAL_ERROR, "see the node's log"))
@@ -159,6 +176,11 @@ class Connection(asyncio.Protocol):
 
     def feed(self, data: bytes) -> None:
         raise NotImplementedError
+
+    def unfinished(self) -> tuple[int, int]:
+        """The size of the messages that have begun to arrive, and how much of that is here. If it is not known, the
+        most that they may be. The socket is not read until the node's budget has that much."""
+        return 0, 0
 
     def send_heartbeat(self) -> None:
         raise NotImplementedError

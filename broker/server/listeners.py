@@ -28,7 +28,7 @@ class ListenError(Exception):
 
 class Port:
     def __init__(
-        self, accept: Callable[[], asyncio.Protocol], address: Address, option: str, tls: SSLContext | None = None
+        self, accept: Callable[[], asyncio.BaseProtocol], address: Address, option: str, tls: SSLContext | None = None
     ) -> None:
         self._accept = accept
         self._address = address
@@ -100,13 +100,13 @@ class Ports:
                 ports += [await self._take(accept, setting) for setting in chosen]
         return ports
 
-    async def take_http(self, accept: Callable[[], asyncio.Protocol]) -> list[Port]:
+    async def take_http(self, accept: Callable[[], asyncio.BaseProtocol]) -> list[Port]:
         return [await self._take(accept, setting) for setting in self._chosen(HTTP_LISTENERS)]
 
     def _chosen(self, listeners: dict[str, str]) -> list[str]:
         return [setting for setting in listeners if getattr(self._settings, setting)]
 
-    async def _take(self, accept: Callable[[], asyncio.Protocol], setting: str) -> Port:
+    async def _take(self, accept: Callable[[], asyncio.BaseProtocol], setting: str) -> Port:
         tls = self._tls if setting in listeners_with("tls") else None
         port = Port(accept, getattr(self._settings, setting), setting, tls)
         self._stack.callback(port.close)

@@ -11,6 +11,7 @@ from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.handler import Publication, ReturnReason
 
 MESSAGE_OVERHEAD_BYTES: Final = 256  # So that a flood of empty messages is held back too.
+COPY_BYTES: Final = 96  # What a message takes for each queue, until that queue's batch is sealed.
 
 
 class Confirms:
@@ -38,12 +39,18 @@ class Confirms:
             self._unconfirmed[self.next_tag] = publication
             self.next_tag += count
         self._in_flight += 1
-        self._flow.hold(weight)
+        self._hold(publication, 1)
         return publication
+
+    def _hold(self, publication: Publication, sign: int) -> None:
+        targets = publication.targets or 1
+        copies = publication.count * targets
+        size = publication.size // targets + COPY_BYTES * copies
+        self._flow.hold_copies(sign * copies, sign * publication.size, sign * size)
 
     def _answered(self, publication: Publication) -> None:
         self._in_flight -= 1
-        self._flow.hold(-publication.size)
+        self._hold(publication, -1)
         if publication.error and publication.error.kind is ErrorKind.UNAVAILABLE and self._channel.is_open:
             self._channel.handler.failed(publication.error, None)
         if publication.refusals and publication.immediate:

@@ -81,6 +81,7 @@ class Consumers:
 
     def start(self, consumer: Consumer) -> None:
         consumer.subscription.on_delivery = partial(self.dispatcher.wake, consumer)
+        consumer.subscription.when_writable = self._channel.session.flow.when_writable
         self.dispatcher.wake(consumer)
 
     async def _seek(self, queue_client: QueueClient, options: ConsumeOptions) -> pb.Seek:

@@ -29,7 +29,9 @@ class LocalChannel:
         node = sessions.node
         self._sessions = sessions
         self._channel = Channel(
-            ChannelContext(SessionContext(node, sessions.replies, Flow(node.turn), user, vhost), 0, self)
+            ChannelContext(
+                SessionContext(node, sessions.replies, Flow(node.turn, node.messenger.budget), user, vhost), 0, self
+            )
         )
         self._answer: Future[Got | BrokerError | None] = node.loop.create_future()
 

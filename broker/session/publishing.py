@@ -1,6 +1,6 @@
 """A channel's publishes: checked, routed, and sent on or returned."""
 
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
@@ -20,6 +20,8 @@ from leveret.broker.session.replies import REPLY_PREFIX
 
 IMPERSONATOR_TAG: Final = "impersonator"
 TRANSACTION_BYTES_MAX: Final = 256 << 20  # For one session. They are held in memory until the commit.
+SMALL_TRANSACTION_BYTES: Final = 64 << 10  # Allowed whatever other clients' transactions hold.
+SLICE_COPIES_MAX = 20_000  # Messages times queues, sent in one go.
 TARGET_BYTES: Final = 8  # What remembering one queue of a route costs.
 
 
@@ -38,11 +40,17 @@ class Publisher:
         self._reply_address: str | None = None
         self._channel = channel
         self._session = channel.session
+        self._transaction_pool = channel.session.node.messenger.budget.transactions
 
     def publish(self, bursts: list[Burst]) -> Coroutine[Any, Any, None] | None:
-        """Returns the rest of the work if it has to wait for the catalog."""
-        if not self._session.node.catalog_replica.is_current:  # Even a queue that it reaches may have been deleted.
-            return self._publish_when_current(bursts)
+        """Returns the rest of the work if it has to wait, for the catalog or for answers."""
+        routes = self._route_all(bursts)
+        # Without a current catalog, even a queue that it reaches may have been deleted.
+        if self._session.node.catalog_replica.is_current and self._send_some(routes, self._send_or_keep):
+            return None
+        return self._send_rest(routes, self._send_or_keep, sum([burst.messages.size for burst in bursts]))
+
+    def _route_all(self, bursts: list[Burst]) -> Iterator[Routed]:
         vhost, checked_exchange, one_by_one = self._session.vhost, None, False
         for burst in bursts:
             if burst.exchange != checked_exchange:
@@ -50,20 +58,32 @@ class Publisher:
                 checked_exchange, one_by_one = burst.exchange, vhost.router.reads_properties(burst.exchange)
             if (one_by_one or burst.traits.has_copies) and burst.messages.count > 1:
                 for at in range(burst.messages.count):
-                    self._send_or_keep(self.route(burst.holding(burst.messages.slice(at, at + 1))))
+                    yield self.route(burst.holding(burst.messages.slice(at, at + 1)))
             else:
-                self._send_or_keep(self.route(burst))
-        return None
+                for routed in _sliced(self.route(burst)):  # noqa: UP028
+                    yield routed
 
-    async def _publish_when_current(self, bursts: list[Burst]) -> None:
-        size = sum(burst.messages.size for burst in bursts)
-        self._session.flow.hold(size)
+    def _send_some(self, routes: Iterator[Routed], send: Callable[[Routed], object]) -> bool:
+        """False if it had to stop."""
+        flow = self._session.flow
+        while not flow.has_sent_enough:
+            routed = next(routes, None)
+            if routed is None:
+                return True
+            send(routed)
+        return False
+
+    async def _send_rest(self, routes: Iterator[Routed], send: Callable[[Routed], object], size: int) -> None:
+        flow = self._session.flow
+        flow.hold(size)
         try:
-            await self._session.node.catalog_replica.current()
+            while True:
+                await flow.answers()
+                await self._session.node.catalog_replica.current()
+                if self._send_some(routes, send):
+                    return
         finally:
-            self._session.flow.hold(-size)
-        if rest := self.publish(bursts):
-            await rest
+            flow.hold(-size)
 
     def check_exchange(self, name: str) -> None:
         vhost = self._session.vhost
@@ -101,6 +121,11 @@ class Publisher:
         weight = messages.size + MESSAGE_OVERHEAD_BYTES * messages.count + TARGET_BYTES * len(routed.targets)
         self._transaction_bytes += weight
         self._session.transaction_bytes += weight
+        pool = self._transaction_pool
+        pool.add(weight)
+        if pool.used > pool.limit and self._session.transaction_bytes > SMALL_TRANSACTION_BYTES:
+            # Waiting would be for others' commits, which may wait likewise.
+            raise invalid(f"the open transactions on this node are larger than its {pool.limit} bytes for them")
         if self._session.transaction_bytes > TRANSACTION_BYTES_MAX:
             raise invalid(f"the open transactions of this connection are larger than {TRANSACTION_BYTES_MAX} bytes")
         self.transaction.append(routed)
@@ -133,9 +158,11 @@ class Publisher:
 
     async def commit(self) -> None:
         routed, self.confirms.refused = self.transaction or [], 0
+        size = self._transaction_bytes
         self.drop_transaction()
-        for each in routed:
-            self.send(each)
+        routes = iter(routed)
+        if not self._send_some(routes, self.send):
+            await self._send_rest(routes, self.send, size)
         await self.confirms.idle()
         if self.confirms.refused:
             raise invalid("partial tx completion")
@@ -143,6 +170,7 @@ class Publisher:
     def drop_transaction(self) -> None:
         if self.transaction is not None:
             self._session.transaction_bytes -= self._transaction_bytes
+            self._transaction_pool.release(self._transaction_bytes)
             self.transaction, self._transaction_bytes = [], 0
 
     # Direct replies
@@ -155,6 +183,14 @@ class Publisher:
         if self._reply_address:
             self._session.replies.unregister(self._session.vhost.name, self._reply_address)
         self._reply_address = None
+
+
+def _sliced(routed: Routed) -> Sequence[Routed]:
+    messages, step = routed.burst.messages, max(1, SLICE_COPIES_MAX // (len(routed.targets) or 1))
+    if messages.count <= step:
+        return (routed,)
+    slices = [messages.slice(at, at + step) for at in range(0, messages.count, step)]
+    return [routed._replace(burst=routed.burst.holding(each)) for each in slices]
 
 
 @lru_cache(maxsize=256)

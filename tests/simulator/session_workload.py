@@ -68,7 +68,9 @@ class Client:
 async def open_session(process):
     process.sessions = getattr(process, "sessions", None) or Sessions(process.node, 1 << 20, None)
     await process.node.catalog_replica.current()
-    return await process.sessions.open(process.node.catalog.users["guest"], VHOST, Flow(process.node.turn))
+    return await process.sessions.open(
+        process.node.catalog.users["guest"], VHOST, Flow(process.node.turn, process.node.messenger.budget)
+    )
 
 
 class SessionWorkload(Workload):

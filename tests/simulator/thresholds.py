@@ -22,7 +22,7 @@ CHOICES = {
     "leveret.broker.budget.budget.UNMEASURED_BYTES": (0, 0),
     "leveret.broker.budget.budget.POOL_BYTES_MIN": (2, 1000),
     "leveret.broker.budget.budget.SMALL_BATCH_BYTES": (0, 100),
-    "leveret.broker.budget.budget.SMALL_DELIVERY_BYTES": (0, 100),
+    "leveret.broker.budget.budget.SMALL_MESSAGE_BYTES": (0, 100),
     "leveret.broker.client.queue_client.BATCH_BYTES": (1, 200),
     "leveret.broker.client.queue_client.ROUND_WEIGHT_BYTES": (1, 2000),
     "leveret.broker.client.subscription.FEED_WINDOW_BYTES": (4, 400),

@@ -246,7 +246,8 @@ class AmqpChannel:
         self._socket.deliver(deliver_frames(self._number, self._frame_max, tag, first_tag, redelivered, messages))
 
     def _deliver_replies(self, messages: MessageBatch) -> None:
-        if self._socket.transport.get_write_buffer_size() < UNREAD_DIRECT_REPLY_BYTES_MAX:
+        socket = self._socket
+        if socket.transport.get_write_buffer_size() < UNREAD_DIRECT_REPLY_BYTES_MAX and not socket.is_overdrawn:
             tag, first_tag = (
                 to_bytes(self._reply_tag or ""),
                 self._channel.consumers.deliveries.skip_tags(messages.count),

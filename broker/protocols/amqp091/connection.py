@@ -46,6 +46,9 @@ class AmqpConnection(Connection):
     def feed(self, data: bytes) -> None:
         self._reader.feed(self._after_header(data) if self.state is State.HEADER else data)
 
+    def unfinished(self) -> tuple[int, int]:
+        return self._reader.unfinished()
+
     def send_heartbeat(self) -> None:
         self.socket.send(HEARTBEAT_FRAME)
 

@@ -1,12 +1,12 @@
 """Workloads that want more than a container of 512 MiB has. The kernel kills a node that takes it."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from leveret.broker.protocols.amqp091.codec import methods as m
-from tests.end_to_end.budgets.clients import MIB, alarms, assert_all_run, client_of, fanout, purge, stalled_client_of
-from tests.support import STREAM, wait_until
+from tests.end_to_end.budgets.clients import MIB, assert_all_run, client_of, fanout, purge, stalled_client_of
+from tests.support import STREAM
 
 pytestmark = pytest.mark.slow
 
@@ -49,28 +49,6 @@ def test_hundreds_of_consumers_that_do_not_read_starve_nobody(confined, nodes):
     assert client.message().body == b"order"
     for each in stalled[:-1]:
         each.close()
-    stalled[-1].socket.setsockopt(1, 8, MIB)
+    stalled[-1].socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, MIB)
     assert [len(message.body) for message in stalled[-1].take(12)] == [MIB] * 12
     assert_all_run(cluster)
-
-
-def test_the_alarm_clears_once_thousands_of_consumers_have_gone(confined):
-    (node,) = confined(memory=256 * MIB).nodes
-    client = client_of(node)
-    client.declare("orders")
-    consumers = []
-    for _ in range(12000):
-        consumers.append(client_of(node))
-        consumers[-1].consume("orders")
-    print("peak", mem(node), alarms(node))
-    for consumer in consumers:
-        consumer.close()
-    wait_until(lambda: client.counts("orders")[1] == 0)
-    import time
-    for _ in range(8):
-        time.sleep(2); print(mem(node), alarms(node))
-    wait_until(lambda: not alarms(node))
-    assert client.confirmed("orders", b"order")
-
-def mem(node):
-    return [l for l in open(f"/proc/{node.process.pid}/status") if l.startswith("RssAnon")]

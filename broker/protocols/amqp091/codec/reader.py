@@ -97,6 +97,16 @@ class FrameReader:
         self.is_stopped = True
         self._partial_frame = bytearray()
         self._unfinished.clear()
+        self._reserved_bytes = 0
+
+    def unfinished(self) -> tuple[int, int]:
+        """The size of the messages that have begun to arrive, and how much of that is here."""
+        arrived = len(self._partial_frame)
+        if not self._reserved_bytes:
+            return arrived, arrived
+        for message in self._unfinished.values():
+            arrived += message.body.tell() if message.body else 0
+        return max(arrived, self._reserved_bytes), arrived
 
     def feed(self, data: bytes) -> None:
         """Raises `BrokerError` for a fault that ends the connection, once all before it is handed over, and stops."""
