@@ -5,7 +5,6 @@ be confirmed and dropped. Its node may merely be on the wrong directory, so the 
 turn up. One whose data is damaged, or could not be taken back, is only reported.
 """
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from enum import IntEnum
@@ -68,10 +67,8 @@ class Losses:
         catalog = self._catalog.machine
         nodes = dict(catalog.nodes)
         queues = [q for q in catalog.queues_by_id.values() if q.durable and self._holding(q.id) != Holding.REPLICA]
-        question = [b" ".join(b"%d" % queue.id for queue in queues)]
-        asked = list(nodes) if queues else []
-        replies = await asyncio.gather(*(self._rpc.ask(node, TOPIC, question, ANSWER_SECONDS) for node in asked))
-        answers = {node: reply[0] for node, reply in zip(asked, replies, strict=True) if reply}
+        asked, question = list(nodes) if queues else [], b" ".join(b"%d" % queue.id for queue in queues)
+        answers = await self._rpc.ask_all(asked, TOPIC, question, ANSWER_SECONDS)
         suspected, self._suspected, self._is_surveying = self._suspected, set(), False
         if len(answers) < len(asked) or catalog.nodes != nodes:
             self._is_due = True

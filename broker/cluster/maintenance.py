@@ -1,10 +1,8 @@
 """What an operator asks of the cluster, through any node: removing a node, rebalancing, and how far these have come."""
 
 import asyncio
-import json
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from leveret.broker.catalog import changes
@@ -13,7 +11,6 @@ from leveret.broker.catalog.refusals import invalid, missing
 from leveret.broker.cluster.node import Node
 from leveret.broker.cluster.spreading import plan_leaders
 
-ANSWER_SECONDS: Final = 3.0
 ELECTION_WAITS: Final = (0.1, 0.4, 1.5)  # In seconds, before a queue without a leader is held to have no majority.
 NAMES_SHOWN_MAX: Final = 5
 REBALANCE_ROUNDS: Final = 5
@@ -46,9 +43,9 @@ class Maintenance:
         self._node = node
         self._catalog = node.catalog
         self._rounds_left = 0  # Of a rebalance that was asked of this node.
-        node.rpc.handlers["duties"] = partial(_in_json, self._duties)
-        node.rpc.handlers["copies"] = partial(_in_json, self._copies)
-        node.rpc.handlers["hand-over"] = partial(_in_json, self._hand_over)
+        node.rpc.answer_in_json("duties", self._duties)
+        node.rpc.answer_in_json("copies", self._copies)
+        node.rpc.answer_in_json("hand-over", self._hand_over)
 
     async def duties(self, rebalances: bool = True) -> dict[str, Duties]:
         """By node, for those that answer. With `rebalances`, one that is under way counts as a waiting hand-over."""
@@ -132,9 +129,7 @@ class Maintenance:
         return best.node if remaining <= len(best.voters) // 2 else None
 
     async def _ask_all(self, topic: str, question: object) -> dict[str, Any]:
-        names, parts = list(self._catalog.nodes), [json.dumps(question).encode()]
-        replies = await asyncio.gather(*(self._node.rpc.ask(name, topic, parts, ANSWER_SECONDS) for name in names))
-        return {name: json.loads(bytes(reply[0])) for name, reply in zip(names, replies, strict=True) if reply}
+        return await self._node.rpc.ask_in_json(self._catalog.nodes, topic, question)
 
     # Answering
 
@@ -144,7 +139,7 @@ class Maintenance:
         plans = node.catalog_replica.group is not None and node.catalog_replica.group.is_authoritative
         waiting = node.balancer.waiting_moves if plans else None
         hand_overs = len(replica_manager.relocator.successors) or int(rebalances is not False and self._rounds_left > 0)
-        return Duties(led, len(node.exclusive_queues), waiting, hand_overs)
+        return Duties(led, len(node.exclusive_queues.by_connection), waiting, hand_overs)
 
     def _copies(self, queue_ids: Sequence[int]) -> list[tuple[int, Copy]]:
         name, groups = self._node.name, filter(None, map(self._node.host.groups.get, queue_ids))
@@ -159,7 +154,3 @@ class Maintenance:
         for queue_id, successor in successors:
             if (replica := replica_manager.replicas.get(queue_id)) and replica.is_leading:
                 replica_manager.relocator.hand_over(queue_id, successor)
-
-
-def _in_json(answer: Callable[[Any], object], parts: Sequence[bytes]) -> Sequence[bytes]:
-    return [json.dumps(answer(json.loads(bytes(parts[0])))).encode()]

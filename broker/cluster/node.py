@@ -9,11 +9,12 @@ from mypy_extensions import mypyc_attr
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import Access
-from leveret.broker.catalog.model import Owner, Queue
+from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import removed
 from leveret.broker.client.queue_clients import QueueClients
 from leveret.broker.cluster.alarms import Alarms
 from leveret.broker.cluster.balancer import Balancer
+from leveret.broker.cluster.exclusive import ExclusiveQueues
 from leveret.broker.cluster.losses import Losses, printable
 from leveret.broker.cluster.roster import Roster
 from leveret.broker.cluster.upgrader import Upgrader
@@ -69,19 +70,16 @@ class Node:
         self.stream_reading = StreamReading()
         self.browser = Browser(self.messenger, self.rpc, self.replica_manager.replicas)
         self.consumer_ids = count(1)
-        self.exclusive_queues: dict[int, dict[int, Queue]] = {}  # By the number of each open connection.
+        self.exclusive_queues = ExclusiveQueues(self.name, self.queue_clients, self.catalog_replica)
         self.access_watchers: list[Callable[[], None]] = []
         self.removed = self.roster.removed
         self.displaced: Future[None] = host.loop.create_future()  # The catalog ignores this process, which must end.
-        self.heartbeat_mark, self.heartbeat_echoed = (
-            self.catalog_replica.heartbeat_mark,
-            self.catalog_replica.heartbeat_echoed,
-        )
+        self.heartbeat_mark = self.catalog_replica.heartbeat_mark
+        self.heartbeat_echoed = self.catalog_replica.heartbeat_echoed
         self.answered = self.catalog_replica.answered
         self._address = address
         self._directory_id = host.formation.directory_id
         self._founded = int(host.store.get(FOUNDED_KEY) or 0)
-        self._connection_numbers = count(1)
         self._catalog_waiter: Future[None] | None = None
 
     async def start(self, seed: Callable[[], Change]) -> None:
@@ -140,18 +138,6 @@ class Node:
     @property
     def down(self) -> list[str]:
         return [node for node in self.catalog.nodes if not self.messenger.reaches(node)]
-
-    # Connections
-
-    def open_connection(self) -> Owner:
-        owner = Owner(self.name, self.queue_clients.boot, next(self._connection_numbers))
-        self.exclusive_queues[owner.connection] = {}
-        return owner
-
-    def close_connection(self, owner: Owner) -> list[Future[BrokerError | bool]]:
-        """Deletes its exclusive queues."""
-        owned = self.exclusive_queues.pop(owner.connection, {})
-        return [self.catalog_replica.submit(changes.delete_queue(queue_id)) for queue_id in owned]
 
     # Called by the Raft host
 
@@ -248,16 +234,11 @@ class Node:
             self.host.found(queue.id, founders, state, volatile=not queue.durable, promptly=is_news)
         else:
             self.host.resume(queue.id)
-        if queue.owner and queue.owner[:2] == (self.name, self.queue_clients.boot):
-            if (owned := self.exclusive_queues.get(queue.owner.connection)) is not None:
-                owned[queue.id] = queue
-            else:
-                self.catalog_replica.submit(changes.delete_queue(queue.id))
+        self.exclusive_queues.created(queue)
 
     def queue_deleted(self, queue: Queue) -> None:
         self.counters.queues_deleted += self._counts_for_cluster
-        if queue.owner and queue.owner[:2] == (self.name, self.queue_clients.boot):
-            self.exclusive_queues.get(queue.owner.connection, {}).pop(queue.id, None)
+        self.exclusive_queues.deleted(queue)
         if queue_client := self.queue_clients.by_id.pop(queue.id, None):
             vhost = self.catalog.vhosts.get(queue.vhost)
             has_successor = vhost is not None and queue.name in vhost.queues

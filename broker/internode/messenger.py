@@ -1,4 +1,4 @@
-"""Notes between nodes. A node reaches itself the same way, by a plain call."""
+"""Messages between nodes. A node reaches itself the same way, by a plain call."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,6 +1,5 @@
 """What all requests to one node share, and how that node asks the others."""
 
-import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ import msgspec
 
 from leveret.broker.cluster.maintenance import Maintenance
 from leveret.broker.cluster.readiness import Readiness
+from leveret.broker.internode.rpc import ANSWER_SECONDS
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.leases import Lease
 from leveret.broker.management.pacing import patiently
@@ -24,7 +24,6 @@ logger = logging.getLogger(__name__)
 Q = TypeVar("Q")
 A = TypeVar("A")
 
-ANSWER_SECONDS: Final = 3.0  # For a node that is busy. The link to a frozen one ends sooner, and the wait with it.
 MAJORITY_SECONDS: Final = 3.0
 
 
@@ -104,13 +103,12 @@ class Context:
 
     async def ask(self, question: Question[Q, A], query: Q, nodes: Iterable[str] | None = None) -> dict[str, A]:
         """The answers by node, of all nodes unless told. One that is down or silent is left out."""
-
-        async def ask_one(name: str) -> list[A]:
-            if name == self.node.name:
-                return [await question.answer(self, query)]
-            parts = await self.node.rpc.ask(name, question.topic, [encode(query)], ANSWER_SECONDS)
-            return [msgspec.json.decode(part, type=question.answer_type) for part in parts or ()]
-
-        names = sorted(self.catalog.nodes if nodes is None else nodes)
-        answers = await asyncio.gather(*map(ask_one, names))
-        return {name: answer[0] for name, answer in zip(names, answers, strict=True) if answer}
+        names, own = sorted(self.catalog.nodes if nodes is None else nodes), self.node.name
+        others = [name for name in names if name != own]
+        asking = self.node.background.start(
+            self.node.rpc.ask_all(others, question.topic, encode(query), ANSWER_SECONDS)
+        )
+        answers = {own: await question.answer(self, query)} if own in names else {}
+        for name, answer in (await asking).items():
+            answers[name] = msgspec.json.decode(answer, type=question.answer_type)
+        return dict(sorted(answers.items()))

@@ -63,9 +63,7 @@ class Sessions:
         if user is None:
             return
         _, expires_at, nonce, _ = token.split(".")
-        await asyncio.gather(
-            *(node.rpc.ask(name, TOPIC, [token.encode()], ENDING_SECONDS) for name in node.catalog.nodes)
-        )
+        await node.rpc.ask_all(node.catalog.nodes, TOPIC, token.encode(), ENDING_SECONDS)
         if node.catalog.level >= 2:
             change = changes.end_session(user.name, nonce, int(expires_at), node.host.wall_time_ms() // 1000)
             complaint = "the nodes within reach have ended the session, and the others will once there is a majority"

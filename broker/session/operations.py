@@ -87,7 +87,7 @@ async def _remove_from_catalog(node: Node, queue: Queue) -> None:
 
 async def let_dead_letters_leave(node: Node, owner: Owner) -> None:
     """Deletes those of a connection's exclusive queues that cannot simply be dropped with it."""
-    owned = node.exclusive_queues.get(owner.connection, {}).values()
+    owned = node.exclusive_queues.by_connection.get(owner.connection, {}).values()
     if dying := [queue for queue in owned if queue.settings.HasField("dead_letter_exchange")]:
         await asyncio.gather(*(_delete_if_there(node, queue) for queue in dying))
 

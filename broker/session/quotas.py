@@ -1,17 +1,14 @@
 """Limits on connections and channels, which hold for the cluster as a whole."""
 
-import asyncio
-import json
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Final
 
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import Rpc
 
 TOPIC: Final = "quotas"
-ANSWER_SECONDS: Final = 3.0
 
 Ticket = tuple[int, str]  # A logical time and a node, which put all requests in one order.
 
@@ -29,7 +26,7 @@ class Quotas:
         self._open: Counter[str] = Counter()
         self._requests: dict[str, list[Ticket]] = {}
         self._clock = 0
-        rpc.handlers[TOPIC] = self._answer
+        rpc.answer_in_json(TOPIC, self._answer)
 
     def count(self, quota: str, step: int) -> None:
         self._open[quota] += step
@@ -40,15 +37,11 @@ class Quotas:
         """The first quota that has no room. If all have, the caller counts what it opens before it waits again."""
         self._clock += 1
         ticket, messenger = (self._clock, self._messenger.name), self._messenger
-        question = [json.dumps([*ticket, list(limits)]).encode()]
         for quota in limits:
             self._requests.setdefault(quota, []).append(ticket)
         try:
-            asked = (
-                self._rpc.ask(node, TOPIC, question, ANSWER_SECONDS)
-                for node in (messenger.name, *messenger.host.linked)
-            )
-            counts = [json.loads(bytes(reply[0])) for reply in await asyncio.gather(*asked) if reply]
+            nodes = messenger.name, *messenger.host.linked
+            counts = (await self._rpc.ask_in_json(nodes, TOPIC, [*ticket, list(limits)])).values()
         finally:
             for quota in limits:
                 self._requests[quota].remove(ticket)
@@ -56,10 +49,7 @@ class Quotas:
                     del self._requests[quota]
         return next((quota for quota, limit in limits.items() if sum(each[quota] for each in counts) >= limit), None)
 
-    def _answer(self, parts: Sequence[bytes]) -> Sequence[bytes]:
-        time, node, quotas = json.loads(bytes(parts[0]))
+    def _answer(self, question: tuple[int, str, list[str]]) -> dict[str, int]:
+        time, node, quotas = question
         self._clock = max(self._clock, time)
-        ahead = {
-            quota: self._open[quota] + bisect_left(self._requests.get(quota, []), (time, node)) for quota in quotas
-        }
-        return [json.dumps(ahead).encode()]
+        return {each: self._open[each] + bisect_left(self._requests.get(each, []), (time, node)) for each in quotas}

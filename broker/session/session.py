@@ -124,7 +124,7 @@ class Session:
         self._sessions.limits.release(self)
         for channel in list(self.channels.values()):
             self.close_channel(channel)
-        return self._node.close_connection(self.context.owner) if self.context.owner else []
+        return self._node.exclusive_queues.delete_all_of(self.context.owner) if self.context.owner else []
 
 
 class Sessions:
@@ -154,7 +154,7 @@ class Sessions:
             raise BrokerError(ErrorKind.UNAVAILABLE, self.drained_reason)
         node.access.check_vhost(user.name, vhost)
         context = SessionContext(node, self.replies, flow, catalog.users[user.name], catalog.vhosts[vhost])
-        context.owner, context.consumer_timeout_ms = node.open_connection(), self._consumer_timeout_ms
+        context.owner, context.consumer_timeout_ms = node.exclusive_queues.new_owner(), self._consumer_timeout_ms
         session = Session(self, context)
         self.open_sessions[session] = None
         self.limits.count_connection(session, context.user, context.vhost)
