@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from leveret.broker.catalog.model import Queue, VHost
 from leveret.broker.client.batch_builder import MessageMetadata, Receipt
 from leveret.broker.client.queue_client import SESSION_BITS, QueueClient
+from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.routing.exchange import delay_of
 
@@ -14,6 +15,13 @@ class QueueClients:
         self.by_id: dict[int, QueueClient] = {}
         self.boot = 0  # Set once the node has registered, before anything is sent.
         self._messenger = messenger
+        messenger.host.rollback_guard.on_peer_in_doubt = self._peer_in_doubt
+
+    def _peer_in_doubt(self, node: str) -> None:
+        """Its one-replica queues may give out numbers again, and an old ack would then settle a new message."""
+        for queue_client in list(self.by_id.values()):
+            if queue_client.queue.layout.involved == (node,):
+                queue_client.answered(Answer(queue_client.session, FORGOTTEN, False, []))
 
     def of(self, queue: Queue) -> QueueClient:
         """The queue must be in the catalog now: look it up again after any wait."""

@@ -22,7 +22,7 @@ from leveret.raft.storage.store import Store
 
 Message = raft_pb2.Message
 
-LANE: Final = (1 << 63) - 1  # No group has this id, so no group's traffic delays these messages.
+LANE: Final = 1 << 48  # No group has this id, so no group's traffic delays these messages.
 GROUPS_PER_TURN = 512
 
 

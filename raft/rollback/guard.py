@@ -5,7 +5,7 @@ the doubt. If a copy got by unnoticed and its cluster went on, the nodes of the 
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 from typing import Final, Protocol
@@ -49,6 +49,7 @@ class RollbackGuard:
         self.floors = census.decode_floors(host.store.get(FLOORS_KEY) or b"")
         # By peer whose timelines have yet to be compared, what has overtaken them.
         self.early: dict[str, list[tuple[Message, list[bytes]]]] = {}
+        self.on_peer_in_doubt: Callable[[str], None] = lambda node: None  # Before that peer's hold ends.
         self._host = host
         self._fingerprint = fingerprint
         self._standing = read_standing(host.store)
@@ -61,11 +62,6 @@ class RollbackGuard:
         self._ticks = self._ticks_with_majority = 0
         self._is_stepping = self._owes_step = self._has_just_stepped = False
         host.formation.on_replaced = self._met_survivor
-
-    @property
-    def restores(self) -> int:
-        """Changes each time the directory comes out of doubt."""
-        return self._standing.restores
 
     def start(self) -> None:
         standing = self._standing
@@ -175,6 +171,8 @@ class RollbackGuard:
                 if self._host.linked.get(node) is peer:
                     self._host.message_received(node, *early)
         elif message.kind in (Message.ASK_ROSTER, Message.ASK_FLOORS):
+            if message.kind == Message.ASK_FLOORS:
+                self.on_peer_in_doubt(node)
             census.answer(self._host, peer, message)
         elif self._census:
             self._census.receive(node, message, parts[0])
@@ -257,7 +255,6 @@ class RollbackGuard:
             self._census, self.waiting_for = None, ""
             self._standing.doubt, self._standing.is_trusted, self._standing.is_replaced = "", False, False
             self._ticks_with_majority = SETTLED_TICKS + 1
-            self._standing.restores = self._host.random.getrandbits(64)
             self._save()
             logger.info("Compared this data directory with the other nodes'. The newest replica of each queue counts")
             self._review()

@@ -1,12 +1,14 @@
 """Data directories that are empty, stale, copied or doubled."""
 
 import shutil
+from contextlib import suppress
 
 import pytest
+from pika.exceptions import NackError
 
 from tests.end_to_end.copies import copy_of, copy_while_running, restore, roll_back, twin_of
 from tests.end_to_end.orders import bodies, contents, declare, leveret, publish, wait_for_log
-from tests.support import CLASSIC
+from tests.support import CLASSIC, wait_until
 
 ORDERS = bodies(10)
 LATER = bodies(8, tag="later")
@@ -76,6 +78,30 @@ def test_all_nodes_are_restored_from_copies_taken_in_turn(start_cluster):
         assert contents(cluster[2], f"before-{node.name}") == bodies(3, tag=node.name)
 
 
+def is_confirmed(node, queue, body):
+    """With no answer at all, the node ends the connection, which raises."""
+    with suppress(NackError):
+        publish(node, queue, [body])
+        return True
+
+
+def test_a_publish_to_a_one_replica_queue_that_was_restored_is_answered(start_cluster):
+    cluster = start_cluster()
+    home, other = cluster[0], cluster[1]
+    declare(home, "here", CLASSIC)
+    publish(other, "here", ORDERS)
+    home.stop()
+    copy = copy_of(home)
+    home.start()
+    wait_until(lambda: is_confirmed(other, "here", b"forgotten"))
+    home.stop()
+    restore(home, copy)
+    home.start()
+
+    wait_until(lambda: is_confirmed(other, "here", b"new"))
+    assert contents(other, "here") == [*ORDERS, b"new"]
+
+
 def move_to_a_new_disk(node):
     node.stop()
     old, node.data_dir = node.data_dir, node.data_dir.with_name(f"{node.data_dir.name}-moved")
@@ -83,6 +109,7 @@ def move_to_a_new_disk(node):
     shutil.rmtree(old)
 
 
+@pytest.mark.slow
 def test_a_moved_directory_goes_on_with_all_its_peers_or_once_it_is_trusted(start_cluster):
     cluster = start_cluster()
     moved = cluster[1]

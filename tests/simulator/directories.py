@@ -148,6 +148,10 @@ class Twin:
         process.host.twins.on_found_out = lambda objection: world.clock.after(0, self._found_out)
         process.node.background.start(process.node.start(lambda: changes.seed("guest", "")))
 
+    @property
+    def is_running(self):
+        return self._machine.process is not None
+
     def stop(self):
         if process := self._machine.process:
             self._machine.process = None
@@ -155,7 +159,7 @@ class Twin:
             process.loop.kill()
 
     def _found_out(self):
-        self._world.events["twin found out"] += bool(self._machine.process)
+        self._world.events["twin found out"] += self.is_running
         self.stop()
 
     def _knock(self, process, listener):
@@ -171,7 +175,7 @@ class Twin:
 class _EndForTwin(End):
     def greeted(self, greeting, answers):
         host, name = self.own.listener, self.far.own.name
-        was_linked = name in host.linked
+        was_linked = name in host.linked and self.twin.is_running
         super().greeted(greeting, answers)
         if self.handler:
             require(not was_linked, "a twin took the link of a node that is alive", name)

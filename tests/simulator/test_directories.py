@@ -7,6 +7,7 @@ from unittest.mock import patch
 import pytest
 
 from leveret.broker.catalog import changes
+from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.raft.formation import Formation
 from leveret.raft.group import Group
@@ -16,6 +17,8 @@ from tests.simulator import health
 from tests.simulator.directories import copy_of, restore
 from tests.simulator.getting import get_message
 from tests.simulator.invariants import GroupRecord
+
+ONE_QUORUM_REPLICA = {"x-queue-type": "quorum", "x-quorum-initial-group-size": 1}
 
 
 class NoRecords(dict):
@@ -181,6 +184,42 @@ def test_a_publish_to_a_queue_that_went_back_with_its_node_is_answered(story):
     is_taken = story.publish("n1", "lone", b"perhaps", seconds=1) is None
     story.send("n1", "lone", b"new")
     assert story.drain("n1", "lone") == [b"kept", *[b"perhaps"] * is_taken, b"new"]
+
+
+def test_so_is_one_after_a_rollback_too_short_to_be_remembered(story):
+    story.declare("lone", ONE_QUORUM_REPLICA)
+    story.clock.run_for(1)
+    with patch("leveret.raft.rollback.guard.STEP_SECONDS", 10):
+        story.send("n1", "lone", b"kept")
+        copy = story.copy("n0")
+    story.send("n1", "lone", b"forgotten")
+    story.stop("n0")
+    restore(story.machines["n0"], copy, in_place=True)
+    story.start("n0")
+    story.await_whole()
+
+    assert "has been restored from a copy" in story.publish("n1", "lone", b"refused", seconds=1).detail
+    story.send("n1", "lone", b"new")
+    assert story.drain("n1", "lone") == [b"kept", b"new"]
+
+
+def test_an_ack_from_before_a_restore_settles_no_later_message(story):
+    story.declare("lone", ONE_QUORUM_REPLICA)
+    consumer = QueueSubscription(story.queue_client("n1", "lone"), 1, 5)
+    story.call("n1", consumer.start())
+    copy = story.copy("n0")
+    story.send("n2", "lone", b"forgotten")
+    story.run_until(lambda: consumer.inbox)
+    number = consumer.take(1).first
+    story.stop("n0")
+    restore(story.machines["n0"], copy, in_place=False)
+    story.start("n0")
+    story.await_whole()
+
+    story.send("n0", "lone", b"new")
+    consumer.settle(pb.ACK, number, number)
+    story.clock.run_for(1)
+    assert story.drain("n0", "lone") == [b"new"]
 
 
 def test_dead_letters_of_a_queue_that_went_back_pass_for_no_repeats(story):
