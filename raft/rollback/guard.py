@@ -55,7 +55,7 @@ class RollbackGuard:
         self._standing = read_standing(host.store)
         self._memory = Memory(host.name, host.formation.directory_id, host.store, host.random)
         self._census: Census | None = None
-        self._processes: dict[str, int] = {}  # Of the linked peers. Zero if its release knows nothing of this.
+        self._greetings: dict[str, raft_pb2.Greeting] = {}  # Of the linked peers.
         self._forks: dict[str, tuple[int, str]] = {}  # By peer: its process, and the objection to it.
         self._put_off: dict[tuple[str, int], None] = {}  # The leaders and groups that got no answer during a hold.
         self._awaits_first_word = False
@@ -131,7 +131,7 @@ class RollbackGuard:
 
     def _tell_peers(self, own: pb.Timeline) -> None:
         news = self._memory.flushed(own)
-        for node in filter(self._processes.get, self._host.linked):
+        for node in filter(self._takes_part, self._host.linked):
             self._host.linked[node].send(Message(kind=Message.TIMELINES, group=LANE), [news])
 
     # Peers
@@ -144,9 +144,13 @@ class RollbackGuard:
         process, objection = self._forks.get(peer, (None, ""))
         return objection if process == greeting.process else None
 
+    def _takes_part(self, node: str) -> bool:
+        """The first release does not."""
+        return bool(self._greetings[node].process)
+
     def link_opened(self, peer: Peer, greeting: raft_pb2.Greeting) -> None:
         """Each side judges the other before it heeds it."""
-        self._processes[peer.name] = greeting.process
+        self._greetings[peer.name] = greeting
         if greeting.process:
             self.early[peer.name] = []
             peer.send(Message(kind=Message.TIMELINES, group=LANE), [self._memory.report()])
@@ -154,7 +158,7 @@ class RollbackGuard:
             self._heard_from_peer()
 
     def link_ended(self, node: str) -> None:
-        del self._processes[node]
+        del self._greetings[node]
         self.early.pop(node, None)
         if self._census:
             self._census.start_over(without=node)
@@ -186,16 +190,14 @@ class RollbackGuard:
                 f"{self._host.name} and {peer.name} hold different histories, since {fork} has gone on from an older "
                 f"copy of its data directory. {TWO_HISTORIES}"
             )
-            self._forks[peer.name] = self._processes[peer.name], objection
+            self._forks[peer.name] = self._greetings[peer.name].process, objection
             peer.close("it holds a different history")
             return
         self._host.when_durable(_nothing)
         if has_gone_back:
             self._doubt(f"This data directory is older than {peer.name} remembers it")
-        if has_gone_back or (
-            self._awaits_first_word and any(each.length for each in pb.Timelines.FromString(report).timelines)
-        ):
-            self._heard_from_peer()  # A node that is new has nothing to tell.
+        if has_gone_back or self._greetings[peer.name].HasField("founding"):  # A new node has nothing to tell.
+            self._heard_from_peer()
 
     def _heard_from_peer(self) -> None:
         self._awaits_first_word = False
@@ -238,7 +240,7 @@ class RollbackGuard:
     def _review(self) -> None:
         standing = self._standing
         if standing.doubt and not self._census:
-            self._census = Census(self._host, lambda node: bool(self._processes[node]), not standing.is_trusted)
+            self._census = Census(self._host, self._takes_part, not standing.is_trusted)
         on_hold = bool(standing.doubt or standing.divergence or self._awaits_first_word)
         if on_hold != self.on_hold:
             self.on_hold = on_hold
