@@ -96,6 +96,6 @@ class Moves:
         move.moved += moved
         move.stayed += refused
         if refused and not move.problem:
-            move.problem = "a target was full, or was deleted"
+            move.problem = "a target refused messages, or was deleted"
         if move.searched and not move.under_way:
             move.ended_ms = self._source.now_ms
