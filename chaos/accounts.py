@@ -78,6 +78,8 @@ class Destination:
         self._departures: list[tuple[float, float]] = []  # From leaving until the queue had surely heard of it.
         self._overtaken: list[Delivered] = []
         self._early: list[Delivered] = []
+        self._last_of_key: dict[int, int] = {}
+        self._newest_of_key: dict[tuple[int, int], int] = {}  # By key and publisher.
 
     def extend(self) -> None:
         self._kept.append(NOBODY)
@@ -108,6 +110,8 @@ class Destination:
         original = account.original[serial]
         if self._kept[original] not in (NOBODY, serial):
             self._report(Check.DUPLICATED, event, f"is the same message as {self._kept[original]}")
+        if self.promise.keys and self._kept[original] == NOBODY:
+            self._check_key(event)
         self._kept[original] = serial
         self._check_repeat(event)
         self._check_order(event)
@@ -123,6 +127,16 @@ class Destination:
             self._report(Check.REPEATED, event, "came again to the consumer that had it")
         self._came_fresh[event.serial] |= not event.redelivered
         self._holder[event.serial] = event.consumer
+
+    def _check_key(self, event: Delivered) -> None:
+        """Judges first deliveries, since a frozen node may hand over another at any later time."""
+        key, publisher = event.serial % self.promise.keys, self._account.publisher[event.serial]
+        last = self._last_of_key.get(key)
+        if last is not None and not self._finished[last]:
+            self._report(Check.KEYED, event, f"came while {last}, of the same key, was neither acked nor rejected")
+        if event.serial < self._newest_of_key.get((key, publisher), NOBODY):
+            self._report(Check.KEYED, event, "came after a later one of its key from the same channel")
+        self._last_of_key[key] = self._newest_of_key[key, publisher] = event.serial
 
     def _check_order(self, event: Delivered) -> None:
         if event.redelivered or self.promise.order == "none":

@@ -143,7 +143,7 @@ class Publisher(Client):
                 delivery_mode=2,
                 message_id=str(original),
                 correlation_id=str(serial),
-                headers=workload.headers,
+                headers=workload.headers(serial),
             )
             digest = checksum(properties, body)
             self._record(Published(self._now(), workload.name, serial, original, self._node, self._id, digest, size))

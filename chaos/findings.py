@@ -12,6 +12,7 @@ class Check(Enum):
     INVENTED = "None invented"
     ALTERED = "None altered"
     REORDERED = "Publisher order kept"
+    KEYED = "One message of a key at a time, in order"
     REPEATED = "No repeat without redelivered"
     DUPLICATED = "No resend enqueued twice"
     EARLY = "No delay or retry cut short"

@@ -34,6 +34,7 @@ class Promised(NamedTuple):
     replicated: bool = True
     delay_s: float = 0  # Before the first delivery.
     retry_s: float = 0  # Before a further one.
+    keys: int = 0  # If it is ordered by key, how many there are. A message's is its serial modulo this.
 
 
 class Published(NamedTuple):

@@ -19,7 +19,7 @@ def declare(workloads: Sequence[Workload], urls: Mapping[str, str], recorder: Re
                 channel.queue_declare(queue.name, durable=True, arguments=dict(queue.arguments))
                 if queue.settle:
                     terms = queue.order, queue.is_stream, queue.replicated, workload.delay_ms / 1000, queue.retry_s
-                    recorder.record(Promised(recorder.now(), workload.name, queue.name, *terms))
+                    recorder.record(Promised(recorder.now(), workload.name, queue.name, *terms, queue.keys))
             if workload.exchange:
                 arguments = {"x-delayed-type": "direct"}
                 channel.exchange_declare(workload.exchange, "x-delayed-message", durable=True, arguments=arguments)

@@ -12,6 +12,7 @@ MEAN_BYTES: Final = 1500  # Of `mixed_size`, rounded up.
 HUGE_BYTES: Final = 16 << 20
 DELAY_MS: Final = 700
 RETRY_MS: Final = 400
+KEY_HEADER: Final = "customer"
 
 QUORUM: Final = {"x-queue-type": "quorum"}
 # Short enough for an ordinary fault to cost a node its consumers.
@@ -39,6 +40,12 @@ def fail_some_once(serial: int, redelivered: bool) -> Settlement:
     return "requeue" if serial % 3 == 0 and not redelivered else "ack"
 
 
+def settle_at_random(serial: int, redelivered: bool) -> Settlement:
+    """One that comes again fares as it happens to, so that some are retried several times."""
+    choices: list[Settlement] = ["requeue", "requeue", "reject", "ack", "ack", "ack", "ack", "ack"]
+    return Random(None if redelivered else serial).choice(choices)
+
+
 @dataclass(frozen=True)
 class Queue:
     name: str
@@ -47,6 +54,7 @@ class Queue:
     order: Order = "shared"
     nap_share: float = 0  # Of the time, in which its consumers stop, so that faults meet a backlog and full prefetch.
     retry_s: float = 0
+    keys: int = 0  # If it is ordered by key, how many its messages have in turn.
 
     @property
     def is_stream(self) -> bool:
@@ -76,8 +84,9 @@ class Workload:
     def exchange(self) -> str:
         return self.name if self.delay_ms else ""
 
-    @property
-    def headers(self) -> dict[str, Any] | None:
+    def headers(self, serial: int) -> dict[str, Any] | None:
+        if keys := self.queues[0].keys:
+            return {KEY_HEADER: serial % keys}
         if self.redrives:
             return {"x-death": [{"queue": self.queues[1].name, "reason": "rejected", "count": 1}]}
         return {"x-delay": self.delay_ms} if self.delay_ms else None
@@ -88,6 +97,7 @@ def standard(rate: float, nodes: int) -> list[Workload]:
     stream = {"x-queue-type": "stream", "x-max-length-bytes": remembered * MEAN_BYTES}
     deduplicating = {"x-message-deduplication": True, "x-cache-size": remembered}
     retrying = {"x-delayed-retry-type": "all", "x-delayed-retry-min": RETRY_MS}
+    keyed = QUORUM | IMPATIENT | retrying | {"x-order-key": KEY_HEADER, "x-delayed-retry-min": 50}
     chain = (
         Queue("dead-letter", QUORUM | _dead_letters_to("dead-letter.expiring"), reject),
         Queue("dead-letter.expiring", {"x-message-ttl": 300} | _dead_letters_to("dead-letter.end"), None),
@@ -104,6 +114,7 @@ def standard(rate: float, nodes: int) -> list[Workload]:
         Workload((Queue("redrive", QUORUM, None), Queue("redrive.end", QUORUM, order="none")), rate, redrives=True),
         Workload((Queue("delayed", QUORUM, order="none"),), rate, delay_ms=DELAY_MS),
         Workload((Queue("retry", QUORUM | retrying, fail_some_once, retry_s=RETRY_MS / 1000),), rate),
+        Workload((Queue("keyed", keyed, settle_at_random, "none", keys=int(rate * nodes / 3) + 4),), rate),
         Workload((Queue("deduplicated", QUORUM | deduplicating, nap_share=0.8),), rate, resends=True),
         Workload((Queue("deduplicated-stream", stream | deduplicating, order="strict"),), rate, resends=True),
     ]

@@ -4,6 +4,7 @@ import random
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any, Final, NamedTuple
+from zlib import crc32
 
 from leveret.broker.bench import operations
 from leveret.broker.bench.flow import Flow, task_properties
@@ -20,6 +21,10 @@ class Scenario(NamedTuple):
 
 def _with(**fields: Callable[[int], Any]) -> Callable[[int], Properties]:
     return lambda variant: replace(task_properties(variant), **{name: value(variant) for name, value in fields.items()})
+
+
+def _scatter(number: int) -> int:
+    return crc32(b"%d" % number)
 
 
 _SPREAD: Final = Flow(spread=True, publishers=6, consumers=6, window=200)
@@ -97,6 +102,20 @@ SCENARIOS: Final = {
         rabbitmq_3_has_it=False,
     ),
     "stream-seek": Scenario("Open a stream at a random offset", operations.stream_seek, "seek"),
+    "order-key": Scenario(
+        "Ordered by 10,000 keys that come at random, 20 consumers",
+        replace(
+            _UNORDERED,
+            arguments={"x-order-key": "customer"},
+            consumers=20,
+            prefetch=100,
+            variants=30_000,
+            properties=_with(
+                headers=lambda n: {"task": "billing.invoices.send", "customer": f"c{_scatter(n) % 10_000}"}
+            ),
+        ),
+        rabbitmq_3_has_it=False,
+    ),
     "get": Scenario("basic.get and ack", operations.getting("quorum")),
     "get-classic": Scenario("basic.get and ack, on a classic queue", operations.getting("classic")),
     "direct-reply": Scenario("Request and reply, one at a time", operations.direct_reply, "call"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Final, TypeVar
 
 from leveret.broker.catalog.documents import decode_document
-from leveret.broker.catalog.keys import QUEUE_TYPES
+from leveret.broker.catalog.keys import KEYS, QUEUE_TYPES
 from leveret.broker.catalog.model import Permission, User, VHost
 from leveret.broker.catalog.passwords import check_hash
 from leveret.broker.catalog.patterns import Pattern, compile_pattern
@@ -245,6 +245,8 @@ def put_policy(state: State, change: pb.Change) -> Plan:
         return None
     policy = Policy(record)
     _check_level(state, policy.pattern)
+    if unknown := [key for key in policy.values if KEYS[key].level > state.level]:
+        raise invalid(f"the policy key '{unknown[0]}' needs feature level {KEYS[unknown[0]].level}")
 
     def commit() -> None:
         policies[policy.name] = policy

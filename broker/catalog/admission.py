@@ -111,6 +111,12 @@ def _why_idle(queue: Queue, argument: str) -> str | None:
         value = KEYS[name].parse(queue.arguments[argument])
     except ValueError as error:
         return str(error)
+    if KEYS[name].level > queue.level:
+        return f"it needs feature level {KEYS[name].level}, and not every node has been upgraded"
+    if queue.type not in KEYS[name].types:
+        return f"it is not for a {queue.type}"
+    if name == "max-priority" and value and "order-key" in values:
+        return "a queue that is ordered by key has no priorities"
     needed = _NEEDS.get(name)
     if needed and value != "disabled" and needed not in values and f"x-{needed}" not in queue.arguments:
         return f"it needs x-{needed}, as an argument or from a policy"

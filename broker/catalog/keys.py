@@ -64,6 +64,12 @@ def name_text(value: FieldValue) -> str:
     return name
 
 
+def _header_name(value: FieldValue) -> str:
+    if not name_text(value):
+        raise ValueError("it must name a header, or be 'routing-key'")
+    return str(value)
+
+
 def one_of(*choices: str) -> Parser:
     def parse(value: FieldValue) -> str:
         if short_text(value) not in choices:
@@ -127,6 +133,7 @@ class Key:
     lenient: bool = False  # A bad argument counts as absent, as in RabbitMQ.
     # On other types a policy with this key does not match, unless the key is simply ignored there.
     ignored_elsewhere: bool = False
+    level: int = 1  # Below this feature level it is unknown. A later one may be stored with any value, on any type.
 
 
 _NATURAL: Final = integer(0)
@@ -153,6 +160,7 @@ KEYS: Final = {
     "dead-letter-strategy": Key(one_of("at-most-once", "at-least-once"), with_policy=_own),
     "max-priority": Key(integer(0, 255)),
     "single-active-consumer": Key(boolean),
+    "order-key": Key(_header_name, with_policy=_own, lenient=True, ignored_elsewhere=True, level=2),
     "delivery-limit": Key(integer(), with_policy=_lower_limit, with_operator=_lower_limit, lenient=True),
     "consumer-timeout": Key(_DURATION, with_policy=min, ignored_elsewhere=True),
     "consumer-disconnected-timeout": Key(_DURATION, with_policy=min, ignored_elsewhere=True),
@@ -212,6 +220,8 @@ def parse_arguments(arguments: Table, queue_type: str, subject: str) -> dict[str
             continue
         key = KEYS[name]
         if queue_type not in key.types:
+            if key.level > 1:
+                continue
             raise wrong_queue_type(argument, subject, queue_type)
         try:
             values[name] = key.parse(value)

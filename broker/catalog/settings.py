@@ -24,6 +24,7 @@ _PLAIN_FIELDS: Final = {
     "max-length-bytes": "max_length_bytes",
     "max-priority": "max_priority",
     "dead-letter-exchange": "dead_letter_exchange",
+    "order-key": "order_key",
     "single-active-consumer": "single_active_consumer",
     "consumer-timeout": "consumer_timeout_ms",
     "consumer-disconnected-timeout": "consumer_disconnected_timeout_ms",
@@ -55,6 +56,7 @@ def resolve(queue: Queue, policy: Policy | None, operator_policy: Policy | None)
                 definition[name] = operator_policy.definition[name]
 
     values = parse_arguments(queue.arguments, queue.type, queue.subject)
+    values = {name: value for name, value in values.items() if KEYS[name].level <= queue.level}
     sources: dict[str, Source] = dict.fromkeys(values, "argument")
     for name, value in imposed.items():
         key = KEYS[name]
@@ -79,7 +81,9 @@ def _settings(queue: Queue, values: dict[str, Any]) -> Settings:
     settings.auto_delete = queue.auto_delete
     if queue.delays_for is not None:
         settings.delays_for_exchange = queue.delays_for
-    if settings.quorum and "max-priority" not in values:
+    if settings.order_key:
+        settings.max_priority = 0
+    elif settings.quorum and "max-priority" not in values:
         settings.max_priority, settings.default_priority = QUORUM_PRIORITY_MAX, QUORUM_DEFAULT_PRIORITY
     if "overflow" in values:
         settings.overflow = getattr(Settings, values["overflow"].upper().replace("-", "_"))

@@ -94,7 +94,9 @@ class QueueClient:
 
     def settle(self, consumer: int, settlement: int, first: int, last: int, urgent: bool) -> None:
         builder = self._open_builder() if urgent else self._builder
-        if builder is None:
+        if builder is None and self.queue.settings.order_key:  # The key's next message waits for it.
+            builder = self._open_builder()
+        elif builder is None:
             builder = self._builder = BatchBuilder()
             self._timeout = self._timeout or self.messenger.loop.call_later(SETTLE_DELAY_SECONDS, self._stop_waiting)
         builder.add_settle(consumer, settlement, first, last)

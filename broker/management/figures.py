@@ -89,6 +89,7 @@ def _count_queue(figures: Figures, machine: QueueMachine) -> None:
     figures.deferred, figures.problem = machine.outgoing.deferred_count, undelivered.problem
     figures.undelivered, figures.undelivered_ms = undelivered.dropped, undelivered.dropped_ms
     runs = sum(ledger.piece_count for ledger in machine.ledgers) + sum(len(heap.slots) for heap in machine.heaps)
+    runs += machine.keyed.key_count if machine.keyed else 0
     figures.memory += RUN_BYTES * (runs + sum(1 for _ in machine.backlog.items_from(0)))
 
 
@@ -100,7 +101,9 @@ def _oldest_ms(replica: LocalReplica) -> int | None:
     assert isinstance(machine, QueueMachine)
     held = (piece[3].index for each in machine.consumers.by_key.values() for piece in each.unsettled.pieces)
     oldest = min(held, default=machine.index)
-    for item in sorted(machine.backlog.items(), key=attrgetter("index")):
+    if machine.keyed:
+        oldest = min(oldest, machine.keyed.blocked.index_from(0))
+    for item in sorted(machine.backlog.items_from(0), key=attrgetter("index")):
         if item.index >= oldest:
             break
         oldest = min(oldest, (item if isinstance(item, Run) else next(item.runs(machine.batch_cache))).index)

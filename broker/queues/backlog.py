@@ -5,7 +5,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Final
 
-from leveret.broker.queues.run import UNKNOWN_DEADLINE_MS, Run
+from leveret.broker.queues.ready import Item, ReadyMessages
+from leveret.broker.queues.run import UNKNOWN_DEADLINE_MS, Run, in_order
 from leveret.broker.queues.span import Span
 from leveret.broker.queues.stored import NEVER, BatchCache, StoredBatch
 from leveret.broker.schema.queue_state_pb2 import QueueState
@@ -21,18 +22,15 @@ SHORT_BACKLOG_ITEMS = 4  # Up to this many, runs are kept as they are: most are 
 SWEEP_MESSAGES_MAX = 8192  # For one entry, so that a mass expiry does not stall the node.
 STEP_BYTES_MAX: Final = 16 << 20  # Of bodies that one entry takes from the backlog, as they may be read from the disk.
 
-Item = Run | Span
 
-
-class Backlog:
+class Backlog(ReadyMessages):
     """Emptied items stay in the heaps until they come up, and must never affect what the queue does."""
-
-    __slots__ = ("_batch_cache", "_items", "_open", "_order", "_position", "_timers", "count", "returned_runs", "size")
 
     def __init__(self, batch_cache: BatchCache) -> None:
         self.count = 0
         self.size = 0
-        self.returned_runs = 0  # Those that have been delivered before.
+        self.returned_runs = 0
+        self._heeds_priorities = True
         self._batch_cache = batch_cache
         self._order: list[tuple[int, int, int, Item]] = []  # A heap by -priority, index and offset.
         self._timers: list[tuple[int, Item]] = []  # A heap by deadline.
@@ -40,10 +38,17 @@ class Backlog:
         self._open: dict[int, Span] = {}  # By priority.
         self._position = 0
 
+    def heed_priorities(self, heeds: bool) -> None:
+        self._heeds_priorities = heeds
+        self._order = sorted([self._slot(item) for item in self.items_from(0)])
+
+    def _slot(self, item: Item) -> tuple[int, int, int, Item]:
+        rank = -item.priority if self._heeds_priorities else 0
+        return rank, item.index, item.offsets[0] if isinstance(item, Run) else -1 - item.priority, item
+
     # Adding
 
     def pass_entry(self, index: int, batch: StoredBatch) -> None:
-        """Extends the open spans over an entry, once its messages have been added."""
         if self._open:
             self._position += ENTRY_LENGTH + MESSAGE_LENGTH * batch.count + batch.stored_bytes
             for span in list(self._open.values()):
@@ -87,8 +92,10 @@ class Backlog:
                 span.deadline_ms = run.deadline_ms
                 heapq.heappush(self._timers, (span.deadline_ms, span))
 
-    def put(self, item: Item) -> None:
-        """Puts a run in its place, wherever that is."""
+    def put(self, run: Run) -> None:
+        self._put(run)
+
+    def _put(self, item: Item) -> None:
         self.count += item.count
         self.size += item.size
         self._insert(item)
@@ -97,7 +104,7 @@ class Backlog:
         if len(self._order) + len(self._timers) > 4 * self._items + 64:
             self._rebuild_heaps()
         self._items += 1
-        heapq.heappush(self._order, _slot(item))
+        heapq.heappush(self._order, self._slot(item))
         if item.deadline_ms < NEVER:
             heapq.heappush(self._timers, (item.deadline_ms, item))
         if isinstance(item, Run):
@@ -120,8 +127,17 @@ class Backlog:
 
     # Taking
 
+    @property
+    def can_deliver(self) -> bool:
+        return self.count > 0
+
+    def first_to_drop(self) -> Run:
+        return self.head()
+
+    def drop(self, most: int) -> Run:
+        return self.take(most)
+
     def head(self) -> Run:
-        """The run that holds the next message. The backlog must not be empty."""
         order = self._order
         while True:
             item = order[0][3]
@@ -131,20 +147,19 @@ class Backlog:
                 return item
             else:
                 run = item.peel(self._batch_cache)
-                heapq.heapreplace(order, _slot(item))
+                heapq.heapreplace(order, self._slot(item))
                 if not item.count:
                     self._emptied_item(item)
                 self._insert(run)
                 order = self._order
 
     def take(self, most: int) -> Run:
-        """Removes up to that many messages from the head."""
         run, order = self.head(), self._order
-        heapq.heappop(order)
+        rank = heapq.heappop(order)[0]
         while order and not order[0][3].count:
             heapq.heappop(order)
         offsets = run.offsets
-        if order and order[0][1] == run.index and order[0][0] == -run.priority:
+        if order and order[0][1] == run.index and order[0][0] == rank:
             most = min(most, bisect_left(offsets, order[0][2]))  # Requeued runs of one entry may interleave.
         if most >= len(offsets):
             taken = run.part(offsets, run.size)
@@ -153,13 +168,12 @@ class Backlog:
             offsets, run.offsets = offsets[:most], offsets[most:]
             taken = run.part(offsets, self._batch_cache[run.index].size_of(offsets))
             run.size -= taken.size
-            heapq.heappush(order, _slot(run))
+            heapq.heappush(order, self._slot(run))
         self.count -= taken.count
         self.size -= taken.size
         return taken
 
     def extract(self, picks: Mapping[int, Collection[int]]) -> list[Run]:
-        """Removes those of these messages that it has, given as offsets by index. The runs come in no order."""
         indexes, extracted = sorted(picks), []
         for item in list(self.items_from(indexes[0])):
             for index in indexes[bisect_left(indexes, item.index) : bisect_right(indexes, _last_index(item))]:
@@ -168,7 +182,7 @@ class Backlog:
                 if isinstance(run, Run) and (split := run.split(picks[index], batch)):
                     extracted.append(split[0])
                     self._take_from(item, *split)
-        return extracted
+        return in_order(extracted)
 
     def _take_from(self, item: Item, taken: Run, rest: Run) -> None:
         self.count -= taken.count
@@ -185,7 +199,6 @@ class Backlog:
     # Expiring
 
     def change_ttl(self, ttl_ms: int | None) -> None:
-        """Reads nothing: sweeps find what has expired, a bounded amount at a time."""
         self.close_spans()
         for item in self.items_from(0):
             item.change_ttl(ttl_ms)
@@ -202,7 +215,6 @@ class Backlog:
         return NEVER
 
     def sweep(self, now_ms: int) -> list[Run]:
-        """Removes expired messages wherever they are, the longest overdue first, up to a bounded amount."""
         due: dict[Item, None] = {}
         while self.deadline_ms <= now_ms:
             due[heapq.heappop(self._timers)[1]] = None
@@ -255,7 +267,6 @@ class Backlog:
         return [slot[3] for slot in sorted(self._order) if slot[3].count]
 
     def items_from(self, index: int) -> Iterator[Item]:
-        """Those that reach that entry or a later one, in no order."""
         return (item for *_, item in self._order if item.count and _last_index(item) >= index)
 
     def pinned(self) -> Iterator[IndexRange]:
@@ -272,15 +283,11 @@ class Backlog:
         for run in state.ready:
             self.put(Run.decode(run))
         for span in state.spans:
-            self.put(Span.decode(span))
+            self._put(Span.decode(span))
 
 
 def _last_index(item: Item) -> int:
     return item.last_index if isinstance(item, Span) else item.index
-
-
-def _slot(item: Item) -> tuple[int, int, int, Item]:
-    return -item.priority, item.index, item.offsets[0] if isinstance(item, Run) else -1, item
 
 
 def _expiry_order(item: Item) -> tuple[int, int, int, int]:

@@ -9,7 +9,7 @@ from leveret.broker.schema.queue_state_pb2 import PageState, QueueState
 from leveret.raft.entry import Entry
 from leveret.raft.ranges import IndexRange
 
-STORED_BYTES_MIN = 8 << 10  # A smaller page is not worth an entry.
+STORED_BYTES_MIN = 4 << 10  # A smaller page is not worth an entry.
 
 
 class Pages:

@@ -1,32 +1,28 @@
 """The state machine of classic and quorum queues."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import accumulate, islice, takewhile
+from itertools import chain
 from typing import Final
 
 from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
 from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
+from leveret.broker.queues.dealer import Dealer
+from leveret.broker.queues.keyed_backlog import KeyedBacklog
 from leveret.broker.queues.ledger import Ledger
+from leveret.broker.queues.limits import LengthLimits
 from leveret.broker.queues.machine import BatchMachine
 from leveret.broker.queues.moves import MOVE_COMMANDS, Moves
 from leveret.broker.queues.outgoing import Outgoing
+from leveret.broker.queues.ready import ReadyMessages
 from leveret.broker.queues.repeats import forwarded_offsets, offsets_kept_by_sources
-from leveret.broker.queues.retries import Retries, retry_delay_ms, waits_after
-from leveret.broker.queues.run import Run, runs_in
+from leveret.broker.queues.retries import Retries, count_return, retry_delay_ms, waits_after
+from leveret.broker.queues.run import MESSAGE_LOG_BYTES, Run, in_order, pinned_bytes_of, runs_in
 from leveret.broker.queues.run_heap import RunHeap
 from leveret.broker.queues.stored import NEVER, StoredBatch
 from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.schema import queue_state_pb2 as state_pb
 from leveret.broker.schema.queue_pb2 import Reply
-from leveret.broker.schema.queue_state_pb2 import (
-    ALIVE,
-    DELIVERY_LIMIT,
-    EXPIRED,
-    MAXLEN,
-    MOVED,
-    REJECTED,
-    QueueState,
-    Reason,
-)
+from leveret.broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, MOVED, REJECTED, QueueState
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.entry import Entry
 from leveret.raft.ranges import IndexRange
@@ -37,25 +33,25 @@ RETURNED_RUNS_MAX = 20_000  # While this many are ready again, retries that are 
 LEVEL_1_RETRYING_RUNS_MAX = 50_000  # While this many wait for a retry, nothing more is dealt.
 LEVEL_1_FORWARD_RETRY_MS: Final = 1000
 STEP_RUNS_MAX = 4096  # Dealt or dropped by one entry, however large a prefetch or low a new limit is.
-MESSAGE_LOG_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 
 
 class QueueMachine(BatchMachine):
-    backlog: Backlog
+    backlog: ReadyMessages
+    keyed: KeyedBacklog | None  # The backlog, if it is ordered by key.
     consumers: Consumers
     retries: Retries
     outgoing: Outgoing
     moves: Moves
     dropped: int
+    ttl_ms: int | None
     _last_used_ms: int
     _has_changed_ttl: bool
-    _ttl_ms: int | None
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
-        super().__init__(read)
         self.to_feed: dict[ConsumerKey, None] = {}  # Those that got messages or were evicted; not state.
         # Each basic.get that got a message; not state. Not by key, since a restarted node uses its keys again.
         self.to_enclose: list[Consumer] = []
+        super().__init__(read)
 
     # Enqueueing
 
@@ -64,28 +60,21 @@ class QueueMachine(BatchMachine):
         self.backlog.add(self.index, batch, offsets, self.settings)
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-        header, overflow = batch.header, self.settings.overflow
-        subject: Collection[int] = offsets  # To the limits. Others are taken, and may push the oldest out.
-        if not header.immediate and (not self._limited or overflow == Settings.DROP_HEAD):
-            subject = {*forwarded_offsets(header, (pb.Forwarded.MOVED,))} if self._limited and self.level >= 2 else ()
-            if not subject:
-                self._take(batch, offsets)
-                return offsets, ()
-        self._catch_up()
-        direct = self.consumers.credit if self._has_takers and not self.backlog.count else 0  # Never count as ready.
-        taken, refused = list(offsets[:direct]), []
-        count = self.backlog.count + (self.held_count if subject is offsets else 0)
-        size = self.backlog.size
-        for offset in offsets[direct:]:
-            is_over = header.immediate or count >= self._max_count or size + batch.body_sizes[offset] > self._max_size
-            if is_over and (subject is offsets or offset in subject):
-                refused.append(offset)
-            else:
-                taken.append(offset)
-                count += 1
-                size += batch.body_sizes[offset]
-        self._take(batch, taken if refused else offsets)
-        if refused and not header.immediate and overflow == Settings.REJECT_PUBLISH_DLX:
+        header, limits = batch.header, self._limits
+        # A move is refused where a publish would push the oldest out.
+        moved = {*forwarded_offsets(header, (pb.Forwarded.MOVED,))} if limits.drops_head and self.level >= 2 else None
+        refused: Sequence[int] = ()
+        if header.immediate or limits.rejects or moved:
+            self._catch_up()
+            backlog = self.backlog
+            direct = self.consumers.credit if self._has_takers and not backlog.count else 0  # Never count as ready.
+            refused = offsets[direct:]
+            if not header.immediate:
+                count = backlog.count + (self.held_count if limits.rejects else 0)
+                refused = limits.without_room(batch, refused, count, backlog.size, moved)
+        taken = sorted({*offsets} - {*refused}) if refused else offsets
+        self._take(batch, taken)
+        if refused and not header.immediate and self.settings.overflow == Settings.REJECT_PUBLISH_DLX:
             dead = sorted({*refused} - {*offsets_kept_by_sources(header, self.settings)})
             if dead:
                 self._discard(Run(self.index, dead, batch.size_of(dead)), MAXLEN)
@@ -101,20 +90,26 @@ class QueueMachine(BatchMachine):
             self.deleted = True
 
     def _catch_up(self) -> None:
-        backlog, now_ms = self.backlog, self.now_ms
         if self.retries.heap.count:
             self._end_waits()
+        if self.keyed is not None:
+            self._sort(self.keyed)
         if self._can_deal:
-            for head in self._heads():
-                if not self._expire_from(head):
-                    self._deal(head)
-                if not self.consumers.lines:
-                    break
-        if self._expiry_ms <= now_ms:
-            for run in backlog.sweep(now_ms):
+            self._deal_backlog()
+            if self.keyed is not None and self.keyed.has_work:  # Dealing has made room for more.
+                self._sort(self.keyed)
+                self._deal_backlog()
+        if self._expiry_ms <= self.now_ms:
+            for run in self.backlog.sweep(self.now_ms):
                 self._discard(run, EXPIRED)
-        if self._limited and self._has_excess and not self._can_deal:
+        if self._limits.must_drop(self.backlog) and not self._can_deal:
             self._drop_excess()
+
+    def _sort(self, keyed: KeyedBacklog) -> None:
+        keyed.advance()
+        if keyed.has_ended:
+            keyed.unsorted.heed_priorities(True)
+            self.backlog, self.keyed = keyed.unsorted, None
 
     def _end_waits(self) -> None:
         for _ in range(STEP_RUNS_MAX if self.level >= 2 else self.retries.heap.count):
@@ -130,7 +125,7 @@ class QueueMachine(BatchMachine):
 
     @property
     def _can_deal(self) -> bool:
-        return self.backlog.count > 0 and self._has_takers
+        return self.backlog.can_deliver and self._has_takers
 
     @property
     def _has_takers(self) -> bool:
@@ -140,16 +135,20 @@ class QueueMachine(BatchMachine):
     def _has_room_for_retries(self) -> bool:
         return self.level >= 2 or len(self.retries.heap.slots) - self.retries.kept_runs < LEVEL_1_RETRYING_RUNS_MAX
 
-    def _heads(self) -> Iterator[Run]:
-        """The first run, time after time, until this entry has done its share. Its own messages never wait."""
+    def _deal_backlog(self) -> None:
         backlog = self.backlog
         least_size, runs = backlog.size - STEP_BYTES_MAX, 0
-        while backlog.count:
+        while backlog.can_deliver and self.consumers.lines:
             head = backlog.head()
-            if (runs >= STEP_RUNS_MAX or backlog.size <= least_size) and head.index != self.index:
+            if self._must_wait(head, runs, least_size):
                 return
             runs += 1
-            yield head
+            if not self._expire_from(head):
+                self._dealer.deal(backlog, head)
+
+    def _must_wait(self, run: Run, runs_done: int, least_size: int) -> bool:
+        """Whether this entry has done its share. Its own messages never wait."""
+        return (runs_done >= STEP_RUNS_MAX or self.backlog.size <= least_size) and run.index != self.index
 
     def _expire_from(self, head: Run) -> bool:
         """A message may be delivered in the millisecond of its deadline, which gives a TTL of 0 its meaning."""
@@ -158,31 +157,6 @@ class QueueMachine(BatchMachine):
         for run in self.backlog.sweep_item(head, self.now_ms - 1):
             self._discard(run, EXPIRED)
         return True
-
-    def _deal(self, head: Run) -> None:
-        """Deals the first run round the consumers of the highest priority, one message each in turn."""
-        lines = self.consumers.lines
-        takers = list(islice(lines[max(lines)], head.count))
-        hands = len(takers)
-        run = self.backlog.take(hands * min([taker.credit for taker in takers]))
-        if hands == 1:
-            self._give(takers[0], run)
-        else:
-            del takers[run.count :]
-            size_of = self.batch_cache[run.index].size_of
-            for place, taker in enumerate(takers):
-                offsets = run.offsets[place::hands]
-                self._give(taker, run.part(offsets, size_of(offsets)))
-            ahead = run.count % len(takers)
-            takers = takers[ahead:] + takers[:ahead]
-        for taker in takers:
-            self.consumers.served(taker)
-
-    def _give(self, consumer: Consumer, run: Run) -> None:
-        if run.index < self._redelivered_before:
-            run.acquired = run.acquired or 1
-        consumer.unsettled.add(run, len(run.offsets))
-        self.to_feed[consumer.key] = None
 
     # Settling
 
@@ -201,6 +175,9 @@ class QueueMachine(BatchMachine):
                     self._discard(run, REJECTED)
                 else:
                     self._requeue(run, settlement)
+        elif self.keyed is not None:
+            for low, high, base, run in pieces:
+                self.keyed.release(run.index, run.offsets[low - base : high - base + 1])
 
     def _requeue(self, run: Run, settlement: int) -> None:
         settings = self.settings
@@ -208,13 +185,7 @@ class QueueMachine(BatchMachine):
         if settlement == pb.UNSEEN:
             self._put_back(run)
             return
-        has_limit = settings.HasField("delivery_limit")
-        counts = settlement == pb.FAILED or (
-            settlement == pb.NACKED and has_limit and not settings.delivery_limit_is_default
-        )
-        run.acquired += 1
-        run.failed += counts
-        if counts and has_limit and run.failed > settings.delivery_limit:
+        if count_return(run, settlement, settings):
             self._discard(run, DELIVERY_LIMIT)
         elif waits_after(settlement, settings):
             self._retry_later(run)
@@ -223,13 +194,13 @@ class QueueMachine(BatchMachine):
 
     def _put_back(self, run: Run) -> None:
         if self._has_changed_ttl:
-            run.change_ttl(self._ttl_ms)
+            run.change_ttl(self.ttl_ms)
         self.backlog.put(run)
 
     def _retry_later(self, run: Run) -> None:
         due_ms = self.now_ms + retry_delay_ms(run, self.settings)
         if self._has_changed_ttl:
-            run.change_ttl(self._ttl_ms)
+            run.change_ttl(self.ttl_ms)
         if self.level >= 2 and run.deadline_ms < due_ms:
             self.retries.hold_until_expiry(run, due_ms, self.batch_cache[run.index])
         else:
@@ -259,29 +230,21 @@ class QueueMachine(BatchMachine):
 
     # Discarding
 
-    def _discard(self, run: Run, reason: Reason) -> None:
+    def _discard(self, run: Run, reason: state_pb.Reason) -> None:
+        if self.keyed is not None:
+            self.keyed.release(run.index, run.offsets)
         if self.settings.HasField("dead_letter_exchange") or self.settings.HasField("delays_for_exchange"):
             run.reason = reason
             self.outgoing.add(run)
         else:
             self.dropped += run.count
 
-    @property
-    def _has_excess(self) -> bool:
-        backlog = self.backlog
-        over = backlog.count > self._max_count or backlog.size > self._max_size
-        return over and self.settings.overflow == Settings.DROP_HEAD
-
     def _drop_excess(self) -> None:
-        backlog = self.backlog
-        for head in self._heads():
-            count, excess_size = backlog.count - self._max_count, backlog.size - self._max_size
-            if excess_size > 0:
-                sizes = map(self.batch_cache[head.index].body_sizes.__getitem__, head.offsets)
-                count = max(count, 1 + sum(1 for _ in takewhile(excess_size.__gt__, accumulate(sizes))))
-            self._discard(backlog.take(count), MAXLEN)
-            if not self._has_excess:
-                return
+        backlog, limits = self.backlog, self._limits
+        least_size, runs = backlog.size - STEP_BYTES_MAX, 0
+        while limits.must_drop(backlog) and not self._must_wait(backlog.first_to_drop(), runs, least_size):
+            runs += 1
+            self._discard(backlog.drop(limits.excess(backlog, self.batch_cache)), MAXLEN)
 
     # Commands
 
@@ -295,14 +258,17 @@ class QueueMachine(BatchMachine):
         if kind == "forwarding":
             self._forwarded(command.forwarding)
         elif kind == "recovered" and self.settings.unreplicated:
-            self._redelivered_before = self.index
+            self._dealer.redelivered_before = self.index
         elif kind == "purge":
             return self._purge()
         elif kind == "inspect":
             self._last_used_ms = self.now_ms
         self._catch_up()
         reply = Reply(messages=self.backlog.count, consumers=self.consumers.count)
-        if kind == "delete":
+        if kind == "held_keys" and self.keyed is not None:
+            reply.held_keys.extend(self.keyed.held_longest(command.held_keys))
+            reply.key_count = self.keyed.key_count
+        elif kind == "delete":
             if command.delete.if_unused and reply.consumers:
                 reply.refusal = Reply.IN_USE
             elif command.delete.if_empty and (reply.messages or self.waiting_count):
@@ -316,10 +282,10 @@ class QueueMachine(BatchMachine):
         if subscribe.once:
             self._catch_up()
             consumer.cancelled = True
-            while self.backlog.count and self._expire_from(self.backlog.head()):
+            while self.backlog.can_deliver and self._expire_from(self.backlog.head()):
                 pass
-            if self.backlog.count and self._has_room_for_retries:
-                self._give(consumer, self.backlog.take(1))
+            if self.backlog.can_deliver and self._has_room_for_retries:
+                self._dealer.give(consumer, self.backlog.take(1))
                 self.to_enclose.append(consumer)
         elif not self.consumers.admits(subscribe.exclusive):
             return Reply(refusal=Reply.EXCLUSIVE)
@@ -359,16 +325,22 @@ class QueueMachine(BatchMachine):
         extracted = self.backlog.extract(picks)
         extracted += self.retries.heap.extract(picks, lambda run: dead_too or run.reason == ALIVE, self.batch_cache)
         self.retries.recount()
+        if self.keyed is not None:
+            for run in in_order(extracted):
+                self.keyed.release(run.index, run.offsets)
         if dead_too:
             extracted += self.outgoing.extract_deferred(picks)
-        return sorted(extracted, key=lambda run: (run.index, run.offsets[0]))
+        return in_order(extracted)
 
     def _purge(self) -> Reply:
         self._catch_up()
         reply = Reply(messages=self.backlog.count + self.waiting_count)
-        self.backlog = Backlog(self.batch_cache)
+        if self.keyed is not None:
+            self.keyed.free_pages()
+        self.backlog, self.keyed = Backlog(self.batch_cache), None
         self.retries.heap.clear()
         self.retries.recount()
+        self._order_by(self.settings.order_key)
         if self.outgoing.deferred:
             self.outgoing.purge_deferred()
             self.moves.purged(self.moves.move.under_way - self.outgoing.moving_count)
@@ -377,18 +349,27 @@ class QueueMachine(BatchMachine):
     def _configure(self, settings: Settings) -> None:
         self.backlog.close_spans()
         self.consumers.configure(settings)
-        self._last_used_ms, former_ttl_ms = self.now_ms, self._ttl_ms
+        self._last_used_ms, former_ttl_ms = self.now_ms, self.ttl_ms
         self._use_settings(settings)
-        if self.level >= 2 and self._ttl_ms != former_ttl_ms:
+        if self.level >= 2 and self.ttl_ms != former_ttl_ms:
             self._has_changed_ttl = True
-            self.backlog.change_ttl(self._ttl_ms)
+            self.backlog.change_ttl(self.ttl_ms)
+        self._order_by(settings.order_key)
+
+    def _order_by(self, name: str) -> None:
+        keyed = self.keyed
+        if name == (keyed.name if keyed else ""):
+            return
+        if keyed is None:
+            assert isinstance(self.backlog, Backlog)
+            self.backlog = self.keyed = keyed = KeyedBacklog(self, self.backlog, state_pb.OrderState())
+        unacked = [run for each in self.consumers.by_key.values() for _, run in runs_in(each.unsettled.pieces)]
+        keyed.order_by(name, chain(unacked, self.retries.alive_runs()))
 
     def _use_settings(self, settings: Settings) -> None:
         self.settings = settings
-        self._max_count = settings.max_length if settings.HasField("max_length") else NEVER
-        self._max_size = settings.max_length_bytes if settings.HasField("max_length_bytes") else NEVER
-        self._ttl_ms = settings.message_ttl_ms if settings.HasField("message_ttl_ms") else None
-        self._limited = min(self._max_count, self._max_size) < NEVER
+        self._limits = LengthLimits(settings)
+        self.ttl_ms = settings.message_ttl_ms if settings.HasField("message_ttl_ms") else None
         self._expires_ms = settings.expires_ms if settings.HasField("expires_ms") else NEVER
 
     # Looking
@@ -432,7 +413,7 @@ class QueueMachine(BatchMachine):
         return NEVER if is_in_use or self.deleted else self._last_used_ms + self._expires_ms
 
     def _own_deadline_ms(self) -> int:
-        if self._can_deal or (self._limited and self._has_excess):
+        if self._can_deal or self._limits.must_drop(self.backlog) or (self.keyed is not None and self.keyed.has_work):
             return 0
         return min(self._expiry_ms, self._unused_until_ms, self._retry_ms)
 
@@ -454,10 +435,7 @@ class QueueMachine(BatchMachine):
     def _own_pinned_bytes(self) -> int:
         size = self.backlog.size + MESSAGE_LOG_BYTES * self.backlog.count
         size += sum([heap.size + MESSAGE_LOG_BYTES * heap.count for heap in self.heaps])
-        for ledger in self.ledgers:
-            for first, last, _, run in ledger.pieces:
-                size += run.size * (last - first + 1) // run.count + MESSAGE_LOG_BYTES
-        return size
+        return size + sum([pinned_bytes_of(ledger) for ledger in self.ledgers])
 
     def _own_pinned(self) -> Iterator[IndexRange]:
         yield from self.backlog.pinned()
@@ -473,7 +451,7 @@ class QueueMachine(BatchMachine):
         self.outgoing.save(state, may_pack=self.level >= 2)
         state.has_changed_ttl = self._has_changed_ttl
         state.last_used_ms = self._last_used_ms
-        state.redelivered_before = self._redelivered_before
+        state.redelivered_before = self._dealer.redelivered_before
         state.dropped = self.dropped
         if self.moves.move.id:
             state.move.CopyFrom(self.moves.move)
@@ -481,14 +459,17 @@ class QueueMachine(BatchMachine):
     def _load(self, state: QueueState) -> None:
         super()._load(state)
         self._use_settings(self.settings)
-        self.backlog = Backlog(self.batch_cache)
-        self.backlog.load(state)
+        backlog = Backlog(self.batch_cache)
+        backlog.load(state)
+        self.keyed = KeyedBacklog(self, backlog, state.order) if state.HasField("order") else None
+        self.backlog = self.keyed or backlog
         self.consumers = Consumers(self.settings)
         self.consumers.load(state)
+        self._dealer = Dealer(self.consumers, self.batch_cache, self.to_feed, state.redelivered_before)
         self.retries = Retries(state, self.pages)
         self.outgoing = Outgoing(state, self.pages, self.batch_cache)
         self._has_changed_ttl = state.has_changed_ttl
         self._last_used_ms = state.last_used_ms
-        self._redelivered_before = state.redelivered_before
         self.dropped = state.dropped
         self.moves = Moves(self, state.move)
+        self._order_by(self.settings.order_key)  # A new queue has only its settings.

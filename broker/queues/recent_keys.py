@@ -24,6 +24,7 @@ BUCKET_BITS: Final = 14  # A record's first bits choose its bucket.
 BUCKET_KEYS_BITS: Final = 3  # Sealing joins buckets until they have about eight keys.
 BUCKET_OVERHEAD_BYTES: Final = 120
 END_BYTES: Final = 4
+PROBE_AT: Final = 4
 TIME_STEPS: Final = 1024  # Keys that come within this fraction of the TTL are forgotten together, with the last.
 TIME_STEP_MS_WITHOUT_TTL: Final = 1000
 
@@ -48,12 +49,15 @@ class _Generation:
         self.data = data  # Empty after a restore, until it is needed.
         self.shift = _shift_for(count)
 
-    def number_of(self, key: bytes, bucket: int) -> int:
+    def number_of(self, key: bytes, bucket: int, probe: int) -> int:
+        """`probe` is four bytes from the key's middle. Compiled, comparing numbers is the quickest way to a miss."""
         data, slot = self.data, END_BYTES * (bucket >> self.shift)
         start: int = read_u32_le(data, slot)
         stop: int = read_u32_le(data, slot + END_BYTES)
-        at = data.find(key, start, stop)
-        return self.first + _place_at(data, at) if at >= 0 else -1
+        for at in range(start, stop, RECORD_BYTES):
+            if read_u32_le(data, at + PROBE_AT) == probe and data[at : at + KEY_BYTES] == key:
+                return self.first + _place_at(data, at)
+        return -1
 
 
 def _shift_for(count: int) -> int:
@@ -97,10 +101,11 @@ class RecentKeys:
         records = self._open.get(bucket, b"")
         if (at := records.find(key)) >= 0:
             return self._open_first + _place_at(records, at)
+        probe: int = read_u32_le(key, PROBE_AT)
         for generation in self._sealed:
             if not generation.data:
                 generation.data = self._pages.read(generation.page)
-            if (number := generation.number_of(key, bucket)) >= 0:
+            if (number := generation.number_of(key, bucket, probe)) >= 0:
                 return number
         return -1
 

@@ -1,5 +1,7 @@
 """Messages that were given back, and wait before their next delivery."""
 
+from collections.abc import Iterator
+
 from leveret.broker.queues.pages import Pages
 from leveret.broker.queues.run import Run
 from leveret.broker.queues.run_heap import RunHeap
@@ -43,9 +45,27 @@ class Retries:
     def alive_count(self) -> int:
         return self.heap.count - sum([slot[3].count for slot in self.heap.slots if slot[3].reason != ALIVE])
 
+    def alive_runs(self) -> Iterator[Run]:
+        """In an order that all replicas share."""
+        heap = self.heap
+        yield from [slot[3] for slot in sorted(heap.slots) if slot[3].reason == ALIVE]
+        for page in sorted(heap.pages, key=lambda page: page.id):
+            yield from [run for _, run in heap.runs_of(page) if run.reason == ALIVE]
+
     def save(self, state: QueueState) -> None:
         state.waiting.extend(self.heap.encode_runs())
         state.waiting_pages.extend(self.heap.encode_pages())
+
+
+def count_return(run: Run, settlement: int, settings: Settings) -> bool:
+    """Counts that a consumer gave it back, and says whether that takes it past the delivery limit."""
+    has_limit = settings.HasField("delivery_limit")
+    is_attempt = settlement == pb.FAILED or (
+        settlement == pb.NACKED and has_limit and not settings.delivery_limit_is_default
+    )
+    run.acquired += 1
+    run.failed += is_attempt
+    return is_attempt and has_limit and run.failed > settings.delivery_limit
 
 
 def waits_after(settlement: int, settings: Settings) -> bool:

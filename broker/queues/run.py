@@ -9,6 +9,7 @@ from leveret.broker.schema.queue_state_pb2 import ALIVE, PackedRuns, Reason, Run
 
 UNKNOWN_DEADLINE_MS: Final = 1  # Long past, so the next sweep reads the messages and learns the true one.
 UNPACKED_PIECES_MAX = 1024  # Of a ledger in a snapshot.
+MESSAGE_LOG_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 PACKED_FIELDS: Final = 10  # The offsets follow them.
 
 
@@ -103,11 +104,22 @@ class Run:
         )
 
 
+def in_order(runs: Iterable[Run]) -> list[Run]:
+    return sorted(runs, key=lambda run: (run.index, run.offsets[0]))
+
+
 def runs_in(pieces: Iterable[tuple[int, int, int, Run]]) -> Iterator[tuple[int, Run]]:
     """Each piece of a ledger as its first number and a run of its own."""
     for first, last, base, run in pieces:
         offsets = run.offsets[first - base : last - base + 1]
         yield first, run.part(offsets, run.size if len(offsets) == len(run.offsets) else 0)
+
+
+def pinned_bytes_of(ledger: Ledger[Run]) -> int:
+    size = 0
+    for first, last, _, run in ledger.pieces:
+        size += run.size * (last - first + 1) // run.count + MESSAGE_LOG_BYTES
+    return size
 
 
 def pack_run(values: list[int], number: int, run: Run, offsets: Sequence[int], size: int) -> None:

@@ -42,6 +42,12 @@ class StoredBatch:
             return self._read(first, last)
         return [part for offset in offsets for part in self._read(offset, offset)]
 
+    def route_of(self, offset: int) -> bytes:
+        return self._packed.part(1 + 3 * offset)
+
+    def properties_of(self, offset: int) -> bytes:
+        return self._packed.part(2 + 3 * offset)
+
     def _read(self, first: int, last: int) -> list[bytes]:
         return self._packed.parts(1 + 3 * first, 4 + 3 * last)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Final, NamedTuple, Protocol
 
+from leveret.broker.queues.blocked import Blocked
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.run import Run
 from leveret.broker.queues.run_heap import RunHeap, RunPage
@@ -51,7 +52,9 @@ class _Paged(NamedTuple):
     page: RunPage
 
 
-_Holding = tuple[int, Run | Span | _Paged, Listed.State, int]  # Its first index, itself, its state and when it is due.
+_Holding = tuple[
+    int, Run | Span | _Paged | Blocked, Listed.State, int
+]  # Its first index, itself, its state and when it is due.
 
 
 class QueueWalk:
@@ -82,6 +85,11 @@ class QueueWalk:
                     for later in self._waiting(item.heap, item.heap.runs_of(item.page), index):
                         heapq.heappush(heap, (later[0], next(ties), later[1], later[2], later[3]))
                     continue
+                if isinstance(item, Blocked):
+                    for part in item.runs(index, item.offsets_at(index), None):
+                        heapq.heappush(heap, (index, next(ties), part, state, 0))
+                    heapq.heappush(heap, (item.index_from(index + 1), tie, item, state, 0))
+                    continue
                 if isinstance(item, Span) and index < item.last_index:
                     heapq.heappush(heap, (index + 1, tie, item, state, due_ms))
                 run = item.run_at(index, batch) if isinstance(item, Span) else item
@@ -101,6 +109,8 @@ class QueueWalk:
         ready = Listed.DELAYED if machine.settings.HasField("delays_for_exchange") else Listed.READY
         for item in machine.backlog.items_from(start):
             yield max(item.index, start), item, ready, 0
+        if machine.keyed is not None:
+            yield machine.keyed.blocked.index_from(start), machine.keyed.blocked, ready, 0
         for heap in machine.heaps:
             yield from self._waiting(heap, [(slot[0], slot[3]) for slot in heap.slots], start)
             for page in heap.pages:

@@ -46,9 +46,19 @@ def again(serial, **changes):
     return h.Delivered(17, "q", serial, "n1", 1, 100 + serial)._replace(**changes)
 
 
-@pytest.mark.parametrize("terms", [{}, {"is_stream": True}, {"order": "strict"}, {"delay_s": 0.5}])
+@pytest.mark.parametrize("terms", [{}, {"is_stream": True}, {"order": "strict"}, {"delay_s": 0.5}, {"keys": 1}])
 def test_a_correct_history_passes(terms):
     assert failures(correct(**terms)) == set()
+
+
+def test_a_key_has_one_message_out_at_a_time():
+    for keys, expected in ((1, {Check.KEYED}), (2, set())):
+        assert failures(changed(correct(keys=keys), h.Settled, {"serial": 2}, at=13.6)) == expected
+
+
+def test_a_key_keeps_its_order_across_consumers():
+    late = changed(correct(keys=3), h.Delivered, {"serial": FIRST}, at=17, consumer=9)
+    assert failures(changed(late, h.Settled, {"serial": FIRST}, at=17.1)) == {Check.KEYED}
 
 
 def test_a_confirmed_message_must_come():

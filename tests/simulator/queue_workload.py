@@ -32,6 +32,8 @@ class Holding:
 
 
 class QueueWorkload(Workload):
+    only_features = ()
+
     def __init__(self, cluster, name):
         super().__init__(cluster, name)
         rng = self.rng
@@ -53,7 +55,8 @@ class QueueWorkload(Workload):
             "deduplication": {"x-message-deduplication": True, **rng.choice(({}, {"x-cache-ttl": 600_000}))},
             "delay": {},
         }
-        self.features = rng.sample(list(features), rng.choice((0, 1, 2, 4)))
+        choices = self.only_features or list(features)
+        self.features = rng.sample(choices, min(len(choices), rng.choice((0, 1, 2, 4))))
         if "length" in self.features:  # A refusal would let a copy in later, or be answered to nobody.
             self.features = [feature for feature in self.features if feature not in ("deduplication", "delay")]
         for feature in self.features:

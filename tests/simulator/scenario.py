@@ -8,6 +8,7 @@ from tests.simulator.forwarding_workload import ForwardingWorkload
 from tests.simulator.lone_workload import LoneWorkload
 from tests.simulator.loop import require
 from tests.simulator.move_workload import MoveWorkload
+from tests.simulator.ordered_workload import OrderedWorkload
 from tests.simulator.queue_workload import QueueWorkload
 from tests.simulator.session_workload import SessionWorkload
 from tests.simulator.stream_workload import StreamWorkload
@@ -29,6 +30,7 @@ WORKLOADS = {
     ChurnWorkload: 1,
     SessionWorkload: 1.5,
     ForwardingWorkload: 1.5,
+    OrderedWorkload: 2,
 }
 SEEDS = 200  # In an ordinary run of the tests.
 FAULT_SECONDS = 3.0

@@ -10,7 +10,7 @@ from leveret.broker.management.pacing import paced
 from leveret.broker.routing.exchange import DELAYED
 
 TOPIC_WILDCARDS_MAX: Final = 2
-_OWN_KEYS: Final = ("message-deduplication", "cache-size", "cache-ttl", "delayed-retry-multiplier")
+_OWN_KEYS: Final = ("message-deduplication", "cache-size", "cache-ttl", "delayed-retry-multiplier", "order-key")
 _REFUSED_KEYS: Final = (*_OWN_KEYS, "queue-master-locator")
 _QUORUM_KEYS: Final = (
     *("dead-letter-strategy", "delivery-limit", "consumer-timeout", "consumer-disconnected-timeout"),

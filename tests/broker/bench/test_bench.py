@@ -11,7 +11,12 @@ from leveret.broker.bench.scenarios import SCENARIOS
 from leveret.broker.bench.session import Tally
 
 SMALL = {"messages": 120, "idle_bindings": 0}
-SLOW_TO_SET_UP = {"500-queues": {"queues": 12}, "16mb": {"messages": 1}, "1mb": {"messages": 5}}
+SLOW_TO_SET_UP = {
+    "500-queues": {"queues": 12},
+    "16mb": {"messages": 1},
+    "1mb": {"messages": 5},
+    "order-key": {"variants": 60},
+}
 
 
 def bench(*words):

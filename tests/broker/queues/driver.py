@@ -1,5 +1,8 @@
 """Feeds entries to machines, from a log that really loses whatever a snapshot does not pin."""
 
+from itertools import zip_longest
+
+from leveret.broker.message.properties import Properties, encode_properties
 from leveret.broker.queues.machine import founding_state
 from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.raft.entry import COMMAND, Entry
@@ -28,12 +31,15 @@ class Driver:
     def restore(self):
         self.machine = self._restored(self.machine.snapshot())
 
-    def apply(self, bodies=(), **fields):
-        """Returns the outcome, if the batch had one."""
+    def apply(self, bodies=(), headers=(), **fields):
+        """Returns the outcome, if the batch had one. Each of `headers` is a table, or encoded properties."""
         self.index += 1
         self._sequence += 1
         header = Batch(node=NODE, session=1, sequence=self._sequence, answered=self._sequence - 1, **fields)
-        parts = [header.SerializeToString(), *(part for body in bodies for part in (b"\0\0", b"\0\0", body))]
+        parts = [header.SerializeToString()]
+        for body, table in zip_longest(bodies, headers):
+            properties = encode_properties(Properties(headers=table)) if isinstance(table, dict) else table
+            parts += b"\0\0", properties or b"\0\0", body
         self._append(Entry(1, self.now_ms, COMMAND, pack(parts)))
         return next(iter(self.machine.sessions[NODE].outcomes), None)
 

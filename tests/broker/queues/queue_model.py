@@ -16,6 +16,7 @@ class Message:
     deadline_ms: float
     arrived_ms: int
     own_ttl_ms: float
+    headers: dict
     acquired: int = 0
     failed: int = 0
     due_ms: int = 0
@@ -58,7 +59,7 @@ class QueueModel:
                 message.deadline_ms = message.arrived_ms + min(message.own_ttl_ms, self._limit("message_ttl_ms"))
 
     def publish(self, offered):
-        """Takes a body, a priority and a TTL for each. Returns the offsets of those that are refused."""
+        """Takes a body, a priority, a TTL and headers for each. Returns the offsets of those that are refused."""
         settings, refused, direct = self.settings, [], inf
         if (
             settings.overflow != Settings.DROP_HEAD
@@ -67,13 +68,13 @@ class QueueModel:
             self.catch_up()
             direct = 0 if self.ready else sum(each.prefetch - len(each.unsettled) for each in self._line)
         counted = list(self.ready)
-        for offset, (body, priority, ttl_ms) in enumerate(offered):
+        for offset, (body, priority, ttl_ms, headers) in enumerate(offered):
             self._published += 1
             ttl_ms = inf if ttl_ms is None else ttl_ms
             deadline_ms = self.now_ms + min(ttl_ms, self._limit("message_ttl_ms"))
             priority = min(settings.default_priority if priority is None else priority, settings.max_priority)
             message = Message(
-                body, self._published, priority - settings.default_priority, deadline_ms, self.now_ms, ttl_ms
+                body, self._published, priority - settings.default_priority, deadline_ms, self.now_ms, ttl_ms, headers
             )
             if offset >= direct and self._is_over([*counted, message], len(self.waiting)):
                 refused.append(offset)
@@ -87,20 +88,38 @@ class QueueModel:
     def catch_up(self):
         self.ready += [message for message in self.waiting if message.due_ms <= self.now_ms]
         self.waiting = [message for message in self.waiting if message.due_ms > self.now_ms]
-        self.ready.sort(key=lambda message: (-message.priority, message.number))
-        self._expire(self.now_ms - 1)
-        while self.ready and self._line:
-            consumer = max(self._line, key=lambda consumer: consumer.priority)
-            consumer.give(self.ready.pop(0))
-            self._line.remove(consumer)
-            self._review(consumer)
-        self._expire(self.now_ms)
-        while self.settings.overflow == Settings.DROP_HEAD and self._is_over(self.ready):
-            self.dead.append((self.ready.pop(0).body, MAXLEN))
+        self.ready.sort(key=lambda message: (0 if self.settings.order_key else -message.priority, message.number))
+        before = None
+        while before != len(self.ready):  # Each that leaves may let the next of its key follow.
+            before = len(self.ready)
+            self._expire(self.now_ms - 1)
+            while self.deliverable and self._line:
+                consumer = max(self._line, key=lambda consumer: consumer.priority)
+                consumer.give(self._take())
+                self._line.remove(consumer)
+                self._review(consumer)
+            self._expire(self.now_ms)
+            while self.settings.overflow == Settings.DROP_HEAD and self._is_over(self.ready):
+                self.dead.append((self.ready.pop(0).body, MAXLEN))
+
+    @property
+    def deliverable(self):
+        name, deliverable = self.settings.order_key, []
+        out = self.waiting + [message for each in self.consumers.values() for message in each.unsettled.values()]
+        held = {message.headers.get(name) for message in out}
+        for message in self.ready:
+            if name not in message.headers or message.headers[name] not in held:
+                deliverable.append(message)
+            held.add(message.headers.get(name))
+        return deliverable
+
+    def _take(self):
+        return self.ready.pop(self.ready.index(self.deliverable[0]))
 
     def _expire(self, until_ms):
-        self.dead += [(message.body, EXPIRED) for message in self.ready if message.deadline_ms <= until_ms]
-        self.ready = [message for message in self.ready if message.deadline_ms > until_ms]
+        while expired := [message for message in self.deliverable if message.deadline_ms <= until_ms]:
+            self.dead += [(message.body, EXPIRED) for message in expired]
+            self.ready = [message for message in self.ready if message not in expired]
 
     def _review(self, consumer):
         can_take = not consumer.cancelled and len(consumer.unsettled) < consumer.prefetch
@@ -116,8 +135,8 @@ class QueueModel:
     def get(self, consumer_id):
         self.catch_up()
         self.consumers[consumer_id] = Consumer(0, cancelled=True)
-        if self.ready:
-            self.consumers[consumer_id].give(self.ready.pop(0))
+        if self.deliverable:
+            self.consumers[consumer_id].give(self._take())
 
     def adjust(self, consumer_id, prefetch, cancel):
         consumer = self.consumers[consumer_id]

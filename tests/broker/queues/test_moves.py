@@ -52,6 +52,7 @@ class MovingPair(Pair):
         first = self.driver.machine.outgoing.ledger.next
         self.command(move_step=step)
         extracted = {message.body: message for message in chosen if self.extract(message)}
+        self.catch_up()
         self.driver.restore()
         leaving = [body for *_, run in self.driver.machine.outgoing.ledger.pieces for body in self.bodies(run)]
         assert sorted(leaving) == sorted(extracted)

@@ -51,10 +51,13 @@ class Pair:
 
     def __init__(self, rng):
         self.rng = rng
-        self.model = QueueModel(choose_settings(rng, rng.choice((0, 2, 2))))
+        self.model = QueueModel(self.choose_settings(rng.choice((0, 2, 2))))
         self.driver = Driver(QueueMachine, self.model.settings)
         self.numbers = count(1)
         self.ttls = rng.choice(((None,), (None, 0, 5, 30, 31, 200)))
+
+    def choose_settings(self, level):
+        return choose_settings(self.rng, level)
 
     def command(self, **kind):
         return self.driver.apply(commands=[pb.Command(**kind)]).replies[0]
@@ -66,12 +69,13 @@ class Pair:
                 (b"%d" % next(self.numbers)).ljust(rng.choice((0, 12))),
                 rng.choice((None, 0, 1, 9)),
                 rng.choice(self.ttls),
+                {name: rng.choice("aabcd") for name in ("customer", "shop") if rng.random() < 0.85},
             )
             for _ in range(rng.choice((1, 2, 7)))
         ]
-        bodies, *metadata = zip(*offered, strict=True)
+        bodies, *metadata, headers = zip(*offered, strict=True)
         priorities, ttls = ([0 if value is None else value + 1 for value in column] for column in metadata)
-        outcome = self.driver.apply(bodies, priorities=priorities, ttls_ms=ttls if any(ttls) else ())
+        outcome = self.driver.apply(bodies, headers, priorities=priorities, ttls_ms=ttls if any(ttls) else ())
         assert list(outcome.refused if outcome else ()) == self.model.publish(offered)
 
     def subscribe(self):
@@ -105,7 +109,7 @@ class Pair:
         assert self.command(purge=True).messages == self.model.purge()
 
     def configure(self):
-        self.model.configure(choose_settings(self.rng, self.model.settings.level or self.rng.choice((0, 2))))
+        self.model.configure(self.choose_settings(self.model.settings.level or self.rng.choice((0, 2))))
         self.command(configure=pb.Configure(settings=self.model.settings, version=next(self.numbers)))
 
     def repeat(self):
@@ -114,9 +118,12 @@ class Pair:
     def bodies(self, run):
         return self.driver.machine.batch_cache[run.index].parts_of(run.offsets)[2::3]
 
+    def catch_up(self):
+        self.model.catch_up()
+
     def compare(self):
+        self.catch_up()
         model, machine = self.model, self.driver.machine
-        model.catch_up()
         if self.rng.random() < 0.5:
             self.driver.store_pages()
         assert machine.backlog.count == len(model.ready)
@@ -135,7 +142,7 @@ class Pair:
         }
         dead = [(body, run.reason) for _, run in runs_in(machine.outgoing.ledger.pieces) for body in self.bodies(run)]
         assert sorted(dead) == sorted(model.dead)
-        due = [message.deadline_ms for message in model.ready] + [message.due_ms for message in model.waiting]
+        due = [message.deadline_ms for message in model.deliverable] + [message.due_ms for message in model.waiting]
         assert model.now_ms < machine.deadline_ms <= min(due, default=machine.deadline_ms)
         if dead:
             model.dead.clear()

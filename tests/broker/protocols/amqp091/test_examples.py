@@ -27,6 +27,7 @@ OUTPUTS = {
         *(f"resize after {count} failures" for count in range(3)),
         "resize died: delivery_limit",
     ],
+    "order_by_key.py": [f"{customer}: created paid shipped" for customer in ("ada", "bob", "cy")],
     "redrive.py": ["dead: ['apples', 'garbage', 'pears']", "redrive: done 2", "quorum queue: ['apples', 'pears']"],
 }
 
