@@ -7,6 +7,7 @@ from asyncio import AbstractEventLoop
 from typing import Final
 
 from leveret.broker.budget.pool import Pool, Wake
+from leveret.broker.message.errors import BrokerError, ErrorKind
 
 UNMEASURED_BYTES = 1 << 30  # Stands for the memory and the disk limit until they are known.
 
@@ -16,6 +17,7 @@ IN_FLIGHT_SHARE: Final = 1 / 20
 FORWARDING_SHARE: Final = 1 / 20
 DELIVERIES_SHARE: Final = 1 / 6
 LINK_SHARE: Final = 1 / 40
+REQUESTS_SHARE: Final = 1 / 5
 TRANSACTIONS_SHARE: Final = 1 / 5
 # Of the disk limit. What all nodes have in flight when an alarm is raised is stored all the same, and twice at first.
 IN_FLIGHT_DISK_SHARE: Final = 1 / 16
@@ -34,6 +36,8 @@ class Budget:
         self.forwarding = Pool(loop)  # Messages that were read from one queue to go to others.
         self.in_flight = Pool(loop, SMALL_BATCH_BYTES)  # The copy for each queue, from sending it until the answer.
         self.deliveries = Pool(loop, SMALL_MESSAGE_BYTES)  # From reaching this node until a socket has them.
+        self.requests = Pool(loop)  # Large HTTP requests and responses.
+        self.out_of_memory: list[str] = []  # The nodes that can hold nothing more, even with publishers blocked.
         self.link_bytes = 0  # For the deliveries that wait for the link to one node.
         self._takes_published = self._takes_forwarded = True
         self._waiting_for_disk: dict[Wake, None] = {}
@@ -46,7 +50,14 @@ class Budget:
         self.forwarding.limit = _bounded(memory_limit * FORWARDING_SHARE)
         self.in_flight.limit = _bounded(min(memory_limit * IN_FLIGHT_SHARE, disk_limit * IN_FLIGHT_DISK_SHARE))
         self.deliveries.limit = _bounded(memory_limit * DELIVERIES_SHARE)
+        self.requests.limit = _bounded(memory_limit * REQUESTS_SHARE)
         self.link_bytes = _bounded(memory_limit * LINK_SHARE)
+
+    def check_memory(self, what: str, node: str | None, kind: ErrorKind = ErrorKind.PRECONDITION_FAILED) -> None:
+        """Refuses one more lasting object on that node or, with None, on all. Waiting for it could take for ever."""
+        for name in self.out_of_memory:
+            if node in (None, name):
+                raise BrokerError(kind, f"node {name} is out of memory, and takes no more {what} until some is freed")
 
     def disks_take(self, is_forwarded: bool) -> bool:
         return self._takes_forwarded if is_forwarded else self._takes_published

@@ -38,6 +38,7 @@ class Subscription:
     """
 
     def __init__(self, queue_client: QueueClient, consumer_id: int) -> None:
+        queue_client.messenger.budget.check_memory("consumers", queue_client.messenger.name)
         self.queue_client = queue_client
         self.id = consumer_id
         self.inbox: deque[Delivery] = deque()

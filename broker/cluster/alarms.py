@@ -1,6 +1,7 @@
 """When a node is short of disk or memory, and how the other nodes hear of it."""
 
 import logging
+import sys
 from asyncio import Event
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, Final, NamedTuple
@@ -20,9 +21,8 @@ CLEARING_BYTES_MAX: Final = 64 << 20
 # Free pages inside the database count as room, but the journal cannot use them, and they may be too scattered for
 # large values. So this share of the limit must be free in the file system itself.
 UNCLAIMED_SHARE_MIN: Final = 0.5
-# Blocking publishers may not be enough. Past these shares of its limit, a shortage is critical.
-CRITICAL_DISK_SHARE: Final = 0.75
-CRITICAL_MEMORY_SHARE: Final = 1.25
+CRITICAL_DISK_SHARE: Final = 0.75  # Of the limit. Below it, blocking publishers has not been enough.
+BUDGET_SHARE_MIN: Final = 0.25
 CATCH_UP_DISK_SHARE: Final = 0.5  # Below it, the node's replicas stop catching up.
 
 
@@ -34,6 +34,8 @@ class Reading(NamedTuple):
     disk_free: int = 0
     disk_free_limit: int = 0
     disk_reusable: int = 0  # Free inside the database file, beyond `disk_free`.
+    mem_reusable: int = 0  # Free inside the interpreter, beyond `mem_used`. Objects can have it, but bodies cannot.
+    mem_ceiling: int = sys.maxsize  # Above it, blocking publishers has not been enough.
 
     @property
     def disk_room(self) -> int:
@@ -55,15 +57,15 @@ def shortages(reading: Reading, raised: frozenset[str]) -> frozenset[str]:
 
 
 def critical_shortages(reading: Reading, raised: frozenset[str]) -> frozenset[str]:
-    mem_limit, disk_limit = reading.mem_limit * CRITICAL_MEMORY_SHARE, reading.disk_free_limit * CRITICAL_DISK_SHARE
-    return shortages(reading._replace(mem_limit=int(mem_limit), disk_free_limit=int(disk_limit)), raised)
+    disk_limit = int(reading.disk_free_limit * CRITICAL_DISK_SHARE)
+    return shortages(reading._replace(mem_limit=reading.mem_ceiling, disk_free_limit=disk_limit), raised)
 
 
 class Alarms:
     def __init__(self, messenger: Messenger, rpc: Rpc) -> None:
         self.reading = Reading()
         self.by_node: dict[str, frozenset[str]] = {}  # The reachable nodes that have an alarm, this one included.
-        self.critical: dict[str, frozenset[str]] = {}  # Likewise. Disk then stops forwarding too.
+        self.critical: dict[str, frozenset[str]] = {}  # The shortages that stop more than publishers.
         self.watchers: list[Callable[[str | None], None]] = []  # Told each new `reason`.
         self._messenger = messenger
         self._rpc = rpc
@@ -91,8 +93,8 @@ class Alarms:
 
     def measured(self, reading: Reading) -> None:
         messenger, before = self._messenger, self.local
-        if (reading.mem_limit, reading.disk_free_limit) != (self.reading.mem_limit, self.reading.disk_free_limit):
-            messenger.budget.resize(reading.mem_limit, reading.disk_free_limit)
+        memory = max(reading.mem_limit - reading.mem_reusable, int(reading.mem_limit * BUDGET_SHARE_MIN))
+        messenger.budget.resize(memory, reading.disk_free_limit)
         self.reading = reading
         self._pace_catching_up(reading)
         was_critical = self.critical.get(messenger.name, frozenset())
@@ -103,6 +105,8 @@ class Alarms:
             logger.warning("Blocking publishers: %s", _explain(resource, reading))
         if DISK in critical - was_critical:
             logger.warning("Dead letters and delayed messages wait too: %s", _explain(DISK, reading))
+        if MEMORY in critical - was_critical:
+            logger.warning("Refusing new connections, consumers and definitions: %s", _explain(MEMORY, reading))
         self.critical[messenger.name] = critical
         self._set(messenger.name, raised)
         for node in messenger.host.linked:
@@ -151,6 +155,7 @@ class Alarms:
             self._disks_have_room.clear()
         else:
             self._disks_have_room.set()
+        self._messenger.budget.out_of_memory = [name for name, each in self.critical.items() if MEMORY in each]
         self._messenger.budget.set_disks(
             take_published=self._disks_have_room.is_set(),
             take_forwarded=not any(DISK in each for each in self.critical.values()),

@@ -12,6 +12,7 @@ from leveret.broker.catalog.refusals import missing, resource
 from leveret.broker.cluster.node import Node
 from leveret.broker.management.context import Context
 from leveret.broker.management.encoding import check_spelling, convert, convert_field, parse
+from leveret.broker.management.memory import reserve_body
 from leveret.broker.routing.exchange import Exchange
 from leveret.broker.schema.catalog_pb2 import Change
 
@@ -56,6 +57,7 @@ class Call:
 
     async def body(self, shape: type[T], /, **named: str) -> T:
         """`named` adds the fields that the path gives."""
+        await reserve_body(self.node.messenger.budget.requests, self.request)
         document = convert(parse(await self.request.read() or b"{}"), dict[str, Any]) | named
         check_spelling(document, shape)
         return convert(document, shape)

@@ -23,6 +23,7 @@ from leveret.raft.group import Group
 T = TypeVar("T")
 
 CATALOG_GROUP: Final = 1
+_ADDITIONS: Final = ("declare_queue", "declare_exchange", "bind", "put_vhost", "put_parameter", "import_all")
 RESEND_SECONDS: Final = 0.5
 PROPOSALS_MAX: Final = 128  # From one node at a time, so that applying what is committed never takes long.
 
@@ -102,6 +103,8 @@ class CatalogReplica:
         except BrokerError:
             if self.is_current:
                 raise
+        if change.WhichOneof("kind") in _ADDITIONS:
+            self._messenger.budget.check_memory("definitions", None)
         outcome = await self._patiently(self.submit(change))
         if isinstance(outcome, BrokerError):
             raise outcome

@@ -10,8 +10,8 @@ from typing import Final
 
 import psutil
 
-from leveret.broker.cluster.alarms import DISK, MEMORY, Alarms, Reading
-from leveret.broker.server.process import trim_heap
+from leveret.broker.cluster.alarms import CLEARING_SHARE, DISK, MEMORY, Alarms, Reading
+from leveret.broker.server.process import reusable_heap_bytes, trim_heap
 from leveret.broker.server.settings import Settings
 from leveret.raft.storage.file_disk import FileDisk
 from leveret.raft.storage.store import DEFAULT_LIMITS, Limits, Store
@@ -26,6 +26,11 @@ QUEUES_MAX: Final = 50_000  # By default. With more, a pass over all of them tak
 QUEUES_MIN: Final = 1000
 BYTES_PER_QUEUE: Final = 32 << 10  # About twice what an idle one takes, which leaves room for messages.
 
+# Of all the memory there is. What clients make the node keep for good must leave room for the budget's pools.
+CEILING_SHARE_MIN: Final = 0.75
+CEILING_SHARE_MAX: Final = 0.9
+CEILING_TO_LIMIT_RATIO: Final = 1.25
+
 FILL_BYTES_PER_SECOND_MAX: Final = 1 << 30  # The next look comes before this rate could reach a limit.
 LOOK_BYTES_MIN: Final = 1 << 20  # It also comes once the store has taken a quarter of the margin, or this much.
 LOOK_SECONDS_MIN: Final = 0.02
@@ -33,6 +38,7 @@ LOOK_SECONDS_MAX: Final = 0.5
 RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
 TRIM_SECONDS: Final = 20.0  # Between trims of the heap: nothing shows how much of it has been freed.
 GROWN_TRIM_SECONDS: Final = 5.0  # If it has grown since the last.
+REUSABLE_TRIM_SECONDS: Final = 1.0  # While the interpreter's free memory is left out, as a trim measures that anew.
 URGENT_TRIM_SECONDS: Final = 0.1  # If one could spare an alarm.
 TRIM_GROWTH_BYTES: Final = 16 << 20  # Less does not count as growth.
 
@@ -48,7 +54,8 @@ class ResourceWatch:
         self._loop = loop
         self._memory_limit = memory_limit(settings)
         self._process = psutil.Process()
-        self._memory_used = self._trimmed_to = 0
+        self._memory_ceiling = _memory_ceiling(self._memory_limit)
+        self._memory_used = self._memory_reusable = self._trimmed_to = 0
         self._relief_at = self._trimmed_at = 0.0
         self._look()
 
@@ -85,11 +92,21 @@ class ResourceWatch:
             reserve = DISK_RESERVE_BYTES + DISK_RESERVE_MESSAGES * settings.max_message_size
             disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
         free = max(0, volume.free - self._store.owed_bytes)  # Blocking publishers does not stop these.
-        return Reading(self._memory_used, self._memory_limit, free, disk_limit, self._disk.reusable_bytes())
+        return Reading(
+            mem_used=max(0, self._memory_used - self._memory_reusable),
+            mem_limit=self._memory_limit,
+            mem_reusable=self._memory_reusable,
+            mem_ceiling=self._memory_ceiling,
+            disk_free=free,
+            disk_free_limit=disk_limit,
+            disk_reusable=self._disk.reusable_bytes(),
+        )
 
     def _is_trim_due(self, reading: Reading) -> bool:
         if reading.mem_used > reading.mem_limit and MEMORY not in self._alarms.local:
             seconds = URGENT_TRIM_SECONDS
+        elif reading.mem_reusable:
+            seconds = REUSABLE_TRIM_SECONDS
         elif reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES:
             seconds = GROWN_TRIM_SECONDS
         else:
@@ -98,6 +115,8 @@ class ResourceWatch:
 
     def _trim(self) -> Reading:
         trim_heap()
+        is_near_limit = self._memory_used > self._memory_limit * (1 - CLEARING_SHARE)
+        self._memory_reusable = reusable_heap_bytes() if is_near_limit else 0
         reading = self._read()
         self._trimmed_to, self._trimmed_at = reading.mem_used, self._loop.time()
         return reading
@@ -113,6 +132,12 @@ class ResourceWatch:
 def memory_limit(settings: Settings) -> int:
     limit = settings.memory_limit
     return limit if isinstance(limit, int) else int(limit * available_memory())
+
+
+def _memory_ceiling(limit: int) -> int:
+    total = available_memory()
+    ceiling = min(max(limit * CEILING_TO_LIMIT_RATIO, total * CEILING_SHARE_MIN), total * CEILING_SHARE_MAX)
+    return max(limit, int(ceiling))
 
 
 def queue_limit(settings: Settings) -> int:

@@ -41,6 +41,7 @@ class Session:
     def admit_channel(self, channel: Channel) -> Awaitable[None] | None:
         """A step, for a protocol whose clients open channels: counts it against its user's limit."""
         user, limits = self.context.user, self._sessions.limits
+        self._node.messenger.budget.check_memory("channels", self._node.name, ErrorKind.UNAVAILABLE)
 
         async def admit() -> None:
             await limits.admit_channel(user)
@@ -149,6 +150,7 @@ class Sessions:
         except BrokerError:
             await node.catalog_replica.current()
             node.access.check_vhost(user.name, vhost)
+        node.messenger.budget.check_memory("connections", node.name, ErrorKind.UNAVAILABLE)
         await self.limits.admit_connection(catalog.users[user.name], catalog.vhosts[vhost])
         if node.roster.is_drained:
             raise BrokerError(ErrorKind.UNAVAILABLE, self.drained_reason)

@@ -9,6 +9,7 @@ from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.definitions.document import DOCUMENT_BYTES_MAX, Document
 from leveret.broker.management.definitions.exporting import export_cluster, export_vhost
 from leveret.broker.management.definitions.importing import Import
+from leveret.broker.management.memory import reserve_body
 from leveret.broker.management.table import Routes
 
 IGNORED_OPTIONS: Final = ("download", "auth", "token", "columns")  # RabbitMQ's tools send these.
@@ -28,7 +29,9 @@ async def export_definitions(call: Call) -> object:
 async def import_definitions(call: Call) -> object:
     dry_run, unreplicated = _switches(call, "dry_run", "unreplicated")
     into = call.vhost.name if "vhost" in call.path else None
-    document = Document(await _uploaded(call.request.clone(client_max_size=DOCUMENT_BYTES_MAX)), into)
+    request = call.request.clone(client_max_size=DOCUMENT_BYTES_MAX)
+    await reserve_body(call.node.messenger.budget.requests, request)
+    document = Document(await _uploaded(request), into)
     work = Import(call.context, [document], unreplicated)
     report = await work.rehearse()
     if not dry_run:

@@ -1,6 +1,7 @@
 """Nodes as a container would run them: each under a memory limit of the kernel's, on a small volume of its own."""
 
 import os
+import resource
 import subprocess
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -13,6 +14,7 @@ from leveret.testing.cluster import Cluster, Node
 from tests.support import assert_no_internal_errors
 
 MIB = 1 << 20
+SOCKETS = 13_000
 CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -77,3 +79,13 @@ def confined(tmp_path, monkeypatch):
     monkeypatch.setattr(Node, "_launch", launch_confined)
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture
+def many_sockets():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < SOCKETS:
+        pytest.skip(f"needs {SOCKETS} open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, SOCKETS), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

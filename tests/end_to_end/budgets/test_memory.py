@@ -2,11 +2,14 @@
 
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
-from tests.end_to_end.budgets.clients import MIB, assert_all_run, client_of, fanout, purge, stalled_client_of
-from tests.support import STREAM
+from leveret.broker.protocols.amqp091.codec import methods as m
+from tests.broker.protocols.amqp091.wire_client import Closed
+from tests.end_to_end.budgets.clients import MIB, alarms, assert_all_run, client_of, fanout, purge, stalled_client_of
+from tests.support import CLASSIC, STREAM, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -52,3 +55,103 @@ def test_hundreds_of_consumers_that_do_not_read_starve_nobody(confined, nodes):
     stalled[-1].socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, MIB)
     assert [len(message.body) for message in stalled[-1].take(12)] == [MIB] * 12
     assert_all_run(cluster)
+
+
+def test_the_largest_messages_flow_through_every_node_at_once(confined):
+    cluster = confined(volumes=[1024 * MIB] * 3)
+    queues = fanout(client_of(cluster[0]), "all", 3)
+    body = bytes(16 * MIB)
+
+    def publish(n):
+        assert client_of(cluster[n % 3]).confirmed("", body, "all", delivery_mode=2)
+
+    def consume(n):
+        client = client_of(cluster[n % 3])
+        client.consume(queues[n // 3 % 3], prefetch=1)
+        message = client.message()
+        assert message.body == body
+        client.call(m.BasicCancel(message.method.consumer_tag))
+        client.send(m.BasicAck(message.tag))
+        client.call(m.ChannelClose(200, ""))
+
+    with ThreadPoolExecutor(72) as threads:
+        for job in [*(threads.submit(consume, n) for n in range(54)), *(threads.submit(publish, n) for n in range(18))]:
+            job.result()
+    assert_all_run(cluster)
+
+
+def test_thousands_of_clients_publish_at_once(confined, many_sockets):
+    cluster = confined(volumes=[2048 * MIB])
+    client = client_of(cluster[0])
+    client.declare("orders")
+    publishers = [client_of(cluster[0]) for _ in range(2500)]
+    frames = client.publish_frames("orders", bytes(10_000)) * 24
+    cluster[0].pause()
+    for each in publishers:
+        each.write(frames)
+    cluster[0].resume()
+    wait_until(lambda: client.ready("orders") == 2500 * 24, seconds=120)
+
+
+def test_a_burst_of_small_messages_goes_to_thousands_of_queues(confined):
+    cluster = confined(memory=256 * MIB)
+    client = client_of(cluster[0])
+    queues = fanout(client, "all", 2000, CLASSIC)
+    client.write(client.publish_frames("", b"", "all") * 4000)
+    assert client.ready(queues[-1]) == 4000
+
+
+def test_open_transactions_are_refused_before_they_take_all_memory(confined):
+    cluster = confined()
+    client = client_of(cluster[0])
+    client.declare("orders")
+    hoarders, refusals = [client_of(cluster[0]) for _ in range(40)], 0
+    for each in hoarders:
+        each.call(m.TxSelect())
+        each.publish("orders", bytes(16 * MIB))
+        try:
+            each.ready("orders")
+        except Closed as closed:
+            assert "open transactions on this node" in closed.method.reply_text
+            refusals += 1
+    assert 0 < refusals < len(hoarders)
+    for each in (client, hoarders[0]):
+        each.call(m.TxSelect())
+        each.publish("orders", b"order")
+        assert each.call(m.TxCommit()) == m.TxCommitOk()
+    assert client.ready("orders") == 3
+
+
+def test_channels_are_refused_before_they_take_all_memory_and_the_alarm_clears_after_them(confined):
+    """A few stay, all over the heap, so that the interpreter can return none of it."""
+    (node,) = confined(memory=256 * MIB).nodes
+    client, hoarders = client_of(node), []
+    client.declare("orders")
+    numbers = range(2, 50)
+    with pytest.raises(Closed, match="n0 is out of memory"):
+        while True:
+            hoarders.append(client_of(node))
+            hoarders[-1].write(*(m.method_frame(number, m.ChannelOpen()) for number in numbers))
+            for _ in numbers:
+                hoarders[-1].expect(m.ChannelOpenOk)
+    assert alarms(node) == {"memory"}
+    for each in hoarders:
+        with suppress(OSError):
+            each.write(*(m.method_frame(number, m.ChannelClose(200, "")) for number in numbers))
+    wait_until(lambda: not alarms(node))
+    assert client_of(node).confirmed("orders", b"order")
+
+
+def test_the_alarm_clears_once_thousands_of_consumers_have_gone(confined, many_sockets):
+    (node,) = confined(memory=256 * MIB).nodes
+    client, consumers = client_of(node), []
+    client.declare("orders")
+    with suppress(Closed):
+        while len(consumers) < 12_000:
+            consumers.append(client_of(node))
+            consumers[-1].consume("orders")
+    assert alarms(node) == {"memory"}
+    for consumer in consumers:
+        consumer.close()
+    wait_until(lambda: not alarms(node))
+    assert client.confirmed("orders", b"order")
