@@ -48,6 +48,7 @@ class Node:
         self.log_path = root / f"{name}.log"
         self.amqp, self.http, self.peer = Port(), Port(), Port()
         self.program: Sequence[str] = PROGRAM
+        self.listeners: dict[str, Port] = {}  # Those of other protocols, by setting.
         self.peers = ""
         self.env = dict(env)
         self.options = list(options)
@@ -79,6 +80,7 @@ class Node:
     def _launch(self) -> None:
         command = [*self.program, "serve", "--name", self.name, "--peers", self.peers]
         command += ["--data-dir", str(self.data_dir), "--amqp", str(self.amqp), "--http", str(self.http), *self.options]
+        command += [f"--{setting}={port}" for setting, port in self.listeners.items()]
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("LEVERET_", "PYTHONPATH"))
         }
@@ -137,7 +139,16 @@ class Node:
 class Cluster:
     """As a context manager, it starts its nodes and kills them afterwards."""
 
-    def __init__(self, root: Path, size: int = 3, env: Mapping[str, str] = {}, options: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        root: Path,
+        size: int = 3,
+        env: Mapping[str, str] = {},
+        options: Sequence[str] = (),
+        listeners: Sequence[str] = (),
+    ) -> None:
+        """`listeners` names more settings to give each node a port for, such as `mqtt`."""
+        self._listeners = listeners
         self.nodes: list[Node] = []
         self._root = root
         self._env = {"LEVERET_CLUSTER_SECRET": secrets.token_hex(16), **env}
@@ -148,6 +159,7 @@ class Cluster:
     def add_node(self) -> Node:
         """Does not start it. Each node lists it as a peer from its own next start."""
         self.nodes.append(Node(f"n{len(self.nodes)}", self._root, self._env, self._options))
+        self.nodes[-1].listeners = {setting: Port() for setting in self._listeners}
         for node in self.nodes:
             node.peers = ",".join(f"{each.name}={each.peer}" for each in self.nodes)
         return self.nodes[-1]
@@ -180,5 +192,5 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.kill()
         for node in self.nodes:
-            for port in (node.amqp, node.http, node.peer):
+            for port in (node.amqp, node.http, node.peer, *node.listeners.values()):
                 port.release()

@@ -12,6 +12,7 @@ collect_ignore = [
     "console",
     "upgrade",
 ]  # They need other programs, and have make targets of their own.
+LISTENERS = ("stomp", "stomp-ws")
 
 
 @contextmanager
@@ -26,7 +27,7 @@ def checked(cluster):
 @pytest.fixture(scope="session")
 def shared_cluster(tmp_path_factory):
     """Three nodes for tests that neither stop them nor change what other tests rely on."""
-    with checked(Cluster(tmp_path_factory.mktemp("shared"))) as cluster:
+    with checked(Cluster(tmp_path_factory.mktemp("shared"), listeners=LISTENERS)) as cluster:
         yield cluster
 
 

@@ -1,7 +1,11 @@
 """Small things that tests with real nodes share."""
 
+import os
+import subprocess
+import sys
 import time
 from itertools import islice
+from pathlib import Path
 
 import pika
 
@@ -39,3 +43,9 @@ def assert_no_internal_errors(cluster):
     for node in cluster.nodes:
         if node.log_path.exists():
             assert "Traceback" not in node.log, node.log[-4000:]
+
+
+def run_example(name, **variables):
+    """Returns the lines that it prints."""
+    command = [sys.executable, Path(__file__).parents[1] / "examples" / name]
+    return subprocess.check_output(command, env=os.environ | variables, text=True, timeout=60).splitlines()

@@ -24,7 +24,7 @@ class ClientSocket(Flow):
         self._drained = Event()
         self._frames: list[bytes] = []
         self._unwritten_bytes = 0
-        self._is_stuck = False
+        self._is_stuck = self._has_ended = False
         self._unread_reply_bytes = 0
         self._evict = evict
         self._deliveries = budget.deliveries
@@ -74,7 +74,7 @@ class ClientSocket(Flow):
     def flush(self) -> None:
         super().flush()
         frames, self._frames, self._unwritten_bytes = self._frames, [], 0
-        if frames and not self.is_closing:
+        if frames and not self.is_closing and not self._has_ended:
             data = b"".join(frames)
             self.sent_bytes += len(data)
             self.transport.write(data)
@@ -103,6 +103,12 @@ class ClientSocket(Flow):
         self._stalled_at = taken
         if self._buffered_bytes and is_hoarding(self._stalled_seconds, waited_seconds):
             self._evict("it does not read what it was sent, and other clients need the memory")
+
+    def end_writing(self) -> None:
+        self.flush()
+        self._has_ended = True
+        if not self.is_closing:
+            self.transport.write_eof()
 
     def stuck(self) -> None:
         self._is_stuck, self.has_room = True, False

@@ -44,6 +44,7 @@ class Connection(asyncio.BufferedProtocol):
         self.mechanism = ""
         self.heartbeat_seconds = 0.0  # It is closed after twice as much silence. Zero for never.
         self.received_bytes = 0
+        self.prefers_text = False  # Over a WebSocket.
         self._server = server
         self._node = server.sessions.node
         self._is_closing = False
@@ -60,6 +61,7 @@ class Connection(asyncio.BufferedProtocol):
         self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
         self.certified_name = _certified_name(transport.get_extra_info("peercert"))
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
+        self.is_websocket = transport.get_extra_info("websocket") is not None
         self.connected_at_ms = self._node.host.wall_time_ms()
         self._server.connections[self] = None
 
@@ -107,12 +109,18 @@ class Connection(asyncio.BufferedProtocol):
         is_silent = received == self.received_bytes and self.socket.is_reading
         self._ticks_unheard = self._ticks_unheard + 1 if is_silent else 0
         self._ticks_unspoken = self._ticks_unspoken + 1 if sent == self.socket.sent_bytes else 1
-        interval = self.heartbeat_seconds
-        if self._ticks_unheard * TICK_SECONDS > 2 * interval:
-            logger.warning("Closing connection %s: no heartbeat for %d s", self.name, 2 * interval)
+        unheard_max, unspoken_max = self.heartbeat_limits()
+        if not self.socket.is_reading:
+            unspoken_max = float(PROBE_SECONDS)
+        if 0 < unheard_max < self._ticks_unheard * TICK_SECONDS:
+            logger.warning("Closing connection %s: no heartbeat for %d s", self.name, unheard_max)
             self.socket.transport.abort()
-        elif self._ticks_unspoken * TICK_SECONDS >= (interval / 2 if self.socket.is_reading else PROBE_SECONDS):
+        elif 0 < unspoken_max <= self._ticks_unspoken * TICK_SECONDS:
             self.send_heartbeat()
+
+    def heartbeat_limits(self) -> tuple[float, float]:
+        """For how many seconds the client may be silent, and the node. Zero for ever."""
+        return 2 * self.heartbeat_seconds, self.heartbeat_seconds / 2
 
     # Opening
 
@@ -126,6 +134,16 @@ class Connection(asyncio.BufferedProtocol):
         if user is None:
             logger.warning("Refused the login of user %a from %s", name[:255], source)
         return user
+
+    async def log_in_optionally(self, name: str, password: str, anonymous_user: str | None) -> User | None:
+        """A client that gives no name is the user of its certificate, or else the anonymous one, if there is one."""
+        self.mechanism = "PLAIN" if name else "EXTERNAL" if self.certified_name else "ANONYMOUS"
+        if name:
+            return await self.log_in(name, password)
+        if implied := self.certified_name or anonymous_user:
+            return await self.log_in(implied, None)
+        logger.warning("Refused a client from %s that named no user, as --anonymous-user is not set", self.peer[0])
+        return None
 
     async def open_session(self, user: User, vhost: str) -> Session | None:
         """None if the connection has ended meanwhile."""
@@ -160,6 +178,15 @@ class Connection(asyncio.BufferedProtocol):
         self._is_closing, self._ticks_left = True, CLOSE_SECONDS / TICK_SECONDS
         self.socket.flush()
         self.socket.transport.close()
+
+    def part(self) -> None:
+        """Like `hang_up`, but reads on: closing with bytes unread sends a reset, which can overtake the last words."""
+        transport = self.socket.transport
+        if transport.is_closing() or not transport.can_write_eof():
+            self.hang_up()
+        else:
+            self._is_closing, self._ticks_left = True, CLOSE_SECONDS / TICK_SECONDS
+            self.socket.end_writing()
 
     def force_close(self, reason: str) -> None:
         self.fail(BrokerError(ErrorKind.UNAVAILABLE, reason))

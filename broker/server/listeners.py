@@ -11,6 +11,7 @@ from typing import Final
 from leveret.broker.management.context import Listener
 from leveret.broker.protocols.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
 from leveret.broker.protocols.frontend import Frontend
+from leveret.broker.protocols.websocket import WebSocketServer
 from leveret.broker.server.protocols import PROTOCOLS
 from leveret.broker.server.settings import ALL_ADDRESSES, Address, Settings, flag, listeners_with
 
@@ -97,7 +98,10 @@ class Ports:
         for protocol in PROTOCOLS:
             if chosen := self._chosen(protocol.listeners):
                 accept = protocol.start(frontend, self._settings)
-                ports += [await self._take(accept, setting) for setting in chosen]
+                origins, bytes_max = self._settings.websocket_origins, self._settings.max_message_size
+                websockets = WebSocketServer(accept, protocol.subprotocols, origins, bytes_max)
+                for setting in chosen:
+                    ports.append(await self._take(websockets if setting in listeners_with("ws") else accept, setting))
         return ports
 
     async def take_http(self, accept: Callable[[], asyncio.BaseProtocol]) -> list[Port]:

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from leveret.broker.protocols.amqp091.connection import AmqpConnection
 from leveret.broker.protocols.connection import Connection
 from leveret.broker.protocols.frontend import Frontend
+from leveret.broker.protocols.stomp.connection import StompConnection
 from leveret.broker.server.settings import Settings
 
 
@@ -15,8 +16,14 @@ class MessagingProtocol(NamedTuple):
     listeners: dict[str, str]
     # Called once, if any of them is on. What it returns makes a connection.
     start: Callable[[Frontend, Settings], Callable[[], Connection]]
+    subprotocols: tuple[str, ...] = ()  # What its WebSocket listeners offer.
 
 
 PROTOCOLS: Final = (
     MessagingProtocol({"amqp": "amqp", "amqps": "amqp/ssl"}, lambda frontend, _: partial(AmqpConnection, frontend)),
+    MessagingProtocol(
+        {"stomp": "stomp", "stomps": "stomp/ssl", "stomp_ws": "http/web-stomp", "stomp_wss": "https/web-stomp"},
+        lambda frontend, settings: partial(StompConnection, frontend, settings.anonymous_user),
+        ("v12.stomp", "v11.stomp", "v10.stomp"),
+    ),
 )

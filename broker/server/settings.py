@@ -66,6 +66,14 @@ def peer_list(text: str) -> dict[str, Address]:
     return peers
 
 
+def origin_list(text: str) -> tuple[str, ...]:
+    origins = tuple(filter(None, (item.strip().lower().rstrip("/") for item in text.split(","))))
+    for origin in origins:
+        if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
+            raise ValueError(f"{origin!r} is not an origin such as https://app.example.com, or *")
+    return origins
+
+
 def size(text: str) -> int:
     match = re.fullmatch(r"\s*(\d{1,15})\s*([a-z]*)\s*", text.lower())
     if not match or match[2] not in _SIZE_UNITS:
@@ -120,7 +128,7 @@ def setting(default: str | bool | None, parse: Callable[[str], Any], metavar: st
 
 
 def optional_listener(clients: str, **traits: bool) -> Any:
-    """`tls=True` for one that needs the TLS settings."""
+    """`tls=True` for one that needs the TLS settings, and `ws=True` for a WebSocket."""
     return setting(None, listener, "HOST:PORT", f"Where to listen for {clients}.", **traits)
 
 
@@ -143,6 +151,14 @@ class Settings:
     http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")
     amqps: Address | None = optional_listener("AMQP clients over TLS", tls=True)
     https: Address | None = optional_listener("HTTP clients over TLS", tls=True)
+    stomp: Address | None = optional_listener("STOMP clients, usually on port 61613")
+    stomps: Address | None = optional_listener("STOMP clients over TLS, usually on port 61614", tls=True)
+    stomp_ws: Address | None = optional_listener("STOMP over WebSockets, usually on port 15674", ws=True)
+    stomp_wss: Address | None = optional_listener("the same over TLS, usually on port 15673", ws=True, tls=True)
+    websocket_origins: tuple[str, ...] = setting(
+        "", origin_list, "URL,...|*", "Whose pages may open WebSockets.  [default: those of this node's host]"
+    )
+    anonymous_user: str | None = setting(None, str, "NAME", "Who MQTT and STOMP clients are if they name no user.")
     max_http_connections: int = setting("1000", count, "N", "Beyond this many, the longest idle one is closed.")
     tls_cert: Path | None = setting(None, Path, "FILE", "The node's certificate and its chain, in PEM.")
     tls_key: Path | None = setting(None, Path, "FILE", "Its private key, unless that is in the same file.")

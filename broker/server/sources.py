@@ -11,7 +11,7 @@ from typing import Any, Final, NamedTuple
 import click
 
 from leveret.broker.server.secret import load_secret
-from leveret.broker.server.settings import Settings, peer_list
+from leveret.broker.server.settings import Settings, origin_list, peer_list
 
 PREFIX: Final = "LEVERET_"
 CONFIG_VARIABLE: Final = "LEVERET_CONFIG"
@@ -122,7 +122,7 @@ def _as_text(value: object, parse: object, source: str) -> str:
     """TOML would turn a password such as 1.10 or 0x1F into other text, so text must be quoted."""
     if parse is peer_list and isinstance(value, dict):
         return ",".join(f"{name}={place}" for name, place in value.items())
-    if parse is peer_list and isinstance(value, list):
+    if parse in (peer_list, origin_list) and isinstance(value, list):
         return ",".join(map(str, value))
     if isinstance(value, str) or (isinstance(value, int | float) and parse not in (str, Path)):
         return str(value)

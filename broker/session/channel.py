@@ -1,5 +1,6 @@
 """One ordered lane of a session, with its own publishes, consumers and transaction."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from leveret.broker.catalog.model import Queue
@@ -35,6 +36,16 @@ class Channel:
         size = sum([burst.messages.size for burst in bursts]) if self.steps.is_busy else 0
         self.steps.submit(partial(self.publisher.publish, bursts), cause, size)
 
+    def publish_in_step(self, bursts: list[Burst]) -> Awaitable[None] | None:
+        """For a step that had other work to do first. Returns the rest of its work."""
+        waiting = self._node.alarms.disk_wait() if self._node.alarms.by_node else None
+        return self._publish_after(waiting, bursts) if waiting else self.publisher.publish(bursts)
+
+    async def _publish_after(self, waiting: Awaitable[None], bursts: list[Burst]) -> None:
+        await waiting
+        if rest := self.publisher.publish(bursts):
+            await rest
+
     # Confirms and transactions
 
     def select_confirms(self) -> None:
@@ -57,6 +68,9 @@ class Channel:
         self._check_transactional()
         # Acks wait for the publishes: if those fail, the messages that they were made from must come again.
         await self.publisher.commit()
+        await self.commit_settlements()
+
+    async def commit_settlements(self) -> None:
         settled = self.consumers.deliveries.commit()
         self.consumers.dispatcher.resume()
         await self.consumers.deliveries.handed_over()

@@ -114,6 +114,11 @@ class Consumers:
         self.deliveries.settle(settlement, tag, multiple)
         self.dispatcher.resume()
 
+    def settle_consumer(self, settlement: int, tag: int) -> None:
+        """Settles a delivery, and all that its consumer was given before it."""
+        self.deliveries.settle_consumer(settlement, tag)
+        self.dispatcher.resume()
+
     def acked(self, first_tag: int, last_tag: int) -> None:
         self.deliveries.settle_each(pb.ACK, first_tag, last_tag)
         self.dispatcher.resume()

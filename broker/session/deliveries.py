@@ -56,6 +56,15 @@ class Deliveries:
         else:
             self._settle(settlement, self.unacked.take(0, tag or self.unacked.next))
 
+    def settle_consumer(self, settlement: int, tag: int) -> None:
+        if not self.unacked.holds(tag):
+            raise invalid(f"unknown delivery tag {tag}")
+        pieces = self.unacked.take(0, tag)
+        consumer = pieces[-1][3][0]
+        if others := [piece for piece in pieces if piece[3][0] is not consumer]:
+            self.unacked.put_back(others)
+        self._settle(settlement, [piece for piece in pieces if piece[3][0] is consumer])
+
     def _settle(self, settlement: int, pieces: list[Piece]) -> None:
         if self.transaction is None:
             self.send(settlement, pieces)
