@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from ipaddress import ip_address
+from time import monotonic
 from typing import Any, Final, Protocol, cast
 
 from mypy_extensions import mypyc_attr
@@ -20,6 +21,8 @@ logger = logging.getLogger(__name__)
 HANDSHAKE_SECONDS: Final = 10
 CLOSE_SECONDS: Final = 5  # For the client to answer a close, or to read its last bytes.
 PROBE_SECONDS: Final = 1  # Only a write shows that a client which is not being read from has died.
+# The loop reads a socket up to 32 times in a row. After a read this costly, as of scattered acks, others go first.
+COSTLY_READ_SECONDS: Final = 0.01
 _READ_BUFFER: Final = memoryview(bytearray(READ_BYTES))  # For all connections, which read in turn.
 
 
@@ -70,7 +73,10 @@ class Connection(asyncio.BufferedProtocol):
         return _READ_BUFFER if size == READ_BYTES else _READ_BUFFER[:size]
 
     def buffer_updated(self, nbytes: int) -> None:
+        began = monotonic()
         self.data_received(_READ_BUFFER[:nbytes].tobytes())
+        if monotonic() - began > COSTLY_READ_SECONDS:
+            self.socket.yield_turn()
 
     def data_received(self, data: bytes) -> None:
         self.received_bytes += len(data)

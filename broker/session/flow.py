@@ -24,7 +24,7 @@ class Flow:
         self._pool = budget.incoming
         self._held_bytes = self._copies = 0
         self._copies_answered: Event | None = None
-        self._is_paused = False
+        self._is_paused = self._is_yielding = False
 
     # To the client
 
@@ -109,9 +109,19 @@ class Flow:
         self._is_paused = is_paused
         self._pace_reading()
 
+    def yield_turn(self) -> None:
+        """Stops reading until what was read has been acted on, and other clients have been heard."""
+        self._is_yielding = True
+        self._turn.output.add(self._end_yielding)
+        self._pace_reading()
+
+    def _end_yielding(self) -> None:
+        self._is_yielding = False
+        self._pace_reading()
+
     def _wants_to_read(self) -> bool:
         """A client that holds nothing is read even without a budget, so that acks and small publishes get through."""
-        if self._held_bytes > HELD_BYTES_MAX or self._is_paused:
+        if self._held_bytes > HELD_BYTES_MAX or self._is_paused or self._is_yielding:
             return False
         return not self._held_bytes or self._pool.has_room(self._pace_reading)
 
