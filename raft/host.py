@@ -348,6 +348,8 @@ class Host:
         self._ticks += 1
         for peer in list(self.linked.values()):
             peer.tick()
+        for window in self._windows.values():
+            window.tick()
         self.rollback_guard.tick()
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()

@@ -115,7 +115,9 @@ class Leadership:
             elif follower.phase is Phase.INSTALLING:
                 self._transfer_to(follower)
             elif follower.phase is Phase.UNKNOWN and follower.node in self._node.linked:
-                self._probe(follower)
+                is_idle = raft_log.commit == raft_log.last_index
+                if not is_idle or self._node.window(follower.node).take_probe(self._driver.touch):
+                    self._probe(follower)
 
     def timeout(self) -> None:
         self._timer_seconds = inf

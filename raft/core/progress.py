@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import islice
 
 from leveret.raft.ranges import IndexRange
 from leveret.raft.schema import raft_pb2 as pb
@@ -11,16 +12,33 @@ from leveret.raft.schema import raft_pb2 as pb
 # Unacknowledged bytes. They bound the sender's outbox and what a slow follower holds in memory.
 GROUP_WINDOW_BYTES = 4 << 20
 PEER_WINDOW_BYTES = 32 << 20
+# To one peer, in a tick. All at once, those of a new link would stall the peer for long enough to end it again.
+IDLE_PROBES_MAX = 1000
 
 
 class Window:
-    """The bytes that all groups have in flight to one peer."""
+    """The bytes that all groups have in flight to one peer, and the probes that idle ones may still send it."""
 
-    __slots__ = ("used", "waiting")
+    __slots__ = ("_probes", "_waiting_probes", "used", "waiting")
 
     def __init__(self) -> None:
         self.used = 0
         self.waiting: dict[Callable[[], None], None] = {}
+        self._probes = 0
+        self._waiting_probes: dict[Callable[[], None], None] = {}
+
+    def take_probe(self, wake: Callable[[], None]) -> bool:
+        if self._probes >= IDLE_PROBES_MAX:
+            self._waiting_probes[wake] = None
+            return False
+        self._probes += 1
+        return True
+
+    def tick(self) -> None:
+        self._probes = 0
+        for wake in list(islice(self._waiting_probes, IDLE_PROBES_MAX)):
+            del self._waiting_probes[wake]
+            wake()
 
     def release(self, size: int) -> None:
         self.used -= size

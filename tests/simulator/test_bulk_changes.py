@@ -9,6 +9,9 @@ from leveret.broker.catalog import changes
 from leveret.broker.management.definitions.batches import Batches
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.replica.catalog_replica import PROPOSALS_MAX
+from leveret.broker.schema.queue_pb2 import Command
+from leveret.raft.core import progress
+from leveret.raft.core.progress import Phase
 from tests.simulator import health
 from tests.simulator.world import Cluster
 
@@ -52,14 +55,36 @@ def test_an_import_goes_in_steps_and_one_that_is_cut_off_says_how_far_it_got(clu
 
 def test_a_connection_with_many_exclusive_queues_has_them_deleted_a_few_at_a_time(cluster):
     node = cluster.machines["n1"].process.node
-    owner, replica = node.open_connection(), node.catalog_replica
+    owner, replica = node.exclusive_queues.new_owner(), node.catalog_replica
     for number in range(QUEUES):
         replica.submit(changes.declare_queue("/", f"q{number}", exclusive=True, connection=owner))
     cluster.run_until(lambda: len(node.catalog.queues_by_id) == QUEUES)
 
     with patch.object(changes, "proposal", wraps=changes.proposal) as proposal:
-        deletions = node.close_connection(owner)
+        deletions = node.exclusive_queues.delete_all_of(owner)
         replica.resend()
         assert proposal.call_count == 2 * PROPOSALS_MAX
     cluster.run_until(lambda: all(each.done() for each in deletions))
     assert not node.catalog.queues_by_id
+
+
+def test_idle_queues_probe_a_returning_node_a_few_at_a_time_and_a_busy_one_at_once(cluster):
+    node = cluster.machines["n0"].process.node
+    leading = {"x-queue-leader-locator": "client-local"}
+    declarations = [changes.declare_queue("/", f"q{n}", arguments=leading, node="n0") for n in range(QUEUES)]
+    node.catalog_replica.submit(changes.import_all(declarations))
+    cluster.clock.run_for(3)
+    cluster.network.block([("n0", "n1"), ("n1", "n0")])
+    cluster.run_until(lambda: "n1" not in node.host.linked)
+    groups = [node.host.groups[queue_id] for queue_id in node.catalog.queues_by_id]
+
+    def probed():
+        return [group for group in groups if group.leadership.followers["n1"].phase is not Phase.UNKNOWN]
+
+    with patch.object(progress, "IDLE_PROBES_MAX", 20):
+        cluster.network.unblock([("n0", "n1"), ("n1", "n0")])
+        cluster.run_until(probed)
+        node.queue_clients.of(node.catalog.queues_by_id[groups[-1].id]).command(Command(purge=True))
+        cluster.run_until(lambda: groups[-1] in probed())
+        assert len(probed()) <= 41
+        cluster.run_until(lambda: len(probed()) == QUEUES)
