@@ -1,5 +1,6 @@
 """Vhosts and their limits."""
 
+import asyncio
 from typing import Final
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
 from leveret.broker.management.listing import View, columns, list_views
+from leveret.broker.management.pacing import SLICE_ITEMS, slices
 from leveret.broker.management.records import VHostRecord, limits_in
 from leveret.broker.management.routes.overview import add_up
 from leveret.broker.management.table import Routes
@@ -72,7 +74,12 @@ async def put_vhost(call: Call) -> object:
 
 @routes("DELETE", VHOST, tag=Tag.ADMINISTRATOR)
 async def delete_vhost(call: Call) -> None:
-    await call.change(changes.delete_vhost(call.vhost.name))
+    """A large one is emptied in steps first, since one change that deleted it all would stall every node."""
+    change, queues = changes.delete_vhost(call.vhost.name), list(call.vhost.queues.values())
+    if len(queues) > SLICE_ITEMS and call.node.catalog.check(change):
+        async for some in slices(queues):
+            await asyncio.gather(*(call.change(changes.delete_queue(queue.id)) for queue in some if not queue.hidden))
+    await call.change(change)
 
 
 @routes("POST", VHOST + "/deletion/protection", tag=Tag.ADMINISTRATOR)

@@ -219,3 +219,15 @@ def test_a_cluster_that_is_being_upgraded_imports_what_its_old_nodes_can_apply(s
     assert api.status("GET", "/api/vhosts/shop") == 404
     api.post("/api/definitions/%2F", {"queues": [{"name": "plain"}, {"name": "quorum", "arguments": QUORUM}]})
     assert len(api.get("/api/queues")) == 2
+
+
+def test_a_large_vhost_loses_no_queue_while_it_is_protected_and_goes_whole_afterwards(root, name):
+    vhost, queues = path("vhosts", name), [{"name": str(number)} for number in range(250)]
+    later = {"name": "later", "type": "x-delayed-message", "arguments": {"x-delayed-type": "direct"}}
+    root.put(vhost, {"protected_from_deletion": True})
+    root.post(path("definitions", name), {"queues": queues, "exchanges": [later]})
+    assert root.status("DELETE", vhost) == 400
+    assert len(root.get(path("definitions", name))["queues"]) == 250
+    root.delete(vhost + "/deletion/protection")
+    root.delete(vhost)
+    assert root.status("GET", vhost) == 404
