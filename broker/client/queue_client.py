@@ -20,6 +20,7 @@ from leveret.broker.schema.queue_pb2 import Command, Reply
 BATCH_BYTES = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
 ROUND_WEIGHT_BYTES = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
 SETTLE_DELAY_SECONDS: Final = 0.01  # How long acks that nobody waits for may wait to share a publish's flush.
+REMEMBERED_REPLIES_MAX: Final = 100  # A queue keeps its replies until the next batch. For more, one is sent at once.
 LOCATE_SECONDS_MIN: Final = 0.01
 LOCATE_SECONDS_MAX: Final = 0.32
 # A voter learns of a leader unasked, unless it was removed. Thousands that kept asking would starve the elections.
@@ -279,6 +280,8 @@ class QueueClient:
             else:
                 builder.confirm(outcome)
             builder.applied(outcome)
+            if outcome and len(outcome.replies) > REMEMBERED_REPLIES_MAX:
+                self._open_builder()
         if self._budgeted_bytes:
             self._square_budget()
         if self._is_gathering or self._unsent:

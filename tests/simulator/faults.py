@@ -2,7 +2,9 @@
 
 import asyncio
 
+from leveret.broker.budget import budget
 from leveret.broker.catalog import changes
+from leveret.broker.cluster.alarms import Reading
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
@@ -62,6 +64,13 @@ class Faults(DirectoryFaults):
         self._kinds, self._gap_seconds = [*rng.sample(mishaps, 2) * 2, self.take_copy, sudden], 0.2
         self._ambushes = {rng.choice(("vote", "election", "membership")): (sudden, 0.3)}
         self._ambushes_left = rng.choice((0, 2))
+
+    def full_disks(self):
+        """Messages are held while acks pass them, and replicas that fall behind cannot catch up."""
+        sudden = self._rng.choice((self.crash, self.isolate, self.break_link, self.hand_over))
+        self._kinds, self._gap_seconds = [self.fill_disk, self.fill_disk, self.wipe, sudden], 0.3
+        self._ambushes = {"snapshot_entries": (self.fill_disk, 0.3), "death": (self.fill_disk, 0.2)}
+        self._ambushes_left = 4
 
     def power_cuts(self):
         """They come just when something has been promised, and perhaps not yet written."""
@@ -170,6 +179,15 @@ class Faults(DirectoryFaults):
     def jump_clock(self, machine):
         self._cluster.clocks_are_right = False
         machine.clock_error = self._rng.uniform(-3, 3)
+
+    def fill_disk(self, machine):
+        def measure(free):
+            reading = Reading(mem_limit=budget.UNMEASURED_BYTES, disk_free=free, disk_free_limit=100)
+            process.loop.call_soon(process.node.alarms.measured, reading)
+
+        if process := machine.process:
+            measure(self._rng.choice((0, 0, 60, 90)))
+            self._clock.after(self._while() / 2, measure, 1000)
 
     # Releases
 

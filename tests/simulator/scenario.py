@@ -22,6 +22,7 @@ PLOTS = {
     Faults.coups: 4,
     Faults.rolling_upgrade: 2,
     Faults.mishaps: 4,
+    Faults.full_disks: 3,
 }
 WORKLOADS = {
     QueueWorkload: 6,

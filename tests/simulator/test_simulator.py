@@ -14,6 +14,7 @@ EXPECTED_EVENTS = {
     *("election", "install", "snapshot_entries", "restore", "membership", "wipe", "damage", "amend", "add_node"),
     *("confirm", "refusal", "resend", "redelivery", "get", "death: expired", "death: maxlen", "named reader"),
     *("move", "removal", "restored from a copy", "rolled back in place", "use_wrong_directory", "twin found out"),
+    "fill_disk",
 }
 
 

@@ -3,6 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 
 import pytest
 
@@ -155,3 +156,14 @@ def test_the_alarm_clears_once_thousands_of_consumers_have_gone(confined, many_s
         consumer.close()
     wait_until(lambda: not alarms(node))
     assert client.confirmed("orders", b"order")
+
+
+def test_definitions_are_refused_before_they_take_all_memory(confined):
+    (node,) = confined().nodes
+    client = client_of(node)
+    client.declare("orders")
+    with pytest.raises(Closed, match="definitions"):
+        for n in count():
+            client.call(m.QueueBind("orders", "amq.headers", "", arguments={"note": f"{n:100000}"}))
+    node.restart()
+    assert client_of(node).call(m.QueueDelete("orders")) == m.QueueDeleteOk(0)
