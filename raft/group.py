@@ -77,6 +77,7 @@ class Group:
         self._kept_for_transfer = False  # The log holds entries that only a snapshot on its way needs.
         self._log_bytes = ENTRY_WEIGHT_BYTES * (snapshot.index - snapshot.base_index)  # From the base to `applied`.
         self._snapshot_bytes = len(stored)
+        self._wants_snapshot = False
         self.service = serve(self)
         self._machine = self.service.machine
         if snapshot.state:
@@ -113,6 +114,11 @@ class Group:
         if leadership:
             leadership.append(COMMAND, data)
         return leadership is not None
+
+    def has_outgrown(self, size: int) -> bool:
+        """Whether its last snapshot was larger. If its state may be by now, the next checkpoint takes another."""
+        self._wants_snapshot |= self._snapshot_bytes + self._log_bytes > size and self.applied > self.snapshot_index
+        return self._snapshot_bytes > size
 
     def hand_over(self) -> bool:
         """Passes the leadership to whichever follower can take it now."""
@@ -202,7 +208,7 @@ class Group:
     def compact(self) -> bool:
         """Takes a snapshot if that is worth it. True if log was kept for a follower, and can go later."""
         raft_log, applied = self.raft_log, self.applied
-        if not (self._kept_for_transfer or self._is_snapshot_worth_it()):
+        if not (self._kept_for_transfer or self._wants_snapshot or self._is_snapshot_worth_it()):
             return False
         needed_after, sending = self.leadership.still_needed() if self.leadership else (applied, [])
         base = min(max(needed_after, raft_log.base_index), applied)
@@ -226,4 +232,4 @@ class Group:
         self.snapshot_index = snapshot.index
         self._snapshot_bytes = len(snapshot.state)
         self._pinned_bytes = self._machine.pinned_bytes
-        self._log_bytes = log_bytes
+        self._log_bytes, self._wants_snapshot = log_bytes, False

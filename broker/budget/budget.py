@@ -3,6 +3,7 @@
 Each stage has a pool of its own, and frees it without help from an earlier stage, so waiting cannot go in a circle.
 """
 
+import sys
 from asyncio import AbstractEventLoop
 from typing import Final
 
@@ -38,6 +39,7 @@ class Budget:
         self.deliveries = Pool(loop, SMALL_MESSAGE_BYTES)  # From reaching this node until a socket has them.
         self.requests = Pool(loop)  # Large HTTP requests and responses.
         self.out_of_memory: list[str] = []  # The nodes that can hold nothing more, even with publishers blocked.
+        self.definitions_bytes = sys.maxsize  # As a snapshot, which is held several times over while it is taken.
         self.link_bytes = 0  # For the deliveries that wait for the link to one node.
         self._takes_published = self._takes_forwarded = True
         self._waiting_for_disk: dict[Wake, None] = {}

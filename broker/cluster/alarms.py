@@ -22,7 +22,8 @@ CLEARING_BYTES_MAX: Final = 64 << 20
 # large values. So this share of the limit must be free in the file system itself.
 UNCLAIMED_SHARE_MIN: Final = 0.5
 CRITICAL_DISK_SHARE: Final = 0.75  # Of the limit. Below it, blocking publishers has not been enough.
-BUDGET_SHARE_MIN: Final = 0.25
+BUDGET_SHARE_MIN: Final = 0.25  # Of the memory limit, however much of it only objects can use.
+DEFINITIONS_SHARE: Final = 0.1  # Of the memory ceiling.
 CATCH_UP_DISK_SHARE: Final = 0.5  # Below it, the node's replicas stop catching up.
 
 
@@ -95,6 +96,7 @@ class Alarms:
         messenger, before = self._messenger, self.local
         memory = max(reading.mem_limit - reading.mem_reusable, int(reading.mem_limit * BUDGET_SHARE_MIN))
         messenger.budget.resize(memory, reading.disk_free_limit)
+        messenger.budget.definitions_bytes = int(reading.mem_ceiling * DEFINITIONS_SHARE)
         self.reading = reading
         self._pace_catching_up(reading)
         was_critical = self.critical.get(messenger.name, frozenset())

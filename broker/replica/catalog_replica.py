@@ -95,20 +95,29 @@ class CatalogReplica:
     async def change(self, change: Change) -> bool:
         """Returns once every node has the change or distrusts its copy. Says whether it altered anything."""
         admit(self.machine, change, self.queues_max)
+        alters = True
         try:
             # The same change from another client may be applied here, and not yet everywhere.
             has_spread = self._messenger.host.now() > self._altered_at + LEASE_SECONDS or len(self.machine.nodes) == 1
-            if not self.machine.check(change) and ((self.is_current and has_spread) or _is_declaration(change)):
+            alters = self.machine.check(change)
+            if not alters and ((self.is_current and has_spread) or _is_declaration(change)):
                 return False
         except BrokerError:
             if self.is_current:
                 raise
-        if change.WhichOneof("kind") in _ADDITIONS:
-            self._messenger.budget.check_memory("definitions", None)
+        if alters and change.WhichOneof("kind") in _ADDITIONS:
+            self._check_room()
         outcome = await self._patiently(self.submit(change))
         if isinstance(outcome, BrokerError):
             raise outcome
         return outcome
+
+    def _check_room(self) -> None:
+        budget = self._messenger.budget
+        budget.check_memory("definitions", None)
+        if self.group and self.group.has_outgrown(budget.definitions_bytes):
+            size = f"{budget.definitions_bytes >> 20} MiB"
+            raise invalid(f"the definitions take over {size}, all that {self._messenger.name} has the memory for")
 
     def submit(self, change: Change) -> Future[BrokerError | bool]:
         """Keeps proposing the change until it is applied, whether or not anybody waits."""

@@ -162,8 +162,14 @@ def test_definitions_are_refused_before_they_take_all_memory(confined):
     (node,) = confined().nodes
     client = client_of(node)
     client.declare("orders")
-    with pytest.raises(Closed, match="definitions"):
+    with pytest.raises(Closed, match="the definitions take over 38 MiB"):
         for n in count():
             client.call(m.QueueBind("orders", "amq.headers", "", arguments={"note": f"{n:100000}"}))
     node.restart()
-    assert client_of(node).call(m.QueueDelete("orders")) == m.QueueDeleteOk(0)
+    client_of(node).call(m.QueueDelete("orders"))
+
+    def declares():
+        with suppress(Closed):
+            return client_of(node).declare("other")
+
+    wait_until(declares)
