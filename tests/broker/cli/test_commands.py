@@ -42,7 +42,8 @@ def test_client_commands_import_nothing_of_the_server():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "leveret.broker.cli.client.status" in modules
     heavy = ("leveret.broker.", "leveret.raft", "aiohttp", "grpc", "asyncio", "rich", "lmdb")
-    assert [name for name in modules if name.startswith(heavy) and not name.startswith("leveret.broker.cli")] == []
+    loaded = {name for name in modules if name.startswith(heavy) and not name.startswith("leveret.broker.cli")}
+    assert loaded == {"leveret.raft", "leveret.raft.storage", "leveret.raft.storage.files"}  # For flushing a file.
 
 
 @pytest.mark.parametrize(
