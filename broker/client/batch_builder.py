@@ -92,7 +92,7 @@ class BatchBuilder:
         if hidden_keys:
             self._fill("hidden_keys", b"", [hidden_keys] * count)
         if keyed and (origin is None or origin[3] == Forwarded.DUE):
-            self._fill("deduplication_keys", b"", list(map(_deduplication_key, parts[1::3])))
+            self._fill("deduplication_keys", b"", list(map(deduplication_key, parts[1::3])))
         if origin:
             self.is_forwarded = True
             self._note_origin(*origin, count)
@@ -195,7 +195,7 @@ class BatchBuilder:
             self.on_applied.pop()()
 
 
-def _deduplication_key(properties: bytes) -> bytes:
+def deduplication_key(properties: bytes) -> bytes:
     key = header_value(properties, DEDUPLICATION_HEADER)
     if key in _NO_KEY:
         key = message_id_of(properties)

@@ -19,6 +19,7 @@ from leveret.broker.management.http_server import LimitedServer
 from leveret.broker.management.pacing import unavailable
 from leveret.broker.management.registry import QUESTIONS, ROUTES
 from leveret.broker.management.table import Route
+from leveret.broker.management.wording import plain
 from leveret.broker.message.errors import BrokerError, ErrorKind
 
 logger = logging.getLogger(__name__)
@@ -122,7 +123,7 @@ async def _respond(request: web.Request, handler: Handler) -> web.StreamResponse
     try:
         response = await handler(request)
     except BrokerError as error:
-        response = _refusal(_STATUSES.get(error.kind, 400), error.detail)
+        response = _refusal(_STATUSES.get(error.kind, 400), plain(error.detail))
     except web.HTTPException as error:
         response = _refusal(error.status, error.text or error.reason)
         if hdrs.ALLOW in error.headers:

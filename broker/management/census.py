@@ -8,14 +8,17 @@ from msgspec import Struct
 from leveret.broker.catalog.model import Queue
 from leveret.broker.management.context import Context
 from leveret.broker.management.figures import LAG_ENTRIES_MAX, Figures
+from leveret.broker.management.lost_queues import Lost
 from leveret.broker.management.rates import Numbers, added
 from leveret.broker.management.table import Routes
+from leveret.broker.management.trends import Growth
 
 T = TypeVar("T")
 
 RUNNING: Final = "running"
 UNDELIVERED_CONCERN_MS: Final = 24 * 3600 * 1000  # After the last dead letter that was dropped.
 BEHIND_MS: Final = 10_000  # A growing queue whose oldest message is younger may only be taking a burst.
+STILL: Final = Growth()
 
 routes = Routes()
 
@@ -30,6 +33,8 @@ class Report(Struct, array_like=True):
     trends: dict[int, Numbers]
     readers: dict[int, int]
     unsound: frozenset[int] = frozenset()  # Its replicas that could serve nothing: damaged, halted or being filled.
+    growth: dict[int, Growth] = {}
+    lost: dict[int, Lost] = {}
 
 
 class Standing(NamedTuple):
@@ -43,11 +48,15 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
     statistics = context.statistics
     if queue_ids is None:
         await statistics.refresh()
+        statistics.lost_queues.review(context.node.host.wall_time_ms())
     for queue_id in queue_ids or ():
         statistics.refresh_queue(queue_id)
 
     def chosen(table: Mapping[Any, T]) -> dict[int, T]:
         return dict(table) if queue_ids is None else {key: table[key] for key in queue_ids if key in table}
+
+    def led(table: Mapping[Any, T]) -> dict[int, T]:
+        return {key: value for key, value in chosen(table).items() if key in statistics.figures}
 
     host = context.node.host
     filling = [key for key, group in chosen(host.groups).items() if not group.replica.is_voter]
@@ -56,9 +65,11 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
         chosen(statistics.figures),
         chosen(statistics.counts),
         chosen(statistics.queue_traffic.rates),
-        chosen(statistics.queue_levels.rates),
+        led(statistics.queue_levels.rates),
         chosen(statistics.readers),
         frozenset([*filling, *host.damaged_voters, *host.halted]),
+        led(statistics.trends.growth),
+        chosen(statistics.lost_queues.by_id),
     )
 
 
@@ -110,6 +121,11 @@ class Census:
         leader = self.figures(queue).leader
         return self.reports[leader].trends.get(queue.id, ()) if leader else ()
 
+    def growth(self, queue: Queue) -> Growth:
+        """Of its ready messages, over minutes."""
+        leader = self.figures(queue).leader
+        return self.reports[leader].growth.get(queue.id, STILL) if leader else STILL
+
     def consumers(self, queue: Queue) -> int:
         if queue.type == "stream":
             return sum(report.readers.get(queue.id, 0) for report in self.reports.values())
@@ -127,10 +143,11 @@ class Census:
             concerns.append("replica_lagging")
         if len(figures.voters) == 1 and self.node_count > 1 and queue.durable:
             concerns.append("unreplicated")
-        if figures.ready and queue.type != "stream" and (trend := self.trend(queue)) and trend[1] > 0:
-            if not figures.consumers:
+        if figures.ready and queue.type != "stream":
+            growth = self.growth(queue)
+            if growth.last_rose and not figures.consumers:
                 concerns.append("growing_without_consumer")
-            elif figures.oldest_ms and self.now_ms - figures.oldest_ms > BEHIND_MS:
+            elif growth.keeps_rising and figures.oldest_ms and self.now_ms - figures.oldest_ms > BEHIND_MS:
                 concerns.append("falling_behind")
         if figures.undelivered and self.now_ms - figures.undelivered_ms < UNDELIVERED_CONCERN_MS:
             concerns.append("dead_letters_dropped")

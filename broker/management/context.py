@@ -99,6 +99,7 @@ class Context:
                 logger.exception("Could not answer a peer about %s", question.topic)
                 return []
 
+        assert question.topic not in self.node.rpc.handlers, "a question would displace another handler"
         self.node.rpc.handlers[question.topic] = respond
 
     async def ask(self, question: Question[Q, A], query: Q, nodes: Iterable[str] | None = None) -> dict[str, A]:

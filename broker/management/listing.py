@@ -34,15 +34,23 @@ def show(call: Call, views: Iterable[View], what: str, **wanted: object) -> View
 
 
 async def list_items(
-    call: Call, items: Iterable[T], describe: Callable[[T], View], shortcuts: Mapping[str, Callable[[T], Any]] = {}
+    call: Call,
+    items: Iterable[T],
+    describe: Callable[[T], View],
+    shortcuts: Mapping[str, Callable[[T], Any]] = {},
+    **remarks: object,
 ) -> web.Response:
-    """`shortcuts` gives the values of some fields without describing the item, for sorting and filtering by them."""
+    """`shortcuts` gives the values of some fields without describing the item, for sorting and filtering by them.
+
+    `remarks` go with a page.
+    """
 
     def field(path: str) -> Callable[[T], Any]:
         steps = path.split(".")
         return shortcuts.get(path) or (lambda item: _find(describe(item), steps))
 
-    return await respond(call, *await choose(call, items, field), describe)
+    chosen, page = await choose(call, items, field)
+    return await respond(call, chosen, page and page | remarks, describe)
 
 
 async def choose(call: Call, items: Iterable[T], field: Callable[[str], Callable[[T], Any]]) -> tuple[list[T], View]:

@@ -8,7 +8,8 @@ from dataclasses import fields
 
 from leveret.broker.management.listing import View
 from leveret.broker.message.conversion import as_amqp091
-from leveret.broker.message.properties import decode_properties, decode_route
+from leveret.broker.message.properties import decode_properties, decode_route, headers_of
+from leveret.broker.message.tables import Timestamp
 
 
 def describe_message(parts: Sequence[bytes], encoding: str = "auto", truncate: int | None = None) -> View:
@@ -26,6 +27,12 @@ def describe_message(parts: Sequence[bytes], encoding: str = "auto", truncate: i
         "payload_encoding": payload_encoding,
         "payload_bytes": len(body),
     }
+
+
+def header_types(properties: bytes) -> dict[str, str]:
+    """Of the headers that JSON cannot tell from a number or from text."""
+    names = {Timestamp: "timestamp", bytes: "binary"}
+    return {name: names[type(value)] for name, value in headers_of(properties).items() if type(value) in names}
 
 
 def _payload(data: bytes, encoding: str, is_whole: bool) -> tuple[str, str]:

@@ -5,7 +5,9 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Final
 
+from leveret.broker.catalog.keys import ARGUMENTS
 from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.topology import TYPE_ARGUMENT
 from leveret.broker.management import views
 from leveret.broker.management.census import Census
 from leveret.broker.management.listing import View
@@ -20,6 +22,7 @@ def describe(census: Census, queue: Queue) -> View:
     members = figures.voters + figures.learners
     counted: View = {
         **with_rates(LEVELS, (figures.ready + figures.unacked, figures.ready, figures.unacked), census.trend(queue)),
+        "messages_ready_growth": census.growth(queue).per_second,
         "messages_waiting": figures.waiting,
         "messages_dropped": figures.dropped,
         "dead_letters_waiting": figures.deferred,
@@ -58,6 +61,10 @@ def settings_in_force(queue: Queue) -> View:
     return {name: {"value": value, "source": queue.sources[name]} for name, value in queue.values.items()}
 
 
+def ignored_arguments(queue: Queue) -> list[str]:
+    return [name for name in queue.arguments if name != TYPE_ARGUMENT and ARGUMENTS.get(name) not in queue.values]
+
+
 def shortcuts(census: Census) -> dict[str, Callable[[Queue], Any]]:
     """The fields that long lists are usually sorted by."""
 
@@ -76,6 +83,7 @@ def shortcuts(census: Census) -> dict[str, Callable[[Queue], Any]]:
         "consumers": census.consumers,
         "messages": partial(counted, lambda figures: figures.ready + figures.unacked),
         "messages_ready": partial(counted, attrgetter("ready")),
+        "messages_ready_growth": lambda queue: census.figures(queue).leader and census.growth(queue).per_second,
         "messages_unacknowledged": partial(counted, attrgetter("unacked")),
         "message_bytes_ready": partial(counted, attrgetter("ready_bytes")),
         "memory": partial(counted, attrgetter("memory")),

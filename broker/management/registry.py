@@ -9,6 +9,7 @@ from leveret.broker.management.routes import (
     clients,
     contents,
     definitions,
+    destinations,
     exchanges,
     health,
     leases,
@@ -17,11 +18,13 @@ from leveret.broker.management.routes import (
     messages,
     overview,
     policies,
+    policy_uses,
     queues,
     scraping,
     users,
     vhosts,
 )
+from leveret.broker.management.routes.impact import closing, deleting, importing, moving, settings
 
 _MODULES: Final = (
     attention,
@@ -30,6 +33,7 @@ _MODULES: Final = (
     clients,
     contents,
     definitions,
+    destinations,
     exchanges,
     health,
     leases,
@@ -38,10 +42,12 @@ _MODULES: Final = (
     messages,
     overview,
     policies,
+    policy_uses,
     queues,
     scraping,
     users,
     vhosts,
+    *(closing, deleting, importing, moving, settings),
 )
 
 ROUTES: Final = [route for module in _MODULES for route in module.routes.routes]

@@ -11,8 +11,10 @@ import msgspec
 from leveret.broker.management import history
 from leveret.broker.management.figures import Figures, measure
 from leveret.broker.management.history import SAMPLE_SECONDS, ClusterHistory, QueueHistories
+from leveret.broker.management.lost_queues import LostQueues
 from leveret.broker.management.pacing import mapped, slices
 from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, Numbers, added, counts_of, rates_between
+from leveret.broker.management.trends import Trends, levels_of
 from leveret.broker.protocols.frontend import Frontend
 
 logger = logging.getLogger(__name__)
@@ -49,6 +51,13 @@ class Meter:
         self.rates[key], self._readings[key] = rates_between(before, counts, seconds), counts
         return True
 
+    def latest(self, key: Hashable) -> Numbers | None:
+        return self._readings.get(key)
+
+    def begin(self, key: Hashable, counts: Numbers) -> None:
+        """For counts that did not start from zero."""
+        self._readings[key] = counts
+
     def keep_only(self, keys: Container[object]) -> None:
         for key in [key for key in self._readings if key not in keys]:
             del self._readings[key]
@@ -65,10 +74,13 @@ class Statistics:
         self.exchanges = Meter()
         self.cluster_history = ClusterHistory()
         self.queue_histories = QueueHistories()
+        self.trends = Trends()
+        self.lost_queues = LostQueues(frontend.node.catalog, frontend.node.messenger.reaches)
         self._frontend = frontend
         self._node = frontend.node
         self._active: dict[int, None] = {}  # Queues that have stirred, and not yet been still for a whole period.
         self._led_levels: dict[int, Numbers] = {}
+        self._tracked: set[int] = set()  # The replicas here whose levels have been read.
         self._unused_ids = 0  # Grows with each queue that is deleted.
         self._refreshing = asyncio.Lock()
         self._node.rpc.handlers[TOPIC] = self._heard
@@ -135,13 +147,17 @@ class Statistics:
         async for some in slices(list(self._active)):
             for queue_id in some:
                 self._sample_queue(queue_id, slot, seconds)
+        await self.trends.judge(slot)
+        self.lost_queues.review(self._node.host.wall_time_ms())
         self._forget_deleted_queues()
         await self._sample_clients(seconds)
         await self._sample_exchanges(seconds)
         for name, counts in ("traffic", self.traffic()), ("churn", churn_of(self._node.counters)):
             self.totals.read(name, counts, seconds)
-        self.totals.read("levels", self.levels, seconds)
-        sample = _charted(slot, self.totals.rates.get("traffic", NO_TRAFFIC), self.levels)
+        queues, led = self._node.catalog.queues_by_id, {key for key, each in self.figures.items() if each.leader}
+        moving = ((queues.get(key), self.queue_levels.rates[key]) for key in led if key in self.queue_levels.rates)
+        self.totals.rates["levels"] = added(rates for queue, rates in moving if queue and not queue.hidden)
+        sample = [*_charted(slot, self.totals.rates.get("traffic", NO_TRAFFIC), self.levels), len(led), len(queues)]
         self.cluster_history.trim(slot)
         for name in self._node.catalog.nodes:
             self._node.rpc.tell(name, TOPIC, [msgspec.json.encode((self._node.name, sample))])
@@ -151,13 +167,40 @@ class Statistics:
         return ()
 
     def _sample_queue(self, queue_id: int, slot: int, seconds: float) -> None:
-        levels, figures = self._led_levels.get(queue_id, NO_LEVELS), self.figures.get(queue_id)
-        flowed = self.queue_traffic.read(queue_id, self.counts.get(queue_id, NO_TRAFFIC), seconds)
-        if self.queue_levels.read(queue_id, levels, seconds) or flowed:
+        replica, figures = self._node.replica_manager.replicas.get(queue_id), self.figures.get(queue_id)
+        levels = replica and levels_of(replica)
+        if replica is None:
+            role = history.NO_REPLICA
+            self._tracked.discard(queue_id)
+        else:
+            role = history.LEADERLESS if not levels else history.LEADER if figures else history.FOLLOWER
+        changed = self.queue_traffic.read(queue_id, self.counts.get(queue_id, NO_TRAFFIC), seconds)
+        if levels:
+            changed |= self._read_levels(queue_id, levels, slot, seconds)
+        else:
+            self.queue_levels.rates.pop(queue_id, None)
+        if changed or self.queue_histories.latest_role(queue_id) not in (None, role):
             rates = self.queue_traffic.rates.get(queue_id, NO_TRAFFIC)
-            self.queue_histories.record(queue_id, _charted(slot, rates, levels))
+            sample = _charted(slot, rates, self._led_levels.get(queue_id, NO_LEVELS))
+            self.queue_histories.record(queue_id, [*sample, *(levels or NO_LEVELS)[1:], role])
         elif not (figures and figures.lags and any(map(self._node.messenger.reaches, figures.lags))):
             del self._active[queue_id]
+
+    def _read_levels(self, queue_id: int, levels: Numbers, slot: int, seconds: float) -> bool:
+        """What a replica finds when it starts or joins is not growth."""
+        is_first = queue_id not in self._tracked and not self._began_empty(queue_id)
+        self._tracked.add(queue_id)
+        if is_first:
+            self.queue_levels.begin(queue_id, levels)
+            return any(levels)
+        self.trends.record(queue_id, slot, (self.queue_levels.latest(queue_id) or NO_LEVELS)[1], levels[1])
+        return self.queue_levels.read(queue_id, levels, seconds)
+
+    def _began_empty(self, queue_id: int) -> bool:
+        """Whether this process was there when the queue was made."""
+        name, catalog = self._node.name, self._node.catalog
+        queue, own = catalog.queues_by_id.get(queue_id), catalog.nodes.get(name)
+        return bool(queue and own and queue.settings_version > own.boot and name in dict(queue.founders))
 
     def _forget_deleted_queues(self) -> None:
         queues = self._node.catalog.queues_by_id
@@ -167,6 +210,7 @@ class Statistics:
             self.readers = {queue_id: count for queue_id, count in self.readers.items() if queue_id in queues}
             self.queue_traffic.keep_only(queues)
             self.queue_levels.keep_only(queues)
+            self._tracked &= queues.keys()
 
     async def _sample_clients(self, seconds: float) -> None:
         present: set[Hashable] = set()

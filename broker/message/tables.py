@@ -1,7 +1,7 @@
 """Field tables, with RabbitMQ's type tags, and the strings they are made of."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Final, TypeAlias
 
@@ -139,8 +139,18 @@ def encode_table(table: Mapping[str, FieldValue]) -> bytes:
     """Encodes a table without its length. What `decode_table` would refuse, or the wire cannot carry, is a 406."""
     try:
         return _encode_table(table, 1)
-    except (struct.error, UnicodeEncodeError) as error:
-        raise _unencodable(str(error)) from None
+    except (struct.error, UnicodeEncodeError):
+        raise _unencodable(next(_problems(table), "a value does not fit its type")) from None
+
+
+def _problems(table: Mapping[str, FieldValue]) -> Iterator[str]:
+    for name, value in table.items():
+        try:
+            _encode_table({name: value}, 1)
+        except struct.error:
+            yield f"{name!a} has a number that is too large for AMQP"
+        except UnicodeEncodeError:
+            yield f"{name!a} has text that is not valid Unicode"
 
 
 def _unencodable(problem: str) -> BrokerError:

@@ -122,8 +122,8 @@ class LocalReplica:
 
     def advanced(self) -> None:
         machine = self.machine
+        self._messenger.active_groups[self.group.id] = None
         if self.group.leadership:
-            self._messenger.active_groups[self.group.id] = None
             if self._timed and machine.index >= self._timed[0]:
                 self.commit_seconds, self._timed = self._messenger.loop.time() - self._timed[1], None
             if machine.to_answer:

@@ -184,16 +184,18 @@ class Place(_message.Message):
     def __init__(self, index: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
 
 class Selection(_message.Message):
-    __slots__ = ("places", "contains", "died_in", "reason")
+    __slots__ = ("places", "contains", "died_in", "reason", "states")
     PLACES_FIELD_NUMBER: _ClassVar[int]
     CONTAINS_FIELD_NUMBER: _ClassVar[int]
     DIED_IN_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    STATES_FIELD_NUMBER: _ClassVar[int]
     places: _containers.RepeatedCompositeFieldContainer[Place]
     contains: bytes
     died_in: str
     reason: str
-    def __init__(self, places: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., contains: _Optional[bytes] = ..., died_in: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    states: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, places: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., contains: _Optional[bytes] = ..., died_in: _Optional[str] = ..., reason: _Optional[str] = ..., states: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Move(_message.Message):
     __slots__ = ("target", "to", "user", "selection", "limit", "id", "place", "searched", "cancelled", "began_ms", "ended_ms", "total", "examined", "under_way", "moved", "stayed", "problem")

@@ -103,7 +103,7 @@ def test_definitions_are_exported_and_imported(console, api, vhost):
     page.get_by_label("File").set_input_files(download.value.path())
     page.get_by_label("Import into").select_option(vhost)
     console.press("Import")
-    expect(console.dialog).to_contain_text("may destroy messages")
+    expect(console.dialog).to_contain_text("queues: 1")
     console.press("Import", console.dialog)
     expect(console.card("Import")).to_contain_text("is imported.")
     holds(api.get(queue)["arguments"], **{"x-note": 2**63 - 1})

@@ -47,6 +47,8 @@ def test_nodes_die_and_return(start_cluster, open_console):
     expect(safety).to_contain_text("1 queue is out of service")
     cluster[1].kill()
     expect(safety).to_contain_text("This node has no majority")
+    expect(console.card("Longest queues")).to_have_text("Longest queues2 queues have no figures, and may be longer.")
+    expect(console.card("Backlog, streams included").locator("dd")).to_have_text(["\N{EN DASH}"] * 2)
     assert not console.errors
 
     cluster[0].kill()

@@ -109,7 +109,7 @@ def test_chosen_messages_move_and_the_rest_keep_their_order(shared_cluster, name
     fill(channel, name, "ABCDEFGH" * 3)
     channel.basic_get(name)  # It is its consumer's until it is settled.
     ids = [item["id"] for item in items(api, name)]
-    assert run(api, name, "move", to=target, ids=[ids[12], ids[0], ids[2], "1-1"]) == ("done", 2, 0)
+    assert run(api, name, "move", to=target, ids=[ids[12], ids[0], ids[2], "1-1"]) == ("incomplete", 2, 0)
     assert run(api, name, "move", to=target, contains="G") == ("done", 3, 0)
     assert held(api, target) == "CEGGG"
     assert b"".join(body for _, _, body in receive(shared_cluster[2], name, 18)) == b"BDEFHABCDFHABCDEFH"

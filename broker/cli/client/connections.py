@@ -3,8 +3,9 @@
 import click
 
 from leveret.broker.cli.client.api import path
-from leveret.broker.cli.client.command import Noun, Session, all_option, command
-from leveret.broker.cli.client.output import printable
+from leveret.broker.cli.client.command import Noun, Session, all_option, command, yes_option
+from leveret.broker.cli.client.impact import warn_of_harm
+from leveret.broker.cli.client.output import printable, say
 
 
 @command("list", "leveret connections -A")
@@ -12,6 +13,8 @@ from leveret.broker.cli.client.output import printable
 def list_connections(session: Session, all_vhosts: bool) -> None:
     """List AMQP connections."""
     views = session.api.get("connections" if all_vhosts else session.path("vhosts", "connections"))
+    if silent := session.api.get("overview", columns="unreachable_nodes")["unreachable_nodes"]:
+        say(f"{', '.join(silent)} did not answer. Any connections there are missing.")
     columns = {field: field for field in ("name", "user", "vhost", "node", "state", "channels")}
     session.table(views, columns | {"tls": "ssl", "client": "user_provided_name"})
 
@@ -32,9 +35,14 @@ def show(session: Session, name: str) -> None:
 @click.argument("name")
 @click.option("--of-user", is_flag=True, help="NAME is a user: close all of theirs.")
 @click.option("--reason", default="Closed by an operator", help="What the client is told.")
-def close(session: Session, name: str, of_user: bool, reason: str) -> None:
-    """Close a connection. Its unacknowledged messages go back to their queues."""
+@yes_option
+def close(session: Session, name: str, of_user: bool, reason: str, yes: bool) -> None:
+    """Close a connection. Its unacknowledged messages go back to their queues.
+
+    Its exclusive queues are deleted with their messages, as are the auto-delete queues that only it consumes.
+    """
     target = path("connections", "username", name) if of_user else path("connections", name)
+    warn_of_harm(session, "Close?", target, yes)
     session.api.request("DELETE", target, headers={"X-Reason": printable(reason).encode().decode("latin-1")})
     session.done(f"Closed the connections of {name}." if of_user else f"Closed {name}.")
 

@@ -34,6 +34,7 @@ def _conditions(function: Callable[..., None]) -> Callable[..., None]:
 
 def _move_options(function: Callable[..., None]) -> Callable[..., None]:
     function = click.option("--limit", type=click.IntRange(1), help="At most this many.")(wait_option(function))
+    function = click.option("--state", type=click.Choice(["ready", "retrying"]), help="Only those.")(function)
     return _conditions(click.option("--id", "ids", multiple=True, help="Only this one. May be repeated.")(function))
 
 
@@ -62,13 +63,13 @@ def browse(session: Session, queue: str, count: int, cursor: str | None, **condi
         say(f"There may be more: --from {cursor}")
 
 
-@command("remove-message", "leveret queues remove-message orders 18-0")
+@command("remove-message", "leveret queues remove-message orders 18-0-5f3a9c")
 @click.argument("queue")
 @click.argument("id")
 @yes_option
 def remove_message(session: Session, queue: str, id: str, yes: bool) -> None:
     """Discard one message, by the id that browse shows."""
-    confirm(f"Discard message {id} of {queue}?", yes)
+    confirm(f"Discard message {id} of {queue} in vhost {session.vhost}?", yes)
     session.api.delete(session.path("queues", queue, "messages", id))
     session.done(f"Removed {id}.")
 

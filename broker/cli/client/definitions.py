@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 
 from leveret.broker.cli.client.command import Noun, Session, command, confirm, yes_option
+from leveret.broker.cli.client.impact import effects_of, tell
 from leveret.broker.cli.client.output import View, print_json, progress, say
 from leveret.raft.storage.files import flush
 
@@ -77,7 +78,7 @@ def import_file(
 ) -> None:
     """Merge in a file of definitions. An invalid one changes nothing. - is standard input.
 
-    On a terminal it asks before it adds users, or replaces their passwords or tags.
+    On a terminal it asks before it adds users, replaces their passwords or tags, or destroys messages by a policy.
     """
     target, data = _target(session, only_vhost), file.read()
 
@@ -89,13 +90,15 @@ def import_file(
     asks = sys.stdin.isatty() and not yes
     if dry_run or asks or unreplicated:
         post("Checking", b"{}", True)  # A node that is too old to know the options refuses this, and imports nothing.
+    losses = [each for each in effects_of(session, target, data) if each["kind"] == "loss"] if dry_run or asks else []
+    tell(losses)
     if dry_run:
         report = post("Checking", data, True)
         _explain(report, is_done=False)
         counts = ", ".join(f"{section}: {count}" for section, count in report["changes"].items())
         session.done(f"Nothing was imported. It would add or change {counts or 'nothing'}.", report)
         return
-    if asks and any(map((report := post("Checking", data, True)).get, _USER_CHANGES)):
+    if asks and (any(map((report := post("Checking", data, True)).get, _USER_CHANGES)) or losses):
         _explain(report, is_done=False)
         confirm("Import?", yes)
     report = post("Importing", data, False)

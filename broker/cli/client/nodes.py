@@ -6,8 +6,9 @@ from typing import Final
 import click
 
 from leveret.broker.cli.client.api import path
-from leveret.broker.cli.client.command import POLL_SECONDS, Noun, Session, command, confirm, wait_option, yes_option
+from leveret.broker.cli.client.command import POLL_SECONDS, Noun, Session, command, wait_option, yes_option
 from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.impact import confirm_destruction, warn_of_harm
 from leveret.broker.cli.client.output import Columns, View, progress, say, size
 
 
@@ -38,9 +39,14 @@ def list_nodes(session: Session) -> None:
 @command("drain", "leveret nodes drain n1")
 @click.argument("node")
 @wait_option
-def drain(session: Session, node: str, wait: bool) -> None:
-    """Move leaders and clients off a node, for maintenance."""
+@yes_option
+def drain(session: Session, node: str, wait: bool, yes: bool) -> None:
+    """Move leaders and clients off a node, for maintenance.
+
+    Its clients' exclusive queues are deleted with their messages, as are the auto-delete queues that only they consume.
+    """
     target, total = path("nodes", node, "drain"), 0
+    warn_of_harm(session, f"Drain {node}?", target, yes)
     view = session.api.put(target)
     with progress(f"Draining {node}") as report:
         while wait and view["running"] and (left := view["leaders"] + view["connections"]):
@@ -70,7 +76,8 @@ def remove(session: Session, node: str, force: bool, wait: bool, yes: bool) -> N
     """Remove a node for good. If it runs, its replicas move off first."""
     if wait and session.api.get("overview", columns="node")["node"] == node:
         raise Failure(f"{node} cannot report its own end: give another node's --url, or --no-wait", Exit.USAGE)
-    confirm(f"Remove {node} for good{', even if confirmed messages are lost' * force}?", yes)
+    question = f"Remove {node} for good{', even if confirmed messages are lost' * force}?"
+    confirm_destruction(session, question, path("nodes", node), yes)
     view = session.api.delete(path("nodes", node), force=force)
     for queue in view.get("queues_with_losses", ()):
         say(f"Queue {queue['name']} in vhost {queue['vhost']} may have lost messages.")

@@ -2,7 +2,8 @@
 
 import click
 
-from leveret.broker.cli.client.command import Noun, Session, all_option, command, parse_pairs
+from leveret.broker.cli.client.command import Noun, Session, all_option, command, parse_pairs, yes_option
+from leveret.broker.cli.client.impact import warn_of_harm
 
 operator_option = click.option(
     "--operator",
@@ -29,19 +30,22 @@ def list_policies(session: Session, all_vhosts: bool, kind: str) -> None:
 @click.option("--apply-to", help="all, exchanges, queues, classic_queues, quorum_queues or streams.")
 @click.option("--priority", type=int, default=0, help="Of the policies that match, the highest applies.")
 @operator_option
-def set_policy(session: Session, name: str, apply_to: str | None, kind: str, **rule: object) -> None:
-    """Create or replace a policy."""
-    session.api.put(
-        session.path(kind, name), rule | {"apply-to": apply_to or ("all" if kind == "policies" else "queues")}
-    )
+@yes_option
+def set_policy(session: Session, name: str, apply_to: str | None, kind: str, yes: bool, **rule: object) -> None:
+    """Create or replace a policy. Its limits apply at once, also to messages that are waiting."""
+    rule["apply-to"] = apply_to or ("all" if kind == "policies" else "queues")
+    warn_of_harm(session, f"Set {name}?", session.path(kind, name), yes, rule)
+    session.api.put(session.path(kind, name), rule)
     session.done(f"Set {name}.")
 
 
 @command("delete", "leveret policies delete capped")
 @click.argument("name")
 @operator_option
-def delete(session: Session, name: str, kind: str) -> None:
+@yes_option
+def delete(session: Session, name: str, kind: str, yes: bool) -> None:
     """Delete a policy."""
+    warn_of_harm(session, f"Delete {name}?", session.path(kind, name), yes)
     session.api.delete(session.path(kind, name))
     session.done(f"Deleted {name}.")
 

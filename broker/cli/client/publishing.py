@@ -90,6 +90,8 @@ class Publisher:
                 answer = self._session.api.post(self._target, b'{"messages":[%b]}' % b",".join(batch))
             except Failure as failure:
                 raise Failure(f"{failure.message} ({self._tally})", failure.code) from None
+            for remark in answer.get("remarks", ()):
+                say(remark)
             self.confirmed += answer["outcomes"].count("confirmed")
             for number, outcome in enumerate(answer["outcomes"], self._sent + 1):
                 if outcome != "confirmed":

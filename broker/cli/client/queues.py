@@ -12,11 +12,12 @@ from leveret.broker.cli.client.command import (
     Session,
     all_option,
     command,
-    confirm,
     pairs_option,
     wait_option,
     yes_option,
 )
+from leveret.broker.cli.client.failures import Failure
+from leveret.broker.cli.client.impact import confirm_destruction, warn_of_harm
 from leveret.broker.cli.client.output import View, moment, progress, size
 
 TYPES = click.Choice(["quorum", "classic", "stream"])
@@ -81,10 +82,6 @@ def declare(session: Session, queue: str, type: str | None, arguments: View) -> 
     session.done(f"Declared {queue}.")
 
 
-def _how_many(count: int | None) -> str:
-    return "an unknown number of messages" if count is None else f"{count:,} message{'s' * (count != 1)}"
-
-
 @command("delete", "leveret queues delete orders", "leveret queues delete orders --if-empty")
 @click.argument("queue")
 @click.option("--if-empty", is_flag=True, help="Refuse if it has messages.")
@@ -93,10 +90,9 @@ def _how_many(count: int | None) -> str:
 def delete(session: Session, queue: str, if_empty: bool, if_unused: bool, yes: bool) -> None:
     """Delete a queue with its messages."""
     target = session.path("queues", queue)
-    if not (yes or if_empty):
-        view = session.api.get(target)
-        count = None if view["figures_missing"] else view["messages"] + view["messages_waiting"]
-        confirm(f"Delete {queue} with {_how_many(count)}?", yes)
+    if if_empty and (unacked := session.api.get(target, columns="messages_unacknowledged")["messages_unacknowledged"]):
+        raise Failure(f"{queue} is not empty: its consumers hold {unacked:,} unacknowledged")
+    confirm_destruction(session, f"Delete {queue} in vhost {session.vhost}?", target, yes or if_empty)
     session.api.delete(target, **{"if-empty": if_empty, "if-unused": if_unused})
     session.done(f"Deleted {queue}.")
 
@@ -106,11 +102,9 @@ def delete(session: Session, queue: str, if_empty: bool, if_unused: bool, yes: b
 @yes_option
 def purge(session: Session, queue: str, yes: bool) -> None:
     """Discard the messages that no consumer holds."""
-    if not yes:
-        view = session.api.get(session.path("queues", queue))
-        count = None if view["figures_missing"] else view["messages_ready"] + view["messages_waiting"]
-        confirm(f"Discard up to {_how_many(count)} from {queue}?", yes)
-    session.api.delete(session.path("queues", queue, "contents"))
+    target = session.path("queues", queue, "contents")
+    confirm_destruction(session, f"Purge {queue} in vhost {session.vhost}?", target, yes)
+    session.api.delete(target)
     session.done(f"Purged {queue}.")
 
 
@@ -119,10 +113,12 @@ def purge(session: Session, queue: str, yes: bool) -> None:
 @click.option("--type", type=click.Choice(["quorum"]), help="Turn a classic queue into a quorum queue.")
 @click.option("--replicas", type=click.IntRange(0), help="How many. 0 leaves it to arguments and policies.")
 @pairs_option("--arg", "arguments", "An argument to set, or with null to remove. May be repeated.")
-def change(session: Session, queue: str, type: str | None, replicas: int | None, arguments: View) -> None:
+@yes_option
+def change(session: Session, queue: str, type: str | None, replicas: int | None, arguments: View, yes: bool) -> None:
     """Change a queue while it serves its clients."""
     if not (body := present({"type": type, "replicas": replicas, "arguments": arguments or None})):
         raise click.UsageError("give --type, --replicas or --arg")
+    warn_of_harm(session, f"Change {queue}?", session.path("queues", queue), yes, body)
     session.api.request("PATCH", session.path("queues", queue), body)
     session.done(f"Changed {queue}.")
 

@@ -5,8 +5,9 @@ from typing import Final
 
 import click
 
-from leveret.broker.cli.client.command import Noun, Session, all_option, command, confirm, pairs_option, yes_option
+from leveret.broker.cli.client.command import Noun, Session, all_option, command, pairs_option, yes_option
 from leveret.broker.cli.client.failures import Exit, Failure
+from leveret.broker.cli.client.impact import confirm_destruction, warn_of_harm
 from leveret.broker.cli.client.output import Columns, View
 
 DEFAULT_EXCHANGE: Final = "amq.default"
@@ -42,8 +43,7 @@ def declare(session: Session, exchange: str, **body: object) -> None:
 def delete(session: Session, exchange: str, if_unused: bool, yes: bool) -> None:
     """Delete an exchange with its bindings."""
     target = session.path("exchanges", exchange)
-    has_messages = "messages_delayed" in session.api.get(target)
-    confirm(f"Delete {exchange} with its bindings{' and its delayed messages' * has_messages}?", yes)
+    confirm_destruction(session, f"Delete {exchange} in vhost {session.vhost}?", target, yes)
     session.api.delete(target, **{"if-unused": if_unused})
     session.done(f"Deleted {exchange}.")
 
@@ -94,12 +94,17 @@ def add(session: Session, source: str, destination: str, key: str, to_exchange: 
 
 @command("delete", "leveret bindings delete events orders 'order.*'")
 @_binding
-def unbind(session: Session, source: str, destination: str, key: str, to_exchange: bool, arguments: View) -> None:
-    """Delete the binding that has this key and these arguments."""
+@yes_option
+def unbind(
+    session: Session, source: str, destination: str, key: str, to_exchange: bool, arguments: View, yes: bool
+) -> None:
+    """Delete the binding that has this key and these arguments. An auto-delete exchange goes with its last one."""
     between = _between(source, destination, to_exchange)
     for view in session.api.get(session.path(*between)):
         if (view["routing_key"], view["arguments"]) == (key, arguments):
-            session.api.delete(session.path(*between, view["properties_key"]))
+            target = session.path(*between, view["properties_key"])
+            warn_of_harm(session, "Unbind?", target, yes)
+            session.api.delete(target)
             session.done(f"Unbound {destination} from {source}.")
             return
     raise Failure(f"no binding from {source} to {destination} has that key and those arguments", Exit.NOT_FOUND)

@@ -7,7 +7,8 @@ import click
 from leveret.broker.cli.client.api import path, present
 from leveret.broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
 from leveret.broker.cli.client.failures import Exit, Failure
-from leveret.broker.cli.client.output import View
+from leveret.broker.cli.client.impact import confirm_destruction, warn_of_harm
+from leveret.broker.cli.client.output import View, say
 
 TAGS = click.Choice(["management", "policymaker", "monitoring", "administrator", "impersonator"])
 
@@ -23,6 +24,14 @@ def new_password() -> str:
 def _users(session: Session) -> list[View]:
     """Without their password hashes."""
     return list(session.api.get("users", columns="name,tags,limits"))
+
+
+def _user(session: Session, name: str) -> View:
+    """From the list, since `users/without-permissions` is not the user of that name."""
+    for user in _users(session):
+        if user["name"] == name:
+            return user
+    raise Failure(f"no user '{name}'", Exit.NOT_FOUND)
 
 
 @command("list", "leveret users")
@@ -47,7 +56,7 @@ def add(session: Session, name: str, tags: tuple[str, ...], no_password: bool) -
 @click.argument("name")
 def set_password(session: Session, name: str) -> None:
     """Change a password. It is asked for, or read from standard input."""
-    tags = session.api.get(path("users", name))["tags"]
+    tags = _user(session, name)["tags"]
     session.api.put(path("users", name), {"tags": tags, "password": new_password()})
     session.done(f"Changed the password of {name}.")
 
@@ -57,7 +66,7 @@ def set_password(session: Session, name: str) -> None:
 @click.argument("tags", type=TAGS, nargs=-1, metavar="[TAG]...")
 def set_tags(session: Session, name: str, tags: tuple[str, ...]) -> None:
     """Replace a user's tags."""
-    session.api.get(path("users", name))  # Or the node would complain of a new user's missing password.
+    _user(session, name)  # Or the node would complain of a new user's missing password.
     session.api.put(path("users", name), {"tags": tags})
     session.done(f"Set the tags of {name}.")
 
@@ -75,7 +84,7 @@ def set_user_limits(session: Session, name: str, limits: View) -> None:
 @yes_option
 def delete(session: Session, name: str, yes: bool) -> None:
     """Delete a user."""
-    confirm(f"Delete user {name}?", yes)
+    confirm_destruction(session, f"Delete user {name}?", path("users", name), yes)
     session.api.delete(path("users", name))
     session.done(f"Deleted {name}.")
 
@@ -101,7 +110,8 @@ def permissions(session: Session, name: str | None) -> None:
 @click.option("--read", metavar="PATTERN", help="What the user may consume from.")
 @click.option("--all", "rest", metavar="PATTERN", help="For each of the three that is not given.")
 @click.option("--topic", metavar="EXCHANGE", help="The patterns are for routing keys on this topic exchange.")
-def grant(session: Session, name: str, rest: str | None, topic: str | None, **patterns: str | None) -> None:
+@yes_option
+def grant(session: Session, name: str, rest: str | None, topic: str | None, yes: bool, **patterns: str | None) -> None:
     """Replace a user's permissions in the vhost. What is not given is not allowed."""
     given = present(patterns)
     if not given and rest is None:
@@ -109,16 +119,25 @@ def grant(session: Session, name: str, rest: str | None, topic: str | None, **pa
     if topic is not None and "configure" in given:
         raise click.UsageError("a permission on a topic has only --write and --read")
     target = session.path("permissions", name) if topic is None else session.path("topic-permissions", name, topic)
-    session.api.put(target, dict.fromkeys(patterns, rest or "") | given)
+    wanted = dict.fromkeys(patterns, rest or "") | given
+    for old in [] if yes else session.api.get(path("users", name, "topic-permissions" if topic else "permissions")):
+        rights = {right: old[right] for right in wanted if right in old}
+        if (old["vhost"], old.get("exchange")) == (session.vhost, topic) and not rights.items() <= wanted.items():
+            say(f"This replaces {' '.join(f'{right}={pattern!r}' for right, pattern in rights.items())}.")
+            confirm("Replace it?", yes=not sys.stdin.isatty())
+    session.api.put(target, wanted)
     session.done(f"Set the permissions of {name} in {session.vhost}.")
 
 
 @command("revoke", "leveret users revoke billing --vhost shop")
 @click.argument("name")
 @click.option("--topic", metavar="EXCHANGE", help="Only lift the restriction of routing keys on this exchange.")
-def revoke(session: Session, name: str, topic: str | None) -> None:
-    """Take away a user's permissions in the vhost."""
+@yes_option
+def revoke(session: Session, name: str, topic: str | None, yes: bool) -> None:
+    """Take away a user's permissions in the vhost, which closes their connections to it."""
     target = session.path("permissions", name) if topic is None else session.path("topic-permissions", name, topic)
+    if topic is None:
+        warn_of_harm(session, "Revoke?", target, yes)
     session.api.delete(target)
     session.done(f"Removed those permissions of {name} in {session.vhost}.")
 

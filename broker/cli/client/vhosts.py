@@ -3,7 +3,8 @@
 import click
 
 from leveret.broker.cli.client.api import path, present
-from leveret.broker.cli.client.command import Noun, Session, command, confirm, parse_pairs, set_limits, yes_option
+from leveret.broker.cli.client.command import Noun, Session, command, parse_pairs, set_limits, yes_option
+from leveret.broker.cli.client.impact import confirm_destruction
 from leveret.broker.cli.client.output import View
 
 
@@ -30,7 +31,7 @@ def declare(session: Session, name: str, **body: object) -> None:
 @yes_option
 def delete(session: Session, name: str, yes: bool) -> None:
     """Delete a vhost with everything in it."""
-    confirm(f"Delete vhost {name} with all its queues and messages?", yes)
+    confirm_destruction(session, f"Delete vhost {name}?", path("vhosts", name), yes)
     session.api.delete(path("vhosts", name))
     session.done(f"Deleted {name}.")
 

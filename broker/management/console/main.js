@@ -4,7 +4,7 @@ import { h, render } from "./lib/dom.js";
 import { clock } from "./lib/format.js";
 import { redraw, SLOW_MS, staleSource, start, watch } from "./lib/live.js";
 import { currentRoute } from "./lib/route.js";
-import { checkSession, logOut, may, session } from "./lib/session.js";
+import { checkSession, followSession, logOut, may, session } from "./lib/session.js";
 import { channelPage, channelsPage, connectionPage, connectionsPage, consumersPage } from "./pages/clients.js";
 import { clusterPage } from "./pages/cluster.js";
 import { definitionsPage } from "./pages/definitions.js";
@@ -17,7 +17,7 @@ import { queuePage } from "./pages/queue.js";
 import { queuesPage } from "./pages/queues.js";
 import { userPage, usersPage } from "./pages/users.js";
 import { vhostsPage } from "./pages/vhosts.js";
-import { notify } from "./parts/forms.js";
+import { closeDialog, drawDialog, notify } from "./parts/dialog.js";
 import { button, callout, empty, heading, link } from "./parts/widgets.js";
 
 const section = (place, label, tag, list, detail) => ({ place, label, tag, list, detail });
@@ -87,7 +87,7 @@ function sidebar(current) {
       "footer",
       h("p", session.user.name, h("small", session.user.tags.join(", "))),
       button(`Theme: ${root.dataset.theme}`, nextTheme),
-      button("Log out", () => logOut().catch((error) => notify("bad", error.message))),
+      button("Log out", () => logOut().catch((error) => notify(["bad", error.message]))),
     ),
   );
 }
@@ -109,14 +109,14 @@ function frame() {
 }
 
 function draw() {
+  followSession();
   if (session.user === undefined) render(app, h("p.empty.loading", "Loading…"));
   else render(app, session.user ? frame() : loginPage());
-  if (!session.user) document.querySelector("dialog")?.close();
+  drawDialog();
 }
 
 addEventListener("hashchange", ({ oldURL, newURL }) => {
-  document.querySelector("dialog")?.close();
-  redraw();
+  closeDialog();
   if (oldURL.split("?")[0] === newURL.split("?")[0]) return;
   document.querySelector("main")?.focus({ preventScroll: true });
   scrollTo(0, 0);

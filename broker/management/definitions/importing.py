@@ -12,7 +12,7 @@ from leveret.broker.catalog.keys import CLASSIC, QUEUE_TYPES
 from leveret.broker.catalog.model import Form
 from leveret.broker.catalog.planning import plan
 from leveret.broker.catalog.refusals import invalid, resource
-from leveret.broker.catalog.state import STANDARD_EXCHANGES
+from leveret.broker.catalog.state import STANDARD_EXCHANGES, State
 from leveret.broker.catalog.topology import TYPE_ARGUMENT, draft_queue
 from leveret.broker.management import records
 from leveret.broker.management.context import Context
@@ -82,6 +82,11 @@ class Import:
             self._report.not_applied.append(f"{self._remarks_left_out} more")
         self._report.changes = dict(self._batches.counts)
         return self._report
+
+    @property
+    def rehearsed(self) -> State:
+        """The catalog as the import would leave it, but for bindings."""
+        return self._rehearsal.state
 
     async def apply(self) -> None:
         """Does what was rehearsed. An error says how far it got."""

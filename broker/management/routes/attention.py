@@ -38,7 +38,11 @@ async def show_attention(call: Call) -> object:
     def longest(among: Iterable[Queue]) -> list[Queue]:
         return nlargest(QUEUES_NAMED_MAX, among, key=ready)
 
+    visible = {vhost.name for vhost in call.vhosts}
+    by_id = {key: each for report in census.reports.values() for key, each in report.lost.items()}
+    lost = [each._asdict() for each in by_id.values() if each.vhost in visible]
     return {
+        "lost": {"count": len(lost), "queues": lost[-QUEUES_NAMED_MAX:]},
         "node_count": census.node_count,
         "unreachable_nodes": sorted(call.context.catalog.nodes.keys() - census.reports.keys()),
         "messages_ready": sum(map(ready, waiting)),

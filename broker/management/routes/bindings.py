@@ -65,7 +65,7 @@ def _between(call: Call) -> list[Binding]:
     return [binding for binding in inbound if binding.source == source.name]
 
 
-def _named(call: Call) -> Binding:
+def named_binding(call: Call) -> Binding:
     for binding in _between(call):
         if properties_key(binding) == call.path["key"]:
             return binding
@@ -100,7 +100,7 @@ async def list_bindings_between(call: Call) -> object:
 
 @routes("GET", *ONE, tag=Tag.MANAGEMENT)
 async def show_binding(call: Call) -> object:
-    return columns(call)(_describe((call.vhost, _named(call))))
+    return columns(call)(_describe((call.vhost, named_binding(call))))
 
 
 @routes("POST", *BETWEEN, tag=Tag.MANAGEMENT)
@@ -120,7 +120,7 @@ async def bind(call: Call) -> object:
 
 @routes("DELETE", *ONE, tag=Tag.MANAGEMENT)
 async def unbind(call: Call) -> None:
-    binding = _named(call)
+    binding = named_binding(call)
     source, destination, to_exchange, key, _ = binding
     change = changes.unbind(call.vhost.name, source, destination, key, binding.arguments, to_exchange=to_exchange)
     await call.change_resource(change)

@@ -1,9 +1,10 @@
 """Connections, channels and consumers, on whichever node they are."""
 
-from collections.abc import Callable, Iterable
-from operator import itemgetter
+from collections.abc import Callable, Container, Iterator, Mapping
+from itertools import chain
 from typing import Final
 
+from aiohttp import web
 from msgspec import Struct
 
 from leveret.broker.catalog.model import Queue
@@ -11,17 +12,19 @@ from leveret.broker.catalog.refusals import missing
 from leveret.broker.client.subscription import StreamSubscription
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
-from leveret.broker.management.context import Context, Question
-from leveret.broker.management.listing import View, columns, list_views, show
-from leveret.broker.management.pacing import mapped, unavailable
+from leveret.broker.management.context import Context
+from leveret.broker.management.listing import View, columns, list_items
+from leveret.broker.management.pacing import filtered, mapped, unavailable
 from leveret.broker.management.rates import counts_of, message_stats, with_rates
 from leveret.broker.management.table import Routes
+from leveret.broker.message.errors import BrokerError
 from leveret.broker.protocols.connection import Connection
 from leveret.broker.session.channel import Channel
 from leveret.broker.session.handler import Consumer
 from leveret.broker.session.session import Session
 
 CLOSE_REASON: Final = "Closed via management plugin"  # Some clients match RabbitMQ's words.
+SEARCHED: Final = ("name", "user_provided_name", "user", "consumer_tag")
 
 routes = Routes()
 
@@ -46,7 +49,11 @@ def selected(context: Context, selection: Selection) -> list[tuple[Connection, S
     ]
 
 
-def _selection(call: Call, name: str | None = None) -> Selection:
+def unacked_in(session: Session) -> int:
+    return sum(channel.consumers.deliveries.unacked.count for channel in session.channels.values())
+
+
+def selection_of(call: Call, name: str | None = None) -> Selection:
     """What the path names, among the user's own unless they may see, or close, everybody's."""
     user = call.path.get("user")
     if not call.sees_all_vhosts:
@@ -54,13 +61,38 @@ def _selection(call: Call, name: str | None = None) -> Selection:
     return Selection(user, {call.vhost.name} if "vhost" in call.path else None, name or call.path.get("connection"))
 
 
-async def _gather(call: Call, question: Question[Selection, list[View]], selection: Selection) -> list[View]:
-    answers = await call.context.ask(question, selection)
-    return sorted((view for views in answers.values() for view in views), key=itemgetter("name"))
+Answers = Mapping[str, list[View]]  # By node.
 
 
-def _only(call: Call, views: Iterable[View], kind: str) -> View:
-    return show(call, views, f"{kind} '{call.path[kind]}'", name=call.path[kind])
+def _silent(call: Call, answered: Container[str]) -> list[str]:
+    return sorted(name for name in call.context.catalog.nodes if name not in answered)
+
+
+def no_such_client(call: Call, answered: Container[str], kind: str) -> BrokerError:
+    if silent := _silent(call, answered):
+        return unavailable(f"no node that answered has that {kind}, and {', '.join(silent)} did not answer")
+    return missing(f"{kind} '{call.path[kind]}'")
+
+
+def _only(call: Call, answers: Answers, kind: str) -> View:
+    for view in chain.from_iterable(answers.values()):
+        if view["name"] == call.path[kind]:
+            return columns(call)(view)
+    raise no_such_client(call, answers, kind)
+
+
+def _searchable(view: View) -> Iterator[str]:
+    for part in view, view.get("channel_details", {}), view.get("queue", {}):
+        yield from (text for field in SEARCHED if isinstance(text := part.get(field), str))
+
+
+async def _list(call: Call, answers: Answers) -> web.Response:
+    """A page says who did not answer."""
+    views = sorted(chain.from_iterable(answers.values()), key=lambda view: view.get("name", ""))
+    total = len(views)
+    if wanted := call.option("search", str, "").casefold():
+        views = await filtered(lambda view: any(wanted in text.casefold() for text in _searchable(view)), views)
+    return await list_items(call, views, lambda view: view, total_count=total, unreachable_nodes=_silent(call, answers))
 
 
 # Connections
@@ -90,6 +122,7 @@ def _describe_connection(context: Context, connection: Connection, session: Sess
         "channels": len(session.channels),
         **connection.details(),
         "timeout": round(connection.heartbeat_seconds),
+        "messages_unacknowledged": unacked_in(session),
         "client_properties": connection.properties,
         "user_provided_name": connection.properties.get("connection_name"),
         "connected_at": connection.connected_at_ms,
@@ -110,12 +143,12 @@ def _state(context: Context, connection: Connection) -> str:
 @routes("GET", "/api/connections", "/api/connections/username/{user}", tag=Tag.MANAGEMENT)
 @routes("GET", "/api/vhosts/{vhost}/connections", tag=Tag.MANAGEMENT)
 async def list_connections(call: Call) -> object:
-    return await list_views(call, await _gather(call, connection_views, _selection(call)))
+    return await _list(call, await call.context.ask(connection_views, selection_of(call)))
 
 
 @routes("GET", "/api/connections/{connection}", tag=Tag.MANAGEMENT)
 async def show_connection(call: Call) -> object:
-    return _only(call, await _gather(call, connection_views, _selection(call)), "connection")
+    return _only(call, await call.context.ask(connection_views, selection_of(call)), "connection")
 
 
 @routes.question
@@ -133,11 +166,9 @@ async def close_selected(context: Context, query: tuple[Selection, str]) -> int:
 )
 async def close_connections(call: Call) -> None:
     reason = call.request.headers.get("X-Reason", CLOSE_REASON)
-    closed = await call.context.ask(close_selected, (_selection(call), reason))
+    closed = await call.context.ask(close_selected, (selection_of(call), reason))
     if "connection" in call.path and not any(closed.values()):
-        if silent := sorted(call.context.catalog.nodes.keys() - closed.keys()):
-            raise unavailable(f"no node that answered has that connection, and {', '.join(silent)} did not answer")
-        raise missing(f"connection '{call.path['connection']}'")
+        raise no_such_client(call, closed, "connection")
 
 
 # Channels
@@ -162,6 +193,7 @@ def _channel_details(connection: Connection, channel: Channel) -> View:
         "number": number,
         "user": session.user.name,
         "node": session.node.name,
+        "user_provided_name": connection.properties.get("connection_name"),
     }
 
 
@@ -187,15 +219,15 @@ def _describe_channel(context: Context, connection: Connection, channel: Channel
 @routes("GET", "/api/channels", "/api/connections/{connection}/channels", tag=Tag.MANAGEMENT)
 @routes("GET", "/api/vhosts/{vhost}/channels", tag=Tag.MANAGEMENT)
 async def list_channels(call: Call) -> object:
-    return await list_views(call, await _gather(call, channel_views, _selection(call)))
+    return await _list(call, await call.context.ask(channel_views, selection_of(call)))
 
 
 @routes("GET", "/api/channels/{channel}", tag=Tag.MANAGEMENT)
 async def show_channel(call: Call) -> object:
     name = call.path["channel"]
-    selection = _selection(call, name.rpartition(" (")[0] or name)
-    view = _only(call, await _gather(call, channel_views, selection), "channel")
-    consumers = await _consumers(call.context, selection)
+    selection = selection_of(call, name.rpartition(" (")[0] or name)
+    view = _only(call, await call.context.ask(channel_views, selection), "channel")
+    consumers = chain.from_iterable((await _consumers(call.context, selection)).values())
     return view | columns(call)({"consumer_details": [c for c in consumers if c["channel_details"]["name"] == name]})
 
 
@@ -237,9 +269,9 @@ def _describe_consumer(connection: Connection, channel: Channel, consumer: Consu
     }
 
 
-async def _consumers(context: Context, selection: Selection, census: Census | None = None) -> list[View]:
+async def _consumers(context: Context, selection: Selection, census: Census | None = None) -> Answers:
     """Adds what only the queues' leaders know."""
-    views = [view for views in (await context.ask(consumer_views, selection)).values() for view in views]
+    answers = await context.ask(consumer_views, selection)
     queues = context.catalog.queues_by_id
     known = census or await take_census(context)
 
@@ -255,13 +287,14 @@ async def _consumers(context: Context, selection: Selection, census: Census | No
                 lag = max(0, figures.next_offset - view["offset"])
         return view | {"active": status != "waiting", "activity_status": status, "offset_lag": lag}
 
-    return await mapped(complete, views)
+    return {node: await mapped(complete, views) for node, views in answers.items()}
 
 
 async def consumers_of(call: Call, census: Census, queue: Queue) -> list[View]:
-    return await _consumers(call.context, Selection(_selection(call).user, {queue.vhost}, queue_id=queue.id), census)
+    selection = Selection(selection_of(call).user, {queue.vhost}, queue_id=queue.id)
+    return list(chain.from_iterable((await _consumers(call.context, selection, census)).values()))
 
 
 @routes("GET", "/api/consumers", "/api/consumers/{vhost}", tag=Tag.MANAGEMENT)
 async def list_consumers(call: Call) -> object:
-    return await list_views(call, await _consumers(call.context, _selection(call)))
+    return await _list(call, await _consumers(call.context, selection_of(call)))

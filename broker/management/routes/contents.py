@@ -1,6 +1,8 @@
 """What is in a queue: browsing, removing and moving its messages. Also changing a queue in place."""
 
+import asyncio
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, Final, Literal
 
 from aiohttp import web
@@ -8,18 +10,19 @@ from msgspec import Meta, Struct
 
 from leveret.broker.catalog import changes, keys
 from leveret.broker.catalog.model import Queue
-from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.refusals import invalid, missing
 from leveret.broker.client.subscription import refusal_error
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import convert, encode
 from leveret.broker.management.listing import View
-from leveret.broker.management.message_views import describe_message
-from leveret.broker.management.pacing import mapped, patiently
+from leveret.broker.management.message_ids import cursor_of, id_of, place_of
+from leveret.broker.management.message_views import describe_message, header_types
+from leveret.broker.management.pacing import mapped, patiently, slices
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
 from leveret.broker.message.tables import to_bytes
-from leveret.broker.schema.browsing_pb2 import Browse, Listed
+from leveret.broker.schema.browsing_pb2 import Browse, Listed, Page
 from leveret.broker.schema.queue_pb2 import Command, Move, Place, Reply, Selection
 
 PAGE_MESSAGES: Final = 50
@@ -29,8 +32,9 @@ PAGE_SECONDS: Final = 30  # A search may read a hundred megabytes from a cold di
 IDS_MAX: Final = 1000  # A move keeps its conditions in the queue's state.
 CONDITION_CHARACTERS_MAX: Final = 4096
 
+MOVABLE: Final = ("READY", "RETRYING")
+
 _STATES: Final = {name.lower(): name for name, _ in Listed.State.items()}
-_ID: Final = re.compile(r"(?:([0-9]{1,18})-)?([0-9]{1,18})")
 
 Natural = Annotated[int, Meta(ge=0, le=keys.INTEGER_MAX)]
 Text = Annotated[str, Meta(max_length=CONDITION_CHARACTERS_MAX)]
@@ -44,6 +48,13 @@ class Conditions(Struct, forbid_unknown_fields=True, kw_only=True):
     contains: Text = ""
     died_in: Text = ""
     reason: Literal["", "rejected", "expired", "maxlen", "delivery_limit"] = ""
+    state: Text = ""
+
+    def states(self) -> list[str]:
+        names = set(self.state.split(",")) if self.state else set()
+        if not names <= _STATES.keys():
+            raise invalid(f"a state is one of {', '.join(_STATES)}")
+        return sorted(map(_STATES.__getitem__, names))
 
     def selection(self) -> Selection:
         return Selection(contains=to_bytes(self.contains), died_in=self.died_in, reason=self.reason)
@@ -53,7 +64,6 @@ class BrowseQuery(Conditions):
     count: Annotated[int, Meta(ge=1, le=PAGE_MESSAGES_MAX)] = PAGE_MESSAGES
     cursor: str = ""
     since: str = ""
-    state: str = ""
     truncate: Natural = BODY_BYTES
     encoding: Literal["auto", "base64"] = "auto"
 
@@ -72,6 +82,9 @@ class Amendment(Struct, forbid_unknown_fields=True):
     replicas: Natural | None = None
     arguments: dict[str, Any] | None = None
 
+    def merged_with(self, queue: Queue) -> dict[str, Any]:
+        return {name: value for name, value in (queue.arguments | (self.arguments or {})).items() if value is not None}
+
 
 def _source(call: Call) -> Queue:
     """The queue in the path, or the one in which the exchange in the path holds its delayed messages."""
@@ -84,22 +97,11 @@ def _source(call: Call) -> Queue:
     return call.vhost.queues[holding_queue]
 
 
-def _changeable_source(call: Call) -> Queue:
+def changeable_source(call: Call) -> Queue:
     queue = _source(call)
     if queue.type == keys.STREAM:
         raise invalid(f"{queue.subject} is a stream, which only retention takes messages from")
     return queue
-
-
-def _place(queue: Queue, text: str) -> tuple[int, int]:
-    found = _ID.fullmatch(text)
-    if found is None or (found[1] is None) != (queue.type == keys.STREAM):
-        raise invalid(f"{text[:64]!a} is not a message id or a cursor of {queue.subject}")
-    return int(found[1] or 0), int(found[2])
-
-
-def _id(queue: Queue, place: Place) -> str:
-    return str(place.offset) if queue.type == keys.STREAM else f"{place.index}-{place.offset}"
 
 
 async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
@@ -114,17 +116,21 @@ async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
 # Browsing
 
 
+async def read_page(call: Call, queue: Queue, request: Browse) -> tuple[Page, Sequence[bytes]]:
+    async with patiently(f"{queue.subject} does not answer", PAGE_SECONDS):
+        return await call.node.browser.page(call.node.queue_clients.of(queue), request)
+
+
 @routes("GET", QUEUE + "/messages", EXCHANGE + "/messages", tag=Tag.MANAGEMENT)
 async def browse(call: Call) -> object:
     queue = _source(call)
     query = convert({name: value for name, value in call.request.query.items() if value}, BrowseQuery)
-    async with patiently(f"{queue.subject} does not answer", PAGE_SECONDS):
-        page, parts = await call.node.browser.page(call.node.queue_clients.of(queue), _request(queue, query))
+    page, parts = await read_page(call, queue, _request(queue, query))
 
     def describe(place: int) -> View:
         listed = page.messages[place]
         return {
-            "id": _id(queue, listed.place),
+            "id": id_of(queue, listed),
             "state": Listed.State.Name(listed.state).lower(),
             "arrived_at": listed.arrived_ms,
             "due_at": listed.due_ms or None,
@@ -132,25 +138,23 @@ async def browse(call: Call) -> object:
             "delivery_count": listed.failed,
             **describe_message(parts[3 * place : 3 * place + 3], query.encoding, query.truncate),
             "payload_bytes": listed.body_bytes,
+            "header_types": header_types(parts[3 * place + 1]),
         }
 
     return {
         "items": await mapped(describe, range(len(page.messages))),
-        "next": None if page.is_last else _id(queue, page.next),
+        "next": None if page.is_last else cursor_of(queue, page.next),
         "examined": page.examined,
     }
 
 
 def _request(queue: Queue, query: BrowseQuery) -> Browse:
-    states = set(query.state.split(",")) if query.state else set()
-    if not states <= _STATES.keys():
-        raise invalid(f"a state is one of {', '.join(_STATES)}")
-    request = Browse(count=query.count, states=map(_STATES.__getitem__, states), selection=query.selection())
+    request = Browse(count=query.count, states=query.states(), selection=query.selection())
     request.body_bytes = query.truncate + 1  # The extra byte shows that the body was cut.
     if query.since and queue.type != keys.STREAM:
         raise invalid("only a stream can be browsed since a time")
     if query.cursor:
-        request.place.index, request.place.offset = _place(queue, query.cursor)
+        request.place.CopyFrom(place_of(queue, query.cursor))
     elif re.fullmatch("[0-9]{1,18}", query.since):
         request.time_ms = int(query.since)
     elif query.since:
@@ -161,11 +165,23 @@ def _request(queue: Queue, query: BrowseQuery) -> Browse:
     return request
 
 
+async def _locate(call: Call, queue: Queue, ids: Sequence[str]) -> list[Place]:
+    """Where those are that the queue still has, in order. It must have one."""
+    found = list[Place]()
+    async for some in slices([(text, place_of(queue, text)) for text in set(ids)]):
+        pages = await asyncio.gather(*(read_page(call, queue, Browse(place=place, count=1)) for _, place in some))
+        for (text, place), (page, _) in zip(some, pages, strict=True):
+            found += [place for listed in page.messages if id_of(queue, listed) == text]
+    if not found:
+        raise missing(f"such message in {queue.subject}: it has gone")
+    return sorted(found, key=lambda place: (place.index, place.offset))
+
+
 @routes("DELETE", QUEUE + "/messages/{id}", EXCHANGE + "/messages/{id}", tag=Tag.MANAGEMENT)
 async def remove_message(call: Call) -> None:
-    queue = _changeable_source(call)
-    index, offset = _place(queue, call.path["id"])
-    await _ask(call, queue, Command(remove=Place(index=index, offset=offset)))
+    queue = changeable_source(call)
+    [place] = await _locate(call, queue, [call.path["id"]])
+    await _ask(call, queue, Command(remove=place))
 
 
 @routes("DELETE", QUEUE + "/readers/{name}", tag=Tag.MANAGEMENT)
@@ -183,42 +199,62 @@ async def forget_reader(call: Call) -> None:
 async def redrive(call: Call) -> object:
     """The leader checks the user's right to each target, as only it sees them."""
     body = await call.body(RedriveBody)
-    return await _begin(call, _changeable_source(call), body, Move())
+    return await _begin(call, changeable_source(call), body, Move())
 
 
 @routes("POST", QUEUE + "/move", tag=Tag.MANAGEMENT)
 async def move(call: Call) -> object:
     body = await call.body(MoveBody)
-    queue = _changeable_source(call)
+    queue = changeable_source(call)
+    target = move_target(call, queue, body)
+    return await _begin(call, queue, body, Move(target=target.id, to=target.name))
+
+
+def move_target(call: Call, queue: Queue, body: MoveBody) -> Queue:
     call.node.access.check_resource(call.user.name, queue.vhost, "write", "queue", body.to)
     target = call.vhost.queue(body.to)
     if target is queue:
         raise invalid("messages cannot be moved to their own queue")
-    return await _begin(call, queue, body, Move(target=target.id, to=target.name))
+    return target
+
+
+async def chosen(call: Call, queue: Queue, body: RedriveBody) -> Selection:
+    selection, states = body.selection(), body.states()
+    if not {*states} <= {*MOVABLE}:
+        raise invalid("only ready and retrying messages can be moved")
+    if states:
+        call.node.catalog_replica.require_level(2, "moving messages by their state")
+        selection.states.extend(map(Listed.State.Value, states))
+    if body.ids:
+        selection.places.extend(await _locate(call, queue, body.ids))
+    return selection
 
 
 async def _begin(call: Call, queue: Queue, body: RedriveBody, move: Move) -> web.Response:
     move.user, move.limit = call.user.name, body.limit or 0
-    move.selection.CopyFrom(body.selection())
-    for index, offset in sorted({_place(queue, text) for text in body.ids or ()}):
-        move.selection.places.add(index=index, offset=offset)
+    move.selection.CopyFrom(await chosen(call, queue, body))
+    if gone := len({*(body.ids or ())}) - len(move.selection.places):
+        move.problem = f"{gone:,} of the chosen messages had gone"
     reply = await _ask(call, queue, Command(begin_move=move))
     return web.Response(body=encode(_progress(reply.move)), status=202, content_type="application/json")
 
 
 @routes("GET", QUEUE + "/move", QUEUE + "/redrive", tag=Tag.MANAGEMENT)
 async def show_move(call: Call) -> object:
-    move = (await _ask(call, _changeable_source(call), Command(report_move=True))).move
+    move = (await _ask(call, changeable_source(call), Command(report_move=True))).move
     return _progress(move) if move.id else {"state": "none"}
 
 
 @routes("DELETE", QUEUE + "/move", QUEUE + "/redrive", tag=Tag.MANAGEMENT)
 async def cancel_move(call: Call) -> None:
-    await _ask(call, _changeable_source(call), Command(cancel_move=True))
+    await _ask(call, changeable_source(call), Command(cancel_move=True))
 
 
 def _progress(move: Move) -> View:
-    ending = "cancelled" if move.cancelled else "incomplete" if move.problem else "done"
+    problem, named = move.problem, len(move.selection.places)
+    if not problem and move.ended_ms and not move.cancelled and move.moved < min(named, move.limit or named):
+        problem = "a chosen message is held by a consumer, has gone, or does not meet the conditions"
+    ending = "cancelled" if move.cancelled else "incomplete" if problem else "done"
     return {
         "id": move.id,
         "kind": "move" if move.target else "redrive",
@@ -228,7 +264,7 @@ def _progress(move: Move) -> View:
         "began_at": move.began_ms,
         "ended_at": move.ended_ms or None,
         **{count: getattr(move, count) for count in ("total", "examined", "under_way", "moved", "stayed")},
-        "problem": move.problem or None,
+        "problem": problem or None,
     }
 
 
@@ -239,9 +275,8 @@ def _progress(move: Move) -> View:
 async def amend_queue(call: Call) -> None:
     body = await call.body(Amendment)
     call.node.access.check_resource(call.user.name, call.vhost.name, "configure", "queue", call.path["queue"])
-    queue, arguments = call.vhost.queue(call.path["queue"]), None
-    if body.arguments is not None:
-        arguments = {name: value for name, value in (queue.arguments | body.arguments).items() if value is not None}
+    queue = call.vhost.queue(call.path["queue"])
+    arguments = None if body.arguments is None else body.merged_with(queue)
     await call.change_resource(
         changes.amend_queue(queue.id, type=body.type, replicas=body.replicas, arguments=arguments)
     )

@@ -28,15 +28,19 @@ async def export_definitions(call: Call) -> object:
 @routes("POST", "/api/definitions", "/api/definitions/{vhost}", tag=Tag.ADMINISTRATOR)
 async def import_definitions(call: Call) -> object:
     dry_run, unreplicated = _switches(call, "dry_run", "unreplicated")
-    into = call.vhost.name if "vhost" in call.path else None
-    request = call.request.clone(client_max_size=DOCUMENT_BYTES_MAX)
-    await reserve_body(call.node.messenger.budget.requests, request)
-    document = Document(await _uploaded(request), into)
-    work = Import(call.context, [document], unreplicated)
+    work = await import_of(call, unreplicated)
     report = await work.rehearse()
     if not dry_run:
         await work.apply()
     return report if dry_run or report.needs_reading else None
+
+
+async def import_of(call: Call, unreplicated: bool = False) -> Import:
+    into = call.vhost.name if "vhost" in call.path else None
+    request = call.request.clone(client_max_size=DOCUMENT_BYTES_MAX)
+    await reserve_body(call.node.messenger.budget.requests, request)
+    document = Document(await _uploaded(request), into)
+    return Import(call.context, [document], unreplicated)
 
 
 def _switches(call: Call, *names: str) -> list[bool]:

@@ -45,6 +45,7 @@ async def _describer(call: Call, exchanges: list[Placed], only: Key | None = Non
         view = views.exchange(vhost, exchange) | {
             "policy": policy and policy.name,
             "alternate_exchange": exchange.alternate,
+            "alternate_exchange_exists": exchange.alternate in vhost.router.exchanges,
             "message_stats": with_rates(("publish_in", "publish_out"), counts, rates),
         }
         if census and exchange in holding:

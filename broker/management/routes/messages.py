@@ -4,6 +4,7 @@ import asyncio
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from typing import Annotated, Any, Final, Literal
 
 from msgspec import Meta, Struct
@@ -15,14 +16,15 @@ from leveret.broker.management.encoding import Object, as_table, convert_field
 from leveret.broker.management.listing import View
 from leveret.broker.management.message_views import describe_message
 from leveret.broker.management.pacing import TIMEOUT_SECONDS, mapped, patiently, unavailable
+from leveret.broker.management.routes.destinations import matching_bindings, reached, remarks_on
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
+from leveret.broker.management.views import binding as binding_view
 from leveret.broker.message.batch import Burst
 from leveret.broker.message.properties import PROPERTIES_BYTES_MAX, Properties, encode_properties
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.session.local import Got, LocalChannel
-from leveret.broker.session.publishing import address
 
 BATCH_MESSAGES_MAX: Final = 1000  # They are routed in one turn of the loop, which keeps their order.
 GET_MESSAGES_MAX: Final = 10_000
@@ -62,6 +64,8 @@ class Get(Struct):
 
 
 def _encode_properties(given: Object) -> bytes:
+    if unknown := as_table(given).keys() - _PROPERTY_TYPES.keys():
+        raise invalid(f"there is no property {min(unknown)[:64]!a}; there are {', '.join(_PROPERTY_TYPES)}")
     values = {name: convert_field(name, as_table(given).get(name), shape) for name, shape in _PROPERTY_TYPES.items()}
     properties = Properties(**values)
     properties.headers = as_table(properties.headers) or None
@@ -92,46 +96,47 @@ def _channel(call: Call) -> LocalChannel:
     return LocalChannel(call.context.frontend.sessions, call.user, call.vhost)
 
 
-async def _publish(call: Call, publications: list[Publication]) -> list[Outcome]:
-    """Answers once the queues have the messages, as a confirm does. If one is invalid, none is sent."""
+async def _publish(call: Call, publications: list[Publication]) -> tuple[list[Outcome], View]:
+    """Answers once the queues have the messages, as a confirm does. If one is invalid, none is sent.
+
+    The view holds any `remarks`, on messages that are confirmed and yet may never reach a consumer.
+    """
     most_bytes = call.context.frontend.sessions.max_message_bytes
     with _channel(call) as channel:
         channel.check_exchange(call.exchange_name())
         bursts = await mapped(lambda each: _burst(call, each, _body(each, most_bytes)), publications)
+        remarks = await remarks_on(call, bursts)
         async with patiently("a queue has not confirmed a message, and may yet take it"):
             sent = await channel.publish(call.exchange_name(), bursts)
     if error := next((each.error for each in sent if each.error), None):
         raise unavailable(error.detail)
-    return ["refused" if each.refusals else "confirmed" if each.targets else "unroutable" for each in sent]
+    outcomes: list[Outcome] = ["refused" if e.refusals else "confirmed" if e.targets else "unroutable" for e in sent]
+    return outcomes, {"remarks": remarks} if remarks else {}
 
 
 @routes("POST", EXCHANGE + "/publish", tag=Tag.MANAGEMENT)
 async def publish(call: Call) -> object:
-    [outcome] = await _publish(call, [await call.body(Publication)])
+    [outcome], remarks = await _publish(call, [await call.body(Publication)])
     if outcome == "refused":
         raise invalid("a queue is full and refused the message; other queues may have taken it")
-    return {"routed": outcome == "confirmed"}
+    return {"routed": outcome == "confirmed", **remarks}
 
 
 @routes("POST", EXCHANGE + "/publish-batch", tag=Tag.MANAGEMENT)
 async def publish_batch(call: Call) -> object:
-    return {"outcomes": await _publish(call, (await call.body(Batch)).messages)}
+    outcomes, remarks = await _publish(call, (await call.body(Batch)).messages)
+    return {"outcomes": outcomes, **remarks}
 
 
 @routes("POST", EXCHANGE + "/route", tag=Tag.MANAGEMENT, needs_majority=False)
 async def find_destinations(call: Call) -> object:
     """Publishes nothing, and tells no more than the bindings do."""
     burst = _burst(call, await call.body(Envelope))
-    keys, _ = address(burst)
-    vhost, exchange = call.vhost, call.exchange().name
-
-    def reached(released: bool) -> list[Queue]:
-        names = vhost.router.route(exchange, keys, burst.messages.properties(), released)
-        return [vhost.queues[name] for name in sorted(names) if name in vhost.queues]
-
-    queues = [queue.name for queue in reached(released=True)]
-    delayed_by = [queue.delays_for for queue in reached(released=False) if queue.hidden]
-    return {"routed": bool(queues), "queues": queues, "delayed_by": delayed_by}
+    vhost, exchange = call.vhost, call.exchange()
+    queues = [queue.name for queue in reached(vhost, exchange.name, burst, released=True)]
+    delayed_by = [queue.delays_for for queue in reached(vhost, exchange.name, burst, released=False) if queue.hidden]
+    bindings = await mapped(partial(binding_view, vhost), await matching_bindings(vhost, exchange, burst))
+    return {"routed": bool(queues), "queues": queues, "delayed_by": delayed_by, "bindings": bindings}
 
 
 @routes("POST", QUEUE + "/get", tag=Tag.MANAGEMENT)

@@ -132,7 +132,7 @@ async def show_history(call: Call) -> object:
             for node, sample in answer:
                 statistics.cluster_history.record(node, sample)
         statistics.cluster_history.has_asked_peers = True
-    return history.series(statistics.cluster_history.samples(), statistics.last_slot)
+    return history.series(statistics.cluster_history.samples(), statistics.last_slot, history.cluster_levels)
 
 
 @routes.question

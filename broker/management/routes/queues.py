@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
+from itertools import chain
 from operator import attrgetter
 from typing import Final
 
@@ -53,6 +54,8 @@ def _filters_by_figures(call: Call) -> list[Callable[[Census, Queue], object]]:
         filters.append(lambda census, queue: node in census.figures(queue).voters)
     if call.option("concerns", bool, False):
         filters.append(lambda census, queue: census.concerns(queue, census.standing(queue)))
+    if call.option("unused", bool, False):
+        filters.append(lambda census, queue: census.figures(queue).leader and not census.consumers(queue))
     if concern := call.option("concern", str, ""):
         filters.append(lambda census, queue: concern in census.concerns(queue, census.standing(queue)))
     return filters
@@ -68,6 +71,7 @@ async def show_queue(call: Call) -> object:
     view["single_active_consumer_tag"] = next(iter(active), None)
     view["consumer_details"] = consumers
     view["settings"] = queue_views.settings_in_force(queue)
+    view["ignored_arguments"] = queue_views.ignored_arguments(queue)
     view["target_replicas"] = min(queue.settings.replicas, census.node_count)
     if queue.type == "stream":
         leaders = [figures.leader] if figures.leader else []
@@ -93,7 +97,8 @@ async def stored_positions(context: Context, queue_id: int) -> list[tuple[str, i
 async def show_queue_history(call: Call) -> object:
     last_slot = call.context.statistics.last_slot
     answers = await call.context.ask(queue_samples, (call.queue.id, last_slot))
-    return history.series((sample for samples in answers.values() for sample in samples), last_slot)
+    is_led = (await take_census(call.context, [call.queue])).figures(call.queue).leader is not None
+    return history.series(chain.from_iterable(answers.values()), last_slot, partial(history.queue_levels, is_led))
 
 
 @routes.question

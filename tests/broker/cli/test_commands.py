@@ -188,3 +188,17 @@ def test_tls_is_verified_both_ways(start_cluster, leveret_at, tmp_path):
     leveret("status", "--ca-file", ca, env=secure, code=3)
     leveret("status", "--ca-file", ca, code=2)
     port.release()
+
+
+def test_commands_say_what_they_destroy(leveret, shared_cluster, name):
+    leveret("publish", "q", "a", "b", "c")
+    assert "Destroys 3 messages" in leveret("queues", "purge", "q", code=2).stderr
+    assert "q: 1 of 3 messages" in leveret("policies", "set", "cap", "q", "max-length=2").stderr
+    channel = connect(shared_cluster[0], virtual_host=name).channel()
+    wait_until(lambda: leveret.bodies("q") == ["b", "c"])
+    for _ in range(2):
+        channel.basic_get("q")
+    assert "2 unacknowledged" in leveret("queues", "delete", "q", "--if-empty", code=1).stderr
+    channel.queue_declare("replies", exclusive=True)
+    [connection] = leveret.json("connections")
+    assert f"replies in vhost {name}" in leveret("connections", "close", connection["name"]).stderr

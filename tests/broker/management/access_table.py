@@ -25,6 +25,10 @@ def gets(tag, *paths):
     return [Row("GET", path, tag) for path in paths]
 
 
+def impact(path):
+    return path.replace("/api/", "/api/impact/")
+
+
 QUEUE = "/api/queues/{vhost}/{queue}"
 EXCHANGE = "/api/exchanges/{vhost}/{exchange}"
 TO_QUEUE = "/api/bindings/{vhost}/e/{exchange}/q/{queue}"
@@ -151,6 +155,24 @@ ROWS = [
     *gets(POLICYMAKER, "/api/global-parameters", "/api/global-parameters/{name}"),
     Row("PUT", "/api/global-parameters/{name}", POLICYMAKER, {"value": 2}),
     Row("DELETE", "/api/global-parameters/{name}", POLICYMAKER),
+    *gets(POLICYMAKER, "/api/policy-uses/policies"),
+    *gets(ADMINISTRATOR, "/api/policy-uses/operator-policies"),
+    # What an action would do
+    *gets(
+        MANAGEMENT, *map(impact, (QUEUE, QUEUE + "/contents", EXCHANGE, TO_QUEUE + "/{key}", TO_EXCHANGE + "/{key}"))
+    ),
+    *gets(MANAGEMENT, "/api/impact/connections/{connection}", "/api/impact/connections/username/{user}"),
+    Row("POST", impact(QUEUE), MANAGEMENT, {"arguments": {"x-max-length": 1}}),
+    Row("POST", impact(QUEUE + "/redrive"), MANAGEMENT, {}, permission=True),
+    Row("POST", impact(QUEUE + "/move"), MANAGEMENT, {"to": "orders"}, permission=True, status=400),
+    *gets(POLICYMAKER, "/api/impact/policies/{vhost}/{name}"),
+    Row("POST", "/api/impact/policies/{vhost}/{name}", POLICYMAKER, POLICY),
+    Row("POST", "/api/impact/operator-policies/{vhost}/{name}", ADMINISTRATOR, POLICY),
+    *gets(ADMINISTRATOR, "/api/impact/operator-policies/{vhost}/{name}", "/api/impact/vhosts/{vhost}"),
+    *gets(ADMINISTRATOR, "/api/impact/users/{user}", "/api/impact/permissions/{vhost}/{user}"),
+    Row("POST", "/api/impact/definitions", ADMINISTRATOR, {}),
+    Row("POST", "/api/impact/definitions/{vhost}", ADMINISTRATOR, {}),
+    *gets(ADMINISTRATOR, "/api/impact/nodes/{node}", "/api/impact/nodes/{node}/drain"),
     # Definitions
     *gets(ADMINISTRATOR, "/api/definitions", "/api/definitions/{vhost}"),
     Row("POST", "/api/definitions", ADMINISTRATOR, {"queues": [{"name": "imported", "vhost": "home"}]}),

@@ -11,7 +11,14 @@ def test_attention_sums_up_only_the_queues_that_the_user_may_see(api, vhost, cha
             channel.basic_publish("", f"q{length}", b"")
     channel.queue_declare("stream", durable=True, arguments=STREAM)
     channel.basic_publish("", "stream", b"")
-    calm = {"node_count": 3, "unreachable_nodes": [], "messages_ready": 0, "longest": [], "concerns": {}}
+    calm = {
+        "lost": {"count": 0, "queues": []},
+        "node_count": 3,
+        "unreachable_nodes": [],
+        "messages_ready": 0,
+        "longest": [],
+        "concerns": {},
+    }
     assert own.get("/api/attention") == calm
 
     api.put(path("permissions", vhost, vhost), {"configure": "", "write": "", "read": ""})

@@ -138,7 +138,7 @@ def test_waiting_messages_are_counted_and_their_hidden_queue_is_not_shown(api, v
     api.put(path("queues", vhost, "q"), {"arguments": {"x-delayed-retry-type": "all", "x-delayed-retry-min": 10**6}})
     api.post(path("bindings", vhost, "e", "later", "q", "q"))
     message = {"routing_key": "", "properties": {"headers": {"x-delay": 10**6}}}
-    assert api.post(delayed + "/route", message) == {"routed": True, "queues": ["q"], "delayed_by": ["later"]}
+    holds(api.post(delayed + "/route", message), routed=True, queues=["q"], delayed_by=["later"])
     api.post(delayed + "/publish", message | {"payload": "held"})
     channel.basic_publish("", "q", b"retried")
     channel.basic_reject(channel.basic_get("q")[0].delivery_tag)

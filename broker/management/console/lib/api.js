@@ -3,6 +3,7 @@
 import { parseJson, writeJson } from "./json.js";
 
 const ANSWER_MS = 40_000; // Longer than the node waits for a queue, so that its own reason arrives first.
+const QUESTIONS = /^(impact\/|login$)|\/route$/; // They are posted, and change nothing.
 
 export class ApiError extends Error {
   constructor(message, status = 0) {
@@ -21,7 +22,7 @@ export function withQuery(base, parameters) {
   return query.size ? `${base}?${query}` : base;
 }
 
-export async function requestText(method, target, body, patienceMs = ANSWER_MS) {
+export async function send(method, target, body, patienceMs = ANSWER_MS) {
   // A browser resolves these even when they are encoded, and the request would reach some other resource.
   if (/\/\.\.?(\/|$)/.test(target.split("?")[0])) {
     throw new ApiError("A browser cannot ask for the name “.” or “..”. Use the command line for it.", 400);
@@ -36,9 +37,10 @@ export async function requestText(method, target, body, patienceMs = ANSWER_MS) 
     });
     text = await response.text();
   } catch {
-    throw new ApiError(`The node at ${location.host} does not answer.`);
+    const doubt = method === "GET" || QUESTIONS.test(target) ? "" : " The request may have taken effect all the same.";
+    throw new ApiError(`The node at ${location.host} does not answer.${doubt}`);
   }
-  if (response.ok) return text;
+  if (response.ok) return { status: response.status, text };
   const isOurs = response.headers.get("Content-Type")?.startsWith("application/json"); // A proxy's refusal is not.
   const reason = (isOurs && JSON.parse(text).reason) || `the answer was ${response.status} ${response.statusText}`;
   if (response.status === 401) dispatchEvent(new Event("refused"));
@@ -46,6 +48,15 @@ export async function requestText(method, target, body, patienceMs = ANSWER_MS) 
 }
 
 export async function request(...parameters) {
-  const text = await requestText(...parameters);
+  const { text } = await send(...parameters);
   return text ? parseJson(text) : null;
+}
+
+/** For a queue or an exchange, whose PUT leaves one that exists as it is. */
+export async function declare(target, body) {
+  const exists = (how) => Object.assign(new Error(`There is one of that name already. ${how}`), { field: "name" });
+  const { status } = await send("PUT", target, body).catch((error) => {
+    throw error.message.startsWith("Inequivalent") ? exists(error.message) : error;
+  });
+  if (status !== 201) throw exists("It is left as it is.");
 }

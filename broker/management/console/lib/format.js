@@ -20,7 +20,14 @@ export const list = (names) => new Intl.ListFormat("en-GB").format(names);
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
 export const literal = (value) => (typeof value === "string" && value ? value : writeJson(value));
+export const atLeast = (amount, isPartial) => (!isPartial ? count(amount) : amount ? `≥ ${count(amount)}` : UNKNOWN);
 export const rateOf = (item, name) => item.message_stats?.[`${name}_details`]?.rate;
+
+/** Spells out the parts of a name that would not show. */
+export function visible(name) {
+  const spelled = (each) => (each === " " ? "␣" : `\\u{${each.codePointAt(0).toString(16)}}`);
+  return name.replace(/^[\s\p{DI}]+$|^\s+|\s+$|\s{2,}|\p{Cc}/gu, (run) => [...run].map(spelled).join(""));
+}
 
 export const bytes = known((amount) => {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(amount, 1)) / 10));

@@ -1,6 +1,7 @@
 // Polling. A view calls `watch` for what it shows, and exactly what the last drawing watched is kept fresh.
 
 import { request } from "./api.js";
+import { writeJson } from "./json.js";
 
 export const FAST_MS = 1000; // Only for which nodes are up, which a node knows without asking.
 export const NORMAL_MS = 5000; // Rates are sampled no more often.
@@ -19,6 +20,7 @@ class Source {
   data; // Undefined until the first answer.
   error = null;
   answeredAt = 0;
+  isPending = true; // What it holds, if anything, answers an earlier question.
   #timer;
   #latest = null; // Tells the request that counts from those that it overtook.
 
@@ -36,7 +38,7 @@ class Source {
       outcome = isFinal ? { data: undefined, error } : { error };
     }
     if (mine !== this.#latest) return;
-    Object.assign(this, outcome);
+    Object.assign(this, outcome, { isPending: false });
     if (this.everyMs !== ONCE) this.#timer = setTimeout(() => this.fetch(), this.#pauseMs());
     redraw();
   }
@@ -57,8 +59,8 @@ export function watch(target, everyMs = NORMAL_MS, { slot = target, body } = {})
   if (!sources.has(slot)) sources.set(slot, new Source());
   const source = sources.get(slot);
   watched.add(slot);
-  if (source.target !== target || source.everyMs !== everyMs) {
-    Object.assign(source, { target, everyMs, body }).fetch();
+  if (source.target !== target || source.everyMs !== everyMs || writeJson(source.body) !== writeJson(body)) {
+    Object.assign(source, { target, everyMs, body, isPending: true }).fetch();
   }
   return source;
 }

@@ -7,8 +7,8 @@ import { watch } from "../lib/live.js";
 import { go } from "../lib/route.js";
 import { may, session } from "../lib/session.js";
 import { amount, countColumn, rateColumn } from "../parts/cells.js";
-import { consumerColumns, consumerKey } from "../parts/consumers.js";
-import { confirmDestruction } from "../parts/forms.js";
+import { clientName, consumerColumns, consumerKey } from "../parts/consumers.js";
+import { askToDestroy } from "../parts/dialog.js";
 import {
   column,
   inChosenVhost,
@@ -58,21 +58,17 @@ const WHO = [
 ];
 
 const CONNECTION_COLUMNS = [
-  column(
-    "Client",
-    (each) => [connectionLink(each), typeof each.user_provided_name === "string" && chip(each.user_provided_name)],
-    "",
-    "name",
-  ),
+  column("Client", (each) => [connectionLink(each), clientName(each)], "", "name"),
   ...WHO,
   column("State", stateOf, "", "state"),
-  countColumn("Channels", "channels", "number"),
+  countColumn("Channels", "channels"),
+  countColumn("Unacked", "messages_unacknowledged", "number"),
   flowed("From client", "recv_oct_details"),
   flowed("To client", "send_oct_details"),
 ];
 
 const channelColumns = (who) => [
-  column("Channel", (channel) => [channelLink(channel), modes(channel)], "", "name"),
+  column("Channel", (channel) => [channelLink(channel), clientName(channel), modes(channel)], "", "name"),
   ...who,
   column("State", stateOf, "", "state"),
   countColumn("Consumers", "consumer_count"),
@@ -81,6 +77,8 @@ const channelColumns = (who) => [
   rateColumn("Publish", "publish"),
   rateColumn("Deliver", "deliver_get"),
 ];
+
+const clientSearch = () => search("Search by client name, user or address", "search");
 
 function listPage(title, controls, content) {
   return [heading(title), h("section.card", toolbar(controls), content)];
@@ -94,24 +92,28 @@ const none = (things) =>
 export const connectionsPage = () =>
   listPage(
     "Connections",
-    search("Search by address"),
+    clientSearch(),
     pagedTable(watchPage("connections"), CONNECTION_COLUMNS, { none: none("connections") }),
   );
 
 export const channelsPage = () =>
   listPage(
     "Channels",
-    search("Search by address"),
+    clientSearch(),
     pagedTable(watchPage("channels"), channelColumns(WHO), { none: none("channels") }),
   );
 
 export function consumersPage() {
-  const columns = consumerColumns({ withQueue: "sortable" });
+  const columns = consumerColumns({ withQueue: true, isSortable: true });
   const consumers = pagedTable(watchPage(inChosenVhost("consumers")), columns, {
     key: consumerKey,
     none: "Nothing is consuming.",
   });
-  return listPage("Consumers", vhostFilter(watchVhostNames()), consumers);
+  return listPage(
+    "Consumers",
+    [search("Search by queue, tag or client", "search"), vhostFilter(watchVhostNames())],
+    consumers,
+  );
 }
 
 export function connectionPage(name) {
@@ -157,9 +159,9 @@ function clientFacts({ client_properties }) {
 }
 
 function askToClose(name) {
-  const consequence = "Its unacked messages are requeued. Its exclusive queues are deleted, with their messages.";
-  confirmDestruction(`Close ${shortName(name)}?`, consequence, "Close connection", async () => {
-    await request("DELETE", path`connections/${name}`);
+  const target = path`connections/${name}`;
+  askToDestroy(`Close ${shortName(name)}?`, "Close connection", target, async () => {
+    await request("DELETE", target);
     go("connections");
     return "The connection is closed.";
   });

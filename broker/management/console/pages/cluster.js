@@ -6,7 +6,7 @@ import { bytes, count, duration, plural } from "../lib/format.js";
 import { hurry, watch } from "../lib/live.js";
 import { currentRoute } from "../lib/route.js";
 import { may } from "../lib/session.js";
-import { act, ask } from "../parts/forms.js";
+import { act, ask } from "../parts/dialog.js";
 import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
 import { column, filter, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
 import { button, callout, card, facts, heading, loaded, meter, queueLink, quiet, status } from "../parts/widgets.js";
@@ -83,7 +83,7 @@ function placementColumns(nodes) {
   };
   return [
     column("Queue", queueLink, "", "name"),
-    column("Vhost", (queue) => quiet(queue.vhost), "wide", "vhost"),
+    column("Vhost", (queue) => quiet(queue.vhost), "folds", "vhost"),
     ...nodes.map((node) => column(node.name, replica(node), "holder")),
   ];
 }
@@ -91,11 +91,7 @@ function placementColumns(nodes) {
 function askToDrain({ name }) {
   ask({
     title: `Drain ${name}?`,
-    body: () =>
-      h(
-        "p",
-        "It hands over its leaderships, closes its AMQP clients and takes no new ones. It still votes and stores.",
-      ),
+    impact: () => ({ target: path`nodes/${name}/drain` }),
     action: "Drain",
     async submit() {
       await request("PUT", path`nodes/${name}/drain`);

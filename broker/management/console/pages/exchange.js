@@ -8,7 +8,8 @@ import { NORMAL_MS, watch } from "../lib/live.js";
 import { currentRoute, exchangePath, go, setQuery } from "../lib/route.js";
 import { askToBind, BINDING_COLUMNS, bindingKey, destinationLink, sourceLink, TO } from "../parts/bindings.js";
 import { messageBrowser } from "../parts/browser.js";
-import { confirmDestruction, input, jsonObject, valuesOf } from "../parts/forms.js";
+import { askToDestroy } from "../parts/dialog.js";
+import { input, jsonObject, valuesOf } from "../parts/forms.js";
 import { askToPublish } from "../parts/publish.js";
 import { pagedTable, watchPage } from "../parts/table.js";
 import {
@@ -21,6 +22,7 @@ import {
   figures,
   heading,
   icon,
+  inVhost,
   link,
   loaded,
   pairs,
@@ -44,15 +46,15 @@ export function exchangePage(vhost, name = "") {
       const outbound = watchPage(`${target}/bindings/source`);
       const inbound = watch(`${target}/bindings/destination?page=1&page_size=${SOURCES_MAX}`);
       const trial = watchTrial(target);
-      const picture = loaded(outbound, (to) =>
-        loaded(inbound, (from) => diagram(exchange, from, to, trial?.data?.queues)),
-      );
+      const picture = loaded(outbound, (to) => loaded(inbound, (from) => diagram(exchange, from, to, trial?.data)));
       return [
+        exchange.problem && callout("warning", `Some messages could not be passed on when due: ${exchange.problem}.`),
         figures({
           In: rate(rateOf(exchange, "publish_in")),
           Out: rate(rateOf(exchange, "publish_out")),
           Bindings: count(outbound.data?.total_count),
           Delayed: exchange.type === DELAYED ? count(exchange.messages_delayed) : null,
+          Dropped: exchange.type === DELAYED ? count(exchange.messages_dropped) : null,
         }),
         card("Where would this routing key go?", [
           trialForm(),
@@ -97,7 +99,7 @@ function watchTrial(target) {
   const { trial, key = "", headers } = currentRoute().query;
   if (!trial) return null;
   try {
-    const body = { routing_key: key, properties: { headers: jsonObject(headers, "Headers") } };
+    const body = { routing_key: key, properties: { headers: jsonObject(headers, "headers") } };
     return watch(`${target}/route`, NORMAL_MS, { slot: writeJson([target, body]), body });
   } catch (error) {
     return { error };
@@ -105,7 +107,10 @@ function watchTrial(target) {
 }
 
 function outcome(vhost, { queues, delayed_by }) {
-  if (!queues.length) return callout("warning", "It would reach no queue.");
+  if (!queues.length) {
+    const fate = delayed_by.length ? ` It would wait in ${list(delayed_by)}, and then be dropped.` : "";
+    return callout("warning", "It would reach no queue.", fate);
+  }
   const delay = delayed_by.length > 0 && `, after a delay in ${list(delayed_by)}`;
   const links = h(
     "p.subjects",
@@ -114,33 +119,53 @@ function outcome(vhost, { queues, delayed_by }) {
   return callout("good", `It would reach ${plural(queues.length, "queue")}`, delay, ".", links);
 }
 
-/** One box for each neighbour, with the keys of all the bindings to it. */
-function neighbours(page, end, linkOf, reached) {
+function condition({ routing_key, arguments: table }, routesByHeaders) {
+  const parts = [!routesByHeaders && routing_key, Object.keys(table).length > 0 && literal(table)];
+  return parts.filter(Boolean).join(" ") || (routesByHeaders ? "any headers" : "no key");
+}
+
+const identity = ({ destination_type, destination, routing_key, arguments: table }) =>
+  writeJson([destination_type, destination, routing_key, table]);
+
+/** One box for each neighbour, with the conditions of all the bindings to it. */
+function neighbours(page, end, linkOf, { matched = [], routesByHeaders = false } = {}) {
   const groups = Map.groupBy(page.items, (binding) => `${binding.destination_type} ${binding[end]}`);
-  const condition = (binding) =>
-    binding.routing_key || (Object.keys(binding.arguments).length ? literal(binding.arguments) : "no key");
-  const boxes = [...groups.values()].map((bindings) => ({
-    kind: end === "source" ? "exchange" : bindings[0].destination_type,
-    label: linkOf(bindings[0]),
-    keys: bindings.map(condition).join(", "),
-    isReached: bindings[0].destination_type === "queue" && reached?.includes(bindings[0].destination),
-  }));
+  const matches = new Set(matched.map(identity));
+  const boxes = [...groups.values()].map((bindings) => {
+    const taken = bindings.filter((binding) => matches.has(identity(binding)));
+    return {
+      kind: end === "source" ? "exchange" : bindings[0].destination_type,
+      label: linkOf(bindings[0]),
+      keys: (taken.length ? taken : bindings).map((binding) => condition(binding, routesByHeaders)).join(", "),
+      isReached: taken.length > 0,
+    };
+  });
   const more = page.total_count - page.item_count;
   return more ? [...boxes, { kind: "others", label: plural(more, "other binding") }] : boxes;
 }
 
-function diagram(exchange, inbound, outbound, reached) {
-  const { vhost, name, internal, alternate_exchange } = exchange;
-  const sources = neighbours(inbound, "source", sourceLink);
-  const destinations = neighbours(outbound, "destination", destinationLink, reached);
-  if (!internal) sources.unshift({ kind: "others", label: "Publishers" });
-  if (alternate_exchange) {
-    destinations.push({
-      kind: "exchange",
-      label: exchangeLink({ vhost, name: alternate_exchange }),
-      keys: "whatever no binding matches",
-    });
+function alternateBox({ vhost, alternate_exchange: name, alternate_exchange_exists }, trial) {
+  if (!alternate_exchange_exists) {
+    return {
+      kind: "others",
+      label: `No exchange ${exchangeName(name)}`,
+      keys: "whatever no binding matches is dropped",
+    };
   }
+  const isReached = trial?.bindings.length === 0;
+  return { kind: "exchange", label: exchangeLink({ vhost, name }), keys: "whatever no binding matches", isReached };
+}
+
+function diagram(exchange, inbound, outbound, trial) {
+  const { name, type, internal, alternate_exchange } = exchange;
+  const routesByHeaders = (type === DELAYED ? exchange.arguments["x-delayed-type"] : type) === "headers";
+  const sources = neighbours(inbound, "source", sourceLink);
+  const destinations = neighbours(outbound, "destination", destinationLink, {
+    matched: trial?.bindings,
+    routesByHeaders,
+  });
+  if (!internal) sources.unshift({ kind: "others", label: "Publishers" });
+  if (alternate_exchange) destinations.push(alternateBox(exchange, trial));
   if (!destinations.length) destinations.push({ kind: "others", label: "Nothing: messages are dropped" });
   const box = ({ kind, label, keys, isReached }) =>
     h(
@@ -168,8 +193,7 @@ function diagram(exchange, inbound, outbound, reached) {
 }
 
 function askToDelete(exchange) {
-  const delayed = exchange.type === DELAYED ? ", and the delayed messages that it holds are destroyed" : "";
-  confirmDestruction(`Delete ${exchange.name}?`, `Its bindings go with it${delayed}.`, "Delete", async () => {
+  askToDestroy(`Delete ${inVhost(exchange)}?`, "Delete", exchangePath(exchange), async () => {
     await request("DELETE", exchangePath(exchange));
     go("exchanges");
     return `${exchange.name} is deleted.`;

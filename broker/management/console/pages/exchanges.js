@@ -1,10 +1,11 @@
 // The list of exchanges, and creating one.
 
-import { request } from "../lib/api.js";
+import { declare } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { exchangePath, go } from "../lib/route.js";
 import { rateColumn } from "../parts/cells.js";
-import { ask, checkbox, input, jsonObject, radios, row, select, textarea, vhostSelect } from "../parts/forms.js";
+import { ask } from "../parts/dialog.js";
+import { checkbox, input, jsonObject, radios, row, select, textarea, vhostSelect } from "../parts/forms.js";
 import {
   column,
   inChosenVhost,
@@ -80,7 +81,7 @@ function askToCreate(vhosts) {
       ),
     ],
     async submit(values) {
-      await request("PUT", exchangePath(values), {
+      await declare(exchangePath(values), {
         type: values.type,
         durable: true,
         internal: Boolean(values.internal),
@@ -88,7 +89,7 @@ function askToCreate(vhosts) {
         arguments: {
           "alternate-exchange": values.alternate || undefined,
           "x-delayed-type": values.routing,
-          ...jsonObject(values.arguments, "Other arguments"),
+          ...jsonObject(values.arguments, "arguments"),
         },
       });
       go(exchangePath(values));

@@ -1,14 +1,14 @@
 // Is my data safe, and is anything backing up?
 
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
+import { bytes, clock, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
 import { staleSource, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { readyWithTrend } from "../parts/cells.js";
 import { historyCharts } from "../parts/chart.js";
 import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
 import { column, table } from "../parts/table.js";
-import { card, figures, heading, icon, link, loaded, queueLink, quiet } from "../parts/widgets.js";
+import { callout, card, figures, heading, icon, inVhost, link, loaded, queueLink, quiet } from "../parts/widgets.js";
 
 export function overviewPage() {
   const [overview, attention] = [watch("overview"), watch("attention")];
@@ -20,16 +20,16 @@ export function overviewPage() {
       loaded(attention, (queues) => {
         const down = nodes.data?.filter((node) => !node.running).map(({ name }) => name) ?? cluster.unreachable_nodes;
         const state = { ...cluster, ...queues, down };
-        const problems = [...clusterProblems(state, nodes.data ?? []), ...queueProblems(state)];
+        const problems = [
+          ...clusterProblems(state, nodes.data ?? []),
+          lostProblem(state),
+          ...queueProblems(state),
+        ].filter(Boolean);
         return [
           h("div.columns", verdict("Is my data safe?", safety(state)), verdict("Is anything backing up?", flow(state))),
           problems.length > 0 && card("Needs attention", h("ul.problems", problems)),
-          history ? historyCharts(history, "Backlog, streams included") : currentRates(cluster),
-          h(
-            "div.columns",
-            card("Longest queues", longest(queues.longest)),
-            nodes && card("Nodes", loaded(nodes, nodeTable)),
-          ),
+          history ? historyCharts(history, "Backlog, streams included", { withConfirms: true }) : currentRates(cluster),
+          h("div.columns", card("Longest queues", longest(state)), nodes && card("Nodes", loaded(nodes, nodeTable))),
         ];
       }),
     ),
@@ -44,9 +44,11 @@ function totals({ object_totals, node, product_version }) {
 const are = (amount) => `${plural(amount, "queue")} ${amount === 1 ? "is" : "are"}`;
 const have = (amount) => `${plural(amount, "queue")} ${amount === 1 ? "has" : "have"}`;
 const countOf = ({ concerns }, name) => concerns[name]?.count ?? 0;
+const uncounted = (state) => countOf(state, "no_majority") + countOf(state, "no_leader");
 
+/** From the gravest case down, so that no further trouble can make the answer milder. */
 function safety(state) {
-  const { down, has_majority, node, node_count } = state;
+  const { down, has_majority, node, node_count, lost } = state;
   const [stopped, electing, short, lagging, single] = [
     "no_majority",
     "no_leader",
@@ -62,14 +64,22 @@ function safety(state) {
       `${absent}${node} can confirm nothing that is replicated. Try another node.`,
     ];
   }
-  // A death is known before what it did to the queues, and the counts from before it must not reassure.
-  if (down.some((name) => !state.unreachable_nodes.includes(name))) return ["warning", "Checking the queues", absent];
   if (stopped) {
     return [
       "bad",
       `${are(stopped)} out of service`,
       `${absent}What was stored is out of reach until enough replicas return.`,
     ];
+  }
+  if (lost.count) {
+    const headline = `${plural(lost.count, "queue")} ${lost.count === 1 ? "was" : "were"} lost`;
+    return ["bad", headline, `${absent}A queue that is not durable ends with its node.`];
+  }
+  // A death is known before what it did to the queues, and the counts from before it must not reassure.
+  if (down.some((name) => !state.unreachable_nodes.includes(name))) return ["warning", "Checking the queues", absent];
+  if (single) {
+    const others = short ? `${are(short)} short of a replica.` : "All other durable queues are replicated.";
+    return ["warning", `${have(single)} only one copy`, absent + others];
   }
   if (electing) return ["warning", `Safe, but ${are(electing)} paused`, `${absent}The replicas are electing a leader.`];
   if (short || down.length) {
@@ -81,12 +91,6 @@ function safety(state) {
   }
   if (node_count === 1)
     return ["note", "As safe as one disk", "This node is alone. Three nodes survive the loss of any one."];
-  if (single)
-    return [
-      "warning",
-      `${have(single)} only one copy`,
-      "Every node is up, and all other durable queues are replicated.",
-    ];
   if (lagging) return ["warning", "Safe, with less to spare", `${have(lagging)} a replica that is catching up.`];
   if (node_count === 2)
     return ["note", "Safe, while both nodes run", "Two nodes need each other. Three survive the loss of any one."];
@@ -100,13 +104,14 @@ function flow(state) {
     longest: [first],
   } = state;
   const growing = countOf(state, "growing_without_consumer") + countOf(state, "falling_behind");
-  const unknown = countOf(state, "no_majority") + countOf(state, "no_leader");
-  const waiting = first
-    ? [`${plural(messages_ready, "message")} waiting, ${count(first.messages_ready)} in `, queueLink(first), "."]
-    : "No message is waiting for a consumer.";
+  const unknown = uncounted(state);
+  const known = first
+    ? [`${plural(messages_ready, "message")} waiting, ${count(first.messages_ready)} in `, queueLink(first), ". "]
+    : !unknown && "No message is waiting for a consumer.";
+  const waiting = [known, unknown > 0 && `${have(unknown)} no leader, and so no figures.`];
   if (alarms.length) return ["bad", "Publishers are blocked", ["A node is low on memory or disk. ", waiting]];
   if (growing) return ["warning", `${are(growing)} growing`, waiting];
-  if (unknown) return ["note", `Unknown for ${plural(unknown, "queue")}`, "Without a leader there are no figures."];
+  if (unknown) return ["note", `Unknown for ${plural(unknown, "queue")}`, waiting];
   return ["good", "Nothing is backing up", waiting];
 }
 
@@ -140,6 +145,14 @@ function clusterProblems({ down, alarms }, nodes) {
   ];
 }
 
+function lostProblem({ lost }) {
+  const named = lost.queues.map((queue) =>
+    h("span", `${inVhost(queue)}, with ${queue.node} at ${clock(queue.lost_at)}`),
+  );
+  const more = lost.count > named.length && quiet(`and ${count(lost.count - named.length)} more`);
+  return lost.count > 0 && problem("bad", "Lost", "Not durable, and gone with their messages.", [named, more]);
+}
+
 function queueProblems({ concerns }) {
   return Object.entries(CONCERNS).flatMap(([name, { level, label, meaning }]) => {
     if (!concerns[name]) return [];
@@ -156,14 +169,18 @@ function currentRates(cluster) {
   );
 }
 
-function longest(queues) {
+function longest(state) {
   const columns = [
     column("Queue", queueLink),
     column("Ready", readyWithTrend, "number"),
     column("Oldest", (queue) => duration(queue.oldest_message_age), "number"),
-    column("Consumers", (queue) => count(queue.consumers), "number wide"),
+    column("Consumers", (queue) => count(queue.consumers), "number"),
   ];
-  return table(columns, queues, { none: "No queue has messages waiting." });
+  const unknown = uncounted(state);
+  return [
+    unknown > 0 && callout("note", `${have(unknown)} no figures, and may be longer.`),
+    (state.longest.length > 0 || !unknown) && table(columns, state.longest, { none: "No queue has messages waiting." }),
+  ];
 }
 
 function nodeTable(nodes) {

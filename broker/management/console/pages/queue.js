@@ -2,7 +2,7 @@
 
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, literal } from "../lib/format.js";
+import { bytes, count, duration, literal, plural } from "../lib/format.js";
 import { watch } from "../lib/live.js";
 import { go, queuePath } from "../lib/route.js";
 import { SETTINGS } from "../parts/arguments.js";
@@ -11,12 +11,25 @@ import { messageBrowser } from "../parts/browser.js";
 import { readyWithTrend } from "../parts/cells.js";
 import { historyCharts } from "../parts/chart.js";
 import { consumerColumns, consumerKey } from "../parts/consumers.js";
-import { confirmDestruction } from "../parts/forms.js";
+import { askToDestroy } from "../parts/dialog.js";
 import { CONCERNS, queueStatus } from "../parts/health.js";
-import { askToMove, askToRedrive, moveProgress } from "../parts/moves.js";
+import { askToMove, askToRedrive, askToRedriveOne, moveProgress } from "../parts/moves.js";
 import { askToPublish } from "../parts/publish.js";
 import { column, pagedTable, table, watchPage } from "../parts/table.js";
-import { button, callout, card, chip, figures, heading, link, loaded, quiet, status, tabs } from "../parts/widgets.js";
+import {
+  button,
+  callout,
+  card,
+  chip,
+  figures,
+  heading,
+  inVhost,
+  link,
+  loaded,
+  quiet,
+  status,
+  tabs,
+} from "../parts/widgets.js";
 
 const DURATIONS = /(ttl|expires|max-age|timeout|retry-min|retry-max)$/;
 
@@ -35,7 +48,14 @@ export function queuePage(vhost, name = "", tab) {
     }),
     loaded(source, () => [
       queue.concerns.map((each) =>
-        callout(CONCERNS[each].level, h("strong", `${CONCERNS[each].label}. `), CONCERNS[each].meaning),
+        callout(
+          CONCERNS[each].level,
+          h("strong", `${CONCERNS[each].label}. `),
+          CONCERNS[each].meaning,
+          each.startsWith("dead_letters") &&
+            queue.dead_letter_problem &&
+            ` The latest cause: ${queue.dead_letter_problem}.`,
+        ),
       ),
       figures(isStream(queue) ? streamFigures(queue) : queueFigures(queue)),
       tabs(
@@ -92,10 +112,10 @@ const streamFigures = (stream) => ({
 
 function contents(queue) {
   if (queue.figures_missing) return callout("note", "Messages can be browsed once the queue has a leader again.");
-  const redrive = (message) => askToRedrive(queue, message);
+  const redrive = (message) => askToRedriveOne(queue, message);
   return [
     !isStream(queue) && moveProgress(queue),
-    messageBrowser({ target: queuePath(queue), vhost: queue.vhost, isStream: isStream(queue), redrive }),
+    messageBrowser({ target: queuePath(queue), vhost: queue.vhost, stream: isStream(queue) && queue, redrive }),
   ];
 }
 
@@ -104,11 +124,19 @@ function details(queue) {
   const bind = () => askToBind({ vhost: queue.vhost, destination_type: "queue", destination: queue.name });
   const consumers = table(consumerColumns({ withQueue: false }), queue.consumer_details, {
     key: consumerKey,
-    none: "Nothing is consuming from it.",
+    none: queue.consumers === 0 ? "Nothing is consuming from it." : "None can be listed.",
   });
+  const unlisted = queue.consumers - queue.consumer_details.length;
   return [
     historyCharts(watch(`${target}/history`), isStream(queue) ? "Retained" : "Backlog"),
-    card("Consumers", consumers),
+    card("Consumers", [
+      unlisted > 0 &&
+        callout(
+          "warning",
+          `Not listed: ${plural(unlisted, "consumer")}, of other users, over HTTP or on a node that is silent.`,
+        ),
+      consumers,
+    ]),
     queue.stored_offsets?.length > 0 && card("Named readers", readers(queue)),
     h("div.columns", card("Replicas", replicas(queue)), card("Settings in force", settings(queue))),
     card(
@@ -155,31 +183,30 @@ function settings(queue) {
   if (queue.delivery_limit !== null && !queue.settings["delivery-limit"]) {
     inForce.push({ name: "delivery-limit", value: queue.delivery_limit, origin: "Default" });
   }
+  for (const name of queue.ignored_arguments) {
+    inForce.push({ name, value: queue.arguments[name], origin: "Argument without effect", isIgnored: true });
+  }
   const columns = [
     column("Setting", ({ name }) => h("span", { title: SETTINGS[name]?.meaning }, name)),
-    column("Value", ({ name, value }) => [
+    column("Value", ({ name, value, isIgnored }) => [
       h("code", literal(value)),
-      DURATIONS.test(name) && quiet(` ms, ${duration(Number(value) / 1000)}`),
+      !isIgnored && DURATIONS.test(name) && quiet(` ms, ${duration(Number(value) / 1000)}`),
     ]),
-    column("From", ({ origin }) => quiet(origin)),
+    column("From", ({ origin, isIgnored }) => (isIgnored ? status("warning", origin) : quiet(origin))),
   ];
   return table(columns, inForce, { none: "No argument or policy sets anything." });
 }
 
-const howMany = (amount) => (amount === null ? "an unknown number" : `${count(amount)} at the last count`);
-
 function askToPurge(queue) {
-  const consequence = `This destroys every ready message: ${howMany(queue.messages_ready)}. It cannot be undone.`;
-  confirmDestruction(`Purge ${queue.name}?`, consequence, "Purge", async () => {
-    await request("DELETE", `${queuePath(queue)}/contents`);
+  const target = `${queuePath(queue)}/contents`;
+  askToDestroy(`Purge ${inVhost(queue)}?`, "Purge", target, async () => {
+    await request("DELETE", target);
     return `${queue.name} is purged.`;
   });
 }
 
 function askToDelete(queue) {
-  const held = queue.figures_missing ? null : queue.messages + queue.messages_waiting;
-  const consequence = `This destroys it with its bindings and all its messages: ${howMany(held)}. It cannot be undone.`;
-  confirmDestruction(`Delete ${queue.name}?`, consequence, "Delete", async () => {
+  askToDestroy(`Delete ${inVhost(queue)}?`, "Delete", queuePath(queue), async () => {
     await request("DELETE", queuePath(queue));
     go("queues");
     return `${queue.name} is deleted.`;

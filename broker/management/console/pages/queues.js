@@ -1,12 +1,13 @@
 // The list of queues and streams, and creating one.
 
-import { request } from "../lib/api.js";
+import { declare, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { duration } from "../lib/format.js";
+import { duration, list } from "../lib/format.js";
 import { currentRoute, go, queuePath } from "../lib/route.js";
-import { argumentFields, argumentsFrom } from "../parts/arguments.js";
-import { amount, countColumn, rateColumn, readyWithTrend } from "../parts/cells.js";
-import { ask, input, radios, row, vhostSelect } from "../parts/forms.js";
+import { argumentFields, argumentsFrom, blameArgument } from "../parts/arguments.js";
+import { amount, countColumn, growth, rateColumn } from "../parts/cells.js";
+import { ask } from "../parts/dialog.js";
+import { input, radios, row, vhostSelect } from "../parts/forms.js";
 import { CONCERNS, queueStatus } from "../parts/health.js";
 import {
   column,
@@ -22,7 +23,7 @@ import {
 import { button, heading, queueLink, quiet } from "../parts/widgets.js";
 
 const FIELDS = [
-  "name,vhost,type,concerns,consumers,oldest_message_age,messages_ready,messages_ready_details,messages_unacknowledged",
+  "name,vhost,type,concerns,consumers,oldest_message_age,messages_ready,messages_ready_growth,messages_unacknowledged",
   "message_stats.publish_details,message_stats.deliver_get_details",
 ].join();
 
@@ -35,20 +36,21 @@ const TYPES = {
 
 const COLUMNS = [
   column("Name", queueLink, "", "name"),
-  column("Vhost", (queue) => quiet(queue.vhost), "wide", "vhost"),
+  column("Vhost", (queue) => quiet(queue.vhost), "folds", "vhost"),
   column("Type", (queue) => quiet(queue.type), "wide", "type"),
   column("State", queueStatus, "", "state"),
-  column("Ready", readyWithTrend, "number", "messages_ready"),
+  countColumn("Ready", "messages_ready", "number"),
+  column("Growth", growth, "number", "messages_ready_growth"),
   countColumn("Unacked", "messages_unacknowledged"),
   column("Oldest", (queue) => amount(queue.oldest_message_age, duration), "number wide", "oldest_message_age"),
-  countColumn("Consumers", "consumers"),
+  countColumn("Consumers", "consumers", "number folds"),
   rateColumn("In", "publish"),
   rateColumn("Out", "deliver_get"),
 ];
 
 export function queuesPage() {
   const { type, concern, vhost } = currentRoute().query;
-  const narrowing = concern === "any" ? { type, concerns: true } : { type, concern };
+  const narrowing = { type, ...({ any: { concerns: true }, unused: { unused: true } }[concern] ?? { concern }) };
   const queues = watchPage(inChosenVhost("queues"), { columns: FIELDS, ...narrowing });
   const vhosts = watchVhostNames();
   const concerns = Object.entries(CONCERNS).map(([name, { label }]) => [name, label]);
@@ -69,7 +71,12 @@ export function queuesPage() {
           ["classic", "Classic"],
           ["stream", "Stream"],
         ]),
-        filter("concern", "Concern", [["", "Any state"], ["any", "Needs attention"], ...concerns]),
+        filter("concern", "Concern", [
+          ["", "Any state"],
+          ["any", "Needs attention"],
+          ["unused", "No consumers"],
+          ...concerns,
+        ]),
       ),
       pagedTable(queues, COLUMNS, { none }),
     ),
@@ -85,11 +92,15 @@ function askToCreate(vhosts) {
       radios("type", "Type", TYPES),
       argumentFields(type === "stream"),
     ],
+    blame: blameArgument,
     async submit(values) {
       const type = values.type === "default" ? {} : { "x-queue-type": values.type };
-      await request("PUT", queuePath(values), { durable: true, arguments: { ...type, ...argumentsFrom(values) } });
+      await declare(queuePath(values), { durable: true, arguments: { ...type, ...argumentsFrom(values) } });
+      const { ignored_arguments: ignored } = await request("GET", `${queuePath(values)}?columns=ignored_arguments`);
       go(queuePath(values));
-      return `${values.name} is ready.`;
+      return ignored.length
+        ? ["warning", `${values.name} is created, but Leveret does nothing with ${list(ignored)}.`]
+        : `${values.name} is ready.`;
     },
   });
 }

@@ -1,9 +1,10 @@
 import { path, request, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { plural } from "../lib/format.js";
+import { atLeast, visible } from "../lib/format.js";
 import { watch } from "../lib/live.js";
-import { countColumn } from "../parts/cells.js";
-import { ask, checkbox, input, select } from "../parts/forms.js";
+import { ask } from "../parts/dialog.js";
+import { editGuard, findIn } from "../parts/edits.js";
+import { checkbox, fieldError, input, select } from "../parts/forms.js";
 import { column, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
 import { button, chip, heading, link, pairs, quiet } from "../parts/widgets.js";
 
@@ -13,7 +14,7 @@ export function vhostsPage() {
   const byVhost = Map.groupBy(watch("permissions?columns=user,vhost").data ?? [], ({ vhost }) => vhost);
   const limits = watch("vhost-limits").data;
   const title = ({ name, protected_from_deletion, description }) => [
-    link(withQuery("queues", { vhost: name }), name),
+    link(withQuery("queues", { vhost: name }), visible(name)),
     protected_from_deletion && chip("protected"),
     h("div.quiet", description),
   ];
@@ -31,7 +32,7 @@ export function vhostsPage() {
     column("Users", users, "wide"),
     column("Default type", ({ default_queue_type: type }) => (type === NO_TYPE ? quiet("none") : type), "wide"),
     column("Limits", ({ name }) => pairs(limits?.find(({ vhost }) => vhost === name)?.value), "wide"),
-    countColumn("Messages", "messages", "number"),
+    column("Messages", (vhost) => atLeast(vhost.messages, vhost.queues_without_figures), "number", "messages"),
     column("Actions", buttons, "buttons"),
   ];
   return [
@@ -44,7 +45,15 @@ export function vhostsPage() {
   ];
 }
 
+const findVhost = (name) => findIn("vhosts", { name });
+const fieldsOf = ({ description, default_queue_type, protected_from_deletion }) => ({
+  description,
+  default_queue_type,
+  isProtected: protected_from_deletion,
+});
+
 function askForVhost(vhost) {
+  const checkUnchanged = vhost && editGuard(vhost, () => findVhost(vhost.name), fieldsOf);
   ask({
     title: vhost ? `Edit ${vhost.name}` : "New vhost",
     action: vhost ? "Save" : "Create",
@@ -57,31 +66,24 @@ function askForVhost(vhost) {
       }),
       checkbox("isProtected", "Protect from deletion", { checked: vhost?.protected_from_deletion }),
     ],
-    async submit({ name = vhost.name, isProtected, ...values }) {
-      if (!vhost && (await request("GET", "vhosts?columns=name")).some((each) => each.name === name)) {
-        throw new Error(`There is already a vhost named ${name}.`);
-      }
+    async submit({ name = vhost.name, isProtected, ...values }, form) {
+      if (vhost) await checkUnchanged(form);
+      else if (await findVhost(name)) throw fieldError("name", `There is already a vhost named ${name}.`);
       await request("PUT", path`vhosts/${name}`, { ...values, protected_from_deletion: Boolean(isProtected) });
       return `${name} is saved.`;
     },
   });
 }
 
-function askToDelete({ name, messages, queues_without_figures }) {
-  const held = `${queues_without_figures ? "at least " : ""}${plural(messages, "message")}`;
+function askToDelete({ name }) {
   ask({
-    title: `Delete ${name}?`,
+    title: `Delete vhost ${name}?`,
     action: "Delete",
     isDestructive: true,
-    body: () => [
-      h(
-        "p",
-        `This destroys all its queues, exchanges and policies, with ${held} at the last count. It cannot be undone.`,
-      ),
-      input("name", "Type its name to go on", { required: true }),
-    ],
+    body: () => input("name", "Type its name to go on", { required: true }),
+    impact: () => ({ target: path`vhosts/${name}` }),
     async submit(values) {
-      if (values.name !== name) throw new Error("That is not its name.");
+      if (values.name !== name) throw fieldError("name", "That is not its name.");
       await request("DELETE", path`vhosts/${name}`);
       return `${name} is deleted.`;
     },

@@ -18,7 +18,11 @@ export const SETTINGS = {
   ]),
   "delivery-limit": setting("Delivery limit", "How often a message may be given back.", "number"),
   "dead-letter-exchange": setting("Dead-letter exchange", "Where rejected and expired messages go.", "text"),
-  "dead-letter-routing-key": setting("Dead-letter routing key", "Replaces their own. Alone, it names a queue.", "text"),
+  "dead-letter-routing-key": setting(
+    "Dead-letter routing key",
+    "Replaces their own. It needs a dead-letter exchange.",
+    "text",
+  ),
   "max-priority": setting("Highest priority", "Up to 255. Higher priorities are delivered first.", "number"),
   "single-active-consumer": setting("Single active consumer", "Delivers to one consumer at a time.", ["true"]),
   "delayed-retry-type": setting("Delayed retry", "Which requeued messages wait first.", ["all", "failed", "returned"]),
@@ -27,10 +31,21 @@ export const SETTINGS = {
   "max-age": setting("Retention by age", "Such as 7D or 12h. By default all is kept.", "text", "stream"),
 };
 
+// Where this form does more than the setting does.
+const FORM_MEANINGS = {
+  "dead-letter-routing-key": "Replaces their own. With no exchange given here, it names a queue.",
+};
+
+/** The field that a refusal is about. */
+export function blameArgument(reason, values) {
+  const key = /'x-([a-z-]+)'/.exec(reason)?.[1];
+  return key && (values[key] ? key : "arguments");
+}
+
 export function argumentFields(isStream) {
   const field = ([key, { label, meaning, kind, applies }]) => {
     if (applies === (isStream ? "queue" : "stream")) return null;
-    const hint = [meaning, " ", h("code", `x-${key}`)];
+    const hint = [FORM_MEANINGS[key] ?? meaning, " ", h("code", `x-${key}`)];
     if (Array.isArray(kind)) return select(key, label, [["", "Not set"], ...kind], { hint });
     return input(key, label, { hint, type: kind });
   };
@@ -49,5 +64,5 @@ export function argumentsFrom(values) {
     if (text) given[`x-${key}`] = kind === "number" ? Number(text) : kind[0] === "true" ? true : text;
   }
   if (given["x-dead-letter-routing-key"]) given["x-dead-letter-exchange"] ??= "";
-  return { ...given, ...jsonObject(values.arguments, "Other arguments") };
+  return { ...given, ...jsonObject(values.arguments, "arguments") };
 }

@@ -2,7 +2,8 @@
 
 import { path, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { ask, confirmDestruction, input, jsonObject, row, select, textarea } from "./forms.js";
+import { ask, askToDestroy } from "./dialog.js";
+import { input, jsonObject, row, select, textarea } from "./forms.js";
 import { column } from "./table.js";
 import { button, exchangeLink, pairs, queueLink, quiet } from "./widgets.js";
 
@@ -18,13 +19,12 @@ export const FROM = column("From", sourceLink);
 export const TO = column("To", (binding) => [destinationLink(binding), " ", quiet(binding.destination_type)]);
 export const BINDING_COLUMNS = [
   column("Routing key", ({ routing_key }) => (routing_key ? h("code", routing_key) : quiet("none"))),
-  column("Arguments", (binding) => pairs(binding.arguments), "wide"),
+  column("Arguments", (binding) => pairs(binding.arguments), "folds"),
   column("Actions", (binding) => binding.source && button("Unbind", () => askToUnbind(binding)), "buttons"),
 ];
 
 function askToUnbind(binding) {
-  const consequence = `What only it routes from ${binding.source} will no longer reach ${binding.destination}.`;
-  confirmDestruction("Remove this binding?", consequence, "Unbind", async () => {
+  askToDestroy(`Remove this binding in vhost ${binding.vhost}?`, "Unbind", bindingKey(binding), async () => {
     await request("DELETE", bindingKey(binding));
     return "The binding is removed.";
   });
@@ -47,8 +47,9 @@ export function askToBind(known) {
         hint: 'For a headers exchange, such as {"x-match": "all", "region": "eu"}.',
       }),
     ],
+    blame: (reason) => /^No (queue|exchange)/.test(reason) && (known.source ? "destination" : "source"),
     async submit(values) {
-      const binding = { routing_key: values.key, arguments: jsonObject(values.arguments, "Arguments") };
+      const binding = { routing_key: values.key, arguments: jsonObject(values.arguments, "arguments") };
       await request("POST", endsPath({ ...values, ...known }), binding);
       return "The binding is added.";
     },

@@ -13,8 +13,11 @@ export const countColumn = (title, field, kind = "number wide") =>
 export const rateColumn = (title, name, kind = "number wide") =>
   column(title, (item) => amount(rateOf(item, name), rate), kind, `message_stats.${name}_details.rate`);
 
-export function readyWithTrend({ messages_ready, messages_ready_details }) {
-  const trend = messages_ready_details?.rate;
-  const arrow = trend ? h("small.trend", `${trend > 0 ? "↑" : "↓"} ${rate(Math.abs(trend))}`) : null;
-  return [arrow, amount(messages_ready)];
+/** Over the last minutes, since a queue that is fed in bursts stands still most of the time. */
+export function growth({ messages_ready_growth: perSecond }) {
+  const perMinute = Math.round(60 * perSecond);
+  const pace = Math.abs(perSecond) >= 1 ? rate(Math.abs(perSecond)) : `${Math.abs(perMinute)}/min`;
+  return perMinute ? h("small.trend", `${perMinute > 0 ? "↑" : "↓"} ${pace}`) : null;
 }
+
+export const readyWithTrend = (queue) => [growth(queue), amount(queue.messages_ready)];

@@ -1,7 +1,7 @@
 // The last ten minutes, as lines. Series differ in their dashes as well as their colour.
 
 import { h } from "../lib/dom.js";
-import { clock, compact, count, rate } from "../lib/format.js";
+import { atLeast, clock, compact, plural, rate } from "../lib/format.js";
 import { redraw } from "../lib/live.js";
 import { card, loaded } from "./widgets.js";
 
@@ -11,16 +11,18 @@ const LEVELS = { messages_ready: "Ready", messages_unacknowledged: "Unacked" };
 
 let pointedAt = null; // A time. All charts share it, so that they can be read against each other.
 
-export function historyCharts(source, levelsTitle = "Backlog") {
+/** A queue does not know whether its publishers asked for confirms. */
+export function historyCharts(source, levelsTitle, { withConfirms = false } = {}) {
+  const rates = { ...RATES, confirm: withConfirms && RATES.confirm };
   return h(
     "div.columns",
     card(
       "Message rates",
-      loaded(source, (history) => chart(history, RATES, rate)),
+      loaded(source, (history) => chart(history, rates, rate)),
     ),
     card(
       levelsTitle,
-      loaded(source, (history) => chart(history, LEVELS, count)),
+      loaded(source, (history) => chart(history, LEVELS, atLeast, history.queues_without_figures)),
     ),
   );
 }
@@ -36,9 +38,10 @@ function pointAt(time) {
   redraw();
 }
 
-function chart(history, labels, format) {
+/** `uncounted` gives, for each sample, how many queues it lacks. */
+function chart(history, labels, format, uncounted = []) {
   const { timestamps, interval } = history;
-  const names = Object.keys(labels);
+  const names = Object.keys(labels).filter((name) => labels[name]);
   const end = timestamps.at(-1) ?? Date.now();
   const top = ceiling(Math.max(0, ...names.flatMap((name) => history[name])));
   const x = (time) => (100 - (100 * (end - time)) / SPAN_MS).toFixed(2);
@@ -46,21 +49,27 @@ function chart(history, labels, format) {
   const pointed = pointedAt === null ? -1 : timestamps.findIndex((time) => time >= pointedAt);
 
   // A missing sample breaks the line. "h0" makes a lone sample a dot.
-  const follows = (place) => timestamps[place] - timestamps[place - 1] <= 1000 * interval;
-  const line = (name) =>
-    history[name].map((value, at) => `${follows(at) ? "L" : "M"}${x(timestamps[at])} ${y(value)}h0`).join("");
-  const entry = (name, place) =>
+  const follows = (at) => timestamps[at] - timestamps[at - 1] <= 1000 * interval;
+  const line = (name) => {
+    const isKnown = (at) => history[name][at] > 0 || !uncounted[at];
+    const point = (value, at) => `${follows(at) && isKnown(at - 1) ? "L" : "M"}${x(timestamps[at])} ${y(value)}h0`;
+    return history[name].map((value, at) => (isKnown(at) ? point(value, at) : "")).join("");
+  };
+  const shade = (lacking, at) =>
+    lacking ? `M${x(timestamps[at])} 0V100H${x(timestamps[at] - 1000 * interval)}V0z` : "";
+  const lacking = uncounted.at(pointed);
+  const entry = (name) =>
     h(
       "div",
-      h("dt", h("svg.swatch", { viewBox: "0 0 18 4" }, stroke(place, "M1 2H17")), labels[name]),
-      h("dd", format(history[name].at(pointed))),
+      h("dt", h("svg.swatch", { viewBox: "0 0 18 4" }, stroke(name, "M1 2H17")), labels[name]),
+      h("dd", format(history[name].at(pointed), lacking)),
     );
-  const stroke = (place, d) => h("path.series", { class: `series-${place}-of-${names.length}`, d });
+  const stroke = (name, d) => h("path.series", { class: name, d });
 
   const reading = {
     tabindex: 0,
     role: "img",
-    "aria-label": `${Object.values(labels).join(", ")} over ten minutes. The arrow keys step through them.`,
+    "aria-label": `${names.map((name) => labels[name]).join(", ")} over ten minutes. The arrow keys step through them.`,
     onpointermove({ currentTarget, clientX }) {
       const { right, width } = currentTarget.getBoundingClientRect();
       pointAt(end - (SPAN_MS * (right - clientX)) / width);
@@ -85,11 +94,16 @@ function chart(history, labels, format) {
       h(
         "svg",
         { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+        h("path.uncounted", { d: uncounted.map(shade).join("") }),
         h("path.grid", { d: "M0 0H100M0 50H100M0 100H100" }),
-        names.map((name, place) => stroke(place, line(name))).reverse(),
+        names.map((name) => stroke(name, line(name))).reverse(),
         pointed >= 0 && h("path.cursor", { d: `M${x(timestamps[pointed])} 0V100` }),
       ),
-      pointed >= 0 && h("span.reading", clock(timestamps[pointed])),
+      h(
+        "span.reading",
+        pointed >= 0 && `${clock(timestamps[pointed])} `,
+        lacking > 0 && `No figures for ${plural(lacking, "queue")}`,
+      ),
       timestamps.length === 0 && h("span.reading", "No traffic has been recorded yet"),
     ),
     h(

@@ -17,6 +17,13 @@ export const CONCERNS = {
   replica_lagging: concern("warning", "Replica lagging", "A copy is more than 1,000 log entries behind."),
   growing_without_consumer: concern("warning", "Growing, no consumer", "Messages arrive, and nothing takes them."),
   falling_behind: concern("warning", "Falling behind", "Messages arrive faster than the consumers take them."),
+  dead_letters_dropped: concern("warning", "Dead letters dropped", "Within the last day, some had nowhere to go."),
+  dead_letters_waiting: concern("warning", "Dead letters waiting", "Their target is missing, full or out of reach."),
+  deduplication_full: concern(
+    "warning",
+    "Deduplication full",
+    "It remembers all the ids it may, and refuses new ones.",
+  ),
   unreplicated: concern(
     "warning",
     "Unreplicated",

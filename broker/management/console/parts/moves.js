@@ -3,45 +3,72 @@
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, moment, plural } from "../lib/format.js";
-import { hurry, refresh, watch } from "../lib/live.js";
-import { go, queuePath } from "../lib/route.js";
-import { REASONS } from "./browser.js";
-import { act, ask, input, row, select } from "./forms.js";
-import { button, callout } from "./widgets.js";
+import { hurry, ONCE, refresh, watch } from "../lib/live.js";
+import { currentRoute, go, queuePath } from "../lib/route.js";
+import { conditionsOnShow, deathFields, stateField } from "./conditions.js";
+import { act, ask } from "./dialog.js";
+import { input, row } from "./forms.js";
+import { button, callout, inVhost } from "./widgets.js";
 
 const LEVELS = { running: "note", done: "good", cancelled: "note", incomplete: "warning" };
 
-const conditions = () => [
-  input("contains", "Only those containing", { hint: "Text in the body, the headers or the routing key." }),
-  row(
-    select("reason", "Only those last", [["", "Any reason"], ...Object.entries(REASONS)]),
-    input("limit", "At most", { type: "number", min: 1, placeholder: "All" }),
-  ),
-];
-
-async function begin(queue, kind, { limit, ...choice }) {
-  await request("POST", `${queuePath(queue)}/${kind}`, { ...choice, limit: limit ? Number(limit) : null });
-  go(`${queuePath(queue)}/messages`);
-  hurry();
-  return `The ${kind} has begun.`;
+/** They begin as the filter on show, so that the messages which go are those that were listed. */
+function conditionFields(shown) {
+  return [
+    input("contains", "Only those containing", {
+      hint: "Text in the body, the headers or the routing key.",
+      value: shown.contains,
+    }),
+    row(
+      deathFields(shown),
+      stateField(shown),
+      input("limit", "At most", { type: "number", min: 1, placeholder: "All" }),
+    ),
+  ];
 }
 
-/** All that match, unless given one `message`. */
-export function askToRedrive(queue, message) {
+/** `choose` turns the fields' values into the request's body. */
+function askToBegin(queue, kind, { title, action, body, choose }) {
+  const [target, messages] = [`${queuePath(queue)}/${kind}`, `${queuePath(queue)}/messages`];
   ask({
-    title: message ? `Redrive message ${message.id}?` : `Redrive from ${queue.name}`,
-    action: "Redrive",
-    body: () => [h("p", "Each dead letter goes back to the queue where it last died."), !message && conditions()],
-    submit: (values) => begin(queue, "redrive", message ? { ids: [message.id] } : values),
+    title,
+    action,
+    body,
+    impact: (values) => values.to !== "" && { target, body: choose(values), everyMs: ONCE },
+    blame: (reason) => /^No queue|own queue/.test(reason) && "to",
+    async submit(values) {
+      await request("POST", target, choose(values));
+      if (currentRoute().segments.at(3) !== "messages") go(messages);
+      scrollTo(0, 0);
+      hurry();
+      return ["note", `The ${kind} has begun. Its outcome shows above the messages.`];
+    },
   });
 }
 
+const chosen = ({ limit, ...conditions }) => ({ ...conditions, limit: limit ? Number(limit) : null });
+
+export function askToRedrive(queue) {
+  const shown = conditionsOnShow();
+  askToBegin(queue, "redrive", {
+    title: `Redrive from ${inVhost(queue)}`,
+    action: "Redrive",
+    body: () => [h("p", "Each dead letter goes back to the queue where it last died."), conditionFields(shown)],
+    choose: chosen,
+  });
+}
+
+export function askToRedriveOne(queue, { id }) {
+  askToBegin(queue, "redrive", { title: `Redrive message ${id}?`, action: "Redrive", choose: () => ({ ids: [id] }) });
+}
+
 export function askToMove(queue) {
-  ask({
-    title: `Move from ${queue.name}`,
+  const shown = conditionsOnShow();
+  askToBegin(queue, "move", {
+    title: `Move from ${inVhost(queue)}`,
     action: "Move",
-    body: () => [input("to", "To queue", { required: true, hint: "In the same vhost." }), conditions()],
-    submit: (values) => begin(queue, "move", values),
+    body: () => [input("to", "To queue", { required: true, hint: "In the same vhost." }), conditionFields(shown)],
+    choose: chosen,
   });
 }
 
@@ -58,10 +85,10 @@ export function moveProgress(queue) {
   if (move.state === "none") return null;
   const cancel = () => act(() => request("DELETE", target).then(() => `The ${move.kind} is cancelled.`));
   return callout(
-    LEVELS[move.state],
+    move.state === "done" && !move.moved ? "warning" : LEVELS[move.state],
     h("strong", `${move.to ? `Move to ${move.to}` : "Redrive"} ${move.state}. `),
-    `${plural(move.moved, "message")} moved and ${count(move.stayed)} stayed, of ${count(move.total)}. `,
-    move.problem && `${move.problem}. `,
+    `${plural(move.moved, "message")} moved and ${count(move.stayed)} stayed, of ${count(move.total)} in the queue. `,
+    move.problem && `${move.problem[0].toUpperCase()}${move.problem.slice(1)}. `,
     `Begun by ${move.user} at ${moment(move.began_at)}. `,
     move.state === "running" && button("Cancel", cancel),
   );

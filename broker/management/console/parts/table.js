@@ -2,15 +2,18 @@
 
 import { path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
+import { count, list } from "../lib/format.js";
 import { NORMAL_MS, SLOW_MS, watch } from "../lib/live.js";
 import { currentRoute, setQuery } from "../lib/route.js";
-import { button, empty, loaded } from "./widgets.js";
+import { button, callout, empty, loaded } from "./widgets.js";
 
 const PAGE_SIZE = 50;
 const TYPING_MS = 150;
 
-/** `kind` may hold "number", "wide" (left out on a phone) and "buttons". `sort` is a field of the API. */
+/**
+ * `kind` may hold "number" and "buttons", and for a narrow window "wide" (left out) or "folds" (on a line of its own).
+ * `sort` is a field of the API.
+ */
 export const column = (title, cell, kind = "", sort = null) => ({ title, cell, kind, sort });
 
 export const byName = (item) => JSON.stringify([item.vhost, item.name]);
@@ -22,9 +25,13 @@ export function table(columns, items, { key = byName, none }) {
     h(
       "tr",
       { key: key(item) },
-      shown.map(({ cell, kind }) => h("td", { class: kind }, [cell(item)])),
+      shown.map(({ title, cell, kind }) => h("td", { class: kind, "data-title": title }, [cell(item)])),
     );
-  return h("div.scroller", h("table", h("thead", h("tr", shown.map(header))), h("tbody", items.map(row))));
+  const narrow = {
+    class: shown.some(({ kind }) => kind.includes("folds")) && "folding",
+    "--narrow-columns": shown.filter(({ kind }) => !/wide|folds/.test(kind)).length,
+  };
+  return h("div.scroller", h("table", narrow, h("thead", h("tr", shown.map(header))), h("tbody", items.map(row))));
 }
 
 function header({ title, kind, sort }) {
@@ -44,16 +51,21 @@ function header({ title, kind, sort }) {
 /** The page of a list that the address asks for. */
 export function watchPage(target, parameters = {}, everyMs = NORMAL_MS) {
   const { place, query } = currentRoute();
-  const { name, sort, reverse, page } = query;
-  const paging = { name, sort, sort_reverse: reverse, page: page ?? 1, page_size: PAGE_SIZE };
+  const { name, search, sort, reverse, page } = query;
+  const paging = { name, search, sort, sort_reverse: reverse, page: page ?? 1, page_size: PAGE_SIZE };
   return watch(withQuery(target, { ...paging, ...parameters }), everyMs, { slot: `${target} for ${place}` });
 }
 
 export function pagedTable(source, columns, { key, none }) {
-  return loaded(source, (page) => [
-    table(columns, page.items, { key, none: page.total_count ? "Nothing matches." : none }),
-    pager(page),
-  ]);
+  return loaded(source, (page) => {
+    const silent = page.unreachable_nodes ?? [];
+    const nothing = page.total_count ? "Nothing matches." : silent.length ? "The other nodes have none." : none;
+    return [
+      silent.length > 0 && callout("warning", `${list(silent)} did not answer. Any clients there are missing here.`),
+      table(columns, page.items, { key, none: nothing }),
+      pager(page),
+    ];
+  });
 }
 
 function pager({ page, page_count, page_size, item_count, filtered_count }) {
@@ -73,12 +85,12 @@ export const toolbar = (...controls) => h("div.toolbar", { role: "search" }, con
 
 let typing;
 
-export function search(label) {
+export function search(label, parameter = "name") {
   const oninput = ({ target }) => {
     clearTimeout(typing);
-    typing = setTimeout(() => target.isConnected && setQuery({ name: target.value, page: null }), TYPING_MS);
+    typing = setTimeout(() => target.isConnected && setQuery({ [parameter]: target.value, page: null }), TYPING_MS);
   };
-  const value = currentRoute().query.name;
+  const value = currentRoute().query[parameter];
   return h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput, spellcheck: "false" });
 }
 

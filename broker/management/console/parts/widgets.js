@@ -2,7 +2,7 @@
 
 import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { literal } from "../lib/format.js";
+import { literal, visible } from "../lib/format.js";
 import { exchangePath, queuePath } from "../lib/route.js";
 
 // Each level has a shape of its own, so that none depends on its colour.
@@ -24,8 +24,9 @@ export const empty = (...content) => h("p.empty", content);
 export const button = (label, onclick, kind) => h("button", { type: "button", class: kind, onclick }, label);
 export const link = (place, ...content) => h("a", { href: `#/${place}` }, content);
 
-export const exchangeName = (name) => name || "(default)";
-export const queueLink = (queue) => link(queuePath(queue), queue.name);
+export const exchangeName = (name) => visible(name) || "(default)";
+export const inVhost = ({ name, vhost }) => `${visible(name)} in vhost ${visible(vhost)}`;
+export const queueLink = (queue) => link(queuePath(queue), visible(queue.name));
 export const exchangeLink = (exchange) => link(exchangePath(exchange), exchangeName(exchange.name));
 export const channelLink = ({ name }) => link(path`channels/${name}`, shortName(name));
 /** A connection is named "client -> server", and the server's half says little. */
@@ -35,7 +36,7 @@ export function heading(title, { above, beside, actions } = {}) {
   document.title = `${title} · Leveret`;
   return h(
     "header.heading",
-    h("div", above && h("p.crumbs", above), h("div.title", h("h1", title), beside)),
+    h("div", above && h("p.crumbs", above), h("div.title", h("h1", visible(title)), beside)),
     h("div.actions", actions),
   );
 }

@@ -1,0 +1,67 @@
+"""How backlogs have moved over the last minutes. Every replica keeps track, so a new leader knows the past."""
+
+from collections import deque
+from itertools import pairwise
+from typing import Final, NamedTuple
+
+from leveret.broker.management.figures import LAG_ENTRIES_MAX
+from leveret.broker.management.history import SAMPLE_SECONDS
+from leveret.broker.management.pacing import slices
+from leveret.broker.management.rates import Numbers
+from leveret.broker.queues.queue import QueueMachine
+from leveret.broker.queues.stream import StreamMachine
+from leveret.broker.replica.local_replica import LocalReplica
+
+WINDOW_SLOTS: Final = 180 // SAMPLE_SECONDS
+PEAK_SLOTS: Final = 60 // SAMPLE_SECONDS
+
+
+class Growth(NamedTuple):
+    per_second: float = 0
+    last_rose: bool = False  # Its latest change was upward.
+    keeps_rising: bool = False  # More than one burst, and a recent peak.
+
+
+def levels_of(replica: LocalReplica) -> Numbers | None:
+    """All, ready and unacknowledged messages. None from a replica that may be far from the truth."""
+    group, machine = replica.group, replica.machine
+    is_close = group.replica.is_voter and group.raft_log.last_index - group.applied <= LAG_ENTRIES_MAX
+    if not (group.is_authoritative if group.leadership else group.leader and is_close):
+        return None
+    if isinstance(machine, StreamMachine):
+        return machine.next_offset - machine.first_offset, machine.next_offset - machine.first_offset, 0
+    assert isinstance(machine, QueueMachine)
+    ready, unacked = machine.backlog.count, machine.unacked_count
+    return ready + unacked, ready, unacked
+
+
+class Trends:
+    """A queue that has not changed within the window takes no room."""
+
+    def __init__(self) -> None:
+        self.growth: dict[int, Growth] = {}
+        self._changes: dict[int, deque[tuple[int, float]]] = {}  # Slots and levels, after the one that it began from.
+
+    def record(self, queue_id: int, slot: int, before: float, ready: float) -> None:
+        if ready != before:
+            self._changes.setdefault(queue_id, deque([(slot - 1, before)])).append((slot, ready))
+
+    async def judge(self, slot: int) -> None:
+        growth, start = {}, slot - WINDOW_SLOTS
+        async for some in slices(list(self._changes.items())):
+            for queue_id, changes in some:
+                while len(changes) > 1 and changes[1][0] <= start:
+                    changes.popleft()
+                if len(changes) > 1:
+                    growth[queue_id] = _growth(changes, slot)
+                else:
+                    del self._changes[queue_id]
+        self.growth = growth
+
+
+def _growth(changes: deque[tuple[int, float]], slot: int) -> Growth:
+    gain, slots = changes[-1][1] - changes[0][1], min(WINDOW_SLOTS, max(1, slot - changes[0][0]))
+    rises = [later > earlier for (_, earlier), (_, later) in pairwise(changes)]
+    _, peak_slot = max((level, at) for at, level in changes)
+    keeps_rising = gain > 0 and sum(rises) > 1 and slot - peak_slot <= PEAK_SLOTS
+    return Growth(round(gain / slots / SAMPLE_SECONDS, 3), rises[-1], keeps_rising)
