@@ -66,6 +66,8 @@ class Context:
         """Why clients had better use another node, if they had."""
         node = self.node
         own = self.catalog.nodes.get(node.name)
+        if line := node.host.rollback_guard.waiting_for:
+            return f"node {node.name}: {line}"
         if not self.has_joined:
             return f"node {node.name} is starting, and waits for its peers"
         if own is None or own.draining:
