@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 INSTALLED := .venv/.installed
+AMQP10_CLIENTS := .venv/.amqp10-clients
 SOURCES := hatch_build.py $(shell find broker raft pytest_leveret -not -path '*/__pycache__*' -type f)
 # Takes the installed packages, which are compiled, and only the rest from this folder.
 COMPILED_PYTHON = PYTHONPATH=$$(echo .venv/lib/python*/site-packages):. $(BIN)/python -P
@@ -14,7 +15,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install editable run test slow-test upgrade-test console-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test slow-test upgrade-test console-test amqp10-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +25,10 @@ $(READY): pyproject.toml
 $(INSTALLED): $(READY) $(SOURCES)
 	@echo "Compiling, which takes about a minute"
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall .
+	touch $@
+
+$(AMQP10_CLIENTS): $(READY) tests/compatibility/amqp10/requirements.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/amqp10/requirements.txt
 	touch $@
 
 install: $(INSTALLED)  ## Install this folder into .venv, compiled
@@ -50,13 +55,17 @@ console-test: $(READY)  ## Test the web console in the chromium on the PATH
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[console-test]'
 	$(BIN)/pytest -q tests/console
 
-chaos: $(INSTALLED)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
+amqp10-test: $(INSTALLED) $(AMQP10_CLIENTS)  ## Test AMQP 1.0 with RabbitMQ's client, Qpid Proton and rhea; needs a C compiler and npm
+	cd tests/compatibility/amqp10/rhea && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
+	$(BIN)/pytest -q tests/compatibility/amqp10
+
+chaos: $(INSTALLED) $(AMQP10_CLIENTS)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
 	$(BIN)/python -m chaos $(CHAOS)
 
 chaos-compose: $(READY)  ## The same against the compose cluster
 	$(BIN)/python -m chaos --backend compose $(CHAOS)
 
-soak: $(INSTALLED)  ## The same for at least 30 minutes and 300 faults
+soak: $(INSTALLED) $(AMQP10_CLIENTS)  ## The same for at least 30 minutes and 300 faults
 	$(BIN)/python -m chaos --seconds 1800 --min-faults 300 --faults usual,upgrade $(CHAOS)
 
 compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
@@ -67,7 +76,7 @@ compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEED
 		{ echo "Install Node.js 18 or later and npm first (on Debian: apt-get install nodejs npm)"; exit 1; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
 	cd tests/compatibility/amqplib && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
-	$(BIN)/pytest -q tests/compatibility $(if $(SEEDS),--seeds $(SEEDS))
+	$(BIN)/pytest -q tests/compatibility --ignore tests/compatibility/amqp10 $(if $(SEEDS),--seeds $(SEEDS))
 
 simulate: $(INSTALLED)  ## Run 10,000 seeds of the simulator on all cores
 	$(COMPILED_PYTHON) -m tests.simulator --seeds 10000

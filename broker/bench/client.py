@@ -20,6 +20,8 @@ _BODY_SIZE: Final = struct.Struct(">4xQ")
 Reply = TypeVar("Reply", bound=m.Method)
 Message = tuple[int, bool, bytes, bytes]  # Delivery tag, redelivered, properties and body.
 
+Made = TypeVar("Made", bound="Connection")
+
 
 class BrokerError(Exception):
     """The broker refused something, or went away."""
@@ -160,24 +162,30 @@ class Connection(asyncio.Protocol):
                 reply.set_result(method)
 
 
-async def connect(url: str, ca_file: str | None = None) -> Connection:
+async def open_socket(make: Callable[[], Made], url: str, ca_file: str | None) -> tuple[Made, bytes, str]:
+    """Also gives the URL's login, as SASL PLAIN has it, and its vhost."""
     place = urlsplit(url)
     if place.scheme not in ("amqp", "amqps"):
         raise BrokerError("the URL must start with amqp:// or amqps://")
     tls = ssl.create_default_context(cafile=ca_file) if place.scheme == "amqps" else None
     host, port = place.hostname or "127.0.0.1", place.port or (5671 if tls else 5672)
     try:
-        _, connection = await asyncio.get_running_loop().create_connection(Connection, host, port, ssl=tls)
+        _, connection = await asyncio.get_running_loop().create_connection(make, host, port, ssl=tls)
     except OSError as error:
         raise BrokerError(f"cannot connect to {host}:{port}: {error}") from None
+    login = f"\0{unquote(place.username or 'guest')}\0{unquote(place.password or 'guest')}".encode()
+    return connection, login, unquote(place.path[1:]) or "/"
+
+
+async def connect(url: str, ca_file: str | None = None) -> Connection:
+    connection, login, vhost = await open_socket(Connection, url, ca_file)
     control = connection.channels[0]
     connection.write(PROTOCOL_HEADER)
     connection.server_properties.update((await control.call(None, m.ConnectionStart)).server_properties)
-    login = f"\0{unquote(place.username or 'guest')}\0{unquote(place.password or 'guest')}".encode()
     start_ok = m.ConnectionStartOk(
         {"product": "leveret bench", "capabilities": {"authentication_failure_close": True}}, "PLAIN", login, "en_US"
     )
     offer = await control.call(start_ok, m.ConnectionTune)
     control.send(m.ConnectionTuneOk(offer.channel_max, FRAME_MAX, 0))
-    await control.call(m.ConnectionOpen(unquote(place.path[1:]) or "/"), m.ConnectionOpenOk)
+    await control.call(m.ConnectionOpen(vhost), m.ConnectionOpenOk)
     return connection

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Final, Literal
+from typing import Final, Literal, Protocol
 
 from leveret.broker.bench.client import FRAME_MAX, Channel, Message
 from leveret.broker.bench.session import Session, Tally
@@ -67,7 +67,7 @@ class Flow:
     wanted: Callable[[int], bool] | None = None  # By variant, the messages that consumers should get, if not all.
 
     async def run(self, session: Session) -> None:
-        await _Run(self, session).run()
+        await FlowRun(self, session).run()
 
 
 class ConfirmedTags:
@@ -90,6 +90,13 @@ class ConfirmedTags:
         while self.floor + 1 in above:
             self.floor += 1
             above.remove(self.floor)
+
+
+class Publishing(Protocol):
+    sent: int
+    allowed: int
+
+    def publish(self) -> None: ...
 
 
 class Publisher:
@@ -166,10 +173,7 @@ class Consumer:
     def __init__(self, flow: Flow, channel: Channel, seen: list[bytearray], tally: Tally) -> None:
         self._flow = flow
         self._channel = channel
-        self._seen = seen  # For each publisher, a byte a message.
-        self._tally = tally
-        self._filler = filler(flow.size)
-        self._latest = [[-1] * flow.queues for _ in range(flow.publishers)]
+        self._checker = Checker(flow, seen, tally)
         channel.on_messages = self._received
 
     def _received(self, messages: list[Message]) -> None:
@@ -188,12 +192,23 @@ class Consumer:
                 random.shuffle(tags)
             frames = [] if flow.settle == "never" else [ack_frame(number, tag, False) for tag in tags]
         self._channel.connection.write(b"".join(frames))
-        self._check(messages)
+        self._checker.check([message[3] for message in messages])
 
-    def _check(self, messages: list[Message]) -> None:
+
+class Checker:
+    """For what one consumer gets."""
+
+    def __init__(self, flow: Flow, seen: list[bytearray], tally: Tally) -> None:
+        self._flow = flow
+        self._seen = seen  # For each publisher, a byte a message.
+        self._tally = tally
+        self._filler = filler(flow.size)
+        self._latest = [[-1] * flow.queues for _ in range(flow.publishers)]
+
+    def check(self, bodies: list[bytes]) -> None:
         flow, tally, now, latencies = self._flow, self._tally, time.perf_counter_ns(), []
         size, tail, queues, ordered = flow.size, self._filler, flow.queues, flow.ordered
-        for _, _, _, body in messages:
+        for body in bodies:
             if len(body) != size or not body.endswith(tail):
                 tally.altered += 1
                 continue
@@ -217,12 +232,12 @@ def filler(size: int) -> bytes:
     return random.Random(size).randbytes(size - STAMP.size)
 
 
-class _Run:
+class FlowRun:
     def __init__(self, flow: Flow, session: Session) -> None:
         self._flow = flow
         self._session = session
         self._tally = session.tally
-        self._publishers: list[Publisher] = []
+        self._publishers: list[Publishing] = []
         self._copies = flow.consumers if flow.exchange == "fanout" or flow.type == "stream" else min(1, flow.consumers)
         self._variants = flow.queues * -(-flow.variants // flow.queues)
 
@@ -236,9 +251,7 @@ class _Run:
             arguments |= {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": outlets[0]}
         self.queues = [await session.declare_queue(admin, f"q{n}", arguments) for n in range(flow.queues)]
         routes = await self._bind(admin)
-        for number, channel in enumerate(await self._channels(flow.publishers, first_node=0)):
-            await channel.request(m.TxSelect() if flow.transaction else m.ConfirmSelect())
-            self._publishers.append(Publisher(flow, number, channel, routes, tally))
+        await self._open_publishers(routes)
         if flow.settle == "reject":
             await self._reject_everything()
         if not flow.backlog:
@@ -252,6 +265,12 @@ class _Run:
         session.stop_clock()
         tally.lost += max(0, self._expected() - tally.done)
         tally.done = tally.done if flow.consumers else tally.confirmed
+
+    async def _open_publishers(self, routes: list[m.BasicPublish]) -> None:
+        flow = self._flow
+        for number, channel in enumerate(await self._channels(flow.publishers, first_node=0)):
+            await channel.request(m.TxSelect() if flow.transaction else m.ConfirmSelect())
+            self._publishers.append(Publisher(flow, number, channel, routes, self._tally))
 
     async def _channels(self, count: int, first_node: int) -> list[Channel]:
         channels: list[Channel] = []
@@ -343,7 +362,7 @@ class _Run:
 
 async def fill(session: Session, flow: Flow) -> str:
     """Leaves the messages in a queue for another measurement, and returns its name."""
-    run = _Run(flow, session)
+    run = FlowRun(flow, session)
     await run.run()
     session.tally.done, session.tally.ended = 0, None
     return run.queues[0]

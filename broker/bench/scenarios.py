@@ -7,6 +7,7 @@ from typing import Any, Final, NamedTuple
 from zlib import crc32
 
 from leveret.broker.bench import operations
+from leveret.broker.bench.amqp10 import Amqp10Flow
 from leveret.broker.bench.flow import Flow, task_properties
 from leveret.broker.bench.session import Session
 from leveret.broker.message.properties import Properties
@@ -101,6 +102,7 @@ SCENARIOS: Final = {
         Flow(arguments={"x-message-deduplication": True}, unique_ids=True),
         rabbitmq_3_has_it=False,
     ),
+    "amqp10": Scenario("The same as quorum, over AMQP 1.0", Amqp10Flow(), rabbitmq_3_has_it=False),
     "stream-seek": Scenario("Open a stream at a random offset", operations.stream_seek, "seek"),
     "order-key": Scenario(
         "Ordered by 10,000 keys that come at random, 20 consumers",

@@ -4,12 +4,12 @@ import asyncio
 import secrets
 import time
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from leveret.broker.bench.client import BrokerError, Channel, Connection, connect
+from leveret.broker.bench.client import BrokerError, Channel, Connection, Made, connect
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.amqp091.codec import methods as m
 
@@ -72,6 +72,12 @@ class Session:
     async def dial(self, node: int = 0) -> Connection:
         connection = await connect(self._urls[node % len(self._urls)], self._ca_file)
         self.server_properties = connection.server_properties
+        return connection
+
+    async def dial_with(self, other: Callable[[str, str | None], Awaitable[Made]], node: int = 0) -> Made:
+        """A connection in another protocol, which lasts as long as the session."""
+        connection = await other(self._urls[node % len(self._urls)], self._ca_file)
+        self.connections.append(connection)
         return connection
 
     async def channel(self, node: int = 0) -> Channel:

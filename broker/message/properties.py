@@ -188,10 +188,18 @@ def header_fields(table: bytes) -> Iterator[tuple[bytes, int, int, int]]:
 
 def with_headers(properties: bytes, set: Mapping[str, FieldValue], remove: Collection[str] = ()) -> bytes:
     """Drops every header that `set` or `remove` names, then appends those of `set`."""
+    return _with_fields(properties, encode_table(set), {to_bytes(name) for name in (*set, *remove)})
+
+
+def with_fields(properties: bytes, table: bytes) -> bytes:
+    """The same, for headers that are already encoded."""
+    return _with_fields(properties, table, {field[0] for field in header_fields(table)})
+
+
+def _with_fields(properties: bytes, table: bytes, dropped: Collection[bytes]) -> bytes:
     old = _value_of(properties, HEADERS) or b""
-    dropped = {to_bytes(name) for name in (*set, *remove)}
     new = b"".join([old[start:end] for name, start, _, end in header_fields(old) if name not in dropped])
-    new += encode_table(set)
+    new += table
     return properties if new == old else _replace(properties, HEADERS, with_length(new))
 
 

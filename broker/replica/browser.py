@@ -11,6 +11,7 @@ from leveret.broker.client.subscription import refusal_error
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import Rpc
+from leveret.broker.message.conversion import as_amqp091
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.queues.walks import Met, QueueWalk, StreamWalk, Walk
 from leveret.broker.replica.local_replica import LocalReplica, QueueReplica, StreamReplica
@@ -114,7 +115,7 @@ class _Page:
         )
 
     def _add(self, met: Met) -> None:
-        route, properties, body = met.batch.parts_of((met.offset,))
+        route, properties, body = as_amqp091(*met.batch.parts_of((met.offset,)))  # Its sections could not be cut.
         parts = route, properties, body[: self._request.body_bytes]
         self._parts += parts
         self._size += sum(map(len, parts))

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from leveret.broker.protocols.amqp091.connection import AmqpConnection
+from leveret.broker.protocols.amqp10.connection import Amqp10Connection
 from leveret.broker.protocols.connection import Connection
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.protocols.stomp.connection import StompConnection
@@ -20,7 +21,9 @@ class MessagingProtocol(NamedTuple):
 
 
 PROTOCOLS: Final = (
-    MessagingProtocol({"amqp": "amqp", "amqps": "amqp/ssl"}, lambda frontend, _: partial(AmqpConnection, frontend)),
+    MessagingProtocol(
+        {"amqp": "amqp", "amqps": "amqp/ssl"}, lambda frontend, _: partial(AmqpConnection, frontend, Amqp10Connection)
+    ),
     MessagingProtocol(
         {"stomp": "stomp", "stomps": "stomp/ssl", "stomp_ws": "http/web-stomp", "stomp_wss": "https/web-stomp"},
         lambda frontend, settings: partial(StompConnection, frontend, settings.anonymous_user),

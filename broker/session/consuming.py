@@ -1,10 +1,12 @@
 """A channel's consumers: starting, limiting and ending them."""
 
+from dataclasses import replace
 from functools import partial
 
 from leveret.broker.catalog.consuming import ConsumeOptions, consume_options
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid
+from leveret.broker.client.credit_subscription import CreditSubscription
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.subscription import QueueSubscription, StreamSubscription
 from leveret.broker.message.errors import BrokerError, ErrorKind
@@ -13,6 +15,7 @@ from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.schema.browsing_pb2 import Browse
 from leveret.broker.session import operations
 from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.credit import Credit
 from leveret.broker.session.deliveries import Deliveries
 from leveret.broker.session.dispatch import Dispatcher
 from leveret.broker.session.handler import Consumer
@@ -71,13 +74,47 @@ class Consumers:
         elif not prefetch:
             raise invalid(f"consumer prefetch count is not set for stream {queue.subject}")
         else:
-            reader = StreamSubscription(
-                queue_client, consumer_id, [*map(to_bytes, options.filters)], options.match_unfiltered
-            )
+            reader = _reader(queue_client, consumer_id, options)
             consumer = self.by_tag[tag] = Consumer(tag, reader, False, prefetch)
-            await reader.start(await self._seek(queue_client, options))
+            await self._start_reader(reader, options)
         consumer.exclusive, consumer.arguments = exclusive, arguments
         return consumer
+
+    async def subscribe_by_credit(
+        self, tag: str, name: str, arguments: Table, no_ack: bool, credit: Credit
+    ) -> Consumer:
+        """Like `subscribe`, but no prefetch limit applies, and it gets nothing until `give_credit`."""
+        queue = await self.readable(name)
+        options = consume_options(queue, arguments)
+        queue_client, consumer_id = self._node.queue_clients.of(queue), next(self._node.consumer_ids)
+        if queue.type == "stream":
+            reader = _reader(queue_client, consumer_id, options)
+            consumer = self.by_tag[tag] = Consumer(tag, reader, no_ack, 0)
+            starting = self._start_reader(reader, replace(options, start=credit.start or options.start))
+        elif credit.selects or credit.start:
+            raise invalid(f"only a stream can be filtered, or read from a time, and {queue.subject} is none")
+        else:
+            subscription = CreditSubscription(queue_client, consumer_id)
+            timeout_ms = self.timeout_ms(queue, options.timeout_ms)
+            consumer = self.by_tag[tag] = Consumer(tag, subscription, no_ack, 0, timeout_ms)
+            starting = subscription.start(options.priority)
+        consumer.credit, consumer.arguments = credit, arguments
+        try:
+            await starting
+        except BrokerError:  # The channel outlives the refusal.
+            self.by_tag.pop(tag, None)
+            raise
+        return consumer
+
+    async def _start_reader(self, reader: StreamSubscription, options: ConsumeOptions) -> None:
+        await reader.start(await self._seek(reader.queue_client, options))
+
+    def give_credit(self, consumer: Consumer, count: int, drain: bool) -> None:
+        """It replaces what the consumer had."""
+        assert consumer.credit is not None
+        consumer.credit.set(consumer.subscription, count, drain)
+        if not consumer.subscription.loss:
+            self.dispatcher.wake(consumer)
 
     def start(self, consumer: Consumer) -> None:
         consumer.subscription.on_delivery = partial(self.dispatcher.wake, consumer)
@@ -196,3 +233,7 @@ class Consumers:
             consumer.subscription.cancel()
             self.deliveries.touch(consumer.subscription.queue_client)
         return [consumer.subscription.queue_client.queue for consumer in consumers]
+
+
+def _reader(queue_client: QueueClient, consumer_id: int, options: ConsumeOptions) -> StreamSubscription:
+    return StreamSubscription(queue_client, consumer_id, [*map(to_bytes, options.filters)], options.match_unfiltered)

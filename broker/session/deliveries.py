@@ -5,7 +5,7 @@ from typing import Final
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.queues.ledger import Ledger
-from leveret.broker.schema.queue_pb2 import ACK
+from leveret.broker.schema.queue_pb2 import ACK, UNSEEN
 from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.handler import Consumer
 
@@ -64,6 +64,19 @@ class Deliveries:
         if others := [piece for piece in pieces if piece[3][0] is not consumer]:
             self.unacked.put_back(others)
         self._settle(settlement, [piece for piece in pieces if piece[3][0] is consumer])
+
+    def settle_open(self, settlement: int, first_tag: int, last_tag: int) -> None:
+        """Passes over those that are settled already, or unknown."""
+        self.send(settlement, self.unacked.take(first_tag, last_tag))
+
+    def release(self, consumer: Consumer, settlement: int) -> None:
+        for first, last, _, _ in self.held_by(consumer):
+            self.settle_open(settlement, first, last)
+
+    def withdraw(self, first_tag: int) -> None:
+        """The latest deliveries, from this one on, could not be sent. Their tags will be used again."""
+        self.settle_open(UNSEEN, first_tag, self.unacked.next)
+        self.unacked.next = first_tag
 
     def _settle(self, settlement: int, pieces: list[Piece]) -> None:
         if self.transaction is None:

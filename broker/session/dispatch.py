@@ -9,6 +9,7 @@ from leveret.broker.client.delivery_counts import with_delivery_counts
 from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.credit import Credit
 from leveret.broker.session.deliveries import Deliveries
 from leveret.broker.session.handler import Consumer
 
@@ -24,6 +25,7 @@ class Dispatcher:
 
     def __init__(self, channel: ChannelContext, deliveries: Deliveries, on_lost: Callable[[Consumer], None]) -> None:
         self.shared_limit = 0
+        self.window: int = UNLIMITED  # How many more the handler can take for all consumers with credit.
         self._channel = channel
         self._flow = channel.session.flow
         self._deliveries = deliveries
@@ -60,6 +62,12 @@ class Dispatcher:
         while ready and self._flow.has_room:
             consumer = ready.popitem(last=False)[0]
             subscription = consumer.subscription
+            if consumer.credit is not None:
+                if subscription.inbox and consumer.credit.count and self.window <= 0:
+                    passed_over.append(consumer)
+                else:
+                    self._serve_credit(consumer, consumer.credit)
+                continue
             if not subscription.inbox:
                 continue
             room = UNLIMITED if consumer.no_ack else self._shared_room
@@ -78,6 +86,20 @@ class Dispatcher:
             ready.move_to_end(consumer, last=False)
         if ready and not self._flow.has_room:
             self._flow.when_room(self._write)
+
+    def _serve_credit(self, consumer: Consumer, credit: Credit) -> None:
+        subscription = consumer.subscription
+        if subscription.inbox and credit.count:
+            most = credit.select(subscription, min(credit.count, self.window))
+            if most:
+                credit.count -= min(most, subscription.inbox[0].count)
+                self._deliver(consumer, most)
+            if subscription.inbox and credit.count:
+                if credit.has_done_enough():
+                    self._channel.session.node.loop.call_soon(self.wake, consumer)
+                else:
+                    self._ready[consumer] = None
+        credit.review(subscription)
 
     def _deliver(self, consumer: Consumer, most: int) -> None:
         channel, queue_client = self._channel, consumer.subscription.queue_client

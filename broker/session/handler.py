@@ -9,10 +9,21 @@ from leveret.broker.client.subscription import Subscription
 from leveret.broker.message.batch import Burst, MessageBatch
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.tables import Table
+from leveret.broker.session.credit import Credit
 
 
 class Consumer:
-    __slots__ = ("arguments", "exclusive", "no_ack", "prefetch", "subscription", "tag", "timed_out", "timeout_ms")
+    __slots__ = (
+        "arguments",
+        "credit",
+        "exclusive",
+        "no_ack",
+        "prefetch",
+        "subscription",
+        "tag",
+        "timed_out",
+        "timeout_ms",
+    )
 
     def __init__(
         self, tag: str | None, subscription: Subscription, no_ack: bool, prefetch: int, timeout_ms: int | None = None
@@ -22,6 +33,7 @@ class Consumer:
         self.no_ack = no_ack
         self.prefetch = prefetch
         self.timeout_ms = timeout_ms
+        self.credit: Credit | None = None  # In place of a prefetch limit.
         self.exclusive = False
         self.arguments: Table | None = None
         self.timed_out = False  # Its deliveries have gone back to the queue, so settling them does nothing.

@@ -1,6 +1,6 @@
 """One AMQP 0-9-1 connection: its handshake, its channels and its end."""
 
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from enum import Enum, auto
 from typing import Any
 
@@ -29,7 +29,8 @@ class State(Enum):
 
 
 class AmqpConnection(Connection):
-    def __init__(self, server: ServerContext) -> None:
+    def __init__(self, server: ServerContext, successor: Callable[[ServerContext], Connection] | None = None) -> None:
+        """`successor` makes a connection for a client that turns out to speak AMQP 1.0."""
         super().__init__(server, "AMQP 0-9-1")
         self.state = State.HEADER
         self.tuning = m.ConnectionTuneOk(0, 0, 0)
@@ -37,6 +38,7 @@ class AmqpConnection(Connection):
         # Nothing is kept for a client until it has logged in.
         self._reader = FrameReader(self, max_message_bytes=0, channel_max=1)
         self._header = b""
+        self._successor = successor
         self._user: User | None = None
         self._early: list[m.Method] = []
 
@@ -63,10 +65,19 @@ class AmqpConnection(Connection):
         if self._header in handshake.ACCEPTED_HEADERS:
             self.state = State.START
             self._send(handshake.greeting(self._node.catalog.cluster_name, self.certified_name is not None))
+        elif self._successor and self._header in handshake.AMQP_1_0_HEADERS:
+            self._hand_over(self._successor(self._server), self._header + data[missing:])
+            return b""
         elif len(self._header) == len(PROTOCOL_HEADER):
             self.socket.send(PROTOCOL_HEADER)
             self.hang_up()
         return data[missing:]
+
+    def _hand_over(self, successor: Connection, received: bytes) -> None:
+        del self._server.connections[self]
+        self.socket.transport.set_protocol(successor)
+        successor.connection_made(self.socket.transport)
+        successor.data_received(received)
 
     def _handshake(self, method: m.Method) -> None:
         match self.state, method:

@@ -12,6 +12,7 @@ from leveret.broker.version import VERSION
 OFFER: Final = m.ConnectionTune(channel_max=2047, frame_max=FRAME_BYTES_MAX, heartbeat=60)
 FRAME_BYTES_MIN: Final = 4096
 ACCEPTED_HEADERS: Final = (b"AMQP\x00\x00\x09\x01", b"AMQP\x01\x01\x00\x09")
+AMQP_1_0_HEADERS: Final = (b"AMQP\x03\x01\x00\x00", b"AMQP\x00\x01\x00\x00")  # With SASL, and without.
 CAPABILITIES: Final = (
     "publisher_confirms",
     "exchange_exchange_bindings",

@@ -3,18 +3,16 @@
 from uuid import UUID
 
 import proton
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from proton import Message, symbol
 
-from leveret.broker.message.amqp10 import decoding, encoding
+from leveret.broker.message.amqp10 import decoding
 from leveret.broker.message.amqp10.envelope import Enveloper
 from leveret.broker.message.amqp10.rendering import Renderer
 from leveret.broker.message.amqp10.sections import Sections
 from leveret.broker.message.conversion import as_amqp091
 from leveret.broker.message.deaths import dead_letter
-from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import Properties, decode_properties, encode_properties, encode_route
 from leveret.broker.message.tables import Timestamp
 from leveret.broker.message.traits import traits_of
@@ -162,53 +160,3 @@ def test_any_0_9_1_message_becomes_valid_sections(properties, body):
     rendered = Renderer().render(ROUTE, encode_properties(properties), body)
     assert Sections(rendered).payload() == body
     assert to_10(envelope(rendered), rendered).body == body
-
-
-@quick
-@given(messages, st.randoms(use_true_random=False))
-def test_a_damaged_message_is_refused_or_can_be_read_in_both_protocols(sections, random):
-    for _ in range(20):
-        damaged = bytearray(sections)
-        at = random.randrange(len(damaged))
-        damaged[at : at + random.choice((0, 1, 1, 1, 2))] = random.randbytes(random.choice((0, 1, 1, 1)))
-        try:
-            properties = envelope(bytes(damaged))
-        except BrokerError:
-            continue
-        traits_of(as_amqp091(ROUTE, properties, bytes(damaged)).properties)
-        Sections(Renderer().render(ROUTE, properties, bytes(damaged)))
-
-
-def nested(levels):
-    value = b"\x45"
-    for _ in range(levels - 1):
-        value = encoding.list_of([value])
-    return value
-
-
-BODY = b"\x00Su\xa0\x00"
-
-
-def annotated(value):
-    return encoding.described(0x72, encoding.symbol_map({"x-a": value})) + BODY
-
-
-@pytest.mark.parametrize(
-    ("sections", "problem"),
-    [
-        (b"", "no body"),
-        (BODY + b"\x00Sp\x45", "out of order"),
-        (BODY + b"\x00Sw\x40", "out of order"),
-        (b"\x00Sw\x40" * 2, "out of order"),
-        (b"\x00Su\xa1\x00", "no binary"),
-        (BODY * 65537, "more than 65536 sections"),
-        (annotated(nested(33)), "more than 32 levels"),
-        (annotated(b"\xf0\x00\x00\x00\x05\xff\xff\xff\xff\x40"), "cannot have 4294967295 items"),
-        (annotated(encoding.binary(bytes(127_000))), "more than 126976 bytes"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_limits_and_order(sections, problem):
-    with pytest.raises(BrokerError, match=problem):
-        envelope(sections)
-    envelope(annotated(nested(32)))

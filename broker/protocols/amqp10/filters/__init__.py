@@ -1,0 +1,1 @@
+"""Which of a stream's messages a reader wants. No I/O."""
