@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Final
 
@@ -73,6 +74,10 @@ def main(
     if saturate and (faults or unreplicated):
         raise click.UsageError("--saturate goes with neither --faults nor --unreplicated")
     load = workloads.unreplicated(rate) if unreplicated else workloads.standard(rate, len(NODES))
+    if not unreplicated and find_spec("proton"):
+        load += workloads.amqp10(rate, len(NODES))
+    elif not unreplicated:
+        console.print("No AMQP 1.0 workloads, as python-qpid-proton is not installed")
     if saturate:
         load += workloads.flood(len(NODES))
     chosen = _choose_faults("none" if saturate else faults or ("wipe" if unreplicated else ""), backend)

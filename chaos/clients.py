@@ -28,17 +28,19 @@ FLOOD_PREFETCH: Final = 500
 SETTLE_SECONDS: Final = 0.1  # Consumers hold messages for up to this long, so that every fault meets unacked ones.
 NAP_EVERY_SECONDS: Final = 5
 NEEDLESS_RESEND_SHARE: Final = 0.05
+AMQP10_SHARE: Final = 0.8
 
 
 @dataclass
 class Stage:
-    """What all clients share. They run on one event loop; other threads only set the two switches."""
+    """What all clients share. They run on one event loop; other threads only set the switches."""
 
     recorder: Recorder
     random: Random
     noise: bytes  # Bodies are cut from it.
     ids: Iterator[int] = field(default_factory=count)
     publishing: bool = True
+    is_upgraded: bool = True
     settling: bool | None = None  # None: as each queue's habit is.
 
 
@@ -86,10 +88,15 @@ class Client(ABC):
         def opened(connection: Any) -> None:
             connection.channel(on_open_callback=self._channel_opened)
 
-        def ended(connection: Any, error: BaseException) -> None:
+        def ended(*_: object) -> None:
             self._loop.call_later(RECONNECT_SECONDS, self._connect)
 
-        AsyncioConnection(self._parameters, opened, ended, ended, custom_ioloop=self._loop)
+        if self._flow.workload.uses_amqp10 and self._stage.is_upgraded and self._stage.random.random() < AMQP10_SHARE:
+            from chaos.amqp10 import Amqp10Channel  # Only these workloads need Proton.
+
+            Amqp10Channel(self._parameters, self._channel_opened, ended)
+        else:
+            AsyncioConnection(self._parameters, opened, ended, ended, custom_ioloop=self._loop)
 
     def _channel_opened(self, channel: Channel) -> None:
         channel.add_on_close_callback(self._channel_closed)

@@ -14,11 +14,11 @@ from typing import Final
 
 from chaos import history
 from chaos.api import Api, Member
-from chaos.backends.backend import NODES, Backend
+from chaos.backends.backend import NODES, Backend, Means
 from chaos.background import Background
 from chaos.checker import Checker
 from chaos.clients import Stage
-from chaos.faults import FAULTS, Scene, Step, schedule
+from chaos.faults import FAULTS, UPGRADE, Scene, Step, schedule
 from chaos.load import declare, start_clients
 from chaos.workloads import HUGE_BYTES, Workload
 
@@ -76,6 +76,8 @@ class _Run:
         self._groups = [queue.name for queue in self._queues if queue.replicated]
         random = Random(plan.seed)
         self._stage = Stage(recorder, random, random.randbytes(HUGE_BYTES + (1 << 16)))
+        self._upgrades_left = len(UPGRADE) if any(FAULTS[name].means is Means.RELEASES for name in plan.faults) else 0
+        self._stage.is_upgraded = not self._upgrades_left
         self._clients = Background()
 
     def perform(self) -> None:
@@ -108,6 +110,8 @@ class _Run:
             if self._now() >= end and done >= plan.faults_min:
                 break
             self._inject(step)
+            self._upgrades_left -= FAULTS[step.fault].means is Means.RELEASES
+            self._stage.is_upgraded = not self._upgrades_left
         self._sleep("load without faults", end - self._now())
 
     def _inject(self, step: Step) -> None:

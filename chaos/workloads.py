@@ -74,6 +74,7 @@ class Workload:
     size: Callable[[Random], int] = mixed_size
     delay_ms: int = 0  # If set, it publishes through a delayed-message exchange.
     resends: bool = False
+    uses_amqp10: bool = False  # For most connections, once every node has it. The others read and write the same queue.
     redrives: bool = False  # It publishes dead letters of its second queue, which are sent back there again and again.
 
     @property
@@ -117,6 +118,14 @@ def standard(rate: float, nodes: int) -> list[Workload]:
         Workload((Queue("keyed", keyed, settle_at_random, "none", keys=int(rate * nodes / 3) + 4),), rate),
         Workload((Queue("deduplicated", QUORUM | deduplicating, nap_share=0.8),), rate, resends=True),
         Workload((Queue("deduplicated-stream", stream | deduplicating, order="strict"),), rate, resends=True),
+    ]
+
+
+def amqp10(rate: float, nodes: int) -> list[Workload]:
+    stream = {"x-queue-type": "stream", "x-max-length-bytes": (int(rate * nodes * MEMORY_SECONDS) + 1000) * MEAN_BYTES}
+    return [
+        Workload((Queue("amqp10", QUORUM | IMPATIENT, fail_some_once, nap_share=0.3),), rate, uses_amqp10=True),
+        Workload((Queue("amqp10-stream", stream, order="strict"),), rate, uses_amqp10=True),
     ]
 
 
