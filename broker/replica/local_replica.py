@@ -103,6 +103,7 @@ class LocalReplica:
         self._messenger.active_groups[self.group.id] = None
         self.is_leading, self._heeded_settings = False, None
         self.commit_seconds, self._timed = 0.0, None
+        self._tick_index = 0  # That entry may be overruled, and the log be shorter when this replica leads again.
         if leadership := self.group.leadership:
             # The settings are not known until the log has been replayed, so the machine decides whether this matters.
             if not leadership.followers and leadership.term > 1 and self._messenger.host.store.get(CRASHED_KEY):

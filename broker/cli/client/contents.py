@@ -23,6 +23,12 @@ _MESSAGE_COLUMNS: Final[Columns] = {
     "bytes": "payload_bytes",
     "body": lambda message: message["payload"] if message["payload_encoding"] == "string" else "(binary)",
 }
+_KEY_COLUMNS: Final[Columns] = {
+    "key": "key",
+    "held since": lambda key: moment(key["held_since"]),
+    "by": "id",
+    "blocked": "messages_blocked",
+}
 
 
 def _conditions(function: Callable[..., None]) -> Callable[..., None]:
@@ -61,6 +67,17 @@ def browse(session: Session, queue: str, count: int, cursor: str | None, **condi
     session.table(messages, _MESSAGE_COLUMNS)
     if cursor:
         say(f"There may be more: --from {cursor}")
+
+
+@command("keys", "leveret queues keys orders")
+@click.argument("queue")
+@click.option("-n", "--count", type=click.IntRange(1, 1000), default=20, show_default=True, help="At most this many.")
+def keys(session: Session, queue: str, count: int) -> None:
+    """List the keys of an ordered queue that have been held longest.
+
+    Each has the id of the message that holds it, for browse --from and remove-message.
+    """
+    session.table(session.api.get(session.path("queues", queue, "keys"), count=count)["items"], _KEY_COLUMNS)
 
 
 @command("remove-message", "leveret queues remove-message orders 18-0-5f3a9c")
@@ -131,4 +148,4 @@ def cancel_move(session: Session, queue: str) -> None:
     session.done("Cancelled. Messages that are under way will still arrive.")
 
 
-COMMANDS: Final = [browse, remove_message, redrive, move, show_move, cancel_move]
+COMMANDS: Final = [browse, keys, remove_message, redrive, move, show_move, cancel_move]

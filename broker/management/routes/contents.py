@@ -21,7 +21,7 @@ from leveret.broker.management.pacing import mapped, patiently, slices
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
-from leveret.broker.message.tables import to_bytes
+from leveret.broker.message.tables import to_bytes, to_text
 from leveret.broker.schema.browsing_pb2 import Browse, Listed, Page
 from leveret.broker.schema.queue_pb2 import Command, Move, Place, Reply, Selection
 
@@ -66,6 +66,10 @@ class BrowseQuery(Conditions):
     since: str = ""
     truncate: Natural = BODY_BYTES
     encoding: Literal["auto", "base64"] = "auto"
+
+
+class KeysQuery(Struct, forbid_unknown_fields=True):
+    count: Annotated[int, Meta(ge=1, le=PAGE_MESSAGES_MAX)] = 20
 
 
 class RedriveBody(Conditions):
@@ -182,6 +186,24 @@ async def remove_message(call: Call) -> None:
     queue = changeable_source(call)
     [place] = await _locate(call, queue, [call.path["id"]])
     await _ask(call, queue, Command(remove=place))
+
+
+@routes("GET", QUEUE + "/keys", tag=Tag.MANAGEMENT)
+async def list_held_keys(call: Call) -> object:
+    queue, query = readable_queue(call), convert(dict(call.request.query), KeysQuery)
+    if not queue.settings.order_key:
+        raise invalid(f"{queue.subject} is not ordered by key")
+    reply = await _ask(call, queue, Command(held_keys=query.count))
+    items = [
+        {
+            "key": to_text(held.key),
+            "id": id_of(queue, Listed(place=held.place, arrived_ms=held.arrived_ms)),
+            "held_since": held.since_ms,
+            "messages_blocked": held.blocked,
+        }
+        for held in reply.held_keys
+    ]
+    return {"keys_held": reply.key_count, "items": items}
 
 
 @routes("DELETE", QUEUE + "/readers/{name}", tag=Tag.MANAGEMENT)

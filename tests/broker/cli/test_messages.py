@@ -150,3 +150,11 @@ def test_a_batch_with_an_invalid_message_sends_none(leveret, shared_cluster, nam
     batch = {"messages": [good, good | {"payload_encoding": "base64"}]}
     assert Api(shared_cluster[0]).status("POST", path("exchanges", name, "amq.default", "publish-batch"), batch) == 400
     assert leveret.bodies("q") == []
+
+
+def test_the_keys_of_an_ordered_queue_are_listed(leveret):
+    leveret("queues", "change", "q", "--arg", "x-order-key=routing-key")
+    leveret("publish", "q", input="a\nb\n")
+    [held] = wait_until(lambda: leveret.json("queues", "keys", "q"))
+    assert (held["key"], held["messages_blocked"]) == ("q", 1)
+    assert held["id"] in leveret("queues", "keys", "q").stdout

@@ -497,3 +497,21 @@ def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, m
 
     assert script.get("n1", "work")[1].parts[2] == b"tea"
     assert arrivals == [True, True]
+
+
+def test_a_leader_whose_tick_was_overruled_keeps_time_when_it_leads_again(script):
+    script.declare("work", {"x-message-ttl": 300})
+    group = script.leader(script.queue("n0", "work").id)
+    assert script.publish("n0", "work", b"first") is None
+    routes = [route for other in ("n1", "n2") for route in (("n0", other), (other, "n0"))]
+    script.network.block(routes)
+    for _ in range(50):
+        group.service.service.propose()
+    script.clock.run_for(4)
+    script.network.unblock(routes)
+    script.await_whole()
+    script.clock.run_for(2)
+    assert script.leader(group.id).hand_over_to("n0")
+    script.run_until(lambda: group.is_authoritative)
+    assert script.publish("n0", "work", b"second") is None
+    script.run_until(lambda: script.state("work").dropped == 2)

@@ -74,6 +74,7 @@ ROWS = [
     Row("DELETE", QUEUE + "/messages/{id}", MANAGEMENT, permission=True, status=404),
     Row("GET", EXCHANGE + "/messages", MANAGEMENT, permission=True, values={"exchange": "later"}),
     Row("DELETE", EXCHANGE + "/messages/{id}", MANAGEMENT, permission=True, status=404, values={"exchange": "later"}),
+    Row("GET", QUEUE + "/keys", MANAGEMENT, permission=True, status=400),
     Row("DELETE", QUEUE + "/readers/{name}", MANAGEMENT, permission=True, status=400),
     Row("POST", QUEUE + "/redrive", MANAGEMENT, {}, permission=True, values={"queue": "log"}, status=400),
     Row("POST", QUEUE + "/move", MANAGEMENT, {"to": "orders"}, permission=True, status=400),
