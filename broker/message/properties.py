@@ -13,6 +13,8 @@ from dataclasses import fields
 from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
+from librt.strings import read_u16_be, read_u32_be
+
 from leveret.broker.message.basic_properties import Properties as Properties
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import (
@@ -52,6 +54,7 @@ APP_ID: Final = _FLAGS["app_id"]
 FORMAT_FLAGS: Final = 0b11  # How the body is encoded. No client may set them.
 _NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
 _INT64_BYTES: Final = 8
+_LENGTH_BYTES: Final = 4
 
 
 def encode_route(exchange: str, routing_key: str) -> bytes:
@@ -168,11 +171,23 @@ def headers_of(properties: bytes) -> Table:
 def header_value(properties: bytes, name: str) -> FieldValue:
     """Decodes only the header asked for. None if it is absent or void."""
     wanted = to_bytes(name)
-    if wanted in properties:
-        table = _value_of(properties, HEADERS) or b""
-        for found, _, tag_at, end in header_fields(table):
-            if found == wanted:
-                return decode_value(table, tag_at, end)
+    flags: int = read_u16_be(properties, 0)
+    if not flags & HEADERS or wanted not in properties:
+        return None
+    at = _FLAGS_BYTES
+    if flags & CONTENT_TYPE:
+        at += 1 + properties[at]
+    if flags & CONTENT_ENCODING:
+        at += 1 + properties[at]
+    table_bytes: int = read_u32_be(properties, at)
+    at += _LENGTH_BYTES
+    table_end = at + table_bytes
+    while at < table_end:
+        tag_at = at + 1 + properties[at]
+        end = value_end(properties, tag_at, table_end)
+        if properties[at] == len(wanted) and properties[at + 1 : tag_at] == wanted:
+            return decode_value(properties, tag_at, end)
+        at = end
     return None
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Final, TypeAlias
 
+from librt.strings import read_u32_be
 from mypy_extensions import mypyc_attr
 
 from leveret.broker.message.errors import BrokerError, ErrorKind
@@ -76,7 +77,8 @@ def value_end(data: bytes, tag_at: int, limit: int) -> int:
     if tag in _SIZED:
         end = tag_at + 5
         if end <= limit:
-            end += LENGTH.unpack_from(data, tag_at + 1)[0]
+            size: int = read_u32_be(data, tag_at + 1)
+            end += size
     elif tag in FIXED_WIDTHS:
         end = tag_at + 1 + FIXED_WIDTHS[tag]
     else:
