@@ -147,7 +147,7 @@ class Statistics:
         async for some in slices(list(self._active)):
             for queue_id in some:
                 self._sample_queue(queue_id, slot, seconds)
-        await self.trends.judge(slot)
+        await mapped(lambda queue_id: self.trends.judge(queue_id, slot), self.trends.changing)
         self.lost_queues.review(self._node.host.wall_time_ms())
         self._forget_deleted_queues()
         await self._sample_clients(seconds)

@@ -6,14 +6,13 @@ from typing import Final, NamedTuple
 
 from leveret.broker.management.figures import LAG_ENTRIES_MAX
 from leveret.broker.management.history import SAMPLE_SECONDS
-from leveret.broker.management.pacing import slices
 from leveret.broker.management.rates import Numbers
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stream import StreamMachine
 from leveret.broker.replica.local_replica import LocalReplica
 
 WINDOW_SLOTS: Final = 180 // SAMPLE_SECONDS
-PEAK_SLOTS: Final = 60 // SAMPLE_SECONDS
+MINUTE_SLOTS: Final = 60 // SAMPLE_SECONDS
 
 
 class Growth(NamedTuple):
@@ -30,7 +29,8 @@ def levels_of(replica: LocalReplica) -> Numbers | None:
         return None
     if isinstance(machine, StreamMachine):
         return machine.next_offset - machine.first_offset, machine.next_offset - machine.first_offset, 0
-    assert isinstance(machine, QueueMachine)
+    if not isinstance(machine, QueueMachine):
+        return 0, 0, 0
     ready, unacked = machine.backlog.count, machine.unacked_count
     return ready + unacked, ready, unacked
 
@@ -46,22 +46,24 @@ class Trends:
         if ready != before:
             self._changes.setdefault(queue_id, deque([(slot - 1, before)])).append((slot, ready))
 
-    async def judge(self, slot: int) -> None:
-        growth, start = {}, slot - WINDOW_SLOTS
-        async for some in slices(list(self._changes.items())):
-            for queue_id, changes in some:
-                while len(changes) > 1 and changes[1][0] <= start:
-                    changes.popleft()
-                if len(changes) > 1:
-                    growth[queue_id] = _growth(changes, slot)
-                else:
-                    del self._changes[queue_id]
-        self.growth = growth
+    @property
+    def changing(self) -> list[int]:
+        return list(self._changes)
+
+    def judge(self, queue_id: int, slot: int) -> None:
+        changes = self._changes[queue_id]
+        while len(changes) > 1 and changes[1][0] <= slot - WINDOW_SLOTS:
+            changes.popleft()
+        if len(changes) > 1:
+            self.growth[queue_id] = _growth(changes, slot)
+        else:
+            del self._changes[queue_id]
+            self.growth.pop(queue_id, None)
 
 
 def _growth(changes: deque[tuple[int, float]], slot: int) -> Growth:
-    gain, slots = changes[-1][1] - changes[0][1], min(WINDOW_SLOTS, max(1, slot - changes[0][0]))
+    gain, slots = changes[-1][1] - changes[0][1], min(WINDOW_SLOTS, max(MINUTE_SLOTS, slot - changes[0][0]))
     rises = [later > earlier for (_, earlier), (_, later) in pairwise(changes)]
     _, peak_slot = max((level, at) for at, level in changes)
-    keeps_rising = gain > 0 and sum(rises) > 1 and slot - peak_slot <= PEAK_SLOTS
+    keeps_rising = gain > 0 and sum(rises) > 1 and slot - peak_slot <= MINUTE_SLOTS
     return Growth(round(gain / slots / SAMPLE_SECONDS, 3), rises[-1], keeps_rising)

@@ -278,3 +278,28 @@ def test_a_file_that_was_fixed_is_chosen_again_and_the_report_outlives_the_login
     api.delete(path("users", vhost))
     page.goto("about:blank")
     console.errors[:] = [error for error in console.errors if "401" not in error]
+
+
+def test_queues_are_found_by_growth_and_by_having_no_consumer(console, vhost, channel):
+    page, names = console.page, console.page.locator("tbody a")
+    for name, count in ("brisk", 30), ("calm", 0), ("served", 0), ("swelling", 90):
+        fill(channel, name, count)
+    channel.basic_consume("served", lambda *_: None)
+    console.visit("queues", query=f"?vhost={vhost}")
+    page.get_by_label("Concern").select_option("No consumers")
+    console.press("Growth")
+    expect(names).to_have_text(["swelling", "brisk", "calm"])
+    names.first.click()
+    expect(console.card("Message rates").locator("dt")).to_have_text(["Publish", "Deliver", "Ack"])
+
+
+def test_a_further_death_never_makes_the_headline_milder(console, api):
+    page, safety, attention = console.page, console.card("Is my data safe?"), api.get("/api/attention")
+    nodes = [{"name": f"n{number}", "running": number != 2} for number in range(3)]
+    page.route("**/api/nodes?figures=false", lambda route: route.fulfill(json=nodes))
+    page.route("**/api/attention", lambda route: route.fulfill(json=attention))
+    for concern, silent, headline in ("no_majority", [], "out of service"), ("unreplicated", ["n2"], "only one copy"):
+        attention |= {"unreachable_nodes": silent, "concerns": {concern: {"count": 1, "queues": []}}}
+        page.reload()
+        expect(safety).to_contain_text(re.compile(f"{headline}n2 is down"))
+    page.unroute_all(behavior="ignoreErrors")

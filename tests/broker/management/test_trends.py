@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from leveret.broker.management.trends import WINDOW_SLOTS, Trends
@@ -12,7 +10,8 @@ def judged(levels):
     trends, verdicts = Trends(), []
     for slot, (before, level) in enumerate(zip([0, *levels], levels, strict=False)):
         trends.record(7, slot, before, level)
-        asyncio.run(trends.judge(slot))
+        for queue_id in trends.changing:
+            trends.judge(queue_id, slot)
         verdicts.append(trends.growth.get(7))
     return verdicts
 

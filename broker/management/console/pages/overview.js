@@ -1,7 +1,7 @@
 // Is my data safe, and is anything backing up?
 
 import { h } from "../lib/dom.js";
-import { bytes, clock, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
+import { atLeast, bytes, clock, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
 import { staleSource, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { readyWithTrend } from "../parts/cells.js";
@@ -36,8 +36,11 @@ export function overviewPage() {
   ];
 }
 
-function totals({ object_totals, node, product_version }) {
-  const total = (noun) => link(`${noun}s`, plural(object_totals[`${noun}s`], noun));
+function totals({ object_totals, node, product_version, unreachable_nodes }) {
+  const total = (noun) => {
+    const [amount, isPartial] = [object_totals[`${noun}s`], noun !== "queue" && unreachable_nodes.length > 0];
+    return link(`${noun}s`, isPartial ? `${atLeast(amount, true)} ${noun}s` : plural(amount, noun));
+  };
   return h("p.totals", ["queue", "connection", "consumer"].map(total), quiet(`${product_version} on ${node}`));
 }
 
