@@ -12,7 +12,7 @@ collect_ignore = [
     "console",
     "upgrade",
 ]  # They need other programs, and have make targets of their own.
-LISTENERS = ("stomp", "stomp-ws")
+LISTENERS = ("mqtt", "mqtt-ws", "stomp", "stomp-ws")
 
 
 @contextmanager

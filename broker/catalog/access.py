@@ -1,8 +1,10 @@
 """Who may do what. Each check reads the present catalog, and raises BrokerError to refuse."""
 
+import re
 from collections.abc import Iterable
 from typing import Final, Literal
 
+from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.catalog.refusals import refused, resource
 from leveret.broker.catalog.state import State
 from leveret.broker.message.errors import BrokerError, ErrorKind
@@ -14,6 +16,7 @@ Kind = Literal["queue", "exchange"]
 
 ACTIONS: Final[tuple[Action, ...]] = ("configure", "write", "read")
 DEFAULT_EXCHANGE_ALIAS: Final = "amq.default"
+CLIENT_ID_VARIABLE: Final = "{client_id}"  # In a topic permission, for MQTT.
 
 
 class Access:
@@ -44,7 +47,13 @@ class Access:
             self.check_resource(user, vhost, "configure", kind, name)
 
     def check_topic(
-        self, user: str, vhost: str, action: Literal["write", "read"], exchange: str, keys: Iterable[str]
+        self,
+        user: str,
+        vhost: str,
+        action: Literal["write", "read"],
+        exchange: str,
+        keys: Iterable[str],
+        client_id: str | None = None,
     ) -> None:
         """Restricts only a user who has a topic permission for this exchange, and only if it routes by topic."""
         host = self._catalog.vhosts.get(vhost)
@@ -53,8 +62,11 @@ class Access:
         permission, source = host.topic_permissions.get((user, exchange)), host.router.exchanges.get(exchange)
         if permission is None or source is None or source.routes_as != "topic":
             return
+        pattern = permission.patterns[action]
+        if client_id is not None and CLIENT_ID_VARIABLE in pattern.text:
+            pattern = compile_pattern(pattern.text.replace(CLIENT_ID_VARIABLE, re.escape(client_id)))
         for key in keys:
-            if not permission.patterns[action].matches(key):
+            if not pattern.matches(key):
                 subject = resource("exchange", exchange, vhost)
                 raise refused(f"{action} access to topic '{key}' in {subject} refused for user '{user}'")
 

@@ -164,6 +164,10 @@ def renew_queue(queue_id: int) -> Change:
     return Change(renew_queue=queue_id)
 
 
+def open_topic_log(vhost: str, down: Iterable[str] = ()) -> Change:
+    return Change(open_topic_log=vhost, down=down)
+
+
 def give_up_queue(queue_id: int) -> Change:
     return Change(give_up_queue=queue_id)
 

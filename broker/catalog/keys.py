@@ -12,6 +12,8 @@ from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, FieldValue, Ta
 CLASSIC: Final = "classic"
 QUORUM: Final = "quorum"
 STREAM: Final = "stream"
+TOPIC_LOG: Final = "topic-log"  # Of the hidden queue that keeps a vhost's MQTT sessions and retained messages.
+TOPIC_LOG_NAME: Final = "amq.mqtt"
 QUEUE_TYPES: Final = (CLASSIC, QUORUM, STREAM)
 QUEUES: Final = (CLASSIC, QUORUM)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.patterns import Pattern
 from leveret.broker.catalog.policies import EXCHANGE, Policy, choose
 from leveret.broker.catalog.refusals import check_not_default, missing, resource
@@ -128,7 +129,7 @@ class Queue:
 
     @property
     def hidden(self) -> bool:
-        return self.delays_for is not None
+        return self.delays_for is not None or self.type == TOPIC_LOG
 
     @property
     def subject(self) -> str:

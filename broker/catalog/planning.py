@@ -147,6 +147,7 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "import_all": _import_all,
     "amend_queue": topology.amend_queue,
     "delete_queue": topology.delete_queue,
+    "open_topic_log": topology.open_topic_log,
     "renew_queue": topology.renew_queue,
     "give_up_queue": topology.give_up_queue,
     "delete_exchange": topology.delete_exchange,

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 from leveret.broker.catalog.documents import decode_document
-from leveret.broker.catalog.keys import CLASSIC
+from leveret.broker.catalog.keys import CLASSIC, TOPIC_LOG
 from leveret.broker.catalog.model import Layout, Node, Queue, User, VHost
 from leveret.broker.catalog.placement import Placement
 from leveret.broker.catalog.policies import Policy
 from leveret.broker.catalog.refusals import missing
 from leveret.broker.catalog.settings import policies_for, resolve
+from leveret.broker.message.topics import TOPIC_EXCHANGE
 from leveret.broker.routing.exchange import Binding, Exchange
 from leveret.raft.levels import FIRST_LEVEL
 
@@ -98,6 +99,8 @@ class State:
 
     def enter_queue(self, queue: Queue) -> None:
         self.queues_by_id[queue.id] = self.vhosts[queue.vhost].queues[queue.name] = queue
+        if queue.type == TOPIC_LOG:
+            self.vhosts[queue.vhost].router.tap(TOPIC_EXCHANGE, queue.name)
         self._count_layout(queue)
         if not queue.durable and queue.founders:
             self.transient_queues.setdefault(queue.founders[0].node, {})[queue.id] = queue

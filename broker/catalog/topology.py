@@ -4,7 +4,17 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from leveret.broker.catalog.keys import ARGUMENTS, CLASSIC, KEYS, QUEUE_TYPES, QUORUM, STREAM, parse_arguments
+from leveret.broker.catalog.keys import (
+    ARGUMENTS,
+    CLASSIC,
+    KEYS,
+    QUEUE_TYPES,
+    QUORUM,
+    STREAM,
+    TOPIC_LOG,
+    TOPIC_LOG_NAME,
+    parse_arguments,
+)
 from leveret.broker.catalog.model import Form, Owner, Queue, VHost
 from leveret.broker.catalog.refusals import (
     check_name,
@@ -190,9 +200,19 @@ def delete_queue(state: State, change: pb.Change) -> Plan:
     queue = state.queues_by_id.get(change.delete_queue)
     if queue is None:
         return None
-    if queue.hidden:
+    if queue.delays_for is not None:
         raise refused(f"{queue.subject} can be deleted only with its exchange")
     return lambda: state.delete_queues([queue])
+
+
+def open_topic_log(state: State, change: pb.Change) -> Plan:
+    vhost = state.vhost(change.open_topic_log)
+    if state.level < 2:
+        raise invalid("MQTT needs feature level 2")
+    if TOPIC_LOG_NAME in vhost.queues:
+        return None
+    queue = Queue(state.next_queue_id, vhost.name, TOPIC_LOG_NAME, TOPIC_LOG, True, replicated=True)
+    return lambda: state.create_queue(queue, "", change.down)
 
 
 def renew_queue(state: State, change: pb.Change) -> Plan:

@@ -11,7 +11,7 @@ from enum import IntEnum
 from typing import Final
 
 from leveret.broker.catalog import changes
-from leveret.broker.catalog.keys import STREAM
+from leveret.broker.catalog.keys import STREAM, TOPIC_LOG
 from leveret.broker.catalog.model import Queue
 from leveret.broker.internode.futures import Background
 from leveret.broker.internode.messenger import Messenger
@@ -98,7 +98,7 @@ class Losses:
                 f"The messages of {subject} are lost, as no node has a replica of it. It starts again empty, with its "
                 "bindings",
             )
-        elif queue.type != STREAM and self._catalog.machine.level >= 2:
+        elif queue.type not in (STREAM, TOPIC_LOG) and self._catalog.machine.level >= 2:
             self._renew(
                 changes.give_up_queue(queue.id),
                 f"The messages of {subject} are not in the data directory that {nodes} has now. It goes on without "

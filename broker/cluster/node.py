@@ -9,6 +9,7 @@ from mypy_extensions import mypyc_attr
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import Access
+from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import removed
 from leveret.broker.client.queue_clients import QueueClients
@@ -29,6 +30,7 @@ from leveret.broker.replica.catalog_replica import CATALOG_GROUP, CatalogReplica
 from leveret.broker.replica.feeds import StreamReading
 from leveret.broker.replica.local_replica import QueueReplica, StreamReplica
 from leveret.broker.replica.manager import ReplicaManager
+from leveret.broker.replica.topic_replica import TopicReplica
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.core.members import Member, Members
@@ -158,6 +160,10 @@ class Node:
         if queue.type == "stream":
             self.replica_manager.replicas[group.id] = StreamReplica(
                 group, self.messenger, self.replica_manager, self.stream_reading, queue.subject
+            )
+        elif queue.type == TOPIC_LOG:
+            self.replica_manager.replicas[group.id] = TopicReplica(
+                group, self.messenger, self.replica_manager, self.catalog_replica, self.queue_clients
             )
         else:
             self.replica_manager.replicas[group.id] = QueueReplica(group, self.messenger, self.replica_manager)

@@ -70,6 +70,12 @@ class MessageBatch:
         parts[1::PARTS_PER_MESSAGE] = properties
         return MessageBatch(parts)
 
+    def enveloped(self, envelope: bytes) -> "MessageBatch":
+        """The same bodies, as a topic log keeps those that MQTT brought."""
+        parts = [envelope, b"", b""] * self.count
+        parts[2::PARTS_PER_MESSAGE] = self.parts[2::PARTS_PER_MESSAGE]
+        return MessageBatch(parts)
+
     def append(self, route: bytes, properties: bytes, body: bytes) -> None:
         self.parts.append(route)
         self.parts.append(properties)
@@ -84,7 +90,7 @@ class MessageBatch:
 class Burst:
     """Consecutive publishes that differ in nothing the broker looks at, and so are checked and routed once."""
 
-    __slots__ = ("exchange", "immediate", "mandatory", "messages", "routing_key", "traits")
+    __slots__ = ("envelope", "exchange", "immediate", "mandatory", "messages", "routing_key", "traits")
 
     def __init__(
         self,
@@ -97,9 +103,12 @@ class Burst:
     ) -> None:
         self.exchange, self.routing_key, self.traits, self.messages = exchange, routing_key, traits, messages
         self.mandatory, self.immediate = mandatory, immediate
+        self.envelope = b""  # From MQTT: see `topics.Envelope`.
 
     def holding(self, messages: MessageBatch) -> "Burst":
-        return Burst(self.exchange, self.routing_key, self.traits, messages, self.mandatory, self.immediate)
+        burst = Burst(self.exchange, self.routing_key, self.traits, messages, self.mandatory, self.immediate)
+        burst.envelope = self.envelope
+        return burst
 
     @staticmethod
     def of_one(exchange: str, routing_key: str, properties: bytes, body: bytes, mandatory: bool = False) -> "Burst":

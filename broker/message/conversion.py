@@ -3,6 +3,7 @@
 from leveret.broker.message.amqp10.sections import Sections
 from leveret.broker.message.batch import Message, MessageBatch
 from leveret.broker.message.properties import has_format, without_format
+from leveret.broker.message.tables import FieldValue, to_bytes
 
 
 def as_amqp091(route: bytes, properties: bytes, body: bytes) -> Message:
@@ -25,3 +26,12 @@ def all_as_amqp091(messages: MessageBatch) -> MessageBatch:
             properties, body = without_format(properties), Sections(body).payload()
         converted.append(messages.route(place), properties, body)
     return converted
+
+
+def as_plain_text(value: FieldValue) -> bytes | None:
+    """For protocols whose headers are all text. Tables, arrays and raw bytes have no such form."""
+    if value is None or isinstance(value, dict | list | bytes):
+        return None
+    if isinstance(value, bool):
+        return b"true" if value else b"false"
+    return to_bytes(str(value))

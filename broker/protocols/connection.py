@@ -32,6 +32,7 @@ class ServerContext(Protocol):
     sessions: Sessions
     logins: Logins
     connections: "dict[Connection, None]"
+    ticking: "dict[Connection, None]"
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -66,7 +67,7 @@ class Connection(asyncio.BufferedProtocol):
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
         self.is_websocket = transport.get_extra_info("websocket") is not None
         self.connected_at_ms = self._node.host.wall_time_ms()
-        self._server.connections[self] = None
+        self._server.connections[self] = self._server.ticking[self] = None
 
     def get_buffer(self, sizehint: int) -> memoryview:
         size = self.socket.read_bytes
@@ -97,8 +98,16 @@ class Connection(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         del self._server.connections[self]
+        self.set_ticking(False)
         self.socket.lost()
         self.finish()
+
+    def set_ticking(self, is_ticking: bool) -> None:
+        """An open connection that keeps its own time can do without."""
+        if is_ticking and self in self._server.connections:
+            self._server.ticking[self] = None
+        else:
+            self._server.ticking.pop(self, None)
 
     def tick(self) -> None:
         """Time is counted in ticks, so that a stall of the node is not held against its clients."""
@@ -177,11 +186,15 @@ class Connection(asyncio.BufferedProtocol):
         session, self.session, self._is_closing = self.session, None, True
         if session:
             session.abort(is_forced)
-        self._ticks_left = CLOSE_SECONDS / TICK_SECONDS
+        self._begin_closing()
         self.socket.pause(False)
 
-    def hang_up(self) -> None:
+    def _begin_closing(self) -> None:
         self._is_closing, self._ticks_left = True, CLOSE_SECONDS / TICK_SECONDS
+        self.set_ticking(True)
+
+    def hang_up(self) -> None:
+        self._begin_closing()
         self.socket.flush()
         self.socket.transport.close()
 
@@ -191,7 +204,7 @@ class Connection(asyncio.BufferedProtocol):
         if transport.is_closing() or not transport.can_write_eof():
             self.hang_up()
         else:
-            self._is_closing, self._ticks_left = True, CLOSE_SECONDS / TICK_SECONDS
+            self._begin_closing()
             self.socket.end_writing()
 
     def force_close(self, reason: str) -> None:

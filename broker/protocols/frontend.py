@@ -11,6 +11,7 @@ class Frontend:
         self.sessions = sessions
         self.logins = logins
         self.connections: dict[Connection, None] = {}
+        self.ticking: dict[Connection, None] = {}
         self.node.loop.call_later(TICK_SECONDS, self._tick)
 
     async def close_all(self, reason: str, seconds: float) -> None:
@@ -25,5 +26,5 @@ class Frontend:
 
     def _tick(self) -> None:
         self.node.loop.call_later(TICK_SECONDS, self._tick)
-        for connection in list(self.connections):
+        for connection in list(self.ticking):
             connection.tick()

@@ -45,6 +45,12 @@ class StoredBatch:
     def route_of(self, offset: int) -> bytes:
         return self._packed.part(1 + 3 * offset)
 
+    def has_properties(self, offset: int) -> bool:
+        return self._packed.sizes[2 + 3 * offset] > 0
+
+    def stored_size_of(self, offset: int, count: int) -> int:
+        return sum(self._packed.sizes[1 + 3 * offset : 1 + 3 * (offset + count)])
+
     def properties_of(self, offset: int) -> bytes:
         return self._packed.part(2 + 3 * offset)
 

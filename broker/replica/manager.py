@@ -19,6 +19,7 @@ from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, Queu
 from leveret.broker.replica.relocator import Relocator
 from leveret.broker.replica.returns import Returns
 from leveret.broker.schema.queue_pb2 import Command, Configure, Evict
+from leveret.broker.topics.machine import TopicMachine
 
 EXCLUSIVE_TIMEOUT_SECONDS: Final = 3.0  # After this, an unreachable node's exclusive queues are deleted.
 BATCH_CACHES_MAX: Final = 16
@@ -162,6 +163,8 @@ class ReplicaManager:
         consuming: Collection[str] = ()
         if isinstance(machine, QueueMachine):
             consuming = {node for node, _ in machine.consumers.by_key}
+        elif isinstance(machine, TopicMachine):
+            consuming = machine.by_node
         timeout = self._disconnect_seconds
         if machine.settings.HasField("consumer_disconnected_timeout_ms"):
             timeout = machine.settings.consumer_disconnected_timeout_ms / 1000

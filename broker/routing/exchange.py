@@ -56,6 +56,7 @@ class Exchange:
         self.routes_as = _routing_type(type, self.arguments)
         self.holding_queue = HOLDING_QUEUE_PREFIX + name if type == DELAYED else None
         self.matcher = _MATCHERS[self.routes_as](self.arguments)
+        self.tap: str | None = None  # A hidden queue that gets all that reaches it, whatever its bindings.
         self.alternate: str | None = None
         self.bindings: dict[Binding, None] = {}  # Those that it is the source of, oldest first.
         self.onward: dict[Binding, None] = {}  # The ones among them that lead to exchanges.

@@ -11,26 +11,27 @@ class Router:
     def __init__(self) -> None:
         self.exchanges: dict[str, Exchange] = {}
         self._inbound: dict[tuple[str, bool], dict[Binding, None]] = {}
-        self._holding_queues: set[str] = set()
+        self._hidden_queues: set[str] = set()
         self._reads_properties: dict[str, bool] = {}
 
     def route(self, exchange: str, keys: Sequence[str], properties: bytes, released: bool = False) -> Collection[str]:
         """The queues that get a message, each once. `keys` is its routing key, then any from CC and BCC.
 
         The default exchange gives the keys themselves, and a missing exchange gives nothing. A message that is
-        `released` has served its delay, and no exchange holds it again.
+        `released` has served its delay, and no exchange holds it again. A tap comes last.
         """
         if not exchange:
             if len(keys) == 1:
-                return () if keys[0] in self._holding_queues else (keys[0],)
-            return dict.fromkeys(key for key in keys if key not in self._holding_queues)
+                return () if keys[0] in self._hidden_queues else (keys[0],)
+            return dict.fromkeys(key for key in keys if key not in self._hidden_queues)
         source = self.exchanges.get(exchange)
         if source is None:
             return ()
         if len(keys) == 1 and not source.onward and source.holding_queue is None:
             queues = source.matcher.match(keys[0], properties)
             if queues or source.alternate is None:
-                return queues  # type: ignore[return-value]  # With nothing onward, all are names of queues.
+                # With nothing onward, all are names of queues.
+                return queues if source.tap is None else (*queues, source.tap)  # type: ignore[return-value, arg-type]
         return self._walk(source, keys, properties, released)
 
     def _walk(self, source: Exchange, keys: Sequence[str], properties: bytes, released: bool) -> Collection[str]:
@@ -55,6 +56,9 @@ class Router:
                 elif destination not in visited:
                     visited.add(destination)
                     pending.append(destination)
+        for exchange in pending:
+            if exchange.tap is not None:
+                queues[exchange.tap] = None
         return queues
 
     def reads_properties(self, exchange: str) -> bool:
@@ -82,8 +86,12 @@ class Router:
         assert exchange.name not in self.exchanges, "added an exchange twice"
         self.exchanges[exchange.name] = exchange
         if exchange.holding_queue is not None:
-            self._holding_queues.add(exchange.holding_queue)
+            self._hidden_queues.add(exchange.holding_queue)
         self._reads_properties.clear()
+
+    def tap(self, exchange: str, queue: str) -> None:
+        self.exchanges[exchange].tap = queue
+        self._hidden_queues.add(queue)
 
     def set_alternate(self, exchange: str, alternate: str | None) -> None:
         self.exchanges[exchange].alternate = alternate
@@ -97,7 +105,7 @@ class Router:
         inbound = self.unbind_destination(name, to_exchange=True)
         del self.exchanges[name]
         if exchange.holding_queue is not None:
-            self._holding_queues.remove(exchange.holding_queue)
+            self._hidden_queues.remove(exchange.holding_queue)
         self._reads_properties.clear()
         return inbound
 
@@ -136,7 +144,7 @@ class Router:
     def clear(self) -> None:
         self.exchanges.clear()
         self._inbound.clear()
-        self._holding_queues.clear()
+        self._hidden_queues.clear()
         self._reads_properties.clear()
 
     def _destination(self, binding: Binding) -> str | Exchange:

@@ -1,4 +1,5 @@
 from leveret.broker.schema import settings_pb2 as _settings_pb2
+from leveret.broker.schema import topics_pb2 as _topics_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -78,7 +79,8 @@ class Forwarded(_message.Message):
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position")
+    __slots__ = ("topic", "subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position")
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
     PURGE_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +101,7 @@ class Command(_message.Message):
     REPORT_MOVE_FIELD_NUMBER: _ClassVar[int]
     REMOVE_FIELD_NUMBER: _ClassVar[int]
     FORGET_POSITION_FIELD_NUMBER: _ClassVar[int]
+    topic: _topics_pb2.TopicCommand
     subscribe: Subscribe
     adjust: Adjust
     purge: bool
@@ -119,7 +122,7 @@ class Command(_message.Message):
     report_move: bool
     remove: Place
     forget_position: bytes
-    def __init__(self, subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
@@ -338,7 +341,7 @@ class StorePage(_message.Message):
     def __init__(self, id: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("refusal", "messages", "consumers", "position", "index", "move", "held_keys", "key_count")
+    __slots__ = ("resumption", "refusal", "messages", "consumers", "position", "index", "move", "held_keys", "key_count")
     class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         NONE: _ClassVar[Reply.Refusal]
@@ -361,6 +364,7 @@ class Reply(_message.Message):
     NO_SUCH_MESSAGE: Reply.Refusal
     MESSAGE_IN_USE: Reply.Refusal
     NO_SUCH_NAME: Reply.Refusal
+    RESUMPTION_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     CONSUMERS_FIELD_NUMBER: _ClassVar[int]
@@ -369,6 +373,7 @@ class Reply(_message.Message):
     MOVE_FIELD_NUMBER: _ClassVar[int]
     HELD_KEYS_FIELD_NUMBER: _ClassVar[int]
     KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
+    resumption: _topics_pb2.Resumption
     refusal: Reply.Refusal
     messages: int
     consumers: int
@@ -377,7 +382,7 @@ class Reply(_message.Message):
     move: Move
     held_keys: _containers.RepeatedCompositeFieldContainer[HeldKey]
     key_count: int
-    def __init__(self, refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., move: _Optional[_Union[Move, _Mapping]] = ..., held_keys: _Optional[_Iterable[_Union[HeldKey, _Mapping]]] = ..., key_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, resumption: _Optional[_Union[_topics_pb2.Resumption, _Mapping]] = ..., refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., move: _Optional[_Union[Move, _Mapping]] = ..., held_keys: _Optional[_Iterable[_Union[HeldKey, _Mapping]]] = ..., key_count: _Optional[int] = ...) -> None: ...
 
 class HeldKey(_message.Message):
     __slots__ = ("key", "place", "since_ms", "blocked", "arrived_ms")

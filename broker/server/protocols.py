@@ -8,6 +8,7 @@ from leveret.broker.protocols.amqp091.connection import AmqpConnection
 from leveret.broker.protocols.amqp10.connection import Amqp10Connection
 from leveret.broker.protocols.connection import Connection
 from leveret.broker.protocols.frontend import Frontend
+from leveret.broker.protocols.mqtt.connection import MqttConnection
 from leveret.broker.protocols.stomp.connection import StompConnection
 from leveret.broker.server.settings import Settings
 
@@ -23,6 +24,13 @@ class MessagingProtocol(NamedTuple):
 PROTOCOLS: Final = (
     MessagingProtocol(
         {"amqp": "amqp", "amqps": "amqp/ssl"}, lambda frontend, _: partial(AmqpConnection, frontend, Amqp10Connection)
+    ),
+    MessagingProtocol(
+        {"mqtt": "mqtt", "mqtts": "mqtt/ssl", "mqtt_ws": "http/web-mqtt", "mqtt_wss": "https/web-mqtt"},
+        lambda frontend, settings: partial(
+            MqttConnection, frontend, settings.anonymous_user, settings.mqtt_session_expiry
+        ),
+        ("mqtt", "mqttv3.1"),
     ),
     MessagingProtocol(
         {"stomp": "stomp", "stomps": "stomp/ssl", "stomp_ws": "http/web-stomp", "stomp_wss": "https/web-stomp"},

@@ -151,6 +151,13 @@ class Settings:
     http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")
     amqps: Address | None = optional_listener("AMQP clients over TLS", tls=True)
     https: Address | None = optional_listener("HTTP clients over TLS", tls=True)
+    mqtt: Address | None = optional_listener("MQTT clients, usually on port 1883")
+    mqtts: Address | None = optional_listener("MQTT clients over TLS, usually on port 8883", tls=True)
+    mqtt_ws: Address | None = optional_listener("MQTT over WebSockets, usually on port 15675", ws=True)
+    mqtt_wss: Address | None = optional_listener("the same over TLS, usually on port 15676", ws=True, tls=True)
+    mqtt_session_expiry: int = setting(
+        "2592000", count, "SECONDS", "Keep an absent MQTT client's session at most this long."
+    )
     stomp: Address | None = optional_listener("STOMP clients, usually on port 61613")
     stomps: Address | None = optional_listener("STOMP clients over TLS, usually on port 61614", tls=True)
     stomp_ws: Address | None = optional_listener("STOMP over WebSockets, usually on port 15674", ws=True)

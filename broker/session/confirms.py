@@ -54,9 +54,12 @@ class Confirms:
         if publication.error and publication.error.kind is ErrorKind.UNAVAILABLE and self._channel.is_open:
             self._channel.handler.failed(publication.error, None)
         if publication.refusals and publication.immediate:
+            reason = ReturnReason.NO_CONSUMERS if publication.immediate.immediate else ReturnReason.NO_ROUTE
             for place, refusals in sorted(publication.refusals.items()):
                 if refusals == publication.targets:
-                    self.give_back(publication.immediate, place, ReturnReason.NO_CONSUMERS)
+                    self.give_back(publication.immediate, place, reason)
+            if reason is ReturnReason.NO_ROUTE and len(publication.refusals) == publication.count:
+                publication.targets = 0  # Its one target was a topic log, in which nobody subscribes.
             publication.refusals = None
         elif publication.refusals:
             self.refused += len(publication.refusals)

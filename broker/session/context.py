@@ -1,6 +1,8 @@
 """What the parts of a session, and those of a channel, share."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from leveret.broker.catalog.access import Action, Kind
 from leveret.broker.catalog.model import Owner, User, VHost
@@ -21,6 +23,10 @@ class SessionContext:
     owner: Owner | None = None  # None for a client that holds no connection, and so no exclusive queue.
     consumer_timeout_ms: int | None = None
     transaction_bytes: int = 0  # Published on all its channels, and not yet committed.
+    client_id: str | None = None  # MQTT's.
+
+    def check_topic(self, action: Literal["write", "read"], exchange: str, keys: Iterable[str]) -> None:
+        self.node.access.check_topic(self.user.name, self.vhost.name, action, exchange, keys, self.client_id)
 
     def check(self, action: Action, kind: Kind, name: str) -> None:
         self.node.access.check_resource(self.user.name, self.vhost.name, action, kind, name)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
-from leveret.broker.catalog.keys import DURATION_MS_MAX
+from leveret.broker.catalog.keys import DURATION_MS_MAX, TOPIC_LOG
 from leveret.broker.catalog.refusals import invalid, missing, refused, resource
 from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.queue_client import QueueClient
@@ -104,7 +104,7 @@ class Publisher:
             burst.messages = burst.messages.with_properties(addressed)
         keys, metadata = address(burst)
         if session.vhost.topic_permissions:
-            session.node.access.check_topic(user.name, session.vhost.name, "write", burst.exchange, keys)
+            session.check_topic("write", burst.exchange, keys)
         if traits.user_id is not None and traits.user_id != user.name and IMPERSONATOR_TAG not in user.tags:
             raise invalid(f"user_id property set to '{traits.user_id}' but authenticated user was '{user.name}'")
         targets = session.node.queue_clients.route(session.vhost, burst.exchange, keys, burst.messages.properties())
@@ -143,7 +143,10 @@ class Publisher:
             session.replies.send(session.vhost.name, reply_addresses, messages, publication)
         if targets:
             publication.immediate = burst if burst.immediate else None
-            publish(targets, messages.parts, messages.size, routed.metadata, publication)
+            if targets[-1].queue.type == TOPIC_LOG:
+                _send_with_topic_log(routed, publication)
+            else:
+                publish(targets, messages.parts, messages.size, routed.metadata, publication)
         elif not reply_addresses:
             if burst.mandatory or burst.immediate:
                 reason = ReturnReason.NO_ROUTE if burst.mandatory else ReturnReason.NO_CONSUMERS
@@ -191,6 +194,16 @@ def _sliced(routed: Routed) -> Sequence[Routed]:
         return (routed,)
     slices = [messages.slice(at, at + step) for at in range(0, messages.count, step)]
     return [routed._replace(burst=routed.burst.holding(each)) for each in slices]
+
+
+def _send_with_topic_log(routed: Routed, publication: Publication) -> None:
+    burst, metadata, messages = routed.burst, routed.metadata, routed.burst.messages
+    publish(routed.targets[:-1], messages.parts, messages.size, metadata, publication)
+    if burst.mandatory and len(routed.targets) == 1:  # Only the log knows whether any session subscribes.
+        publication.immediate, metadata = burst, metadata._replace(immediate=True)
+    if burst.envelope:
+        messages = messages.enveloped(burst.envelope)
+    routed.targets[-1].publish(messages.parts, messages.size, metadata, publication)
 
 
 @lru_cache(maxsize=256)

@@ -29,6 +29,7 @@ class Session:
         self.is_blocked = False
         self.on_blocked: Callable[[str | None], None] = lambda _: None  # Told why, and None when it may go on.
         self.on_forced_close: Callable[[str], None] = lambda _: self.abort(is_forced=True)
+        self.on_access_changed: Callable[[], None] | None = None
         self._sessions = sessions
         self._node = sessions.node
         self._is_finishing = False
@@ -72,6 +73,13 @@ class Session:
             self.context.flow.pause(self.is_blocked)
             self.on_blocked(reason)
 
+    def set_ticking(self, is_ticking: bool) -> None:
+        """One that consumes no queue needs no ticks until it finishes."""
+        if is_ticking and self in self._sessions.open_sessions:
+            self._sessions.ticking[self] = None
+        else:
+            self._sessions.ticking.pop(self, None)
+
     def tick(self) -> None:
         for channel in list(self.channels.values()):
             channel.consumers.tick()
@@ -92,12 +100,15 @@ class Session:
             self.context.user = catalog.users[user.name]
             for channel in self.channels.values():
                 channel.consumers.recheck_access()
+            if self.on_access_changed:
+                self.on_access_changed()
 
     # Ending
 
     def finish(self) -> asyncio.Task[None]:
         """The client has left or asked to. Lets what it sent take effect, and then gives back the rest."""
         self._is_finishing = True
+        self.set_ticking(True)
         for channel in self.channels.values():
             channel.steps.submit(channel.release)
         return self._node.background.start(self._hand_over())
@@ -121,6 +132,7 @@ class Session:
 
     def _release(self) -> list[asyncio.Future[BrokerError | bool]]:
         del self._sessions.open_sessions[self]
+        self.set_ticking(False)
         self._node.counters.connections_closed += 1
         self._sessions.limits.release(self)
         for channel in list(self.channels.values()):
@@ -135,6 +147,7 @@ class Sessions:
         self.limits = Limits(node)
         self.replies = Replies(node)
         self.open_sessions: dict[Session, None] = {}
+        self.ticking: dict[Session, None] = {}
         self.alarm: str | None = None
         self.past_traffic = Traffic()  # Of channels that have closed.
         self._consumer_timeout_ms = consumer_timeout_ms
@@ -158,7 +171,7 @@ class Sessions:
         context = SessionContext(node, self.replies, flow, catalog.users[user.name], catalog.vhosts[vhost])
         context.owner, context.consumer_timeout_ms = node.exclusive_queues.new_owner(), self._consumer_timeout_ms
         session = Session(self, context)
-        self.open_sessions[session] = None
+        self.open_sessions[session] = self.ticking[session] = None
         self.limits.count_connection(session, context.user, context.vhost)
         node.counters.connections_opened += 1
         return session
@@ -189,7 +202,7 @@ class Sessions:
 
     def _tick(self) -> None:
         self.node.loop.call_later(TICK_SECONDS, self._tick)
-        for session in list(self.open_sessions):
+        for session in list(self.ticking):
             session.tick()
 
     def _recheck_access(self) -> None:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from leveret.broker.catalog.keys import TOPIC_LOG_NAME
 from leveret.broker.catalog.model import Queue, VHost
 from leveret.broker.client.batch_builder import deduplication_key
 from leveret.broker.management.call import Call
@@ -23,7 +24,7 @@ def _keys(burst: Burst) -> Sequence[str]:
 def reached(vhost: VHost, exchange: str, burst: Burst, released: bool) -> list[Queue]:
     """At once, or when it is `released` from any delay."""
     names = vhost.router.route(exchange, _keys(burst), burst.messages.properties(), released)
-    return [vhost.queues[name] for name in sorted(names) if name in vhost.queues]
+    return [vhost.queues[name] for name in sorted(names) if name in vhost.queues and name != TOPIC_LOG_NAME]
 
 
 async def matching_bindings(vhost: VHost, exchange: Exchange, burst: Burst) -> list[Binding]:

@@ -9,6 +9,7 @@ import psutil
 from msgspec import Struct
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.keys import TOPIC_LOG_NAME
 from leveret.broker.catalog.model import Node, Queue
 from leveret.broker.catalog.refusals import missing
 from leveret.broker.cluster.alarms import DISK, MEMORY
@@ -59,6 +60,7 @@ async def show_overview(call: Call) -> object:
     answers = await context.ask(node_totals, Selection(None if call.sees_all_vhosts else call.user.name))
     exchanges = [exchange for vhost in vhosts for exchange in vhost.router.exchanges.values()]
     hidden_count = sum(exchange.holding_queue is not None for exchange in exchanges)
+    hidden_count += sum(TOPIC_LOG_NAME in vhost.queues for vhost in vhosts)
     objects = added(totals.objects for totals in answers.values())
     view: View = {
         **VERSIONS,

@@ -4,13 +4,14 @@ from typing import Final
 
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.message.batch import MessageBatch
+from leveret.broker.message.conversion import as_plain_text
 from leveret.broker.message.properties import (
     PROPERTIES_BYTES_MAX,
     Properties,
     decode_properties,
     encode_properties,
 )
-from leveret.broker.message.tables import FieldValue, Table, to_bytes, to_text
+from leveret.broker.message.tables import Table, to_bytes, to_text
 from leveret.broker.protocols.stomp.codec import Headers, header_line, malformed
 from leveret.broker.protocols.stomp.destinations import REPLY_PREFIX, destination_of, number, switch
 
@@ -59,25 +60,16 @@ def _headers_from(encoded: bytes) -> Headers:
     properties = decode_properties(encoded)
     headers: Headers = {}
     for header, field in (_TEXTS | _NUMBERS).items():
-        if (text := _as_text(getattr(properties, field))) is not None:
+        if (text := as_plain_text(getattr(properties, field))) is not None:
             headers[header] = text
     if properties.reply_to and not properties.reply_to.startswith("/"):
         headers[b"reply-to"] = REPLY_PREFIX + headers[b"reply-to"]
     if properties.delivery_mode == PERSISTENT:
         headers[b"persistent"] = b"true"
     for name, value in (properties.headers or {}).items():
-        if name and to_bytes(name) not in _RESERVED and (text := _as_text(value)) is not None:
+        if name and to_bytes(name) not in _RESERVED and (text := as_plain_text(value)) is not None:
             headers[to_bytes(name)] = text
     return headers
-
-
-def _as_text(value: FieldValue) -> bytes | None:
-    """Tables, arrays and raw bytes have no form in STOMP."""
-    if value is None or isinstance(value, dict | list | bytes):
-        return None
-    if isinstance(value, bool):
-        return b"true" if value else b"false"
-    return to_bytes(str(value))
 
 
 class MessageWriter:

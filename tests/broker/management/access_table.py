@@ -111,6 +111,12 @@ ROWS = [
     *gets(MANAGEMENT, "/api/channels", "/api/channels/{channel}", "/api/connections/{connection}/channels"),
     *gets(MANAGEMENT, "/api/vhosts/{vhost}/connections", "/api/vhosts/{vhost}/channels"),
     *gets(MANAGEMENT, "/api/consumers", "/api/consumers/{vhost}"),
+    Row("GET", "/api/mqtt/{vhost}/sessions", MONITORING),
+    Row("GET", "/api/mqtt/{vhost}", MONITORING, status=404),
+    Row("GET", "/api/impact/mqtt/{vhost}", ADMINISTRATOR, status=404),
+    Row("DELETE", "/api/mqtt/{vhost}", ADMINISTRATOR, status=404),
+    Row("GET", "/api/mqtt/{vhost}/sessions/{client}", MONITORING, status=404, values={"client": "absent"}),
+    Row("DELETE", "/api/mqtt/{vhost}/sessions/{client}", ADMINISTRATOR, status=404, values={"client": "absent"}),
     Row("DELETE", "/api/connections/{connection}", MANAGEMENT),
     Row("DELETE", "/api/connections/username/{user}", MANAGEMENT),
     # Vhosts

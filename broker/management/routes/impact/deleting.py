@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.model import Queue, VHost
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census
@@ -24,9 +25,11 @@ from leveret.broker.management.routes.impact.effects import (
     plural,
     unused_sources,
 )
+from leveret.broker.management.routes.mqtt import MQTT, totals_of
 from leveret.broker.management.routes.queues import QUEUE
 from leveret.broker.management.routes.vhosts import VHOST
 from leveret.broker.management.table import Routes
+from leveret.broker.message.errors import BrokerError, ErrorKind
 
 routes = Routes()
 
@@ -128,11 +131,29 @@ async def unbind(call: Call) -> object:
     return answer(effects + await following_exchanges(call, [(vhost, each) for each in going]))
 
 
+@routes("GET", impact_of(MQTT), tag=Tag.ADMINISTRATOR)
+async def delete_mqtt_state(call: Call) -> object:
+    return answer(await _mqtt_losses(call))
+
+
+async def _mqtt_losses(call: Call) -> list[Effect]:
+    try:
+        totals = await totals_of(call)
+    except BrokerError as error:
+        if error.kind is not ErrorKind.UNAVAILABLE:
+            raise
+        return [Effect("loss", "Deletes all its MQTT sessions and retained messages, which cannot be counted now.")]
+    sessions, retained = plural(totals["sessions"], "MQTT session"), plural(totals["retained"], "retained message")
+    return [Effect("loss", f"Deletes {sessions} with {plural(totals['messages'], 'waiting message')}, and {retained}.")]
+
+
 @routes("GET", impact_of(VHOST), tag=Tag.ADMINISTRATOR)
 async def delete_vhost(call: Call) -> object:
     vhost = call.vhost
-    queues = list(vhost.queues.values())
+    queues = [queue for queue in vhost.queues.values() if queue.type != TOPIC_LOG]
     effects = await destruction(await census_of(call, queues), queues, "queue")
+    if len(queues) < len(vhost.queues):
+        effects += await _mqtt_losses(call)
     effects.append(Effect("loss", "Deletes all its exchanges, bindings, policies and permissions."))
     answers = await call.context.ask(client_holdings, Selection(vhosts={vhost.name}))
     if connections := sum(each.connections for each in answers.values()):

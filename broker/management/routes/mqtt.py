@@ -1,0 +1,128 @@
+"""MQTT's sessions, as the leader of each vhost's topic log knows them."""
+
+from typing import Final
+
+from msgspec import Struct
+
+from leveret.broker.catalog import changes
+from leveret.broker.catalog.keys import TOPIC_LOG_NAME
+from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.refusals import missing
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.context import Context, Question
+from leveret.broker.management.listing import View, list_views, show
+from leveret.broker.management.pacing import mapped, patiently, unavailable
+from leveret.broker.management.table import Routes
+from leveret.broker.message.tables import to_bytes, to_text
+from leveret.broker.queues.stored import NEVER
+from leveret.broker.replica.topic_replica import TopicReplica
+from leveret.broker.schema.queue_pb2 import Command, Reply
+from leveret.broker.schema.topics_pb2 import TopicCommand
+from leveret.broker.topics.machine import TopicMachine
+from leveret.broker.topics.sessions import TopicSession
+
+MQTT: Final = "/api/mqtt/{vhost}"
+
+routes = Routes()
+
+
+class Selection(Struct):
+    log_id: int
+    client_id: str | None
+
+
+def _machine(context: Context, selection: Selection) -> TopicMachine | None:
+    replica = context.node.replica_manager.replicas.get(selection.log_id)
+    return replica.topic_machine if isinstance(replica, TopicReplica) and replica.is_leading else None
+
+
+@routes.question
+async def mqtt_sessions(context: Context, selection: Selection) -> list[View] | None:
+    machine = _machine(context, selection)
+    if machine is None:
+        return None
+    ids = sorted(machine.by_client) if selection.client_id is None else [to_bytes(selection.client_id)]
+    return await mapped(_describe, filter(None, map(machine.by_client.get, ids)))
+
+
+@routes.question
+async def mqtt_totals(context: Context, selection: Selection) -> list[View] | None:
+    machine = _machine(context, selection)
+    if machine is None:
+        return None
+    totals = {
+        "sessions": len(machine.by_client),
+        "connected": sum(map(len, machine.by_node.values())),
+        "messages": sum(await mapped(lambda session: session.mailbox.count, machine.by_client.values())),
+        "retained": machine.retained.count,
+        "message_bytes": machine.blocks.live_bytes,
+        "leader": context.node.name,
+    }
+    return [totals]
+
+
+def _describe(session: TopicSession) -> View:
+    return {
+        "client_id": to_text(session.client_id),
+        "user": session.user,
+        "node": session.node or None,
+        "messages": session.mailbox.count,
+        "subscriptions": sorted(map(to_text, session.filters)),
+        "expires_at": None if session.expires_ms == NEVER else session.expires_ms,
+    }
+
+
+def _log(call: Call) -> Queue:
+    log = call.vhost.queues.get(TOPIC_LOG_NAME)
+    if log is None:
+        raise missing(f"MQTT client has used vhost '{call.vhost.name}'")
+    return log
+
+
+async def _perform(call: Call, command: Command) -> Reply:
+    async with patiently(f"the MQTT sessions of vhost '{call.vhost.name}' have no leader"):
+        return await call.node.queue_clients.of(_log(call)).ask(command)
+
+
+async def _ask_leader(call: Call, question: Question[Selection, list[View] | None]) -> list[View]:
+    await _perform(call, Command())  # Finds the leader, and waits for what this node has sent.
+    log = _log(call)
+    leader = call.node.queue_clients.of(log).leader or ""
+    views = (await call.context.ask(question, Selection(log.id, call.path.get("client")), [leader])).get(leader)
+    if views is None:
+        raise unavailable(f"the leader of the MQTT sessions of vhost '{call.vhost.name}' does not answer")
+    return views
+
+
+async def totals_of(call: Call) -> View:
+    return (await _ask_leader(call, mqtt_totals))[0]
+
+
+@routes("GET", MQTT, tag=Tag.MONITORING)
+async def show_totals(call: Call) -> object:
+    return await totals_of(call)
+
+
+@routes("DELETE", MQTT, tag=Tag.ADMINISTRATOR)
+async def delete_all(call: Call) -> None:
+    """Every session and retained message. It needs no leader, and so is the way out if all replicas are lost."""
+    await call.change(changes.delete_queue(_log(call).id))
+
+
+@routes("GET", MQTT + "/sessions", tag=Tag.MONITORING)
+async def list_sessions(call: Call) -> object:
+    is_used = TOPIC_LOG_NAME in call.vhost.queues
+    return await list_views(call, await _ask_leader(call, mqtt_sessions) if is_used else [])
+
+
+@routes("GET", MQTT + "/sessions/{client}", tag=Tag.MONITORING)
+async def show_session(call: Call) -> object:
+    return show(call, await _ask_leader(call, mqtt_sessions), f"MQTT session '{call.path['client']}'")
+
+
+@routes("DELETE", MQTT + "/sessions/{client}", tag=Tag.ADMINISTRATOR)
+async def end_session(call: Call) -> object:
+    reply = await _perform(call, Command(topic=TopicCommand(end_session=to_bytes(call.path["client"]))))
+    if reply.refusal:
+        raise missing(f"MQTT session '{call.path['client']}'")
+    return {"messages": reply.messages}

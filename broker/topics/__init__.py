@@ -1,0 +1,1 @@
+"""The replicated state behind MQTT: all of a vhost's sessions and retained messages in one log. No I/O."""
