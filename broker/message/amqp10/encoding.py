@@ -6,7 +6,7 @@ from typing import Final
 from leveret.broker.message.amqp10.decoding import ARRAY, BINARY, LIST, MAP, STRING, SYMBOL, WIDE
 from leveret.broker.message.tables import to_bytes, with_length
 
-NOTHING: Final = b"\x40"
+NOTHING: Final[bytes] = b"\x40"
 _BYTES: Final = [bytes((number,)) for number in range(256)]
 
 
