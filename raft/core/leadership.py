@@ -132,6 +132,7 @@ class Leadership:
             follower.enter(Phase.UNKNOWN)
             follower.next = self._raft_log.last_index + 1
             follower.commit = 0  # A restart takes it back to the follower's snapshot.
+            follower.successor_replica = None  # The node may be back on its earlier directory.
 
     def _set_timer(self, seconds: float) -> None:
         if seconds < self._timer_seconds:
@@ -294,7 +295,7 @@ class Leadership:
             follower.caught_up_at = self._raft_log.commit
         if index > follower.match:
             follower.match = index
-            if self._commit() and self._by_speed[0] is not follower:
+            if self._commit() and follower in self._by_speed[1:]:  # The commit may have replaced it.
                 self._by_speed.remove(follower)
                 self._by_speed.insert(0, follower)
 

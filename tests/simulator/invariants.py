@@ -74,8 +74,12 @@ class Invariants:
             self.on_event("vote", node)
 
     def restored(self, node):
-        """It may found a queue again that was only ever in its memory, before it hears that this is deleted."""
+        """What no other node knows binds it no longer: a vote for itself, and a queue that was only in its memory."""
         self.may_have_forgotten.add(node)
+        for record in self.groups.values():
+            record.told_terms = {key: term for key, term in record.told_terms.items() if key[0] != node}
+            for voter in [voter for voter in record.votes if voter[0] == node]:
+                record.votes[voter] = {term: whom for term, whom in record.votes[voter].items() if whom != node}
         for group_id in [group_id for group_id, record in self.groups.items() if record.lives_only_on == node]:
             del self.groups[group_id]
 

@@ -106,7 +106,11 @@ LOST_COMMIT = "a leader lacks a committed entry", "a committed entry changed", "
 APART = "logs that share an entry differ", "a replica voted twice", "two leaders", "stuck"
 BUGS = {
     replicas_confirm_before_the_flush: LOST_COMMIT,
-    an_unreplicated_queue_confirms_before_the_flush: ("a confirmed message was lost", "a move lost a message"),
+    an_unreplicated_queue_confirms_before_the_flush: (
+        "a confirmed message was lost",
+        "a move lost a message",
+        "a target missed a message",
+    ),
     an_earlier_term_is_committed_by_counting: LOST_COMMIT,
     an_older_release_may_link: ("an older release met a newer level",),
     the_level_rises_without_the_nodes_that_are_away: ("a level rose before all nodes could run it",),

@@ -220,6 +220,25 @@ def test_a_wiped_replica_replaces_its_old_self(world):
     assert world.group(wiped).replica.id != old_id
 
 
+def test_a_replica_that_is_back_from_an_empty_directory_before_it_was_replaced_keeps_its_vote(world):
+    leader, mistaken, down = roles(world)
+    machine, old_id = world.machines[mistaken], world.group(mistaken).replica.id
+    world.machines[down].stalled_until = world.clock.now + 100
+    machine.stop()
+    assert world.group(leader).leadership.add_member("d")  # No other change can be made until this one is committed.
+    own = machine.disk
+    machine.wipe()
+    machine.start()
+    world.run_until(lambda: world.group(leader).leadership.followers[mistaken].successor_replica)
+    machine.stop()
+    machine.disk = own
+    machine.start()
+
+    world.write(leader, b"two")
+    world.await_words([leader, mistaken], [b"one", b"two"])
+    assert world.group(leader).members.is_voter(mistaken, old_id)
+
+
 def test_a_wiped_replica_does_not_help_a_stale_one_to_lead(world):
     leader, stale, wiped = roles(world)
     world.machines[stale].stop()
