@@ -15,6 +15,7 @@ from leveret.broker.client.subscription import refusal_error
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import convert, encode
 from leveret.broker.management.listing import View
+from leveret.broker.management.memory import reserve
 from leveret.broker.management.message_ids import cursor_of, id_of, place_of
 from leveret.broker.management.message_views import describe_message, header_types
 from leveret.broker.management.pacing import mapped, patiently, slices
@@ -22,6 +23,7 @@ from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
 from leveret.broker.message.tables import to_bytes, to_text
+from leveret.broker.replica.browser import PAGE_BYTES_MAX
 from leveret.broker.schema.browsing_pb2 import Browse, Listed, Page
 from leveret.broker.schema.queue_pb2 import Command, Move, Place, Reply, Selection
 
@@ -127,6 +129,7 @@ async def read_page(call: Call, queue: Queue, request: Browse) -> tuple[Page, Se
 
 @routes("GET", QUEUE + "/messages", EXCHANGE + "/messages", tag=Tag.MANAGEMENT)
 async def browse(call: Call) -> object:
+    await reserve(call.node.messenger.budget.requests, PAGE_BYTES_MAX)
     queue = _source(call)
     query = convert({name: value for name, value in call.request.query.items() if value}, BrowseQuery)
     page, parts = await read_page(call, queue, _request(queue, query))

@@ -14,6 +14,7 @@ from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import Object, as_table, convert_field
 from leveret.broker.management.listing import View
+from leveret.broker.management.memory import EXPANSION, reserve
 from leveret.broker.management.message_views import describe_message
 from leveret.broker.management.pacing import TIMEOUT_SECONDS, mapped, patiently, unavailable
 from leveret.broker.management.routes.destinations import matching_bindings, reached, remarks_on
@@ -141,19 +142,22 @@ async def find_destinations(call: Call) -> object:
 
 @routes("POST", QUEUE + "/get", tag=Tag.MANAGEMENT)
 async def get_messages(call: Call) -> object:
-    request, queue = await call.body(Get), readable_queue(call)
+    request, pool = await call.body(Get), call.node.messenger.budget.requests
+    most_bytes = min(GET_BYTES_MAX, pool.limit // (2 * EXPANSION))
+    await reserve(pool, most_bytes)
+    queue = readable_queue(call)
     with _channel(call) as channel:
-        views = [_describe(got, request) for got in await _check_out(channel, queue, request.count)]
+        views = [_describe(got, request) for got in await _check_out(channel, queue, request.count, most_bytes)]
         if call.request.transport:  # A client that has gone away takes nothing with it.
             with suppress(TimeoutError):  # The settlements may still arrive, so the client must have the messages.
                 await asyncio.wait_for(channel.settle_all(SETTLEMENTS[request.ackmode]), TIMEOUT_SECONDS)
     return views
 
 
-async def _check_out(channel: LocalChannel, queue: Queue, count: int) -> list[Got]:
+async def _check_out(channel: LocalChannel, queue: Queue, count: int, most_bytes: int) -> list[Got]:
     held: list[Got] = []
     size = 0
-    while len(held) < count and size < GET_BYTES_MAX and (not held or held[-1].left):
+    while len(held) < count and size < most_bytes and (not held or held[-1].left):
         async with patiently(no_answer(queue)):
             got = await channel.get(queue.name)
         if got is None:

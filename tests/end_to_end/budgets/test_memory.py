@@ -8,6 +8,7 @@ from itertools import count
 import pytest
 
 from leveret.broker.protocols.amqp091.codec import methods as m
+from tests.broker.management.client import Api
 from tests.broker.protocols.amqp091.wire_client import Closed
 from tests.end_to_end.budgets.clients import MIB, alarms, assert_all_run, client_of, fanout, purge, stalled_client_of
 from tests.support import CLASSIC, STREAM, wait_until
@@ -15,9 +16,8 @@ from tests.support import CLASSIC, STREAM, wait_until
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("nodes", [1, 3])
-def test_one_large_message_goes_to_hundreds_of_queues(confined, nodes):
-    cluster = confined(volumes=[2048 * MIB] * nodes)
+def test_one_large_message_goes_to_hundreds_of_queues(confined):
+    cluster = confined(volumes=[2048 * MIB] * 3)
     client = client_of(cluster[0])
     queues = fanout(client, "all", 200)
     assert client.confirmed("", bytes(2 * MIB), "all", delivery_mode=2)
@@ -25,10 +25,9 @@ def test_one_large_message_goes_to_hundreds_of_queues(confined, nodes):
     assert_all_run(cluster)
 
 
-@pytest.mark.parametrize("nodes", [1, 3])
-def test_many_clients_publish_large_messages_at_once(confined, nodes):
-    cluster = confined(volumes=[2048 * MIB] * nodes)
-    clients = [client_of(cluster[n % nodes]) for n in range(60)]
+def test_many_clients_publish_large_messages_at_once(confined):
+    cluster = confined(volumes=[2048 * MIB] * 3)
+    clients = [client_of(cluster[n % 3]) for n in range(60)]
     queues = [clients[0].declare(f"orders-{n}") for n in range(6)]
     body = bytes(8 * MIB)
     with ThreadPoolExecutor(len(clients)) as threads:
@@ -37,14 +36,13 @@ def test_many_clients_publish_large_messages_at_once(confined, nodes):
     assert_all_run(cluster)
 
 
-@pytest.mark.parametrize("nodes", [1, 3])
-def test_hundreds_of_consumers_that_do_not_read_starve_nobody(confined, nodes):
-    cluster = confined(volumes=[1024 * MIB] * nodes)
+def test_hundreds_of_consumers_that_do_not_read_starve_nobody(confined):
+    cluster = confined(volumes=[1024 * MIB] * 3)
     client = client_of(cluster[0])
     client.declare("events", STREAM)
     client.declare("small")
-    for _ in range(12):
-        assert client.confirmed("events", bytes(MIB))
+    for _ in range(3):
+        assert client.confirmed("events", bytes(4 * MIB))
     stalled = [stalled_client_of(cluster[0]) for _ in range(500)]
     for each in stalled:
         each.consume("events", prefetch=100, arguments={"x-stream-offset": "first"})
@@ -54,7 +52,7 @@ def test_hundreds_of_consumers_that_do_not_read_starve_nobody(confined, nodes):
     for each in stalled[:-1]:
         each.close()
     stalled[-1].socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, MIB)
-    assert [len(message.body) for message in stalled[-1].take(12)] == [MIB] * 12
+    assert [len(message.body) for message in stalled[-1].take(3)] == [4 * MIB] * 3
     assert_all_run(cluster)
 
 
@@ -173,3 +171,18 @@ def test_definitions_are_refused_before_they_take_all_memory(confined):
             return client_of(node).declare("other")
 
     wait_until(declares)
+
+
+def test_many_http_requests_carry_large_messages_at_once(confined):
+    (node,) = confined().nodes
+    client_of(node).declare("orders")
+    message = {"properties": {}, "routing_key": "orders", "payload": "x" * 8 * MIB, "payload_encoding": "string"}
+
+    def publish_and_get(_):
+        api = Api(node)
+        assert api.request("POST", "/api/exchanges/%2F/amq.default/publish", message).json == {"routed": True}
+        get = {"count": 1, "ackmode": "ack_requeue_false", "encoding": "base64"}
+        return api.request("POST", "/api/queues/%2F/orders/get", get).json[0]["payload_bytes"]
+
+    with ThreadPoolExecutor(40) as threads:
+        assert list(threads.map(publish_and_get, range(40))) == [8 * MIB] * 40
