@@ -16,6 +16,7 @@ from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.context import Context
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.http_server import LimitedServer
+from leveret.broker.management.memory import forget_when_sent
 from leveret.broker.management.pacing import unavailable
 from leveret.broker.management.registry import QUESTIONS, ROUTES
 from leveret.broker.management.table import Route
@@ -143,7 +144,9 @@ async def _respond(request: web.Request, handler: Handler) -> web.StreamResponse
 
 
 def _json(value: object, status: int = 200) -> web.Response:
-    return web.Response(body=encode(value), status=status, content_type="application/json")
+    response = web.Response(body=encode(value), status=status, content_type="application/json")
+    forget_when_sent(response)
+    return response
 
 
 def _refusal(status: int, reason: str) -> web.Response:

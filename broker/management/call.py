@@ -40,6 +40,7 @@ class Call:
     request: web.Request
     user: User
     tag: Tag
+    _body: bytes | None = None
 
     @property
     def node(self) -> Node:
@@ -57,8 +58,10 @@ class Call:
 
     async def body(self, shape: type[T], /, **named: str) -> T:
         """`named` adds the fields that the path gives."""
-        await reserve_body(self.node.messenger.budget.requests, self.request)
-        document = convert(parse(await self.request.read() or b"{}"), dict[str, Any]) | named
+        if self._body is None:
+            await reserve_body(self.node.messenger.budget.requests, self.request)
+            self._body = await self.request.clone().read()  # The request itself would keep it until the next one.
+        document = convert(parse(self._body or b"{}"), dict[str, Any]) | named
         check_spelling(document, shape)
         return convert(document, shape)
 

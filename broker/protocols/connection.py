@@ -111,7 +111,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def tick(self) -> None:
         """Time is counted in ticks, so that a stall of the node is not held against its clients."""
-        self.socket.count_buffer()
+        self.socket.send_queue.recount()
         if self._ticks_left is not None:
             self._ticks_left -= 1
             if self._ticks_left < 0:
@@ -195,8 +195,7 @@ class Connection(asyncio.BufferedProtocol):
 
     def hang_up(self) -> None:
         self._begin_closing()
-        self.socket.flush()
-        self.socket.transport.close()
+        self.socket.close()
 
     def part(self) -> None:
         """Like `hang_up`, but reads on: closing with bytes unread sends a reset, which can overtake the last words."""

@@ -1,7 +1,9 @@
 import json
+import random
 import socket
 import ssl
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from urllib.request import Request, urlopen
 
 import pika
@@ -176,3 +178,16 @@ def test_the_plain_listeners_can_be_turned_off(secured):
     for port in (secured.node.amqp, secured.node.http):
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", port.number))
+
+
+def test_large_and_small_deliveries_keep_their_order_when_the_socket_backs_up(secured):
+    secured.start()
+    bodies = [random.Random(size).randbytes(size) for size in (9 << 20, 10, 300_000, 3 << 20, 1)]
+    with secured.connect(secured.context()) as connection:
+        channel = connection.channel()
+        channel.queue_declare("orders", durable=True)
+        for body in bodies:
+            channel.basic_publish("", "orders", body)
+        deliveries = islice(channel.consume("orders", inactivity_timeout=30), len(bodies))
+        is_intact = [body for _, _, body in deliveries] == bodies
+    assert is_intact

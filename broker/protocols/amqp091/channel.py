@@ -247,7 +247,7 @@ class AmqpChannel:
 
     def _deliver_replies(self, messages: MessageBatch) -> None:
         socket = self._socket
-        if socket.transport.get_write_buffer_size() < UNREAD_DIRECT_REPLY_BYTES_MAX and not socket.is_overdrawn:
+        if socket.send_queue.size < UNREAD_DIRECT_REPLY_BYTES_MAX and not socket.is_overdrawn:
             tag, first_tag = (
                 to_bytes(self._reply_tag or ""),
                 self._channel.consumers.deliveries.skip_tags(messages.count),

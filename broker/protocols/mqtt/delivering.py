@@ -8,11 +8,12 @@ from librt.strings import BytesWriter
 from leveret.broker.client.topic_feed import Stretch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.topics import QOS, RETAIN, matches
-from leveret.broker.protocols.client_socket import WRITE_BUFFER_BYTES, ClientSocket
+from leveret.broker.protocols.client_socket import ClientSocket
 from leveret.broker.protocols.mqtt import wire
 from leveret.broker.protocols.mqtt.publishing import acknowledgements
 from leveret.broker.protocols.mqtt.wire import PACKET_IDS, MqttError
 from leveret.broker.protocols.mqtt.writer import DUPLICATE, NOT_WRITTEN, PublishWriter
+from leveret.broker.protocols.send_queue import WRITE_BUFFER_BYTES
 from leveret.broker.schema.topics_pb2 import Handshakes, Resumption
 from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.topics import Attachment
@@ -169,7 +170,7 @@ class Delivering:
     def _write_passing(self) -> None:
         passing, self._passing = self._passing, []
         socket, kind = self._socket, self.writer.kind
-        room = UNREAD_BYTES_MAX - socket.transport.get_write_buffer_size()
+        room = UNREAD_BYTES_MAX - socket.send_queue.size
         if self._pool.used >= self._pool.limit:
             room = FEED_BYTES_MIN if room == UNREAD_BYTES_MAX else 0
         for stretch, flags in passing:

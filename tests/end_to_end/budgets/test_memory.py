@@ -182,7 +182,9 @@ def test_many_http_requests_carry_large_messages_at_once(confined):
         api = Api(node)
         assert api.request("POST", "/api/exchanges/%2F/amq.default/publish", message).json == {"routed": True}
         get = {"count": 1, "ackmode": "ack_requeue_false", "encoding": "base64"}
-        return api.request("POST", "/api/queues/%2F/orders/get", get).json[0]["payload_bytes"]
+        response = api.request("POST", "/api/queues/%2F/orders/get", get)
+        assert response.status == 200, response.json
+        return response.json[0]["payload_bytes"]
 
     with ThreadPoolExecutor(40) as threads:
         assert list(threads.map(publish_and_get, range(40))) == [8 * MIB] * 40
