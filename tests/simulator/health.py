@@ -1,6 +1,5 @@
 """What a cluster looks like when it is whole, and when it has come to rest."""
 
-from leveret.broker.budget.pool import Pool
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.raft import group as group_limits
 from leveret.raft.storage import records
@@ -50,9 +49,9 @@ def unrest(cluster, quiet_seconds):
     for process in cluster.processes:
         if not process.node.catalog_replica.is_current:
             return f"{process.name} has no lease on the catalog"
-        for purpose, pool in vars(process.node.messenger.budget).items():
-            if isinstance(pool, Pool) and pool.used:
-                return f"{process.name} still counts {pool.used} bytes for {purpose}"
+        for purpose in ("incoming", "transactions", "forwarding", "in_flight", "deliveries"):
+            if used := getattr(process.node.messenger.budget, purpose).used:
+                return f"{process.name} still counts {used} bytes for {purpose}"
         for group_id in process.store.logs.keys() | process.store.set_aside_groups:
             leader = cluster.leader(group_id)
             if leader is None or process.name not in leader.members.by_node:
