@@ -26,8 +26,18 @@ class Traffic:
     ack: int = 0
 
     def add(self, other: "Traffic") -> None:
-        for name in TRAFFIC_NAMES:
-            setattr(self, name, getattr(self, name) + getattr(other, name))
+        """Spelt out, since a node adds up those of all its channels every few seconds."""
+        self.publish += other.publish
+        self.confirm += other.confirm
+        self.return_unroutable += other.return_unroutable
+        self.drop_unroutable += other.drop_unroutable
+        self.deliver += other.deliver
+        self.deliver_no_ack += other.deliver_no_ack
+        self.get += other.get
+        self.get_no_ack += other.get_no_ack
+        self.get_empty += other.get_empty
+        self.redeliver += other.redeliver
+        self.ack += other.ack
 
 
 TRAFFIC_NAMES: Final = tuple(each.name for each in fields(Traffic))

@@ -92,7 +92,7 @@ class Statistics:
 
     def traffic(self) -> Numbers:
         """Of all the clients that this node has had."""
-        return added([counts_of(traffic) for traffic in self._frontend.sessions.traffic()])
+        return counts_of(self._frontend.sessions.traffic())
 
     async def refresh(self) -> None:
         """Measures the queues that have stirred since it last did. Clients' counts can change without that."""

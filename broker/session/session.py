@@ -180,10 +180,14 @@ class Sessions:
     def drained_reason(self) -> str:
         return f"node {self.node.name} is drained for maintenance"
 
-    def traffic(self) -> list[Traffic]:
-        """Adds up to that of all the clients that this node has had."""
-        channels = [channel for session in self.open_sessions for channel in session.channels.values()]
-        return [self.past_traffic, *(channel.context.traffic for channel in channels)]
+    def traffic(self) -> Traffic:
+        """Of all the clients that this node has had."""
+        total = Traffic()
+        total.add(self.past_traffic)
+        for session in self.open_sessions:
+            for channel in session.channels.values():
+                total.add(channel.context.traffic)
+        return total
 
     async def queues_idle(self, deadline: float) -> None:
         """Waits until the queues that have a leader have all that was sent to them."""
