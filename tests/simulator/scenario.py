@@ -52,7 +52,7 @@ def choose_plot(rng, plots=PLOTS):
     return rng.choices(list(plots), list(plots.values()))[0]
 
 
-def simulate(seed, echo=False, plots=PLOTS):
+def simulate(seed, echo=False, plots=PLOTS, workloads=WORKLOADS):
     """Returns the cluster as it ended, or raises Failure."""
     cluster = Cluster(seed, echo)
     plot = choose_plot(cluster.rng, plots)
@@ -60,7 +60,7 @@ def simulate(seed, echo=False, plots=PLOTS):
     limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
         with cluster.running(limits):
-            _play(cluster, plot)
+            _play(cluster, plot, workloads)
     except Exception as error:
         raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}") from error
     return cluster
@@ -71,7 +71,7 @@ def _await(cluster, obstacle):
     require(cleared, "stuck", obstacle())
 
 
-def _play(cluster, plot):
+def _play(cluster, plot, weights):
     rng = cluster.rng
     if plot is Faults.rolling_upgrade:
         cluster.release_level = FIRST_LEVEL
@@ -79,7 +79,7 @@ def _play(cluster, plot):
     if rng.random() < 0.2:
         _disturb_forming(cluster)
     _await(cluster, lambda: health.ailment(cluster))
-    kinds = rng.choices(list(WORKLOADS), list(WORKLOADS.values()), k=rng.choice((1, 1, 2)))
+    kinds = rng.choices(list(weights), list(weights.values()), k=rng.choice((1, 1, 2)))
     workloads = [kind(cluster, f"{'churn' if kind is ChurnWorkload else 'work'}{n}") for n, kind in enumerate(kinds)]
     if plot is Faults.mishaps and rng.random() < 0.5:
         workloads.append(LoneWorkload(cluster, "lone"))

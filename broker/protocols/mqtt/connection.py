@@ -178,7 +178,8 @@ class MqttConnection(Connection):
     def _read_on(self) -> None:
         self._reader.is_paused = False
         self.socket.pause(False)
-        self.data_received(b"")
+        if self._reader.unfinished()[1]:
+            self.data_received(b"")
 
     def _connack(self, is_present: bool, request: packets.Connect) -> bytes:
         if self._version == V3:

@@ -1,6 +1,8 @@
 """An MQTT client that hides nothing and acknowledges nothing unasked. Paho's classes encode its properties."""
 
 import socket
+from functools import partial
+from io import BytesIO
 from typing import NamedTuple
 
 from paho.mqtt.packettypes import PacketTypes as Type
@@ -38,6 +40,25 @@ def packed(kind, values):
 def unpacked(kind, data):
     properties, size = Properties(kind).unpack(data)
     return {name: getattr(properties, name) for name in properties.json()}, data[size:]
+
+
+def read_packet(file):
+    if not (head := file.read(2)):
+        return None
+    while head[-1] & 0x80:
+        head += file.read(1)
+    return head[0], file.read(VariableByteIntegers.decode(head[1:])[0])
+
+
+def split_packets(data):
+    return iter(partial(read_packet, BytesIO(data)), None)
+
+
+def parse_message(first, body, version):
+    qos, end = first >> 1 & 3, 2 + int.from_bytes(body[:2])
+    id, rest = (int.from_bytes(body[end : end + 2]), body[end + 2 :]) if qos else (0, body[end:])
+    properties, rest = unpacked(Type.PUBLISH, rest) if version == 5 else ({}, rest)
+    return Message(body[2:end].decode(), rest, qos, bool(first & 1), bool(first & 8), id, properties)
 
 
 class Packets:
@@ -84,19 +105,9 @@ class MqttClient:
 
     def read(self):
         """The first byte and the body of a packet, or None at the end. It keeps messages."""
-        if not (head := self.file.read(2)):
-            return None
-        while head[-1] & 0x80:
-            head += self.file.read(1)
-        first, body = head[0], self.file.read(VariableByteIntegers.decode(head[1:])[0])
-        if first >> 4 == 3:
-            qos, end = first >> 1 & 3, 2 + int.from_bytes(body[:2])
-            id, rest = (int.from_bytes(body[end : end + 2]), body[end + 2 :]) if qos else (0, body[end:])
-            properties, rest = unpacked(Type.PUBLISH, rest) if self.packets.version == 5 else ({}, rest)
-            self.messages.append(
-                Message(body[2:end].decode(), rest, qos, bool(first & 1), bool(first & 8), id, properties)
-            )
-        return first, body
+        if (got := read_packet(self.file)) and got[0] >> 4 == 3:
+            self.messages.append(parse_message(*got, self.packets.version))
+        return got
 
     def expect(self, first_byte):
         """The body of the next packet that is no message."""
