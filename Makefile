@@ -15,7 +15,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install editable run test slow-test upgrade-test console-test amqp10-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test slow-test upgrade-test console-test mqtt-test amqp10-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -59,6 +59,9 @@ amqp10-test: $(INSTALLED) $(AMQP10_CLIENTS)  ## Test AMQP 1.0 with RabbitMQ's cl
 	cd tests/compatibility/amqp10/rhea && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
 	$(BIN)/pytest -q tests/compatibility/amqp10
 
+mqtt-test: $(READY)  ## Compare MQTT with the installed Mosquitto on random operations
+	$(BIN)/pytest -q tests/compatibility/test_mosquitto.py
+
 chaos: $(INSTALLED) $(AMQP10_CLIENTS)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
 	$(BIN)/python -m chaos $(CHAOS)
 
@@ -76,7 +79,7 @@ compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEED
 		{ echo "Install Node.js 18 or later and npm first (on Debian: apt-get install nodejs npm)"; exit 1; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
 	cd tests/compatibility/amqplib && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
-	$(BIN)/pytest -q tests/compatibility --ignore tests/compatibility/amqp10 $(if $(SEEDS),--seeds $(SEEDS))
+	$(BIN)/pytest -q tests/compatibility --ignore tests/compatibility/test_mosquitto.py --ignore tests/compatibility/amqp10 $(if $(SEEDS),--seeds $(SEEDS))
 
 simulate: $(INSTALLED)  ## Run 10,000 seeds of the simulator on all cores
 	$(COMPILED_PYTHON) -m tests.simulator --seeds 10000

@@ -21,6 +21,7 @@ class Member(NamedTuple):
 
 class Api:
     def __init__(self, urls: Mapping[str, str]) -> None:
+        self.sessions: list[str] = []  # The names that stand for MQTT sessions, and not for queues.
         self._urls = urls
 
     def _ask(self, node: str, path: str, method: str = "GET") -> requests.Response | None:
@@ -44,7 +45,8 @@ class Api:
 
     def voters(self, queue: str, digests: bool = False) -> list[Member]:
         """Those that are up and answer."""
-        rows = self._ask_any(f"/api/queues/quorum/%2F/{quote(queue, safe='')}/status?digest={str(digests).lower()}")
+        group = "/api/mqtt/%2F" if queue in self.sessions else f"/api/queues/quorum/%2F/{quote(queue, safe='')}"
+        rows = self._ask_any(f"{group}/status?digest={str(digests).lower()}")
         return [
             Member(row["Node Name"], row["Raft State"], row["Term"], row["Last Applied"], row.get("State Digest", ""))
             for row in rows or ()
@@ -62,5 +64,8 @@ class Api:
 
     def depth(self, queue: str) -> tuple[int, int] | None:
         """Ready and unacked messages."""
+        if queue in self.sessions:
+            session = self._ask_any(f"/api/mqtt/%2F/sessions/{queue}")
+            return (session["messages"], 0) if session else None
         fields = self._ask_any(f"/api/queues/%2F/{quote(queue, safe='')}") or {}
         return (fields["messages_ready"], fields["messages_unacknowledged"]) if "messages_ready" in fields else None

@@ -78,6 +78,8 @@ def main(
         load += workloads.amqp10(rate, len(NODES))
     elif not unreplicated:
         console.print("No AMQP 1.0 workloads, as python-qpid-proton is not installed")
+    if not unreplicated and BACKENDS[backend].listeners:
+        load += workloads.stomp_and_mqtt(rate, NODES)
     if saturate:
         load += workloads.flood(len(NODES))
     chosen = _choose_faults("none" if saturate else faults or ("wipe" if unreplicated else ""), backend)

@@ -4,7 +4,7 @@ import asyncio
 import zlib
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from random import Random
@@ -16,6 +16,8 @@ from pika.channel import Channel
 from pika.spec import Basic, BasicProperties
 
 from chaos.history import Answered, Delivered, Disconnected, Published, Recorder, Settled
+from chaos.mqtt import MqttChannel
+from chaos.stomp import StompChannel
 from chaos.workloads import Queue, Workload
 
 RECONNECT_SECONDS: Final = 0.25
@@ -28,7 +30,7 @@ FLOOD_PREFETCH: Final = 500
 SETTLE_SECONDS: Final = 0.1  # Consumers hold messages for up to this long, so that every fault meets unacked ones.
 NAP_EVERY_SECONDS: Final = 5
 NEEDLESS_RESEND_SHARE: Final = 0.05
-AMQP10_SHARE: Final = 0.8
+OTHER_PROTOCOL_SHARE: Final = 0.8
 
 
 @dataclass
@@ -38,6 +40,7 @@ class Stage:
     recorder: Recorder
     random: Random
     noise: bytes  # Bodies are cut from it.
+    port: Callable[[str, str], int]  # Of a node's listener for another protocol.
     ids: Iterator[int] = field(default_factory=count)
     publishing: bool = True
     is_upgraded: bool = True
@@ -91,7 +94,13 @@ class Client(ABC):
         def ended(*_: object) -> None:
             self._loop.call_later(RECONNECT_SECONDS, self._connect)
 
-        if self._flow.workload.uses_amqp10 and self._stage.is_upgraded and self._stage.random.random() < AMQP10_SHARE:
+        stage, workload = self._stage, self._flow.workload
+        prefers_other = stage.is_upgraded and stage.random.random() < OTHER_PROTOCOL_SHARE
+        if workload.uses_mqtt:
+            MqttChannel(stage.port(self._node, "mqtt"), self._queue_name, self._channel_opened, ended)
+        elif workload.uses_stomp and prefers_other:
+            StompChannel(stage.port(self._node, "stomp"), self._channel_opened, ended)
+        elif workload.uses_amqp10 and prefers_other:
             from chaos.amqp10 import Amqp10Channel  # Only these workloads need Proton.
 
             Amqp10Channel(self._parameters, self._channel_opened, ended)

@@ -7,6 +7,7 @@ import pika
 
 from chaos.clients import Consumer, Flow, Publisher, Stage
 from chaos.history import Promised, Recorder
+from chaos.mqtt import begin_session
 from chaos.workloads import Workload
 
 
@@ -26,11 +27,25 @@ def declare(workloads: Sequence[Workload], urls: Mapping[str, str], recorder: Re
                 channel.queue_bind(workload.name, workload.exchange, workload.name)
 
 
+def begin_sessions(workload: Workload, stage: Stage) -> list[str]:
+    """Returns those that could not be begun yet."""
+    return [
+        queue.name
+        for queue in workload.queues
+        if not begin_session(stage.port(queue.session_on, "mqtt"), queue.name, workload.name)
+    ]
+
+
+def promise_sessions(workload: Workload, recorder: Recorder) -> None:
+    for queue in workload.queues:
+        recorder.record(Promised(recorder.now(), workload.name, queue.name, queue.order, False, True, 0, 0, 0))
+
+
 async def start_clients(workloads: Sequence[Workload], urls: Mapping[str, str], stage: Stage) -> None:
     for workload in workloads:
         flow = Flow(workload)
         for node, url in urls.items():
             Publisher(stage, flow, node, url).start()
             for queue in workload.queues:
-                if queue.settle:
+                if queue.settle and queue.session_on in ("", node):
                     Consumer(stage, flow, node, url, queue).start()

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from random import Random
@@ -19,7 +20,7 @@ from chaos.background import Background
 from chaos.checker import Checker
 from chaos.clients import Stage
 from chaos.faults import FAULTS, UPGRADE, Scene, Step, schedule
-from chaos.load import declare, start_clients
+from chaos.load import begin_sessions, declare, promise_sessions, start_clients
 from chaos.workloads import HUGE_BYTES, Workload
 
 POLL_SECONDS: Final = 0.1
@@ -72,10 +73,13 @@ class _Run:
         self._show = show
         self._now, self._record = recorder.now, recorder.record
         self._api = Api({node: backend.http_url(node) for node in NODES})
-        self._queues = [queue for workload in plan.workloads for queue in workload.queues]
+        self._urls: dict[str, str] = {}
+        self._early = [workload for workload in plan.workloads if not workload.uses_mqtt]
+        self._late = [workload for workload in plan.workloads if workload.uses_mqtt]  # They wait for an upgrade.
+        self._queues = [queue for workload in self._early for queue in workload.queues]
         self._groups = [queue.name for queue in self._queues if queue.replicated]
         random = Random(plan.seed)
-        self._stage = Stage(recorder, random, random.randbytes(HUGE_BYTES + (1 << 16)))
+        self._stage = Stage(recorder, random, random.randbytes(HUGE_BYTES + (1 << 16)), backend.port)
         self._upgrades_left = len(UPGRADE) if any(FAULTS[name].means is Means.RELEASES for name in plan.faults) else 0
         self._stage.is_upgraded = not self._upgrades_left
         self._clients = Background()
@@ -98,11 +102,21 @@ class _Run:
     def _begin(self) -> None:
         for node in NODES:
             self._await_ready(node)
-        urls = {node: self._backend.amqp_url(node) for node in NODES}
-        declare(self._plan.workloads, urls, self._recorder)
+        self._urls = {node: self._backend.amqp_url(node) for node in NODES}
+        declare(self._early, self._urls, self._recorder)
         self._inspect()
-        self._clients.run(start_clients(self._plan.workloads, urls, self._stage))
+        self._clients.run(start_clients(self._early, self._urls, self._stage))
+        self._begin_late()
         self._await_service()
+
+    def _begin_late(self) -> None:
+        while self._late and self._stage.is_upgraded:
+            workload = self._late.pop()
+            self._await("MQTT sessions to begin", partial(begin_sessions, workload, self._stage))
+            promise_sessions(workload, self._recorder)
+            self._api.sessions += [queue.name for queue in workload.queues]
+            self._groups += [queue.name for queue in workload.queues]
+            self._clients.run(start_clients([workload], self._urls, self._stage))
 
     def _torment(self) -> None:
         plan, end = self._plan, self._now() + self._plan.seconds
@@ -112,6 +126,7 @@ class _Run:
             self._inject(step)
             self._upgrades_left -= FAULTS[step.fault].means is Means.RELEASES
             self._stage.is_upgraded = not self._upgrades_left
+            self._begin_late()
         self._sleep("load without faults", end - self._now())
 
     def _inject(self, step: Step) -> None:
@@ -142,7 +157,7 @@ class _Run:
     def _drain(self) -> None:
         """What does not come out is for the checker to name."""
         self._stage.publishing, self._stage.settling = False, True
-        counted = [queue.name for queue in self._queues if not queue.is_stream]
+        counted = [queue.name for queue in self._queues if not queue.is_stream] + self._api.sessions
 
         def is_drained() -> bool:
             return not self._owed() and all(self._api.depth(name) == (0, 0) for name in counted)

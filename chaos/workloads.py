@@ -1,6 +1,6 @@
 """What the clients declare, publish and consume. A new workload is one more entry in `standard`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any, Final
@@ -55,6 +55,7 @@ class Queue:
     nap_share: float = 0  # Of the time, in which its consumers stop, so that faults meet a backlog and full prefetch.
     retry_s: float = 0
     keys: int = 0  # If it is ordered by key, how many its messages have in turn.
+    session_on: str = ""  # If it is an MQTT session and no queue, its client's node.
 
     @property
     def is_stream(self) -> bool:
@@ -75,11 +76,17 @@ class Workload:
     delay_ms: int = 0  # If set, it publishes through a delayed-message exchange.
     resends: bool = False
     uses_amqp10: bool = False  # For most connections, once every node has it. The others read and write the same queue.
+    uses_stomp: bool = False  # Likewise.
     redrives: bool = False  # It publishes dead letters of its second queue, which are sent back there again and again.
 
     @property
     def name(self) -> str:
-        return self.queues[0].name
+        return "mqtt" if self.uses_mqtt else self.queues[0].name
+
+    @property
+    def uses_mqtt(self) -> bool:
+        """Then it publishes to the topic of its name, which all its sessions subscribe to."""
+        return bool(self.queues[0].session_on)
 
     @property
     def exchange(self) -> str:
@@ -126,6 +133,14 @@ def amqp10(rate: float, nodes: int) -> list[Workload]:
     return [
         Workload((Queue("amqp10", QUORUM | IMPATIENT, fail_some_once, nap_share=0.3),), rate, uses_amqp10=True),
         Workload((Queue("amqp10-stream", stream, order="strict"),), rate, uses_amqp10=True),
+    ]
+
+
+def stomp_and_mqtt(rate: float, nodes: Sequence[str]) -> list[Workload]:
+    sessions = [Queue(f"mqtt-{node}", session_on=node, nap_share=0.3 * place) for place, node in enumerate(nodes)]
+    return [
+        Workload((Queue("stomp", QUORUM | IMPATIENT, fail_some_once, nap_share=0.3),), rate, uses_stomp=True),
+        Workload(tuple(sessions), rate),
     ]
 
 

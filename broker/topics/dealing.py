@@ -30,12 +30,12 @@ class Dealer:
         self.passing: list[Passing] = []
         self.to_feed: dict[TopicSession, None] = {}
 
-    def publish(self, envelope: Envelope, block: Block) -> bool:
+    def publish(self, envelope: Envelope, block: Block, publisher: TopicSession | None) -> bool:
         """Says whether anybody subscribes."""
         recipients, groups = self._subscriptions.match(envelope.topic)
         id, passing = 0, list[tuple[TopicSession, int]]()
         for session, options, own_options in recipients:
-            if envelope.connection and session.connection == envelope.connection:
+            if session is publisher:
                 if own_options == NOT_FOR_OWN:
                     continue
                 options = own_options

@@ -94,7 +94,7 @@ class TopicMachine(BatchMachine):
         if envelope.flags & RETAIN:
             last = block.offset + block.length - 1
             self._retain(envelope, self._block(batch, last, 1, block.deadline_ms), batch.body_sizes[last] > 0)
-        return self.dealer.publish(envelope, block) or not batch.header.immediate
+        return self.dealer.publish(envelope, block, publisher) or not batch.header.immediate
 
     def _retain(self, envelope: Envelope, block: Block, has_body: bool) -> None:
         if has_body:
@@ -288,7 +288,7 @@ class TopicMachine(BatchMachine):
         envelope = envelope_of(route, properties)
         if envelope.flags & RETAIN:
             self._retain(envelope, block, bool(body))
-        self.dealer.publish(envelope, block)
+        self.dealer.publish(envelope, block, session)
         self.due_wills[self.blocks.add(block)] = None
         self._drop_will(session)
 

@@ -37,6 +37,7 @@ class Backend(ABC):
 
     offers: ClassVar[frozenset[Means]]
     offers_to_all: ClassVar[frozenset[Means]]  # Without root or further tools.
+    listeners: ClassVar[tuple[str, ...]] = ()  # The other protocols that nodes with the present code speak.
 
     @abstractmethod
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None: ...
@@ -78,6 +79,10 @@ class Backend(ABC):
     @abstractmethod
     def cut(self, directions: Collection[tuple[str, str]]) -> AbstractContextManager[None]:
         """LINKS: nothing passes from the first node of a pair to the second. Clients are not affected."""
+
+    def port(self, node: str, listener: str) -> int:
+        """On 127.0.0.1."""
+        raise NotImplementedError
 
     def install(self, node: str, *, latest: bool) -> None:
         """RELEASES: a stopped node gets the present code, or else the first release."""

@@ -23,9 +23,11 @@ from leveret.testing.cluster import PROGRAM, Cluster, Node
 class Processes(Backend):
     offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS, Means.DIRECTORIES, Means.RELEASES})
     offers_to_all = frozenset({Means.LINKS, Means.CLOCKS, Means.DIRECTORIES})
+    listeners = ("mqtt", "stomp")
 
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
-        cluster = Cluster(directory, len(NODES))
+        cluster = Cluster(directory, len(NODES), listeners=self.listeners)
+        self._ports = {node.name: node.listeners for node in cluster.nodes}
         self._nodes = {node.name: node for node in cluster.nodes}
         self._running = set(NODES)  # As far as was asked for.
         self._volumes: dict[str, Volume] = {}
@@ -63,6 +65,9 @@ class Processes(Backend):
     def amqp_url(self, node: str) -> str:
         return self._nodes[node].url
 
+    def port(self, node: str, listener: str) -> int:
+        return self._ports[node][listener].number
+
     def http_url(self, node: str) -> str:
         return self._nodes[node].http_url
 
@@ -91,6 +96,7 @@ class Processes(Backend):
 
     def install(self, node: str, *, latest: bool) -> None:
         self._nodes[node].program = PROGRAM if latest else program_of(FIRST_RELEASE)
+        self._nodes[node].listeners = self._ports[node] if latest else {}
 
     def damage(self, node: str, how: str, seed: int) -> str:
         return DAMAGES[how](self._nodes[node].data_dir, Random(seed))

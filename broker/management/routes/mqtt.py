@@ -12,6 +12,7 @@ from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.context import Context, Question
 from leveret.broker.management.listing import View, list_views, show
 from leveret.broker.management.pacing import mapped, patiently, unavailable
+from leveret.broker.management.routes.queues import describe_replicas
 from leveret.broker.management.table import Routes
 from leveret.broker.message.tables import to_bytes, to_text
 from leveret.broker.queues.stored import NEVER
@@ -101,6 +102,11 @@ async def totals_of(call: Call) -> View:
 @routes("GET", MQTT, tag=Tag.MONITORING)
 async def show_totals(call: Call) -> object:
     return await totals_of(call)
+
+
+@routes("GET", MQTT + "/status", tag=Tag.MONITORING)
+async def show_replicas(call: Call) -> object:
+    return await describe_replicas(call, _log(call))
 
 
 @routes("DELETE", MQTT, tag=Tag.ADMINISTRATOR)

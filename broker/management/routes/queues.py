@@ -144,7 +144,10 @@ def no_answer(queue: Queue) -> str:
 
 @routes("GET", "/api/queues/quorum/{vhost}/{queue}/status", tag=Tag.MANAGEMENT)
 async def show_replicas(call: Call) -> object:
-    queue = call.queue
+    return await describe_replicas(call, call.queue)
+
+
+async def describe_replicas(call: Call, queue: Queue) -> list[View]:
     answers = await call.context.ask(replica_status, (queue.id, call.option("digest", bool, False)))
     figures = (await take_census(call.context, [queue])).figures(queue)
     rows = {name: row for name, row in answers.items() if row}

@@ -29,10 +29,16 @@ _TEXTS: Final = {
 }
 _NUMBERS: Final = {b"priority": "priority", b"timestamp": "timestamp"}
 # A publisher cannot set these for a subscriber.
-_FRAMING: Final = frozenset(
-    (b"destination", b"message-id", b"subscription", b"ack", b"redelivered", b"content-length", b"persistent")
+_FRAMING: Final = (
+    b"destination",
+    b"message-id",
+    b"subscription",
+    b"ack",
+    b"redelivered",
+    b"content-length",
+    b"persistent",
 )
-_RESERVED: Final = _FRAMING | _TEXTS.keys() | _NUMBERS.keys()
+_RESERVED: Final = frozenset((*_FRAMING, *_TEXTS, *_NUMBERS))
 
 
 def properties_from(headers: Headers) -> bytes:

@@ -114,6 +114,7 @@ ROWS = [
     Row("GET", "/api/mqtt/{vhost}/sessions", MONITORING),
     Row("GET", "/api/mqtt/{vhost}", MONITORING, status=404),
     Row("GET", "/api/impact/mqtt/{vhost}", ADMINISTRATOR, status=404),
+    Row("GET", "/api/mqtt/{vhost}/status", MONITORING, status=404),
     Row("DELETE", "/api/mqtt/{vhost}", ADMINISTRATOR, status=404),
     Row("GET", "/api/mqtt/{vhost}/sessions/{client}", MONITORING, status=404, values={"client": "absent"}),
     Row("DELETE", "/api/mqtt/{vhost}/sessions/{client}", ADMINISTRATOR, status=404, values={"client": "absent"}),
