@@ -1,6 +1,7 @@
 """A subscription whose client says how many more messages it wants, however many it has yet to settle."""
 
 from collections.abc import Callable
+from typing import cast
 
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.subscription import UNWRITTEN_MAX, Delivery, QueueSubscription
@@ -37,6 +38,14 @@ class CreditSubscription(QueueSubscription):
 
     def settle(self, settlement: int, first: int, last: int) -> None:
         super().settle(settlement, first, last)
+        self._follow_credit()
+
+    def modify(self, settlement: int, first: int, last: int, annotations: bytes) -> None:
+        """Settles, and adds to the messages. Needs feature level 2."""
+        self.unsettled -= last - first + 1
+        modify = pb.Modify(consumer=self.id, first=first, last=last, annotations=annotations)
+        modify.settlement = cast("pb.Settlement", settlement)
+        self.queue_client.command(pb.Command(modify=modify))
         self._follow_credit()
 
     def _follow_credit(self) -> None:

@@ -32,12 +32,13 @@ def is_elsewhere(key: int) -> bool:
 class Settled:
     """What the queue has yet to do about the leader's report."""
 
-    __slots__ = ("kept", "lost", "moved")
+    __slots__ = ("gone", "kept", "lost", "moved")
 
     def __init__(self) -> None:
         self.moved = 0
         self.lost = 0
         self.kept: list[Run] = []
+        self.gone: list[Run] = []
 
 
 class Outgoing:
@@ -70,8 +71,10 @@ class Outgoing:
 
     def settle(self, forwarding: Forwarding, now_ms: int) -> Settled:
         settled = Settled()
-        settled.moved = sum([run.count for run in self._take(forwarding.done) if run.reason == MOVED])
-        settled.lost = sum([run.count for run in self._take(forwarding.dropped)])
+        done, dropped = self._take(forwarding.done), self._take(forwarding.dropped)
+        settled.moved = sum([run.count for run in done if run.reason == MOVED])
+        settled.lost = sum([run.count for run in dropped])
+        settled.gone = done + dropped
         settled.kept = self._take(forwarding.kept)
         taken: dict[int, Run] = {}  # Several targets may have to wait for one message.
         for deferral in forwarding.deferrals:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Final
 
+from leveret.broker.queues.annotations import Annotations
 from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
 from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
 from leveret.broker.queues.dealer import Dealer
@@ -38,6 +39,7 @@ STEP_RUNS_MAX = 4096  # Dealt or dropped by one entry, however large a prefetch 
 class QueueMachine(BatchMachine):
     backlog: ReadyMessages
     keyed: KeyedBacklog | None  # The backlog, if it is ordered by key.
+    annotations: Annotations
     consumers: Consumers
     retries: Retries
     outgoing: Outgoing
@@ -85,6 +87,8 @@ class QueueMachine(BatchMachine):
     def _end(self, batch: StoredBatch) -> None:
         self.backlog.pass_entry(self.index, batch)
         self._catch_up()
+        if self.annotations.by_place and not (self.movable_count or self.is_sending or self.unacked_count):
+            self.annotations.clear()
         self._last_used_ms = self._last_used_ms or self.now_ms
         if self._unused_until_ms <= self.now_ms:
             self.deleted = True
@@ -169,15 +173,28 @@ class QueueMachine(BatchMachine):
 
     def _release(self, consumer: Consumer, settlement: int, first: int = 0, last: int = NEVER) -> None:
         pieces = consumer.unsettled.take(first, last)
+        if settlement == pb.ACK and self.annotations.by_place:
+            self.annotations.forget([run for _, run in runs_in(pieces)])
         if settlement != pb.ACK:
-            for _, run in runs_in(pieces):
-                if settlement == pb.REJECT:
-                    self._discard(run, REJECTED)
-                else:
-                    self._requeue(run, settlement)
+            self._give_back(pieces, settlement)
         elif self.keyed is not None:
             for low, high, base, run in pieces:
                 self.keyed.release(run.index, run.offsets[low - base : high - base + 1])
+
+    def _modify(self, node: str, modify: pb.Modify) -> None:
+        if consumer := self.consumers.by_key.get((node, modify.consumer)):
+            pieces = consumer.unsettled.take(modify.first, modify.last)
+            for _, run in runs_in(pieces):
+                self.annotations.add(run, modify.annotations)
+            self._give_back(pieces, modify.settlement)
+            self.consumers.review(consumer)
+
+    def _give_back(self, pieces: list[tuple[int, int, int, Run]], settlement: int) -> None:
+        for _, run in runs_in(pieces):
+            if settlement == pb.REJECT:
+                self._discard(run, REJECTED)
+            else:
+                self._requeue(run, settlement)
 
     def _requeue(self, run: Run, settlement: int) -> None:
         settings = self.settings
@@ -238,6 +255,7 @@ class QueueMachine(BatchMachine):
             self.outgoing.add(run)
         else:
             self.dropped += run.count
+            self.annotations.forget([run])
 
     def _drop_excess(self) -> None:
         backlog, limits = self.backlog, self._limits
@@ -253,6 +271,9 @@ class QueueMachine(BatchMachine):
             return self._subscribe(node, command.subscribe)
         if kind == "adjust":
             return self._adjust(node, command.adjust)
+        if kind == "modify":
+            self._modify(node, command.modify)
+            return Reply()
         if kind in MOVE_COMMANDS:
             return self.moves.perform(kind, command)
         if kind == "forwarding":
@@ -310,6 +331,7 @@ class QueueMachine(BatchMachine):
     def _forwarded(self, forwarding: pb.Forwarding) -> None:
         settled = self.outgoing.settle(forwarding, self.now_ms)
         self.dropped += settled.lost
+        self.annotations.forget(settled.gone)
         if self.moves.move.under_way:
             self.moves.settled(settled.moved, 0)
         for run in settled.kept:
@@ -373,6 +395,10 @@ class QueueMachine(BatchMachine):
         self._expires_ms = settings.expires_ms if settings.HasField("expires_ms") else NEVER
 
     # Looking
+
+    def parts_of(self, index: int, offsets: Sequence[int]) -> list[bytes]:
+        """Those messages as they are to be handed out."""
+        return self.annotations.applied(index, offsets, self.batch_cache[index].parts_of(offsets))
 
     @property
     def unacked_count(self) -> int:
@@ -448,6 +474,7 @@ class QueueMachine(BatchMachine):
         self.backlog.save(state)
         self.consumers.save(state, may_pack=self.level >= 2)
         self.retries.save(state)
+        self.annotations.save(state)
         self.outgoing.save(state, may_pack=self.level >= 2)
         state.has_changed_ttl = self._has_changed_ttl
         state.last_used_ms = self._last_used_ms
@@ -471,5 +498,6 @@ class QueueMachine(BatchMachine):
         self._has_changed_ttl = state.has_changed_ttl
         self._last_used_ms = state.last_used_ms
         self.dropped = state.dropped
+        self.annotations = Annotations(state)
         self.moves = Moves(self, state.move)
         self._order_by(self.settings.order_key)  # A new queue has only its settings.

@@ -52,7 +52,7 @@ class Addresser:
 
     def address(self, run: Run, offset: int, now_ms: int) -> Envelope:
         settings, batch = self._machine.settings, self._machine.batch_cache[run.index]
-        parts = batch.parts_of((offset,))
+        parts = self._machine.parts_of(run.index, (offset,))
         hidden_keys = batch.header.hidden_keys[offset] if batch.header.hidden_keys else b""
         if run.reason == MOVED:
             return self._moved(parts, hidden_keys)

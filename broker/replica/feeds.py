@@ -67,7 +67,7 @@ def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
         if deliveries.size >= room:
             deliveries.is_all = False
             break
-        parts = machine.batch_cache[run.index].parts_of(run.offsets[first - base : last - base + 1])
+        parts = machine.parts_of(run.index, run.offsets[first - base : last - base + 1])
         deliveries.add(first, run.acquired, run.failed, parts)
         feed.position = last + 1
     return deliveries
@@ -81,7 +81,7 @@ def enclose_got(answer: Answer, node: str, machine: QueueMachine) -> None:
             for _, _, _, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
                 if run.size > DELIVERY_BATCH_BYTES:
                     continue
-                parts = machine.batch_cache[run.index].parts_of(run.offsets)
+                parts = machine.parts_of(run.index, run.offsets)
                 answer.got += [consumer.key[1], run.acquired, run.failed]
                 answer.parts += parts
                 room -= total_size(parts)

@@ -26,7 +26,7 @@ DELIVERY_LIMIT: Reason
 MOVED: Reason
 
 class QueueState(_message.Message):
-    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "order", "forwarding_numbers", "stream", "topics")
+    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "annotated", "order", "forwarding_numbers", "stream", "topics")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOW_MS_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +56,7 @@ class QueueState(_message.Message):
     DEFERRED_FIELD_NUMBER: _ClassVar[int]
     UNDELIVERED_FIELD_NUMBER: _ClassVar[int]
     HAS_CHANGED_TTL_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATED_FIELD_NUMBER: _ClassVar[int]
     ORDER_FIELD_NUMBER: _ClassVar[int]
     FORWARDING_NUMBERS_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
@@ -89,11 +90,22 @@ class QueueState(_message.Message):
     deferred: _containers.RepeatedCompositeFieldContainer[DeferredState]
     undelivered: Undelivered
     has_changed_ttl: bool
+    annotated: _containers.RepeatedCompositeFieldContainer[Annotated]
     order: OrderState
     forwarding_numbers: _containers.RepeatedScalarFieldContainer[int]
     stream: StreamState
     topics: _topics_pb2.TopicsState
-    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., order: _Optional[_Union[OrderState, _Mapping]] = ..., forwarding_numbers: _Optional[_Iterable[int]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ..., topics: _Optional[_Union[_topics_pb2.TopicsState, _Mapping]] = ...) -> None: ...
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., annotated: _Optional[_Iterable[_Union[Annotated, _Mapping]]] = ..., order: _Optional[_Union[OrderState, _Mapping]] = ..., forwarding_numbers: _Optional[_Iterable[int]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ..., topics: _Optional[_Union[_topics_pb2.TopicsState, _Mapping]] = ...) -> None: ...
+
+class Annotated(_message.Message):
+    __slots__ = ("index", "offset", "annotations")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    ANNOTATIONS_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    offset: int
+    annotations: bytes
+    def __init__(self, index: _Optional[int] = ..., offset: _Optional[int] = ..., annotations: _Optional[bytes] = ...) -> None: ...
 
 class SessionState(_message.Message):
     __slots__ = ("node", "id", "sequence", "outcomes")

@@ -3,7 +3,9 @@
 from typing import Final
 
 from leveret.broker.catalog.refusals import invalid
+from leveret.broker.client.credit_subscription import CreditSubscription
 from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.message.amqp10.annotating import check_annotations
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.schema.queue_pb2 import ACK, UNSEEN
 from leveret.broker.session.context import ChannelContext
@@ -68,6 +70,20 @@ class Deliveries:
     def settle_open(self, settlement: int, first_tag: int, last_tag: int) -> None:
         """Passes over those that are settled already, or unknown."""
         self.send(settlement, self.unacked.take(first_tag, last_tag))
+
+    def modify(self, settlement: int, first_tag: int, last_tag: int, annotations: bytes) -> None:
+        """Like `settle_open`, and adds an AMQP 1.0 map of annotations to the messages, unless they are a stream's."""
+        check_annotations(annotations)
+        self._channel.session.node.catalog_replica.require_level(2, "annotating a message")
+        for piece in self.unacked.take(first_tag, last_tag):
+            first, last, base, (consumer, number, _) = piece
+            subscription = consumer.subscription
+            if isinstance(subscription, CreditSubscription) and not consumer.timed_out:
+                subscription.modify(settlement, number + first - base, number + last - base, annotations)
+                self.limited_count -= last - first + 1
+                self.touch(subscription.queue_client)
+            else:
+                self.send(settlement, [piece])
 
     def release(self, consumer: Consumer, settlement: int) -> None:
         for first, last, _, _ in self.held_by(consumer):

@@ -4,7 +4,7 @@ A value is a format code and a payload. The code's upper half gives the payload'
 """
 
 import struct
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 from uuid import UUID
 
 from librt.strings import read_u32_be
@@ -73,8 +73,8 @@ class Milliseconds(int):
 
 
 class Described(NamedTuple):
-    descriptor: object
-    value: object
+    descriptor: Any
+    value: Any
 
 
 def malformed(problem: str) -> BrokerError:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Final, Protocol
 
 from leveret.broker.message.amqp10 import encoding as e
+from leveret.broker.message.amqp10.decoding import MAP, items_of
 from leveret.broker.message.batch import Burst, MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.protocols.amqp10.addresses import MANAGEMENT
@@ -165,7 +166,14 @@ class Amqp10Session:
             settlement = pb.REJECT
         first_tag = self._tag_of(first_id)
         last_tag = first_tag + ((last_id - first_id) & p.SERIAL_MASK)
-        self._channel.consumers.deliveries.settle_open(settlement, first_tag, last_tag)
+        deliveries = self._channel.consumers.deliveries
+        if not items_of(disposition.annotations, MAP).left:
+            deliveries.settle_open(settlement, first_tag, last_tag)
+        else:
+            try:
+                deliveries.modify(settlement, first_tag, last_tag, disposition.annotations)
+            except BrokerError as error:
+                self.failed(error, None)
         if not disposition.is_settled:
             state = e.composite(outcome)
             self.transmitter.send_frames(disposition_frame(self.transmitter.channel, False, first_id, last_id, state))

@@ -30,6 +30,36 @@ def reader(proton, address, **filters):
     )
 
 
+@pytest.mark.parametrize("origin", ["1.0", "0-9-1"])
+def test_the_outcomes_count_annotate_and_dead_letter(proton, channel, declare, name, origin):
+    dead, address = declare(suffix=".dead"), declare(dying_into(name))
+    if origin == "1.0":
+        proton.create_sender(address).send(Message(body=b"paid", inferred=True, annotations={symbol("x-opt-a"): 0}))
+    else:
+        channel.basic_publish("", name, b"paid", pika.BasicProperties(headers={"x-opt-a": 0}))
+    receiver = proton.create_receiver(address, credit=0)
+
+    def seen(receiver=receiver):
+        message = receiver.receive()
+        assert message.body == b"paid"
+        added = {key[6:]: value for key, value in message.annotations.items() if len(key) == 7}
+        return message.first_acquirer, message.delivery_count, added
+
+    assert seen() == (True, 0, {"a": 0})
+    receiver.release(delivered=False)
+    assert seen() == (False, 0, {"a": 0})
+    modify(receiver, failed=True, a=1, b="busy")
+    assert seen() == (False, 1, {"a": 1, "b": "busy"})
+    modify(receiver, a=2)
+    assert seen() == (False, 1, {"a": 2, "b": "busy"})
+    modify(receiver, undeliverable=True, c=[1])
+    mourner = proton.create_receiver(dead, credit=0)
+    assert seen(mourner)[2] == {"a": 2, "b": "busy", "c": [1]}
+    mourner.close()
+    headers = channel.basic_get(f"{name}.dead")[1].headers
+    assert (headers["x-opt-a"], headers["x-opt-c"], headers["x-death"][0]["reason"]) == (2, [1], "rejected")
+
+
 def test_a_large_message_crosses_both_ways(proton, channel, declare, name):
     address, body = declare(), bytes(range(256)) * 4000
     proton.create_sender(address).send(Message(body=body, inferred=True, durable=True, id=7))

@@ -1,6 +1,9 @@
 """RabbitMQ's own client for AMQP 1.0, with its checks of the broker on."""
 
+import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pika
 import pytest
@@ -9,6 +12,7 @@ from proton import Message as ProtonMessage
 from rabbitmq_amqp_python_client import AddressHelper, Message, ValidationCodeException
 from rabbitmq_amqp_python_client.qpid.proton.utils import SendException
 
+from leveret.testing.scratch import scratch_vhost
 from tests.support import STREAM, wait_until
 
 
@@ -105,3 +109,10 @@ def test_a_direct_reply_reaches_an_amqp_0_9_1_asker(proton, channel, declare, na
     channel.basic_publish("", name, b"ping", pika.BasicProperties(reply_to="amq.rabbitmq.reply-to"))
     proton.create_sender(receiver.receive().reply_to).send(ProtonMessage(body=b"pong", inferred=True))
     assert wait_until(lambda: channel.connection.process_data_events() or replies) == [b"pong"]
+
+
+def test_the_example(shared_cluster):
+    example = Path(__file__).parents[3] / "examples" / "amqp10.py"
+    with scratch_vhost(shared_cluster[1]) as url:
+        output = subprocess.check_output([sys.executable, example], env={"AMQP_URL": url}, text=True, timeout=60)
+    assert output.splitlines() == ["sent invoice 0", "sent invoice 1 although the printer was busy"]

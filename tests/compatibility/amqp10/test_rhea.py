@@ -8,7 +8,7 @@ from tests.support import QUORUM, connect
 SCENARIOS = Path(__file__).with_name("rhea") / "scenarios.js"
 
 
-@pytest.mark.parametrize("scenario", ["many", "types"])
+@pytest.mark.parametrize("scenario", ["many", "types", "outcomes"])
 def test_rhea(shared_cluster, name, scenario):
     ports = [str(node.amqp.number) for node in shared_cluster.nodes[:2]]
     with connect(shared_cluster[2]) as connection:

@@ -1,6 +1,6 @@
 """What frames say, but for transfers, which the reader takes apart itself. Fields that nothing uses are skipped."""
 
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from leveret.broker.message.amqp10 import decoding as d
 from leveret.broker.message.amqp10.encoding import NOTHING
@@ -70,7 +70,7 @@ class Terminus(NamedTuple):
     address: str
     is_dynamic: bool
     filter: bytes
-    capabilities: list[object]
+    capabilities: list[Any]
     encoded: bytes
 
 

@@ -175,3 +175,24 @@ def test_damaged_conversations_cause_no_internal_error(shared_cluster, dial, dec
         while wire.read():
             pass
     assert "Traceback" not in node.log, node.log[-3000:]
+
+
+def test_annotations_outlive_a_restart_and_a_bad_one_loses_nothing(start_cluster, dial):
+    (node,) = start_cluster(1).nodes
+    with connect(node) as connection:
+        channel = connection.channel()
+        channel.queue_declare("orders", durable=True, arguments=QUORUM)
+        channel.basic_publish("", "orders", b"paid")
+    wire = dial(node).open()
+    wire.attach(0, "/queues/orders", is_receiver=True)
+    wire.flow(0, 0, 2)
+    for number, key in enumerate(("x-problem", "problem")):
+        wire.receive()
+        wire.settle(
+            number, number, e.composite(p.MODIFIED, e.NOTHING, e.NOTHING, e.symbol_map({key: e.string("busy")}))
+        )
+    assert "must start with 'x-'" in wire.error(p.END)[1]
+    node.restart()
+    with connect(node) as connection:
+        _, properties, body = connection.channel().basic_get("orders")
+    assert (body, properties.headers["x-problem"], "problem" in properties.headers) == (b"paid", "busy", False)
