@@ -11,9 +11,9 @@ import click
 import uvloop
 
 from benchmarks.rabbitmq import NotInstalled, RabbitCluster
-from leveret.broker.bench.client import BrokerError
 from leveret.broker.bench.runner import measure
 from leveret.broker.bench.scenarios import SCENARIOS
+from leveret.broker.protocols.amqp091.client import BrokerError
 from leveret.testing.cluster import Cluster
 
 LEVERET: Final = "Leveret"

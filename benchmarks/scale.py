@@ -19,11 +19,11 @@ import click
 import uvloop
 
 from benchmarks.footprint import disk_mib, footprint, seconds_until, watched
-from leveret.broker.bench.client import Channel, Message
 from leveret.broker.bench.flow import STAMP, ConfirmedTags, Flow, fill, task_properties
 from leveret.broker.bench.operations import read_one
 from leveret.broker.bench.session import Latencies, Session
 from leveret.broker.message.properties import Properties, header_value
+from leveret.broker.protocols.amqp091.client import Channel, Message
 from leveret.broker.protocols.amqp091.codec import methods as m
 from leveret.broker.protocols.amqp091.codec.writer import ack_frame
 from leveret.testing.cluster import Cluster

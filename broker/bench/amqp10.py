@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from leveret.broker.bench.client import BrokerError, Connection, open_socket
 from leveret.broker.bench.flow import STAMP, WRITE_BYTES_MAX, Checker, Flow, FlowRun, filler
 from leveret.broker.bench.session import Session, Tally
 from leveret.broker.message import errors
@@ -15,6 +14,7 @@ from leveret.broker.message.amqp10 import encoding as e
 from leveret.broker.message.amqp10.rendering import Renderer
 from leveret.broker.message.amqp10.sections import Sections
 from leveret.broker.message.properties import encode_properties, encode_route
+from leveret.broker.protocols.amqp091.client import BrokerError, Connection, open_socket
 from leveret.broker.protocols.amqp091.codec.methods import BasicPublish
 from leveret.broker.protocols.amqp10.addresses import queue_address
 from leveret.broker.protocols.amqp10.codec import performatives as p

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, Protocol
 
-from leveret.broker.bench.client import FRAME_MAX, Channel, Message
 from leveret.broker.bench.session import Session, Tally
 from leveret.broker.message.properties import Properties, encode_properties
 from leveret.broker.message.tables import Table
+from leveret.broker.protocols.amqp091.client import FRAME_MAX, Channel, Message
 from leveret.broker.protocols.amqp091.codec import methods as m
 from leveret.broker.protocols.amqp091.codec.frames import (
     BASIC_CLASS,

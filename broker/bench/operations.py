@@ -5,11 +5,11 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
-from leveret.broker.bench.client import BrokerError, Channel, Connection, Message
 from leveret.broker.bench.flow import Flow, fill
 from leveret.broker.bench.session import Session
 from leveret.broker.message.properties import Properties, decode_properties, header_value
 from leveret.broker.message.traits import DIRECT_REPLY_TO
+from leveret.broker.protocols.amqp091.client import BrokerError, Channel, Connection, Message
 from leveret.broker.protocols.amqp091.codec import methods as m
 from leveret.broker.protocols.amqp091.codec.writer import ack_frame
 

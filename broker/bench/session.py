@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
 
-from leveret.broker.bench.client import BrokerError, Channel, Connection, Made, connect
 from leveret.broker.message.tables import Table
+from leveret.broker.protocols.amqp091.client import BrokerError, Channel, Connection, Made, connect
 from leveret.broker.protocols.amqp091.codec import methods as m
 
 SAMPLES_MAX: Final = 2_000_000

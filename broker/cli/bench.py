@@ -52,9 +52,9 @@ def bench(
     from rich.console import Console
     from rich.table import Table
 
-    from leveret.broker.bench.client import BrokerError
     from leveret.broker.bench.runner import measure
     from leveret.broker.bench.scenarios import SCENARIOS
+    from leveret.broker.protocols.amqp091.client import BrokerError
 
     if listing:
         for name, scenario in SCENARIOS.items():
