@@ -1,9 +1,12 @@
-"""A fleet of MQTT devices with persistent sessions on three nodes: what it costs idle, a broadcast, and a failover."""
+"""A fleet of MQTT devices with persistent sessions: what it costs while idle, a broadcast, and a failover."""
 
 import asyncio
 import resource
+import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import Process, RawArray
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -14,14 +17,16 @@ import psutil
 import requests
 import uvloop
 
-from leveret.testing.cluster import Cluster, Node
+from leveret.testing.cluster import HOST, Cluster, Node
 
 KEEP_ALIVE_SECONDS: Final = 60
 IDLE_SECONDS: Final = 20
-CONNECTING_MAX: Final = 1000
+SHARE_DEVICES: Final = 17_000  # For one process, which may be allowed few more files.
+CONNECTING_MAX: Final = 300
 LISTENERS_MAX: Final = 10_000  # Of the broadcast with QoS 0.
 BROADCASTS: Final = 9
 PATIENCE_SECONDS: Final = 120
+SUBSCRIBED, HEARD, RESUMED, SERVED = range(4)
 
 
 def _packet(first_byte: int, *fields: bytes | str) -> bytes:
@@ -30,42 +35,36 @@ def _packet(first_byte: int, *fields: bytes | str) -> bytes:
     return bytes([first_byte, len(body)]) + body
 
 
-class Fleet:
-    def __init__(self, ports: list[int], size: int) -> None:
+def _connect(client_id: str) -> bytes:
+    return _packet(0x10, "MQTT", b"\4\xc0" + KEEP_ALIVE_SECONDS.to_bytes(2), client_id, "guest", "guest")
+
+
+class Share:
+    """Some of the devices, in a process of their own."""
+
+    def __init__(self, ports: list[int], numbers: range) -> None:
         self.ports = ports
+        self.counts = RawArray("q", 4)
         self.connecting = asyncio.Semaphore(CONNECTING_MAX)
-        self.subscribed = self.heard = self.resumed = 0
-        self.served: set[int] = set()
-        self.devices = [Device(self, number) for number in range(size)]
+        self.process = Process(target=lambda: uvloop.run(self._run(numbers)), daemon=True)
+        self.process.start()
 
-    async def until(self, condition: Callable[[], bool]) -> float:
-        began = time.monotonic()
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            while not condition():
-                await asyncio.sleep(0.001)
-        return time.monotonic() - began
-
-    async def keep_alive(self) -> None:
-        slots = 10 * KEEP_ALIVE_SECONDS
+    async def _run(self, numbers: range) -> None:
+        devices, slots = [Device(self, number) for number in numbers], 10 * KEEP_ALIVE_SECONDS
         while True:
             for slot in range(slots):
                 await asyncio.sleep(0.1)
-                for device in self.devices[slot::slots]:
+                for device in devices[slot::slots]:
                     device.send(_packet(0xC0))
-
-    async def broadcast_seconds(self) -> float:
-        """Until the last of the listeners has it."""
-        self.heard = 0
-        self.devices[0].send(_packet(0x30, "news", b"hello"))
-        return await self.until(lambda: self.heard == min(len(self.devices), LISTENERS_MAX))
 
 
 class Device(asyncio.Protocol):
-    def __init__(self, fleet: Fleet, number: int) -> None:
-        self._fleet, self._number = fleet, number
+    def __init__(self, share: Share, number: int) -> None:
+        self._share, self._number = share, number
         self._transport: asyncio.Transport | None = None
         self._unread = b""
-        self._answered: asyncio.Future[None] | None = None
+        self._is_served = False
+        self._answered = asyncio.Event()
         self._connecting = asyncio.create_task(self._connect())
 
     def send(self, data: bytes) -> None:
@@ -73,31 +72,27 @@ class Device(asyncio.Protocol):
             self._transport.write(data)
 
     async def _connect(self) -> None:
-        loop, ports = asyncio.get_running_loop(), self._fleet.ports
-        if ports:
-            async with self._fleet.connecting:
-                self._answered = loop.create_future()
-                port = ports[self._number // 3 % len(ports) if len(ports) < 3 else self._number % 3]
-                # One address has too few ports.
-                source = f"127.0.0.{1 + self._number // 5000}", 0
-                await loop.create_connection(lambda: self, "127.0.0.1", port, local_addr=source)
-                await self._answered
-        del self._connecting
+        ports, source = self._share.ports, (f"127.0.0.{1 + self._number // 5000}", 0)  # One address has too few ports.
+        async with self._share.connecting:
+            self._answered.clear()
+            while ports and not self._transport:
+                port = ports[self._number % len(ports)]
+                try:
+                    await asyncio.get_running_loop().create_connection(lambda: self, HOST, port, local_addr=source)
+                    await self._answered.wait()
+                    return
+                except ConnectionError:
+                    with suppress(ValueError):
+                        ports.remove(port)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport, self._unread = cast(asyncio.Transport, transport), b""
-        flags = b"\4\xc0" + KEEP_ALIVE_SECONDS.to_bytes(2)
-        self.send(_packet(0x10, "MQTT", flags, f"device-{self._number}", "guest", "guest"))
+        self.send(_connect(f"device-{self._number}"))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
-        self._end_connecting()
+        self._answered.set()
         self._connecting = asyncio.create_task(self._connect())
-
-    def _end_connecting(self) -> None:
-        if self._answered:
-            self._answered.set_result(None)
-            self._answered = None
 
     def data_received(self, data: bytes) -> None:
         data = self._unread + data
@@ -107,18 +102,18 @@ class Device(asyncio.Protocol):
         self._unread = data
 
     def _receive(self, first_byte: int, body: bytes) -> None:
-        fleet = self._fleet
-        if first_byte == 0x20 and body == b"\0\0":
+        counts = self._share.counts
+        if first_byte == 0x30:
+            counts[HEARD] += 1
+        elif first_byte == 0x20 and body == b"\0\0":
             news: list[bytes | str] = ["news", b"\0"] if self._number < LISTENERS_MAX else []
             self.send(_packet(0x82, b"\0\1", f"devices/{self._number}/#", b"\1", "all", b"\1", *news))
-        elif first_byte in (0x20, 0x90):
-            fleet.subscribed += first_byte == 0x90
-            fleet.resumed += first_byte == 0x20 and body == b"\1\0"
-            self._end_connecting()
-        elif first_byte == 0x30:
-            fleet.heard += 1
+        elif first_byte == 0x90 or (first_byte, body) == (0x20, b"\1\0"):
+            counts[SUBSCRIBED if first_byte == 0x90 else RESUMED] += 1
+            self._answered.set()
         elif first_byte & 0xF6 == 0x32:
-            fleet.served.add(self._number)
+            counts[SERVED] += not self._is_served
+            self._is_served = True
             self.send(_packet(0x40, body[5:7]))
 
 
@@ -131,43 +126,70 @@ def _cpu_seconds(nodes: list[Node]) -> list[float]:
     return [sum(_process(node).cpu_times()[:2]) for node in nodes]
 
 
-async def _idle(nodes: list[Node]) -> None:
-    await asyncio.sleep(6)  # Until the statistics have seen the last change.
+def _show_idle(nodes: list[Node]) -> None:
+    time.sleep(6)  # Until the statistics have seen the last change.
     before = _cpu_seconds(nodes)
-    await asyncio.sleep(IDLE_SECONDS)
+    time.sleep(IDLE_SECONDS)
     shares = [f"{(new - old) / IDLE_SECONDS:.1%}" for old, new in zip(before, _cpu_seconds(nodes), strict=True)]
     sizes = [str(_process(node).memory_info().rss >> 20) for node in nodes]
     click.echo(f"idle on {len(nodes)} nodes: {', '.join(sizes)} MiB; {', '.join(shares)} of a core")
 
 
-async def _measure(cluster: Cluster, size: int) -> None:
-    fleet = Fleet([node.listeners["mqtt"].number for node in cluster.nodes], size)
-    pinging = asyncio.create_task(fleet.keep_alive())
-    click.echo(f"{size} devices subscribed in {await fleet.until(lambda: fleet.subscribed == size):.1f} s")
-    await _idle(cluster.nodes)
-    before = sum(_cpu_seconds(cluster.nodes))
-    seconds = median([await fleet.broadcast_seconds() for _ in range(BROADCASTS)])
+def _seconds_until(condition: Callable[[], bool]) -> float:
+    began = time.monotonic()
+    while not condition():
+        if time.monotonic() > began + PATIENCE_SECONDS:
+            raise click.ClickException("some devices were not served")
+        time.sleep(0.002)
+    return time.monotonic() - began
+
+
+@contextmanager
+def _publisher(node: Node) -> Iterator[socket.socket]:
+    with socket.create_connection((HOST, node.listeners["mqtt"].number), PATIENCE_SECONDS) as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        connection.sendall(_connect("publisher"))
+        connection.recv(4)
+        yield connection
+
+
+def _measure(cluster: Cluster, size: int) -> None:
+    ports, numbers = [node.listeners["mqtt"].number for node in cluster.nodes], range(size)
+    shares = [Share(ports, numbers[start : start + SHARE_DEVICES]) for start in numbers[::SHARE_DEVICES]]
+
+    def total(kind: int) -> int:
+        return sum(share.counts[kind] for share in shares)
+
+    click.echo(f"{size} devices subscribed in {_seconds_until(lambda: total(SUBSCRIBED) >= size):.1f} s")
+    _show_idle(cluster.nodes)
+
+    listeners, before, times = min(size, LISTENERS_MAX), sum(_cpu_seconds(cluster.nodes)), []
+    with _publisher(cluster[0]) as publisher:
+        for expected in range(listeners, (BROADCASTS + 1) * listeners, listeners):
+            publisher.sendall(_packet(0x30, "news", b"hello"))
+            times.append(_seconds_until(lambda: total(HEARD) >= expected))  # noqa: B023
     cpu_ms = 1000 * (sum(_cpu_seconds(cluster.nodes)) - before) / BROADCASTS
-    click.echo(f"QoS 0 to {min(size, LISTENERS_MAX)}: {1000 * seconds:.0f} ms, and {cpu_ms:.0f} ms of the nodes' CPU")
+    click.echo(f"QoS 0 to {listeners}: {1000 * median(times):.0f} ms, and {cpu_ms:.0f} ms of the nodes' CPU")
 
     leader = requests.get(f"{cluster[0].http_url}/api/mqtt/%2F", auth=("guest", "guest")).json()["leader"]
-    doomed = next(place for place, node in enumerate(cluster.nodes) if node.name == leader)
-    del fleet.ports[doomed]
-    cluster[doomed].kill()
-    fleet.devices[(doomed + 1) % 3].send(_packet(0x32, "all", b"\0\1", b"still there?"))
-    seconds = await fleet.until(lambda: len(fleet.served) == size)
-    click.echo(f"all served {seconds:.1f} s after the leader's death; {fleet.resumed} went on with their sessions")
-    await _idle([node for node in cluster.nodes if node.is_running])
-    pinging.cancel()
-    fleet.ports.clear()
+    doomed, *others = sorted(cluster.nodes, key=lambda node: node.name != leader)
+    with _publisher(others[0]) as publisher:
+        doomed.kill()
+        publisher.sendall(_packet(0x32, "all", b"\0\1", b"still there?"))
+        seconds = _seconds_until(lambda: total(SERVED) == size)
+    click.echo(f"all served {seconds:.1f} s after the leader's death; {total(RESUMED)} went on with their sessions")
+    _show_idle(others)
+    for share in shares:
+        share.process.kill()
 
 
 @click.command(help=__doc__)
-@click.argument("size", type=click.IntRange(3), default=50_000)
-def main(size: int) -> None:
+@click.argument("size", type=click.IntRange(1), default=50_000)
+@click.option("--nodes", type=click.IntRange(3), default=3, show_default=True)
+def main(size: int, nodes: int) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    with TemporaryDirectory() as root, Cluster(Path(root), listeners=["mqtt"]) as cluster:
-        uvloop.run(_measure(cluster, size))
+    with TemporaryDirectory() as root, Cluster(Path(root), nodes, listeners=["mqtt"]) as cluster:
+        _measure(cluster, size)
 
 
 if __name__ == "__main__":
