@@ -5,6 +5,7 @@ from hashlib import blake2b
 from math import inf
 from typing import Final, NamedTuple, Protocol
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import header_value, message_id_of
 from leveret.broker.message.tables import encode_table
@@ -79,10 +80,8 @@ class BatchBuilder:
         self._forwarded: list[Forwarded] = []
         self._columns: dict[str, list[int | bytes]] = {}
 
-    def add_messages(
-        self, parts: Sequence[bytes], size: int, metadata: MessageMetadata, receipt: Receipt, keyed: bool
-    ) -> None:
-        count = len(parts) // 3
+    def add_messages(self, messages: MessageBatch, metadata: MessageMetadata, receipt: Receipt, keyed: bool) -> None:
+        count, size = messages.count, messages.size
         persistent, priority, ttl_ms, hidden_keys, self.immediate, origin = metadata
         self.wants_flush |= persistent
         if priority is not None:
@@ -92,11 +91,11 @@ class BatchBuilder:
         if hidden_keys:
             self._fill("hidden_keys", b"", [hidden_keys] * count)
         if keyed and (origin is None or origin[3] == Forwarded.DUE):
-            self._fill("deduplication_keys", b"", list(map(deduplication_key, parts[1::3])))
+            self._fill("deduplication_keys", b"", list(map(deduplication_key, messages.all_properties())))
         if origin:
             self.is_forwarded = True
             self._note_origin(*origin, count)
-        self._parts += parts
+        self._parts += messages.parts
         self._receipts.append((receipt, self.count, count))
         self.count += count
         self.size += size

@@ -1,10 +1,10 @@
 """The header that says how often a message has failed. A dead letter takes it along, and is counted on from there."""
 
-from collections.abc import Sequence
 from typing import Final
 
 from leveret.broker.catalog.model import Queue
 from leveret.broker.client.subscription import Delivery
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import header_value, with_headers
 from leveret.broker.schema.settings_pb2 import Settings
 
@@ -16,15 +16,15 @@ def shows_counts(settings: Settings) -> bool:
     return settings.quorum or settings.HasField("delivery_limit")
 
 
-def with_delivery_counts(delivery: Delivery, queue: Queue) -> Sequence[bytes]:
-    """The parts of redelivered messages, as a quorum queue or one with a delivery limit shows them."""
+def with_delivery_counts(delivery: Delivery, queue: Queue) -> MessageBatch:
+    """Redelivered messages, as a quorum queue or one with a delivery limit shows them."""
+    messages = delivery.messages
     if not (delivery.acquired and shows_counts(queue.settings)):
-        return delivery.parts
-    parts = list(delivery.parts)
-    parts[1::3] = [with_headers(properties, {"x-acquired-count": delivery.acquired}) for properties in parts[1::3]]
+        return messages
+    edited = [with_headers(each, {"x-acquired-count": delivery.acquired}) for each in messages.all_properties()]
     if delivery.failed:
-        parts[1::3] = [with_delivery_count(properties, delivery.failed) for properties in parts[1::3]]
-    return parts
+        edited = [with_delivery_count(each, delivery.failed) for each in edited]
+    return messages.with_properties(edited)
 
 
 def with_delivery_count(properties: bytes, failed: int) -> bytes:

@@ -12,6 +12,7 @@ from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.counters import Traffic
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
@@ -38,7 +39,7 @@ class Subscriber(Protocol):
 
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None: ...
 
-    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+    def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
         """The message for its basic.get has come with the answer."""
 
     def lost(self, error: BrokerError) -> None: ...
@@ -83,15 +84,15 @@ class QueueClient:
 
     # Sending
 
-    def publish(self, parts: Sequence[bytes], size: int, metadata: MessageMetadata, receipt: Receipt) -> None:
+    def publish(self, messages: MessageBatch, metadata: MessageMetadata, receipt: Receipt) -> None:
         builder = self._builder
         if builder and builder.count and not _may_join(builder, metadata):
             self._close_builder()
             builder = None
         if builder is None or not builder.count or self._is_gathering:
             builder = self._open_builder()
-        self.traffic.publish += len(parts) // 3
-        builder.add_messages(parts, size, metadata, receipt, self.queue.settings.deduplicate)
+        self.traffic.publish += messages.count
+        builder.add_messages(messages, metadata, receipt, self.queue.settings.deduplicate)
 
     def settle(self, consumer: int, settlement: int, first: int, last: int, urgent: bool) -> None:
         builder = self._open_builder() if urgent else self._builder
@@ -249,10 +250,11 @@ class QueueClient:
         elif kind == PeerMessage.NOT_LEADING:
             self.node_changed(node)
 
-    def _hand_out(self, got: list[int], parts: list[bytes]) -> None:
-        for at in range(0, len(got), 3):
-            if subscriber := self.subscribers.get(got[at]):
-                subscriber.got(got[at + 1], got[at + 2], parts[at : at + 3])
+    def _hand_out(self, got: list[int], messages: MessageBatch) -> None:
+        for place in range(messages.count):
+            consumer, acquired, failed = got[3 * place : 3 * place + 3]
+            if subscriber := self.subscribers.get(consumer):
+                subscriber.got(acquired, failed, messages.slice(place, place + 1))
 
     def answered(self, answer: Answer) -> None:
         if answer.session != self.session:
@@ -262,7 +264,7 @@ class QueueClient:
             self._start_over(BrokerError(ErrorKind.NOT_FOUND, detail))
             self.node_changed(self._home)
             return
-        self._hand_out(answer.got, answer.parts)
+        self._hand_out(answer.got, answer.messages)
         unanswered, sequence, is_unflushed = self._unanswered, answer.sequence, answer.unflushed
         outcomes = {outcome.sequence: outcome for outcome in answer.outcomes}
         if sequence >= self._answered:  # Less comes from a queue that restarted, and has forgotten the rest.

@@ -7,6 +7,7 @@ from leveret.broker.client.batch_builder import MessageMetadata, Receipt
 from leveret.broker.client.queue_client import SESSION_BITS, QueueClient
 from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.routing.exchange import delay_of
 
 
@@ -42,11 +43,12 @@ class QueueClients:
 
 
 def publish(
-    targets: Sequence[QueueClient], parts: Sequence[bytes], size: int, metadata: MessageMetadata, receipt: Receipt
+    targets: Sequence[QueueClient], messages: MessageBatch, metadata: MessageMetadata, receipt: Receipt
 ) -> None:
     """The receipt hears from each target. Messages that a delayed exchange holds come one at a time."""
     for queue_client in targets:
         if queue_client.queue.delays_for is None:
-            queue_client.publish(parts, size, metadata, receipt)
+            queue_client.publish(messages, metadata, receipt)
         else:
-            queue_client.publish(parts, size, metadata._replace(ttl_ms=delay_of(parts[1]), immediate=False), receipt)
+            delayed = metadata._replace(ttl_ms=delay_of(messages.properties()), immediate=False)
+            queue_client.publish(messages, delayed, receipt)

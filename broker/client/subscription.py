@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.queues.stored import NEVER
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.schema.cluster_pb2 import PeerMessage
-from leveret.raft.parts import total_size
 
 FEED_WINDOW_BYTES = 2 << 20  # Sent to a consumer's node and not yet written to its socket, give or take a run.
 FEED_WINDOW_DOUBLINGS: Final = 5  # It starts small and doubles with use, so little is read for one that takes little.
@@ -21,14 +21,14 @@ UNWRITTEN_MAX = 4000  # Messages checked out ahead of the socket, for a consumer
 class Delivery:
     """Messages with consecutive numbers: a stream's offsets, or a count of a queue consumer's own."""
 
-    __slots__ = ("acquired", "count", "failed", "first", "parts")
+    __slots__ = ("acquired", "count", "failed", "first", "messages")
 
-    def __init__(self, first: int, count: int, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+    def __init__(self, first: int, acquired: int, failed: int, messages: MessageBatch) -> None:
         self.first = first
-        self.count = count
+        self.count = messages.count
         self.acquired = acquired
         self.failed = failed
-        self.parts = parts
+        self.messages = messages
 
 
 class Subscription:
@@ -140,7 +140,7 @@ class Subscription:
     def reclaim(self, waited_seconds: float) -> None:
         self._idle_reclaims += 1
         if self.inbox and self._source_node and self._idle_reclaims > 1:
-            self._suspend(total_size(self.inbox[0].parts))
+            self._suspend(self.inbox[0].messages.size)
         elif self._idle_reclaims > UNUSED_RESERVATION_RECLAIMS:
             self._pool.release(self._reserved_bytes)
             self._reserved_bytes = 0
@@ -157,17 +157,18 @@ class Subscription:
                 BrokerError(ErrorKind.NOT_FOUND, f"{self.queue_client.queue.subject} cancelled this node's consumers")
             )
             return
-        if not self._admit(size := total_size(parts)):
-            self._suspend(size)
+        messages = MessageBatch(parts)
+        if not self._admit(messages.size):
+            self._suspend(messages.size)
             return
         runs, start = message.runs[:], 0
         for at in range(0, len(runs), 4):
             first, count, acquired, failed = runs[at : at + 4]
-            self.inbox.append(Delivery(first, count, acquired, failed, parts[start : start + 3 * count]))
-            start += 3 * count
+            self.inbox.append(Delivery(first, acquired, failed, messages.slice(start, start + count)))
+            start += count
         self.on_delivery()
 
-    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+    def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
         """Only for a `Get`."""
 
     def take(self, most: int) -> Delivery:
@@ -177,11 +178,11 @@ class Subscription:
             self.inbox.popleft()
         else:
             rest = delivery
-            delivery = Delivery(rest.first, most, rest.acquired, rest.failed, rest.parts[: 3 * most])
-            rest.first, rest.count, rest.parts = rest.first + most, rest.count - most, rest.parts[3 * most :]
+            delivery = Delivery(rest.first, rest.acquired, rest.failed, rest.messages.take(most))
+            rest.first, rest.count = rest.first + most, rest.count - most
         self.position = delivery.first + delivery.count
         self.unsettled += delivery.count
-        size, self._idle_reclaims = total_size(delivery.parts), 0
+        size, self._idle_reclaims = delivery.messages.size, 0
         self._pool.release(size)
         self._inbox_bytes -= size
         self._uncredited_bytes += size
@@ -319,9 +320,9 @@ class Get(QueueSubscription):
         subscribe = self.queue_client.blank_command(self._replied).subscribe
         subscribe.consumer, subscribe.once = self.id, True
 
-    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
-        if self._admit(total_size(parts)):  # Or it asks for a feed.
-            self.inbox.append(Delivery(0, 1, acquired, failed, parts))
+    def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
+        if self._admit(message.size):  # Or it asks for a feed.
+            self.inbox.append(Delivery(0, acquired, failed, message))
 
     def _replied(self, reply: pb.Reply | BrokerError) -> None:
         if isinstance(reply, BrokerError):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final, Protocol
 
 from leveret.broker.client.queue_client import QueueClient
-from leveret.broker.message.batch import PARTS_PER_MESSAGE, MessageBatch
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 
@@ -81,7 +81,7 @@ class TopicFeed:
 
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
         if message.kind == PeerMessage.DELIVER:
-            self._hand_out(message.runs[:], parts)
+            self._hand_out(message.runs[:], MessageBatch(parts))
             return
         displaced = message.runs[:]
         if message.index:  # Then it names those that do have their sessions.
@@ -91,12 +91,11 @@ class TopicFeed:
             if receiver := self._receivers.pop(connection, None):
                 receiver.displaced()
 
-    def _hand_out(self, runs: list[int], parts: Sequence[bytes]) -> None:
+    def _hand_out(self, runs: list[int], messages: MessageBatch) -> None:
         stretches, start, orders_at = list[Stretch](), 0, 1 + 2 * runs[0]
         for at in range(1, orders_at, 2):
-            stop = start + PARTS_PER_MESSAGE * runs[at]
-            stretches.append(Stretch(MessageBatch(parts[start:stop]), runs[at + 1]))
-            start = stop
+            stretches.append(Stretch(messages.slice(start, start + runs[at]), runs[at + 1]))
+            start += runs[at]
         for at in range(orders_at, len(runs), 4):
             receiver = self._receivers.get(runs[at])
             if receiver is not None and runs[at + 1]:
@@ -104,7 +103,7 @@ class TopicFeed:
             elif receiver is not None:
                 receiver.passing(stretches[runs[at + 2]], runs[at + 3])
 
-    def got(self, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
+    def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
         raise AssertionError("a topic log has no get")
 
     def lost(self, error: BrokerError) -> None:

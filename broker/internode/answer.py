@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 
@@ -10,7 +11,7 @@ FORGOTTEN: Final = 0  # In place of a sequence: the queue has lost batches that 
 
 
 class Answer:
-    __slots__ = ("got", "outcomes", "parts", "sequence", "session", "unflushed")
+    __slots__ = ("got", "messages", "outcomes", "sequence", "session", "unflushed")
 
     def __init__(self, session: int, sequence: int, unflushed: bool, outcomes: list[Outcome]) -> None:
         self.session = session
@@ -18,10 +19,10 @@ class Answer:
         self.unflushed = unflushed
         self.outcomes = outcomes
         self.got: list[int] = []  # Consumer, times acquired and times failed of each basic.get that it serves,
-        self.parts: list[bytes] = []  # and their messages.
+        self.messages = MessageBatch()  # and their messages.
 
     def encode(self) -> PeerMessage:
-        """The parts travel beside it."""
+        """The messages travel beside it."""
         message = PeerMessage(
             kind=PeerMessage.ANSWER, session=self.session, sequence=self.sequence, unflushed=self.unflushed
         )
@@ -37,5 +38,5 @@ class Answer:
             message.session, message.sequence, message.unflushed, list(map(Outcome.decode, message.outcomes[:]))
         )
         if parts:
-            answer.got, answer.parts = message.got[:], list(parts)
+            answer.got, answer.messages = message.got[:], MessageBatch(parts)
         return answer

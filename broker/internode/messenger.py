@@ -5,6 +5,7 @@ from functools import partial
 
 from leveret.broker.budget.budget import Budget
 from leveret.broker.budget.pool import Pool, Wake
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.host import Host
 
@@ -38,9 +39,9 @@ class Messenger:
         pool = self._unsent_deliveries.get(node)
         return pool is None or pool.has_room(wake)
 
-    def deliver(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes], size: int) -> None:
-        self.send(node, group_id, message, parts)
-        if size and (peer := self.host.linked.get(node)):
+    def deliver(self, node: str, group_id: int, message: PeerMessage, messages: MessageBatch) -> None:
+        self.send(node, group_id, message, messages.parts)
+        if (size := messages.size) and (peer := self.host.linked.get(node)):
             pool = self._unsent_deliveries.get(node)
             if pool is None:
                 pool = self._unsent_deliveries[node] = Pool(self.loop)

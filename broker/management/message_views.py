@@ -2,19 +2,18 @@
 
 import codecs
 from base64 import b64encode
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import fields
 
 from leveret.broker.management.listing import View
+from leveret.broker.message.batch import Message
 from leveret.broker.message.conversion import as_amqp091
 from leveret.broker.message.properties import decode_properties, decode_route, headers_of
 from leveret.broker.message.tables import Timestamp
 
 
-def describe_message(parts: Sequence[bytes], encoding: str = "auto", truncate: int | None = None) -> View:
-    """Takes a route, properties and a body."""
-    route, encoded, body = as_amqp091(*parts)
+def describe_message(message: Message, encoding: str = "auto", truncate: int | None = None) -> View:
+    route, encoded, body = as_amqp091(*message)
     exchange, routing_key = decode_route(route)
     properties = decode_properties(encoded)
     values = {field.name: getattr(properties, field.name) for field in fields(properties)}

@@ -6,8 +6,10 @@ from typing import Final, NamedTuple
 
 from leveret.broker.message.properties import FORMAT_FLAGS, encode_route
 from leveret.broker.message.traits import Traits, traits_of
-from leveret.raft.parts import total_size
 
+ROUTE: Final = 0
+PROPERTIES: Final = 1
+BODY: Final = 2
 PARTS_PER_MESSAGE: Final = 3
 
 
@@ -31,7 +33,9 @@ class MessageBatch:
 
     def __init__(self, parts: Sequence[bytes] = ()) -> None:
         self.parts = list(parts)
-        self.size = total_size(self.parts)
+        self.size = 0
+        for part in self.parts:
+            self.size += len(part)
 
     @property
     def count(self) -> int:
@@ -41,19 +45,22 @@ class MessageBatch:
         return Format(self.properties(place)[1] & FORMAT_FLAGS)
 
     def route(self, place: int = 0) -> bytes:
-        return self.parts[PARTS_PER_MESSAGE * place]
+        return self.parts[PARTS_PER_MESSAGE * place + ROUTE]
 
     def properties(self, place: int = 0) -> bytes:
-        return self.parts[PARTS_PER_MESSAGE * place + 1]
+        return self.parts[PARTS_PER_MESSAGE * place + PROPERTIES]
 
     def body(self, place: int = 0) -> bytes:
-        return self.parts[PARTS_PER_MESSAGE * place + 2]
+        return self.parts[PARTS_PER_MESSAGE * place + BODY]
 
     def message(self, place: int = 0) -> Message:
         return Message(self.route(place), self.properties(place), self.body(place))
 
+    def messages(self) -> list[Message]:
+        return [self.message(place) for place in range(self.count)]
+
     def all_properties(self) -> list[bytes]:
-        return self.parts[1::PARTS_PER_MESSAGE]
+        return self.parts[PROPERTIES::PARTS_PER_MESSAGE]
 
     def body_bytes(self) -> int:
         size = 0
@@ -62,18 +69,28 @@ class MessageBatch:
         return size
 
     def slice(self, start: int, stop: int) -> "MessageBatch":
+        """All of it is the batch itself."""
+        if start == 0 and stop >= self.count:
+            return self
         return MessageBatch(self.parts[PARTS_PER_MESSAGE * start : PARTS_PER_MESSAGE * stop])
+
+    def take(self, count: int) -> "MessageBatch":
+        """Removes that many from the front."""
+        taken = MessageBatch(self.parts[: PARTS_PER_MESSAGE * count])
+        del self.parts[: PARTS_PER_MESSAGE * count]
+        self.size -= taken.size
+        return taken
 
     def with_properties(self, properties: list[bytes]) -> "MessageBatch":
         """The same messages, with these properties in turn."""
         parts = self.parts.copy()
-        parts[1::PARTS_PER_MESSAGE] = properties
+        parts[PROPERTIES::PARTS_PER_MESSAGE] = properties
         return MessageBatch(parts)
 
     def enveloped(self, envelope: bytes) -> "MessageBatch":
         """The same bodies, as a topic log keeps those that MQTT brought."""
         parts = [envelope, b"", b""] * self.count
-        parts[2::PARTS_PER_MESSAGE] = self.parts[2::PARTS_PER_MESSAGE]
+        parts[BODY::PARTS_PER_MESSAGE] = self.parts[BODY::PARTS_PER_MESSAGE]
         return MessageBatch(parts)
 
     def append(self, route: bytes, properties: bytes, body: bytes) -> None:
@@ -81,6 +98,10 @@ class MessageBatch:
         self.parts.append(properties)
         self.parts.append(body)
         self.size += len(route) + len(properties) + len(body)
+
+    def replace(self, place: int, properties: bytes, body: bytes) -> None:
+        self.size += len(properties) + len(body) - len(self.properties(place)) - len(self.body(place))
+        self.parts[PARTS_PER_MESSAGE * place + PROPERTIES : PARTS_PER_MESSAGE * (place + 1)] = [properties, body]
 
     def extend(self, other: "MessageBatch") -> None:
         self.parts += other.parts

@@ -1,14 +1,14 @@
 """A message's route and properties, kept as the bytes that were sent.
 
 A message is three byte strings: `route` (exchange and routing key, as they end a basic.deliver), `properties` (flags
-and property list) and `body`. Many messages travel as one flat list, `parts = [route, properties, body, route, ...]`.
+and property list) and `body`.
 
 The look-ups and edits here expect properties that have been validated, as all from `FrameReader` are. An edit leaves
 every other property and header byte for byte as it was.
 """
 
 import struct
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields
 from functools import lru_cache
 from typing import Any, Final, TypeAlias
@@ -226,11 +226,11 @@ def without_expiration(properties: bytes) -> bytes:
     return _replace(properties, EXPIRATION, b"")
 
 
-def with_int_header(parts: Sequence[bytes], name: str, values: Iterable[int]) -> list[bytes]:
-    """Returns new parts in which each message has the next of `values` as its header `name`, which comes first."""
+def with_int_header(originals: list[bytes], name: str, values: Iterable[int]) -> list[bytes]:
+    """Gives each message's properties the next of `values` as its header `name`, which comes first."""
     field_start = short_string(name) + b"l"
     field_bytes = len(field_start) + _INT64_BYTES
-    originals, edited = parts[1::3], []
+    edited = []
     if field_start[:-1] in b"".join(originals):
         originals = [with_headers(properties, {}, remove=(name,)) for properties in originals]
     # Everything up to the first header, before and after the edit. Neighbours nearly always share it.
@@ -245,6 +245,4 @@ def with_int_header(parts: Sequence[bytes], name: str, values: Iterable[int]) ->
             new_lead = (flags | HEADERS).to_bytes(_FLAGS_BYTES) + properties[_FLAGS_BYTES:length_at]
             new_lead += LENGTH.pack(table_bytes + field_bytes) + field_start
         edited.append(b"".join([new_lead, value.to_bytes(_INT64_BYTES, "big", signed=True), properties[table_at:]]))
-    result = list(parts)
-    result[1::3] = edited
-    return result
+    return edited

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from leveret.broker.message.amqp10.annotating import annotated, merged
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.run import Run
 from leveret.broker.schema.queue_state_pb2 import Annotated, QueueState
 
@@ -44,16 +45,13 @@ class Annotations:
             self.size -= len(annotations) + ENTRY_BYTES
         return annotations
 
-    def applied(self, index: int, offsets: Sequence[int], parts: list[bytes]) -> list[bytes]:
-        """Those messages' parts, as their readers are to have them."""
-        if not self.by_place:
-            return parts
-        parts = parts.copy()
-        for place, offset in enumerate(offsets):
-            if annotations := self.by_place.get((index, offset)):
-                at = 3 * place + 1
-                parts[at], parts[at + 1] = annotated(parts[at], parts[at + 1], annotations)
-        return parts
+    def apply(self, index: int, offsets: Sequence[int], messages: MessageBatch) -> None:
+        """Makes those messages as their readers are to have them."""
+        if self.by_place:
+            for place, offset in enumerate(offsets):
+                if annotations := self.by_place.get((index, offset)):
+                    properties, body = annotated(messages.properties(place), messages.body(place), annotations)
+                    messages.replace(place, properties, body)
 
     def save(self, state: QueueState) -> None:
         for (index, offset), annotations in self.by_place.items():

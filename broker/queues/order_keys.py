@@ -22,7 +22,7 @@ def key_of(batch: StoredBatch, offset: int, name: str) -> bytes:
     properties = batch.properties_of(offset)
     value = header_value(properties, name)
     if value is None and has_format(properties):
-        fields = Sections(batch.parts_of((offset,))[2]).properties()
+        fields = Sections(batch.message(offset).body).properties()
         fields.skip(FIELDS_BEFORE_GROUP_ID)
         return fields.octets() or b""
     if isinstance(value, str):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Final
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.annotations import Annotations
 from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
 from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
@@ -396,9 +397,11 @@ class QueueMachine(BatchMachine):
 
     # Looking
 
-    def parts_of(self, index: int, offsets: Sequence[int]) -> list[bytes]:
+    def messages(self, index: int, offsets: Sequence[int]) -> MessageBatch:
         """Those messages as they are to be handed out."""
-        return self.annotations.applied(index, offsets, self.batch_cache[index].parts_of(offsets))
+        messages = self.batch_cache[index].messages(offsets)
+        self.annotations.apply(index, offsets, messages)
+        return messages
 
     @property
     def unacked_count(self) -> int:

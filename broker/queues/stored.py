@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Final
 
+from leveret.broker.message.batch import BODY, PARTS_PER_MESSAGE, PROPERTIES, ROUTE, Message, MessageBatch
 from leveret.broker.schema.queue_pb2 import Batch
 from leveret.raft.entry import COMMAND, Entry
 from leveret.raft.parts import Packed, pack
@@ -17,6 +18,11 @@ STRETCH_ENTRIES_MAX = WARM_RECORDS_MAX  # Read in one go. Each may be in a block
 _EMPTY_BATCH: Final = pack([b""])
 
 
+def _place(offset: int, part: int) -> int:
+    """Among an entry's parts, of which the first is its header."""
+    return 1 + PARTS_PER_MESSAGE * offset + part
+
+
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
@@ -27,7 +33,9 @@ class StoredBatch:
         self.stored_bytes = len(entry.data)
         self._packed = packed = Packed(entry.data if entry.kind == COMMAND else _EMPTY_BATCH)
         self.header = Batch.FromString(packed.part(0))
-        self.body_sizes = [packed.sizes[place] for place in range(3, len(packed.sizes), 3)]
+        self.body_sizes = [
+            packed.sizes[place] for place in range(_place(0, BODY), len(packed.sizes), PARTS_PER_MESSAGE)
+        ]
         self.count = len(self.body_sizes)
 
     def size_of(self, offsets: Sequence[int]) -> int:
@@ -36,26 +44,29 @@ class StoredBatch:
             size += self.body_sizes[offset]
         return size
 
-    def parts_of(self, offsets: Sequence[int]) -> list[bytes]:
+    def messages(self, offsets: Sequence[int]) -> MessageBatch:
         first, last = offsets[0], offsets[-1]
         if len(offsets) == last - first + 1:
-            return self._read(first, last)
-        return [part for offset in offsets for part in self._read(offset, offset)]
+            return MessageBatch(self._read(first, last))
+        return MessageBatch([part for offset in offsets for part in self._read(offset, offset)])
+
+    def message(self, offset: int) -> Message:
+        return Message(self.route_of(offset), self.properties_of(offset), self._packed.part(_place(offset, BODY)))
 
     def route_of(self, offset: int) -> bytes:
-        return self._packed.part(1 + 3 * offset)
+        return self._packed.part(_place(offset, ROUTE))
 
     def has_properties(self, offset: int) -> bool:
-        return self._packed.sizes[2 + 3 * offset] > 0
+        return self._packed.sizes[_place(offset, PROPERTIES)] > 0
 
     def stored_size_of(self, offset: int, count: int) -> int:
-        return sum(self._packed.sizes[1 + 3 * offset : 1 + 3 * (offset + count)])
+        return sum(self._packed.sizes[_place(offset, ROUTE) : _place(offset + count, ROUTE)])
 
     def properties_of(self, offset: int) -> bytes:
-        return self._packed.part(2 + 3 * offset)
+        return self._packed.part(_place(offset, PROPERTIES))
 
     def _read(self, first: int, last: int) -> list[bytes]:
-        return self._packed.parts(1 + 3 * first, 4 + 3 * last)
+        return self._packed.parts(_place(first, ROUTE), _place(last + 1, ROUTE))
 
     def by_priority(self, offsets: Sequence[int], highest: int, default: int) -> dict[int, Sequence[int]]:
         """By rank, which is relative to the default: if that changes, plain messages must still keep their order."""

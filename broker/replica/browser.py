@@ -11,6 +11,7 @@ from leveret.broker.client.subscription import refusal_error
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import Rpc
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.conversion import as_amqp091
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.queues.walks import Met, QueueWalk, StreamWalk, Walk
@@ -38,7 +39,7 @@ class Browser:
         self._replicas = replicas
         rpc.handlers[TOPIC] = lambda parts: messenger.loop.create_task(self._answer(parts))
 
-    async def page(self, queue_client: QueueClient, request: Browse) -> tuple[Page, Sequence[bytes]]:
+    async def page(self, queue_client: QueueClient, request: Browse) -> tuple[Page, MessageBatch]:
         """The page shows all that was confirmed before it was asked for."""
         request.queue = queue_client.queue.id
         for _ in range(ATTEMPTS):
@@ -49,7 +50,7 @@ class Browser:
             if queue_client.leader and (
                 parts := await self._rpc.ask(queue_client.leader, TOPIC, question, ANSWER_SECONDS)
             ):
-                return Page.FromString(parts[0]), parts[1:]
+                return Page.FromString(parts[0]), MessageBatch(parts[1:])
             await asyncio.sleep(RETRY_SECONDS)
         raise BrokerError(ErrorKind.UNAVAILABLE, f"the leader of {queue_client.queue.subject} does not answer")
 
@@ -102,8 +103,8 @@ class _Page:
         self._request = request
         self._states = set(request.states)
         self._listed: list[Listed] = []
-        self._parts: list[bytes] = []
-        self._size = self._examined = 0
+        self._messages = MessageBatch()
+        self._examined = 0
 
     def offer(self, met: Met) -> bool:
         """Says whether the page is finished."""
@@ -111,14 +112,14 @@ class _Page:
         if (not self._states or met.state in self._states) and selects(self._request.selection, met):
             self._add(met)
         return (
-            len(self._listed) >= self._request.count or self._size >= PAGE_BYTES_MAX or self._examined >= EXAMINED_MAX
+            len(self._listed) >= self._request.count
+            or self._messages.size >= PAGE_BYTES_MAX
+            or self._examined >= EXAMINED_MAX
         )
 
     def _add(self, met: Met) -> None:
-        route, properties, body = as_amqp091(*met.batch.parts_of((met.offset,)))  # Its sections could not be cut.
-        parts = route, properties, body[: self._request.body_bytes]
-        self._parts += parts
-        self._size += sum(map(len, parts))
+        route, properties, body = as_amqp091(*met.batch.message(met.offset))  # Its sections could not be cut.
+        self._messages.append(route, properties, body[: self._request.body_bytes])
         is_delayed = met.state == Listed.DELAYED
         listed = Listed(
             place=Place(index=met.place[0], offset=met.place[1]),
@@ -134,4 +135,4 @@ class _Page:
     def close(self, walk: Walk) -> list[bytes]:
         place = Place(index=walk.place[0], offset=walk.place[1])
         page = Page(messages=self._listed, next=place, is_last=walk.is_over, examined=self._examined)
-        return [page.SerializeToString(), *self._parts]
+        return [page.SerializeToString(), *self._messages.parts]

@@ -1,6 +1,5 @@
 """What a message that leaves a queue looks like by then, and which queues it is for."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from leveret.broker.catalog.model import Queue, VHost
@@ -8,6 +7,7 @@ from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.delivery_counts import shows_counts, with_delivery_count, without_delivery_count
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.queue_clients import QueueClients
+from leveret.broker.message.batch import Message
 from leveret.broker.message.deaths import cycle_in, dead_letter, keys_in, unpack_keys
 from leveret.broker.message.properties import Properties, decode_properties, decode_route, header_value, with_headers
 from leveret.broker.queues.queue import QueueMachine
@@ -21,7 +21,7 @@ from leveret.raft.parts import total_size
 
 
 class Envelope(NamedTuple):
-    parts: Sequence[bytes]
+    message: Message
     metadata: MessageMetadata
     kind: Forwarded.Kind
     targets: list[QueueClient]
@@ -31,7 +31,7 @@ class Envelope(NamedTuple):
 
     @property
     def size(self) -> int:
-        return total_size(self.parts)
+        return total_size(self.message)
 
 
 class Addresser:
@@ -52,25 +52,27 @@ class Addresser:
 
     def address(self, run: Run, offset: int, now_ms: int) -> Envelope:
         settings, batch = self._machine.settings, self._machine.batch_cache[run.index]
-        parts = self._machine.parts_of(run.index, (offset,))
+        message = self._machine.messages(run.index, (offset,)).message()
         hidden_keys = batch.header.hidden_keys[offset] if batch.header.hidden_keys else b""
         if run.reason == MOVED:
-            return self._moved(parts, hidden_keys)
+            return self._moved(message, hidden_keys)
         if settings.HasField("delays_for_exchange"):
-            return self._due(parts, hidden_keys)
+            return self._due(message, hidden_keys)
         if settings.HasField("dead_letter_exchange"):
-            return self._dead(run, parts, hidden_keys, now_ms)
-        return Envelope((), MessageMetadata(), Forwarded.DEAD_LETTER, [], "the queue has no dead-letter exchange now")
+            return self._dead(run, message, hidden_keys, now_ms)
+        return Envelope(
+            message, MessageMetadata(), Forwarded.DEAD_LETTER, [], "the queue has no dead-letter exchange now"
+        )
 
-    def _moved(self, parts: list[bytes], hidden_keys: bytes) -> Envelope:
-        route, properties, body = parts
+    def _moved(self, message: Message, hidden_keys: bytes) -> Envelope:
+        route, properties, body = message
         target, route = self._mover.destination(route, properties)
         metadata = _restarted(decode_properties(properties), hidden_keys)
         targets = [self._queue_clients.of(target)] if target else []
-        return Envelope((route, without_delivery_count(properties), body), metadata, Forwarded.MOVED, targets)
+        return Envelope(Message(route, without_delivery_count(properties), body), metadata, Forwarded.MOVED, targets)
 
-    def _due(self, parts: list[bytes], hidden_keys: bytes) -> Envelope:
-        route, properties, body = parts
+    def _due(self, message: Message, hidden_keys: bytes) -> Envelope:
+        route, properties, body = message
         decoded, insists = decode_properties(properties), self._machine.level >= 2
         headers, exchange = decoded.headers or {}, self._machine.settings.delays_for_exchange
         keys = [decode_route(route)[1], *keys_in(headers.get("CC")), *unpack_keys(hidden_keys)]
@@ -78,10 +80,12 @@ class Addresser:
         targets = self._queue_clients.route(self._vhost, exchange, keys, properties, released=True)
         kind = _letter_kind(insists) if "x-death" in headers else Forwarded.DUE
         why = "" if targets else self._why_unrouted(exchange, keys[0])
-        return Envelope((route, properties, body), _restarted(decoded, hidden_keys), kind, targets, why, False, insists)
+        return Envelope(
+            Message(route, properties, body), _restarted(decoded, hidden_keys), kind, targets, why, False, insists
+        )
 
-    def _dead(self, run: Run, parts: list[bytes], hidden_keys: bytes, now_ms: int) -> Envelope:
-        route, properties, body = parts
+    def _dead(self, run: Run, message: Message, hidden_keys: bytes, now_ms: int) -> Envelope:
+        route, properties, body = message
         settings = self._machine.settings
         if run.failed and shows_counts(settings):
             properties = with_delivery_count(properties, run.failed)
@@ -98,7 +102,7 @@ class Addresser:
             why, is_kept = f"it would go round a cycle, through queue {routed[0].queue.name!a}", False
         metadata = MessageMetadata(True, letter.priority, None, letter.hidden_keys)
         kind = _letter_kind(is_kept and self._machine.level >= 2)
-        return Envelope((letter.route, properties, body), metadata, kind, targets, why, is_kept, is_kept)
+        return Envelope(Message(letter.route, properties, body), metadata, kind, targets, why, is_kept, is_kept)
 
     def _route_with_delay(self, exchange: str, keys: list[str], properties: bytes) -> tuple[list[QueueClient], bytes]:
         """A delay that has been served is negative. A delayed exchange that takes dead letters imposes it again."""

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from leveret.broker.internode.answer import Answer
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import header_value, with_int_header
 from leveret.broker.message.tables import to_bytes
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import StoredBatch
 from leveret.broker.queues.stream import Cursor, StreamMachine
 from leveret.broker.schema.cluster_pb2 import PeerMessage
-from leveret.raft.parts import total_size
 
 logger = logging.getLogger(__name__)
 
@@ -37,24 +37,22 @@ class Feed:
 
 
 class DeliveryBatch:
-    __slots__ = ("is_all", "parts", "passed", "read_bytes", "runs", "size")
+    __slots__ = ("is_all", "messages", "passed", "read_bytes", "runs")
 
     def __init__(self) -> None:
         self.runs: list[int] = []
-        self.parts: list[bytes] = []
-        self.size = 0
+        self.messages = MessageBatch()
         self.read_bytes = 0  # Of a stream, with what a filter left out.
         self.is_all = True
         self.passed = 0  # If a filter left out the last messages, the offset after them.
 
-    def add(self, first: int, acquired: int, failed: int, parts: Sequence[bytes]) -> None:
-        runs, count = self.runs, len(parts) // 3
+    def add(self, first: int, acquired: int, failed: int, messages: MessageBatch) -> None:
+        runs, count = self.runs, messages.count
         if runs and runs[-4] + runs[-3] == first and runs[-2] == acquired and runs[-1] == failed:
             runs[-3] += count
         else:
             runs += first, count, acquired, failed
-        self.parts += parts
-        self.size += total_size(parts)
+        self.messages.extend(messages)
 
 
 def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
@@ -64,11 +62,11 @@ def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
         return None
     deliveries, room = DeliveryBatch(), min(feed.credit_bytes, DELIVERY_BATCH_BYTES)
     for first, last, base, run in consumer.unsettled.since(feed.position):
-        if deliveries.size >= room:
+        if deliveries.messages.size >= room:
             deliveries.is_all = False
             break
-        parts = machine.parts_of(run.index, run.offsets[first - base : last - base + 1])
-        deliveries.add(first, run.acquired, run.failed, parts)
+        messages = machine.messages(run.index, run.offsets[first - base : last - base + 1])
+        deliveries.add(first, run.acquired, run.failed, messages)
         feed.position = last + 1
     return deliveries
 
@@ -81,24 +79,27 @@ def enclose_got(answer: Answer, node: str, machine: QueueMachine) -> None:
             for _, _, _, run in consumer.unsettled.pieces:  # One, unless it has been settled or evicted since.
                 if run.size > DELIVERY_BATCH_BYTES:
                     continue
-                parts = machine.parts_of(run.index, run.offsets)
+                messages = machine.messages(run.index, run.offsets)
                 answer.got += [consumer.key[1], run.acquired, run.failed]
-                answer.parts += parts
-                room -= total_size(parts)
+                answer.messages.extend(messages)
+                room -= messages.size
 
 
 class _Stamped:
     """An entry's messages as every reader gets them."""
 
     def __init__(self, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> None:
-        self.parts = with_int_header(batch.parts_of(taken), "x-stream-offset", range(at.offset, at.offset + len(taken)))
-        self.size = total_size(self.parts) + 40 * len(self.parts) + 256
+        stored, offsets = batch.messages(taken), range(at.offset, at.offset + len(taken))
+        self.messages = stored.with_properties(with_int_header(stored.all_properties(), "x-stream-offset", offsets))
+        self.size = self.messages.size + 120 * len(taken) + 256
         self._filter_values: list[bytes | None] = []
 
     @property
     def filter_values(self) -> list[bytes | None]:
         if not self._filter_values:
-            values = [header_value(properties, "x-stream-filter-value") for properties in self.parts[1::3]]
+            values = [
+                header_value(properties, "x-stream-filter-value") for properties in self.messages.all_properties()
+            ]
             self._filter_values = [to_bytes(value) if isinstance(value, str) else None for value in values]
         return self._filter_values
 
@@ -124,7 +125,7 @@ class StreamReading:
         """`shared_as` is the stream's id if it has other readers. What a lone reader has had is not worth keeping."""
         deliveries, offset = DeliveryBatch(), start.offset
         for cursor, batch, taken in machine.scan(start, stop_index):
-            if deliveries.read_bytes >= DELIVERY_BATCH_BYTES or deliveries.size >= feed.credit_bytes:
+            if deliveries.read_bytes >= DELIVERY_BATCH_BYTES or deliveries.messages.size >= feed.credit_bytes:
                 stop_index = cursor.index
                 break
             offset += len(taken)
@@ -151,13 +152,13 @@ class StreamReading:
 
     @staticmethod
     def _select(feed: Feed, first_offset: int, stamped: _Stamped, deliveries: DeliveryBatch) -> None:
-        first, parts, wanted = feed.position - first_offset, stamped.parts, feed.filter_values
+        first, messages, wanted = feed.position - first_offset, stamped.messages, feed.filter_values
         if not wanted:
-            deliveries.add(feed.position, 0, 0, parts[3 * first :])
+            deliveries.add(feed.position, 0, 0, messages.slice(first, messages.count))
             return
         for place, value in enumerate(stamped.filter_values[first:], first):
             if feed.request.match_unfiltered if value is None else value in wanted:
-                deliveries.add(first_offset + place, 0, 0, parts[3 * place : 3 * place + 3])
+                deliveries.add(first_offset + place, 0, 0, messages.slice(place, place + 1))
                 deliveries.passed = 0
             else:
                 deliveries.passed = first_offset + place + 1

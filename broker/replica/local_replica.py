@@ -17,7 +17,7 @@ from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.group import Group
-from leveret.raft.parts import pack, total_size
+from leveret.raft.parts import pack
 
 CRASHED_KEY: Final = "crashed"  # Set in the store from a crash until every unreplicated queue has been told of it.
 TURN_BYTES_MAX = 8 << 20  # Read for all consumers in one turn: a tenth of a second, if they filter.
@@ -135,7 +135,7 @@ class LocalReplica:
             if self.is_leading:
                 if machine.settings is not self._heeded_settings:
                     self._heeded_settings = machine.settings
-                    self.group.leadership.commits_unflushed = machine.settings.unreplicated
+                    self.group.leadership.allow_unflushed_commits(machine.settings.unreplicated)
                 self._listener.advanced(self)
                 if (deadline_ms := machine.deadline_ms) < self._timer_due_ms and machine.index >= self._tick_index:
                     self._set_timer(deadline_ms)
@@ -166,8 +166,7 @@ class LocalReplica:
                 if node == self._messenger.name:
                     self._listener.answer_own_client(self.group.id, answer)
                 else:
-                    size = total_size(answer.parts)
-                    self._messenger.deliver(node, self.group.id, answer.encode(), answer.parts, size)
+                    self._messenger.deliver(node, self.group.id, answer.encode(), answer.messages)
                 if unflushed and wants_flush and not self.group.log.volatile:
                     flushed = PeerMessage(kind=PeerMessage.FLUSHED, session=session.id, sequence=session.sequence)
                     self._messenger.host.when_durable(partial(self._send, node, flushed))
@@ -205,15 +204,15 @@ class LocalReplica:
                     feed.node, PeerMessage(kind=PeerMessage.CANCELLED, consumer=key[1], generation=request.generation)
                 )
                 continue
-            room -= deliveries.read_bytes or deliveries.size
-            if deliveries.parts or deliveries.passed:
-                feed.credit_bytes -= deliveries.size
+            room -= deliveries.read_bytes or deliveries.messages.size
+            if deliveries.runs or deliveries.passed:
+                feed.credit_bytes -= deliveries.messages.size
                 message = PeerMessage(
                     kind=PeerMessage.DELIVER, consumer=key[1], generation=request.generation, runs=deliveries.runs
                 )
                 if deliveries.passed:
                     message.position = deliveries.passed
-                self._messenger.deliver(feed.node, self.group.id, message, deliveries.parts, deliveries.size)
+                self._messenger.deliver(feed.node, self.group.id, message, deliveries.messages)
             if not deliveries.is_all and feed.credit_bytes > 0:
                 self._feed_soon(key)
 

@@ -73,7 +73,7 @@ class Mover:
 
     def _pick(self, move: Move, met: Met, step: MoveStep) -> bool:
         if not move.target:
-            death = last_death(met.batch.parts_of((met.offset,))[1])
+            death = last_death(met.batch.properties_of(met.offset))
             problem = "a message is not a dead letter"
             if death is None or (problem := self._hindrance(move, self._named(death.queue), death.queue)):
                 step.stayed += 1

@@ -68,7 +68,7 @@ class Relocator:
         if was_alone and leadership.followers:
             replica.answer_again()
         if standing is Standing.SETTLED:
-            leadership.commits_unflushed = replica.machine.settings.unreplicated  # Adding a member turned it off.
+            leadership.allow_unflushed_commits(replica.machine.settings.unreplicated)
             if layout.move and (report := (queue.id, layout.move)) not in self._reporting:
                 self._reporting.add(report)
                 finished = self._catalog.submit(changes.finish_move(*report))

@@ -2,12 +2,12 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Final, NamedTuple
 
 import msgspec
 
+from leveret.broker.message.batch import Message
 from leveret.broker.message.conversion import as_amqp091
 from leveret.broker.message.properties import header_value, headers_of
 from leveret.broker.message.tables import Timestamp
@@ -47,24 +47,26 @@ def selects(selection: Selection, met: Met) -> bool:
             return False
     if not (selection.contains or selection.died_in or selection.reason):
         return True
-    parts = met.batch.parts_of((met.offset,))
-    if not contains(parts, selection.contains):
+    message = met.batch.message(met.offset)
+    if not contains(message, selection.contains):
         return False
     if selection.died_in or selection.reason:
-        death = last_death(parts[1])
+        death = last_death(message.properties)
         return death is not None and selection.died_in in ("", death.queue) and selection.reason in ("", death.reason)
     return True
 
 
-def contains(parts: Sequence[bytes], text: bytes) -> bool:
+def contains(message: Message, text: bytes) -> bool:
     """In a route, properties and a body as they are stored, or as they are shown: headers and indented JSON."""
-    if any(text in part for part in parts):
+    if any(text in part for part in message):
         return True
     forms = _compact_forms(text)
     try:
-        if _NOT_TEXT.search(text) and any(form in shown for shown in _header_values(parts[1]) for form in forms):
+        if _NOT_TEXT.search(text) and any(
+            form in shown for shown in _header_values(message.properties) for form in forms
+        ):
             return True
-        if _PUNCTUATION.search(text) and _JSON_START.match(body := as_amqp091(*parts).body):
+        if _PUNCTUATION.search(text) and _JSON_START.match(body := as_amqp091(*message).body):
             compact = msgspec.json.format(body, indent=-1)
             return any(form in compact for form in forms)
     except (msgspec.DecodeError, RecursionError, UnicodeError):

@@ -9,6 +9,7 @@ from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.queue_clients import QueueClients, publish
 from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.topics import TOPIC_EXCHANGE, envelope_of, route_of, routing_key_of
 from leveret.broker.queues.stored import NEVER
@@ -18,7 +19,7 @@ from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.broker.schema.topics_pb2 import Blocks, TopicCommand
 from leveret.broker.topics.machine import TopicMachine
 from leveret.raft.entry import DamageError
-from leveret.raft.parts import pack, total_size
+from leveret.raft.parts import pack
 
 WILLS_UNDER_WAY_MAX: Final = 1000
 RETRY_SECONDS: Final = 0.5
@@ -92,16 +93,15 @@ class WillSender:
     def _send(self, id: int) -> None:
         self._under_way.add(id)
         catalog, block = self._catalog.machine, self._machine.blocks[id]
-        route, properties, body = self._machine.blocks.read(block, 0, 1)
+        route, properties, body = self._machine.blocks.read(block, 0, 1).message()
         envelope, own = envelope_of(route, properties), catalog.queues_by_id[self._replica.group.id]
-        keys, parts = [routing_key_of(envelope.topic)], [route_of(envelope.topic), envelope.foreign_properties, body]
-        routed = self._queue_clients.route(catalog.vhosts[own.vhost], TOPIC_EXCHANGE, keys, parts[1])
+        will = MessageBatch((route_of(envelope.topic), envelope.foreign_properties, body))
+        keys = [routing_key_of(envelope.topic)]
+        routed = self._queue_clients.route(catalog.vhosts[own.vhost], TOPIC_EXCHANGE, keys, will.properties())
         targets: list[QueueClient] = [target for target in routed if target.queue.id != own.id]
         ttl_ms = None if block.deadline_ms == NEVER else max(0, block.deadline_ms - self._machine.now_ms)
         if targets:
-            publish(
-                targets, parts, total_size(parts), MessageMetadata(True, None, ttl_ms), _Will(self, id, len(targets))
-            )
+            publish(targets, will, MessageMetadata(True, None, ttl_ms), _Will(self, id, len(targets)))
         else:
             self._sent.append(id)
 
@@ -144,18 +144,18 @@ class Compactor:
         group.touch()
 
     def _relocate_some(self) -> None:
-        blocks, chosen, parts, entries, size = self._machine.blocks, Blocks(), list[bytes](), set[int](), 0
+        blocks, chosen, messages, entries, size = self._machine.blocks, Blocks(), MessageBatch(), set[int](), 0
         for _ in range(min(STEP_BLOCKS_MAX, len(self._candidates))):
             id = self._candidates.pop()
             if id in blocks and blocks.is_sparse((block := blocks[id]).entry):
-                parts += blocks.read(block, 0, block.length)
+                messages.extend(blocks.read(block, 0, block.length))
                 chosen.ids.append(id)
                 chosen.lengths.append(block.length)
                 entries.add(block.entry)
                 size += block.size
                 if size >= STEP_BYTES_MAX or len(entries) >= STEP_ENTRIES_MAX:
                     break
-        if parts:
+        if messages.count:
             header = Batch(commands=[Command(topic=TopicCommand(relocate=chosen))])
-            self._replica.group.propose(pack([header.SerializeToString(), *parts]))
+            self._replica.group.propose(pack([header.SerializeToString(), *messages.parts]))
             self._proposed = self._replica.group.raft_log.last_index

@@ -5,6 +5,7 @@ from typing import Final
 
 from leveret.broker.client.queue_clients import QueueClients
 from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.replica.local_replica import TURN_BYTES_MAX, LocalReplica, ReplicaListener
 from leveret.broker.replica.topic_chores import Compactor, WillSender
@@ -12,7 +13,6 @@ from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.topics.machine import TopicMachine
 from leveret.broker.topics.sessions import TopicSession
 from leveret.raft.group import Group
-from leveret.raft.parts import total_size
 
 RUN_WEIGHT_BYTES: Final = 256  # What feeding a run costs besides its messages.
 
@@ -21,16 +21,16 @@ class _Deliveries:
     """A DELIVER message. What many connections get is in it once."""
 
     def __init__(self) -> None:
-        self.parts: list[bytes] = []
+        self.messages = MessageBatch()
         self.places: dict[tuple[int, int, int], int] = {}  # Of the stretches, by block, start and count.
         self.stretches: list[int] = []  # The count and the deadline of each.
         self.sizes: list[int] = []
         self.orders: list[int] = []  # Connection, first delivery (zero if it is passing), stretch and flags of each.
 
-    def add(self, parts: list[bytes], deadline_ms: int) -> int:
-        self.parts += parts
-        self.stretches += (len(parts) // 3, deadline_ms)
-        self.sizes.append(total_size(parts))
+    def add(self, messages: MessageBatch, deadline_ms: int) -> int:
+        self.messages.extend(messages)
+        self.stretches += (messages.count, deadline_ms)
+        self.sizes.append(messages.size)
         return len(self.sizes) - 1
 
 
@@ -111,12 +111,12 @@ class TopicReplica(LocalReplica):
         if not (dealer.passing or dealer.to_feed):
             return
         by_node = {node: _Deliveries() for node in self._fed if messenger.may_deliver(node, self.group.touch)}
-        for parts, deadline_ms, recipients in dealer.passing:
+        for messages, deadline_ms, recipients in dealer.passing:
             places: dict[str, int] = {}
             for session, flags in recipients:
                 if deliveries := by_node.get(session.node):
                     if session.node not in places:
-                        places[session.node] = deliveries.add(parts, deadline_ms)
+                        places[session.node] = deliveries.add(messages, deadline_ms)
                     deliveries.orders += (session.connection, 0, places[session.node], flags)
         room = TURN_BYTES_MAX
         for session in list(dealer.to_feed):
@@ -132,7 +132,7 @@ class TopicReplica(LocalReplica):
             if deliveries.orders:
                 runs = [len(deliveries.sizes), *deliveries.stretches, *deliveries.orders]
                 message = PeerMessage(kind=PeerMessage.DELIVER, runs=runs)
-                messenger.deliver(node, self.group.id, message, deliveries.parts, sum(deliveries.sizes))
+                messenger.deliver(node, self.group.id, message, deliveries.messages)
 
     def _feed_session(self, session: TopicSession, deliveries: _Deliveries) -> int:
         """Answers the connection's one open request, if there is anything for it. Returns the work done."""

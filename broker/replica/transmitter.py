@@ -9,6 +9,7 @@ from leveret.broker.catalog.model import Queue
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.queue_clients import publish
 from leveret.broker.internode.messenger import Messenger
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.queues.outgoing import number_in
 from leveret.broker.replica.catalog_replica import CatalogReplica
@@ -123,7 +124,7 @@ class Transmitter:
             forward.results[queue.id] = Result.UNANSWERED
             origin = self._queue.id, numbers.public(min(floor, floors.get(queue.id, floor))), number, envelope.kind
             metadata = envelope.metadata._replace(origin=origin)
-            publish((target,), envelope.parts, forward.size, metadata, _Leg(self, forward, queue))
+            publish((target,), MessageBatch(envelope.message), metadata, _Leg(self, forward, queue))
 
     def _release(self, forward: Forward) -> None:
         if self._in_flight.pop(forward, None) is not None:

@@ -7,7 +7,6 @@ from typing import Final
 from leveret.broker.catalog.consuming import StreamStart
 from leveret.broker.client.credit_subscription import CreditSubscription
 from leveret.broker.client.subscription import Subscription
-from leveret.broker.message.batch import PARTS_PER_MESSAGE
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.schema import queue_pb2 as pb
 
@@ -72,10 +71,9 @@ class Credit:
         selects, head = self.selects, subscription.inbox[0]
         if selects is None:
             return most
-        parts, is_wanted, count = head.parts, False, 0
+        messages, is_wanted, count = head.messages, False, 0
         while count < min(head.count, most if is_wanted else SELECTION_STEP_MAX, SELECTION_STEP_MAX):
-            at = PARTS_PER_MESSAGE * count
-            verdict = selects(parts[at], parts[at + 1], parts[at + 2])
+            verdict = selects(messages.route(count), messages.properties(count), messages.body(count))
             if count and verdict != is_wanted:
                 break
             is_wanted, count = verdict, count + 1

@@ -7,7 +7,6 @@ from typing import Final
 
 from leveret.broker.client.delivery_counts import with_delivery_counts
 from leveret.broker.client.subscription import QueueSubscription
-from leveret.broker.message.batch import MessageBatch
 from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.credit import Credit
 from leveret.broker.session.deliveries import Deliveries
@@ -105,7 +104,7 @@ class Dispatcher:
         channel, queue_client = self._channel, consumer.subscription.queue_client
         delivery = consumer.subscription.take(most)
         count, redelivered = delivery.count, delivery.acquired > 0
-        messages = MessageBatch(with_delivery_counts(delivery, queue_client.queue))
+        messages = with_delivery_counts(delivery, queue_client.queue)
         first_tag = self._deliveries.record(consumer, delivery.first, count)
         channel.handler.deliver(consumer, first_tag, messages, redelivered)
         for traffic in (

@@ -6,7 +6,6 @@ from functools import partial
 from leveret.broker.catalog.model import Queue
 from leveret.broker.client.delivery_counts import with_delivery_counts
 from leveret.broker.client.subscription import Get
-from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.session.consuming import Consumers
 from leveret.broker.session.context import ChannelContext
@@ -73,7 +72,7 @@ class Getter:
             return
         consumer = Consumer(None, get, no_ack, 0, self._consumers.timeout_ms(queue, None))
         tag = self._consumers.deliveries.record(consumer, delivery.first, 1)
-        channel.handler.got(tag, MessageBatch(with_delivery_counts(delivery, queue)), delivery.acquired > 0, get.left)
+        channel.handler.got(tag, with_delivery_counts(delivery, queue), delivery.acquired > 0, get.left)
 
     def cancel(self) -> None:
         if self._get:

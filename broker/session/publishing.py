@@ -146,7 +146,7 @@ class Publisher:
             if targets[-1].queue.type == TOPIC_LOG:
                 _send_with_topic_log(routed, publication)
             else:
-                publish(targets, messages.parts, messages.size, routed.metadata, publication)
+                publish(targets, messages, routed.metadata, publication)
         elif not reply_addresses:
             if burst.mandatory or burst.immediate:
                 reason = ReturnReason.NO_ROUTE if burst.mandatory else ReturnReason.NO_CONSUMERS
@@ -198,12 +198,12 @@ def _sliced(routed: Routed) -> Sequence[Routed]:
 
 def _send_with_topic_log(routed: Routed, publication: Publication) -> None:
     burst, metadata, messages = routed.burst, routed.metadata, routed.burst.messages
-    publish(routed.targets[:-1], messages.parts, messages.size, metadata, publication)
+    publish(routed.targets[:-1], messages, metadata, publication)
     if burst.mandatory and len(routed.targets) == 1:  # Only the log knows whether any session subscribes.
         publication.immediate, metadata = burst, metadata._replace(immediate=True)
     if burst.envelope:
         messages = messages.enveloped(burst.envelope)
-    routed.targets[-1].publish(messages.parts, messages.size, metadata, publication)
+    routed.targets[-1].publish(messages, metadata, publication)
 
 
 @lru_cache(maxsize=256)

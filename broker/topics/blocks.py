@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterable
 from typing import Final, NamedTuple
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.stored import BatchCache
 from leveret.broker.schema.topics_pb2 import BlocksState
 from leveret.raft.ranges import IndexRange
@@ -98,12 +99,12 @@ class Blocks:
             del self._live_bytes[entry]
             self.pinned_bytes -= self._stored_bytes.pop(entry)
 
-    def read(self, block: Block, start: int, count: int) -> list[bytes]:
+    def read(self, block: Block, start: int, count: int) -> MessageBatch:
         batch = self._batch_cache[block.entry]
         if block.offset < 0:
             will = batch.header.commands[~block.offset].topic.attach.will
-            return [will.envelope, b"", will.body]
-        return batch.parts_of(range(block.offset + start, block.offset + start + count))
+            return MessageBatch((will.envelope, b"", will.body))
+        return batch.messages(range(block.offset + start, block.offset + start + count))
 
     def pinned(self) -> Iterable[IndexRange]:
         return [(entry, entry) for entry in self._live_bytes]

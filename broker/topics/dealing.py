@@ -2,6 +2,7 @@
 
 from typing import Final, NamedTuple
 
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.topics import QOS, RETAIN, RETAIN_AS_PUBLISHED, SHARED, Envelope
 from leveret.broker.queues.stored import NEVER
 from leveret.broker.topics.blocks import Block, Blocks
@@ -15,7 +16,7 @@ EXPIRED_RUNS_PER_DELIVERY: Final = 2  # More than one, so that they go faster th
 class Passing(NamedTuple):
     """Messages that go to their connections at once, and of which the state keeps nothing."""
 
-    parts: list[bytes]
+    messages: MessageBatch
     deadline_ms: int
     recipients: list[tuple[TopicSession, int]]  # With the flags for each.
 

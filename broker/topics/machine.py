@@ -284,7 +284,7 @@ class TopicMachine(BatchMachine):
         """Sessions get it within this entry, and so before anything that a returning client publishes."""
         kept, ttl_ms = self.blocks[session.will_block], session.will_ttl_ms
         block = Block(kept.entry, kept.offset, 1, kept.size, NEVER if ttl_ms is None else self.now_ms + ttl_ms)
-        route, properties, body = self.blocks.read(block, 0, 1)
+        route, properties, body = self.blocks.read(block, 0, 1).message()
         envelope = envelope_of(route, properties)
         if envelope.flags & RETAIN:
             self._retain(envelope, block, bool(body))

@@ -32,7 +32,7 @@ class Leadership:
         self.durable_index = 0
         self.first_index = raft_log.last_index + 1  # Of this term.
         self.followers: dict[str, Progress] = {}
-        self.commits_unflushed = raft_log.log.volatile
+        self._commits_unflushed = raft_log.log.volatile
         self._can_refill = not is_damaged_voter
         self._has_met_damaged_voter = False
         self._group = group
@@ -57,7 +57,7 @@ class Leadership:
 
     @property
     def committed_unflushed(self) -> bool:
-        """Whether a power cut could take back a commit, as only under `commits_unflushed`."""
+        """Whether a power cut could take back a commit, as only under `allow_unflushed_commits`."""
         return not self.followers and self.durable_index < self._raft_log.commit
 
     def begin(self) -> None:
@@ -94,9 +94,9 @@ class Leadership:
             else:
                 self._flushing_index = raft_log.last_index
                 self._node.when_durable(partial(self._flushed, raft_log.last_index))
-            if self.commits_unflushed and self._node.congested:  # Nothing else would slow those who propose.
+            if self._commits_unflushed and self._node.congested:  # Nothing else would slow those who propose.
                 self._node.when_relieved(self._relieved)
-            elif self.commits_unflushed:
+            elif self._commits_unflushed:
                 self._commit_unflushed()
         needed = len(self.followers) if everyone else raft_log.members.majority - 1
         for follower in self._by_speed:
@@ -318,17 +318,21 @@ class Leadership:
         if not self._ended and (self._commit() or not self.followers):
             self._driver.touch()
 
+    def allow_unflushed_commits(self, allowed: bool) -> None:
+        """Lets a lone member commit before it has flushed, until the next `add_member`."""
+        self._commits_unflushed = allowed
+
     @property
     def _commits_at_once(self) -> bool:
         # A removal must be flushed before it holds, as the removed replica is then told to erase itself.
-        return self.commits_unflushed and not self.followers and self._raft_log.members_committed
+        return self._commits_unflushed and not self.followers and self._raft_log.members_committed
 
     def _commit_unflushed(self) -> None:
         if self._commits_at_once:
             self._raft_log.commit = self._raft_log.last_index
 
     def _relieved(self) -> None:
-        if self.commits_unflushed and not self._ended:
+        if self._commits_unflushed and not self._ended:
             self._commit_unflushed()
             self._driver.touch()
 
@@ -360,7 +364,7 @@ class Leadership:
     def add_member(self, node: str) -> bool:
         """Starts the node as a learner, which becomes a voter once it has caught up. False if it is too soon."""
         # No copy may be made of a commit that a power cut here could still undo.
-        self.commits_unflushed = False
+        self._commits_unflushed = False
         if not self.may_change_members or self.committed_unflushed:
             return False
         if node not in self._raft_log.members.by_node:

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.properties import encode_route
 from leveret.broker.schema import queue_pb2 as pb
@@ -50,10 +51,12 @@ class ChurnWorkload(Workload):
         body = b"%d/%d" % (queue.id, len(self.messages))
         message = self.messages[body] = Message(len(self.messages), None, None, body, self.cluster.clock.now)
         parts = encode_route("", self.name), b"\0\0", body
-        node.queue_clients.of(queue).publish(parts, len(body), MessageMetadata(True), Receipt(self, process, message))
+        node.queue_clients.of(queue).publish(
+            MessageBatch(parts), MessageMetadata(True), Receipt(self, process, message)
+        )
         if got := await get_message(node, queue):
             subscription, delivery, _ = got
-            found = self.recognise(delivery.parts[2], self.name)
+            found = self.recognise(delivery.messages.body(), self.name)
             require(found.body.startswith(b"%d/" % queue.id), "a message reached a later queue of the name", found)
             subscription.settle(pb.ACK, delivery.first, delivery.first)
         await asyncio.sleep(0.05)

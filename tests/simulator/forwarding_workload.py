@@ -71,7 +71,7 @@ class ForwardingWorkload(Workload):
             with suppress(BrokerError):
                 if got := await get_message(process.node, process.node.catalog.vhost(VHOST).queues[name]):
                     subscription, delivery, _ = got
-                    self.recognise(delivery.parts[2], name).seen_in.add(name)
+                    self.recognise(delivery.messages.body(), name).seen_in.add(name)
                     subscription.settle(ACK, delivery.first, delivery.first)
                     self.cluster.happened("death", process.name)
             if (source := self.machine(self._source)) and source.outgoing.deferred:

@@ -30,7 +30,7 @@ class LoneWorkload(Workload):
     async def _read_one(self, node):
         if got := await get_message(node, node.catalog.vhost(VHOST).queues[self.name]):
             subscription, delivery, _ = got
-            self.recognise(delivery.parts[2], self.name).seen_in.add(self.name)
+            self.recognise(delivery.messages.body(), self.name).seen_in.add(self.name)
             subscription.settle(pb.ACK, delivery.first, delivery.first)
         return bool(got)
 

@@ -89,7 +89,7 @@ class MoveWorkload(Workload):
         machine, held = self.machine(name), []
         walk = QueueWalk(machine, (0, 0))
         while not walk.is_over:
-            held += (self.recognise(met.batch.parts_of((met.offset,))[2], name) for met in walk.step())
+            held += (self.recognise(met.batch.message(met.offset).body, name) for met in walk.step())
         require(len(held) == machine.backlog.count, "a queue miscounts its messages", name)
         return held
 

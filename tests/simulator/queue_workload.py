@@ -179,7 +179,7 @@ class QueueWorkload(Workload):
     def _received(self, process, subscription, delivery, latest):
         name, holdings = subscription.queue_client.queue.name, []
         for place in range(delivery.count):
-            _, properties, body = delivery.parts[3 * place : 3 * place + 3]
+            _, properties, body = delivery.messages.message(place)
             message = self.recognise(body, name)
             earlier = self._holdings.setdefault((name, message), [])
             if earlier:

@@ -63,7 +63,7 @@ class StreamWorkload(Workload):
             require(self._is_trimmed(delivery.first - 1), "a reader skipped", expected, delivery.first)
             self.cluster.events["overtaken reader"] += 1
         for place in range(delivery.count):
-            offset, (_, properties, body) = delivery.first + place, delivery.parts[3 * place : 3 * place + 3]
+            offset, (_, properties, body) = delivery.first + place, delivery.messages.message(place)
             message = self.recognise(body, self.name)
             require(header_value(properties, "x-stream-offset") == offset, "x-stream-offset is wrong", offset)
             require(self._by_offset.setdefault(offset, message) is message, "an offset names two messages", offset)

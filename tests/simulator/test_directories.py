@@ -40,7 +40,7 @@ class Story(Script):
         bodies = []
         while got := self.call(node, get_message(self.node(node), self.queue(node, name))):
             subscription, delivery, _ = got
-            bodies.append(bytes(delivery.parts[2]))
+            bodies.append(bytes(delivery.messages.body()))
             subscription.settle(pb.ACK, delivery.first, delivery.first)
         return bodies
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from leveret.broker.catalog import changes
 from leveret.broker.client.queue_clients import publish
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
 from leveret.broker.message.traits import traits_of
@@ -146,7 +147,7 @@ class Workload:
         require(len(targets) == 1, "a declared queue was not routed to", process.name, self.name)
         message.sends += 1
         metadata = metadata_of(traits_of(properties), False)
-        publish(targets, parts, sum(map(len, parts)), metadata, Receipt(self, process, message))
+        publish(targets, MessageBatch(parts), metadata, Receipt(self, process, message))
 
     # Consuming
 

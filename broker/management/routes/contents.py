@@ -22,6 +22,7 @@ from leveret.broker.management.pacing import mapped, patiently, slices
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.tables import to_bytes, to_text
 from leveret.broker.replica.browser import PAGE_BYTES_MAX
 from leveret.broker.schema.browsing_pb2 import Browse, Listed, Page
@@ -122,7 +123,7 @@ async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
 # Browsing
 
 
-async def read_page(call: Call, queue: Queue, request: Browse) -> tuple[Page, Sequence[bytes]]:
+async def read_page(call: Call, queue: Queue, request: Browse) -> tuple[Page, MessageBatch]:
     async with patiently(f"{queue.subject} does not answer", PAGE_SECONDS):
         return await call.node.browser.page(call.node.queue_clients.of(queue), request)
 
@@ -132,7 +133,7 @@ async def browse(call: Call) -> object:
     await reserve(call.node.messenger.budget.requests, PAGE_BYTES_MAX)
     queue = _source(call)
     query = convert({name: value for name, value in call.request.query.items() if value}, BrowseQuery)
-    page, parts = await read_page(call, queue, _request(queue, query))
+    page, messages = await read_page(call, queue, _request(queue, query))
 
     def describe(place: int) -> View:
         listed = page.messages[place]
@@ -143,9 +144,9 @@ async def browse(call: Call) -> object:
             "due_at": listed.due_ms or None,
             "redelivered": listed.acquired > 0,
             "delivery_count": listed.failed,
-            **describe_message(parts[3 * place : 3 * place + 3], query.encoding, query.truncate),
+            **describe_message(messages.message(place), query.encoding, query.truncate),
             "payload_bytes": listed.body_bytes,
-            "header_types": header_types(parts[3 * place + 1]),
+            "header_types": header_types(messages.properties(place)),
         }
 
     return {

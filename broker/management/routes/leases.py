@@ -77,8 +77,7 @@ async def take_messages(call: Call) -> object:
                 await lease.arrival(None)
     messages = []
     for delivery in lease.take(request.count):
-        parts = with_delivery_counts(delivery, lease.queue)
-        messages += [(parts[at : at + 3], delivery.acquired > 0) for at in range(0, len(parts), 3)]
+        messages += [(each, delivery.acquired > 0) for each in with_delivery_counts(delivery, lease.queue).messages()]
     _count(call, lease, Traffic(get=len(messages)))
     return await mapped(lambda each: describe_message(each[0], request.encoding) | {"redelivered": each[1]}, messages)
 

@@ -20,7 +20,7 @@ def drain(script, node, name):
     bodies = []
     while got := script.call(node, get_message(script.node(node), script.queue(node, name))):
         subscription, delivery, _ = got
-        bodies.append(delivery.parts[2])
+        bodies.append(delivery.messages.body())
         subscription.settle(pb.ACK, delivery.first, delivery.first)
     return bodies
 
@@ -164,4 +164,9 @@ def test_a_new_consumer_is_not_taken_for_a_get_that_had_its_id_before_a_restart(
     script.publish("n1", "work", b"third")
 
     script.run_until(lambda: sum(delivery.count for delivery in consumer.inbox) >= 4)
-    assert [body for each in consumer.inbox for body in each.parts[2::3]] == [b"got", b"first", b"second", b"third"]
+    assert [body for each in consumer.inbox for body in each.messages.parts[2::3]] == [
+        b"got",
+        b"first",
+        b"second",
+        b"third",
+    ]

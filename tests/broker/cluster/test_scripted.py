@@ -9,6 +9,7 @@ from leveret.broker.catalog import changes
 from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.queue_client import ROUND_WEIGHT_BYTES
 from leveret.broker.client.subscription import Get, QueueSubscription, StreamSubscription
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.properties import encode_route
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
@@ -64,7 +65,7 @@ class Script(Cluster):
                 outcomes.append(refused or None)
 
         self.queue_client(node, name).publish(
-            (encode_route("", name), b"\0\0", body), len(body), MessageMetadata(True), Receipt()
+            MessageBatch((encode_route("", name), b"\0\0", body)), MessageMetadata(True), Receipt()
         )
         self.run_until(lambda: outcomes, seconds)
         return outcomes[0]
@@ -118,10 +119,10 @@ def test_a_crash_does_not_make_one_dead_letter_pass_for_a_repeat_of_another(scri
 
     script.get("n0", "work")
     subscription, delivery = script.get("n0", "work")
-    assert delivery.parts[2] == b"second"
+    assert delivery.messages.body() == b"second"
     subscription.settle(pb.REJECT, 0, 0)
     script.clock.run_for(1)
-    assert script.get("n0", "dead")[1].parts[2] == b"second"
+    assert script.get("n0", "dead")[1].messages.body() == b"second"
 
 
 def test_a_sender_notices_that_a_restarted_queue_has_forgotten_its_answers(script):
@@ -200,7 +201,7 @@ def test_a_node_without_a_majority_gives_up_with_a_reason_and_recovers(script):
     assert "no reachable leader" in error.detail
     heal()
     assert script.publish("n2", "work", b"kept") is None
-    assert script.get("n1", "work")[1].parts[2] == b"kept"
+    assert script.get("n1", "work")[1].messages.body() == b"kept"
 
 
 def test_what_a_node_had_got_returns_when_it_gives_up_on_the_queue(script):
@@ -235,7 +236,7 @@ def test_a_backlog_stays_ahead_when_a_classic_queue_becomes_a_quorum_queue(scrip
     )
     script.run_until(lambda: script.state("work").settings.quorum)
     script.publish("n0", "work", b"new")
-    assert script.get("n0", "work")[1].parts[2] == b"old"
+    assert script.get("n0", "work")[1].messages.body() == b"old"
 
 
 def test_a_queue_of_one_waits_for_the_disk_once_it_is_a_quorum_queue(script):
@@ -294,7 +295,7 @@ def test_a_slow_disk_holds_back_publishes_that_need_no_flush(script, durable):
 
     for _ in range(8):
         script.queue_client("n0", "work").publish(
-            (encode_route("", "work"), b"\0\0", bytes(size)), size, MessageMetadata(), Receipt()
+            MessageBatch((encode_route("", "work"), b"\0\0", bytes(size))), MessageMetadata(), Receipt()
         )
         script.clock.run_for(0.1)
     assert 0 < len(confirmed) <= 4
@@ -314,7 +315,7 @@ def test_damage_met_while_handing_over_costs_the_replica_and_not_the_node(script
     script.node("n0").replica_manager.relocator.hand_over(group.id, "n1")
     script.run_until(lambda: not group.is_open)
     script.await_whole()
-    assert script.get("n0", "work")[1].parts[2] == b"order"
+    assert script.get("n0", "work")[1].messages.body() == b"order"
 
 
 def test_many_readers_of_a_stream_take_turns_with_the_rest_of_the_node(script, monkeypatch):
@@ -356,7 +357,7 @@ def test_messages_that_are_got_come_with_the_answer_or_by_a_feed_if_they_do_not_
     monkeypatch.setattr(QueueReplica, "receive", counting_feeds)
     monkeypatch.setattr("leveret.broker.replica.feeds.DELIVERY_BATCH_BYTES", 250)
 
-    assert [delivery.parts[2] for _, delivery, _ in script.call(node, get_all())] == bodies
+    assert [delivery.messages.body() for _, delivery, _ in script.call(node, get_all())] == bodies
     assert len(feeds) == 2
 
 
@@ -370,13 +371,13 @@ def test_batches_wait_for_the_round_before_them_unless_they_are_worth_their_own(
         script.stall_disk(name, seconds=2 if name == "n1" else 1)
 
     def entries_after(body):
-        queue_client.publish((encode_route("", "work"), b"\0\0", body), len(body), MessageMetadata(True), receipt)
+        queue_client.publish(MessageBatch((encode_route("", "work"), b"\0\0", body)), MessageMetadata(True), receipt)
         script.clock.run_for(0.01)
         return raft_log.last_index - before
 
     assert [entries_after(body) for body in (b"a", b"b", b"c", bytes(ROUND_WEIGHT_BYTES), b"d")] == [1, 1, 1, 4, 4]
     script.run_until(lambda: receipt.answered.call_count == 5)
-    assert [script.get("n0", "work")[1].parts[2][:1] for _ in range(6)] == [b"w", b"a", b"b", b"c", b"\0", b"d"]
+    assert [script.get("n0", "work")[1].messages.body()[:1] for _ in range(6)] == [b"w", b"a", b"b", b"c", b"\0", b"d"]
 
 
 def test_the_last_consumer_is_told_of_an_auto_delete_only_once_every_node_knows(script):
@@ -466,7 +467,7 @@ def test_few_queues_keep_a_batch_between_turns_and_none_once_it_is_idle(script, 
     for name in names:
         script.declare(name)
         parts = (encode_route("", name), b"\0\0", b"tea") * 3
-        script.queue_client("n0", name).publish(parts, 9, MessageMetadata(True), Mock())
+        script.queue_client("n0", name).publish(MessageBatch(parts), MessageMetadata(True), Mock())
     script.clock.run_for(1)
 
     def kept():
@@ -495,7 +496,7 @@ def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, m
     monkeypatch.setattr("leveret.broker.replica.local_replica.enclose_got", lambda *_: None)
     monkeypatch.setattr(Get, "receive", receive_and_lose_the_leader)
 
-    assert script.get("n1", "work")[1].parts[2] == b"tea"
+    assert script.get("n1", "work")[1].messages.body() == b"tea"
     assert arrivals == [True, True]
 
 

@@ -76,14 +76,13 @@ def test_a_name_inside_a_value_is_not_a_header():
 def test_numbering_a_batch_is_like_editing_each_message(runs, first):
     fixed = [NO_PROPERTIES, only_headers(b"\x06offsetV\x01aV"), only_headers(b"\x01aV"), only_headers(b"\x01bV")]
     batch = [encode_properties(each) for each, count in runs for _ in range(count)] + fixed
-    parts = [part for each in batch for part in (b"route", each, b"body")]
-    numbered = with_int_header(parts, "offset", range(first, first + len(batch)))
-    for n, (after, before) in enumerate(zip(numbered[1::3], batch, strict=True), first):
+    originals = batch.copy()
+    numbered = with_int_header(originals, "offset", range(first, first + len(batch)))
+    for n, (after, before) in enumerate(zip(numbered, batch, strict=True), first):
         assert header_value(after, "offset") == n
         assert len(after) == len(with_headers(before, {"offset": n}))
         assert with_headers(after, {"offset": 0}) == with_headers(before, {"offset": 0})
-    assert (numbered[0::3], numbered[2::3]) == (parts[0::3], parts[2::3])
-    assert parts[1::3] == batch
+    assert originals == batch
 
 
 @pytest.mark.parametrize("encoded", [b"", b"\0", b"\0\0\0", b"\0\x01\0\0", b"\x80\0", b"\x80\0\x02a", b"\x20\0\0\0"])

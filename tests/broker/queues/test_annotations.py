@@ -27,12 +27,12 @@ def modify(driver, first, last, name):
 def names(driver):
     """Of the headers of each message that is out, by its body."""
     pieces = driver.machine.consumers.by_key[NODE, 1].unsettled.pieces
-    parts = [
-        part
+    messages = [
+        message
         for first, last, base, run in pieces
-        for part in driver.machine.parts_of(run.index, run.offsets[first - base : last - base + 1])
+        for message in driver.machine.messages(run.index, run.offsets[first - base : last - base + 1]).messages()
     ]
-    return {body: sorted(headers_of(properties)) for properties, body in zip(parts[1::3], parts[2::3], strict=True)}
+    return {body: sorted(headers_of(properties)) for _, properties, body in messages}
 
 
 def test_they_add_up_and_go_with_their_message(driver):

@@ -25,7 +25,7 @@ class MovingPair(Pair):
         for consumer in model.consumers.values():
             states |= dict.fromkeys(consumer.unsettled.values(), Listed.UNACKED)
         messages = sorted(states, key=lambda message: message.number)
-        seen = [(each.batch.parts_of((each.offset,))[2], each.state) for each in met]
+        seen = [(each.batch.message(each.offset).body, each.state) for each in met]
         assert seen == [(message.body, states[message]) for message in messages]
         return {message: each.place for message, each in zip(messages, met, strict=True)}
 

@@ -116,7 +116,7 @@ class Pair:
         self.driver.repeat()
 
     def bodies(self, run):
-        return self.driver.machine.batch_cache[run.index].parts_of(run.offsets)[2::3]
+        return self.driver.machine.batch_cache[run.index].messages(run.offsets).parts[2::3]
 
     def catch_up(self):
         self.model.catch_up()

@@ -16,5 +16,5 @@ def test_messages_are_read_rightly_in_any_order(messages, data):
     batch = StoredBatch(Entry(1, 0, COMMAND, pack([header, *(part for message in messages for part in message)])))
     picks = st.sets(st.integers(0, len(messages) - 1), min_size=1).map(sorted)
     for offsets in data.draw(st.lists(picks, min_size=1, max_size=6)):
-        assert batch.parts_of(offsets) == [part for offset in offsets for part in messages[offset]]
+        assert batch.messages(offsets).parts == [part for offset in offsets for part in messages[offset]]
         assert batch.size_of(offsets) == sum(len(messages[offset][2]) for offset in offsets)

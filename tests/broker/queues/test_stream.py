@@ -32,7 +32,7 @@ def read(machine, offset):
         start, stop_index = machine.stretch(offset, cursor)
         reached = start.offset
         for at, batch, taken in machine.scan(start, stop_index):
-            bodies += batch.parts_of(taken)[2::3][max(0, offset - at.offset) :]
+            bodies += batch.messages(taken).parts[2::3][max(0, offset - at.offset) :]
             reached = at.offset + len(taken)
         offset, cursor = max(offset, reached), start._replace(index=stop_index, offset=reached)
     return bodies

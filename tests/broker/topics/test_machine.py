@@ -56,7 +56,7 @@ class TopicDriver(Driver):
 
     def relocate(self, ids):
         blocks = self.machine.blocks
-        parts = [part for id in ids for part in blocks.read(blocks[id], 0, blocks[id].length)]
+        parts = [part for id in ids for part in blocks.read(blocks[id], 0, blocks[id].length).parts]
         request = pb.Blocks(ids=ids, lengths=[blocks[id].length for id in ids])
         self.send(parts, is_own=True, commands=[Command(topic=pb.TopicCommand(relocate=request))])
 
@@ -64,7 +64,7 @@ class TopicDriver(Driver):
         """The bodies, by the numbers of their deliveries."""
         mailbox, blocks, found = self.machine.by_client[client_id].mailbox, self.machine.blocks, {}
         for run in map(mailbox.run, range(mailbox.run_count)):
-            found |= enumerate(blocks.read(blocks[run.block], run.start, run.length)[2::3], run.first)
+            found |= enumerate(blocks.read(blocks[run.block], run.start, run.length).parts[2::3], run.first)
         return {
             number: body for number, body in found.items() if number >= mailbox.floor and number not in mailbox.settled
         }

@@ -280,7 +280,7 @@ def test_an_isolated_leader_cannot_remove_its_way_to_a_majority(world):
 def test_the_last_follower_is_kept_until_its_removal_is_flushed(world):
     leader, first, second = roles(world)
     leadership = world.group(leader).leadership
-    leadership.commits_unflushed = True
+    leadership.allow_unflushed_commits(True)
     assert leadership.remove_member(first)
     world.clock.run_for(1)
     world.machines[leader].stalled_until = world.clock.now + 100

@@ -27,8 +27,8 @@ async def _survey(call: Call, queue: Queue, body: RedriveBody) -> tuple[Counter[
         request.place.CopyFrom(selection.places[0])
     origins, examined, deadline = Counter[str | None](), 0, call.node.loop.time() + COUNTING_SECONDS
     while call.node.loop.time() < deadline or not examined:
-        page, parts = await contents.read_page(call, queue, request)
-        origins.update(death and death.queue for death in await mapped(last_death, parts[1::3]))
+        page, listed = await contents.read_page(call, queue, request)
+        origins.update(death and death.queue for death in await mapped(last_death, listed.all_properties()))
         if page.is_last or (selection.places and origins.total() == len(selection.places)):
             return origins, 0
         request.place.CopyFrom(page.next)
