@@ -23,7 +23,7 @@ _MALLOC_OPTIONS: Final = {_M_TRIM_THRESHOLD: 128 << 20, _M_MMAP_THRESHOLD: 32 <<
 
 
 def is_compiled() -> bool:
-    return find_spec("leveret._compiled__mypyc") is not None
+    return find_spec("leveret.broker._compiled__mypyc") is not None
 
 
 def tune_process() -> None:
