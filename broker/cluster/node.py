@@ -19,6 +19,7 @@ from leveret.broker.cluster.exclusive import ExclusiveQueues
 from leveret.broker.cluster.losses import Losses, printable
 from leveret.broker.cluster.roster import Roster
 from leveret.broker.cluster.upgrader import Upgrader
+from leveret.broker.cluster.view import ClusterView
 from leveret.broker.internode.counters import Counters
 from leveret.broker.internode.futures import Background, resolve
 from leveret.broker.internode.messenger import Messenger
@@ -65,6 +66,7 @@ class Node:
         self.replica_manager = ReplicaManager(
             self.messenger, self.catalog_replica, self.queue_clients, self.counters, disconnect_seconds
         )
+        self.view = ClusterView(host, self.catalog_replica, self.replica_manager.replicas)
         self.balancer = Balancer(self.messenger, self.catalog_replica)
         self.upgrader = Upgrader(host, self.catalog_replica)
         self.roster = Roster(host, self.rpc, self.catalog)
@@ -136,10 +138,6 @@ class Node:
     def _describe(self, group_id: int) -> str:
         queue = self.catalog.queue_of_group(group_id)
         return printable(queue.subject) if queue else "the cluster's definitions"
-
-    @property
-    def down(self) -> list[str]:
-        return [node for node in self.catalog.nodes if not self.messenger.reaches(node)]
 
     # Called by the Raft host
 

@@ -110,7 +110,7 @@ async def _dispatch(route: Route, call: Call) -> web.StreamResponse:
     try:
         result = await route.handler(call)
     except BrokerError as error:
-        if error.kind != ErrorKind.NOT_FOUND or route.needs_majority or context.node.catalog_replica.is_current:
+        if error.kind != ErrorKind.NOT_FOUND or route.needs_majority or context.node.view.has_majority:
             raise
         await context.current()  # Tools take a 404 to mean deleted, so only a current catalog may say so.
         result = await route.handler(call)

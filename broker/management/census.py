@@ -48,7 +48,7 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
     statistics = context.statistics
     if queue_ids is None:
         await statistics.refresh()
-        statistics.lost_queues.review(context.node.host.wall_time_ms())
+        statistics.lost_queues.review(context.node.view.wall_time_ms())
     for queue_id in queue_ids or ():
         statistics.refresh_queue(queue_id)
 
@@ -58,16 +58,14 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
     def led(table: Mapping[Any, T]) -> dict[int, T]:
         return {key: value for key, value in chosen(table).items() if key in statistics.figures}
 
-    host = context.node.host
-    filling = [key for key, group in chosen(host.groups).items() if not group.replica.is_voter]
     return Report(
-        {context.node.name, *context.node.host.linked},
+        {context.node.name, *context.node.view.linked},
         chosen(statistics.figures),
         chosen(statistics.counts),
         chosen(statistics.queue_traffic.rates),
         led(statistics.queue_levels.rates),
         chosen(statistics.readers),
-        frozenset([*filling, *host.damaged_voters, *host.halted]),
+        context.node.view.not_voting(queue_ids),
         led(statistics.trends.growth),
         chosen(statistics.lost_queues.by_id),
     )
@@ -75,7 +73,7 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
 
 async def take_census(context: Context, queues: Iterable[Queue] | None = None) -> "Census":
     """Of all queues, unless told which."""
-    asked = {context.node.name, *context.node.host.linked}
+    asked = {context.node.name, *context.node.view.linked}
     reports = await context.ask(queue_report, None if queues is None else [queue.id for queue in queues])
     return Census(context, reports, silent=(asked & context.catalog.nodes.keys()) - reports.keys())
 
@@ -83,9 +81,9 @@ async def take_census(context: Context, queues: Iterable[Queue] | None = None) -
 class Census:
     def __init__(self, context: Context, reports: dict[str, Report], silent: set[str]) -> None:
         self.reports = reports
-        self.now_ms = context.node.host.wall_time_ms()
+        self.now_ms = context.node.view.wall_time_ms()
         self.node_count = len(context.catalog.nodes)
-        self._groups = context.node.host.groups
+        self._groups = context.node.view.groups
         self._reached_by = {name: report.linked - silent for name, report in reports.items()}
         self._figures: dict[int, Figures] = {}
         for report in reports.values():

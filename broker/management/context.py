@@ -13,7 +13,7 @@ from leveret.broker.cluster.readiness import Readiness
 from leveret.broker.internode.rpc import ANSWER_SECONDS
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.leases import Lease
-from leveret.broker.management.pacing import patiently
+from leveret.broker.management.pacing import time_limit
 from leveret.broker.management.sessions import Sessions
 from leveret.broker.management.statistics import Statistics
 from leveret.broker.protocols.frontend import Frontend
@@ -74,7 +74,7 @@ class Context:
             return f"node {node.name} is drained"
         if node.host.retiring:
             return f"node {node.name} is stopping"
-        if not node.catalog_replica.is_current:
+        if not node.view.has_majority:
             return self._cut_off
         behind = self._readiness.replicas_behind()
         return f"node {node.name} is catching up with its peers (replicas to go: {behind})" if behind else None
@@ -90,7 +90,7 @@ class Context:
 
     async def current(self) -> None:
         """Waits a little for the catalog to be known current."""
-        async with patiently(self._cut_off, MAJORITY_SECONDS):
+        async with time_limit(self._cut_off, MAJORITY_SECONDS):
             await self.node.catalog_replica.current()
 
     def answer(self, question: Question[Any, Any]) -> None:

@@ -12,7 +12,7 @@ from leveret.broker.catalog.model import User
 from leveret.broker.catalog.refusals import refused
 from leveret.broker.management.call import NOBODY, Tag
 from leveret.broker.management.context import MAJORITY_SECONDS, Context
-from leveret.broker.management.pacing import TIMEOUT_SECONDS, patiently
+from leveret.broker.management.pacing import TIMEOUT_SECONDS, time_limit
 from leveret.broker.protocols.connection import is_loopback
 
 logger = logging.getLogger(__name__)
@@ -76,7 +76,7 @@ async def log_in(context: Context, request: web.Request, name: str, password: st
     if name == LOOPBACK_USER and _could_be_rebound(request):  # Any page can guess that user's password.
         raise refused(f"{LOOPBACK_USER} must ask for this node by its address, or by a name without dots")
     complaint = "the login could not be checked: this node is busy, or does not reach a majority of the cluster"
-    async with patiently(complaint, TIMEOUT_SECONDS + MAJORITY_SECONDS):
+    async with time_limit(complaint, TIMEOUT_SECONDS + MAJORITY_SECONDS):
         user = await context.frontend.logins.authenticate(name, password, is_local(request), request.remote or "")
     if user is None:
         logger.warning("Refused the HTTP login of user %a from %s", name[:255], request.remote)

@@ -7,7 +7,7 @@ from typing import Final
 from aiohttp import web
 
 from leveret.broker.budget.pool import Pool
-from leveret.broker.management.pacing import patiently
+from leveret.broker.management.pacing import time_limit
 
 UNCOUNTED_BYTES: Final = 64 << 10
 EXPANSION: Final = 4  # A body is held as it came, parsed, and encoded again.
@@ -20,7 +20,7 @@ async def reserve(pool: Pool, size: int) -> None:
         claim = _Claim(pool, size * EXPANSION)
         _when_sent(claim.end)
         claim.take()
-        async with patiently("other requests are using all the memory that this node has for them", WAIT_SECONDS):
+        async with time_limit("other requests are using all the memory that this node has for them", WAIT_SECONDS):
             await claim.granted.wait()
 
 

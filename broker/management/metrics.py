@@ -98,7 +98,7 @@ async def render(context: Context, per_object: bool) -> bytes:
     await statistics.refresh()
     tables = [
         (_LED, await _rows(context, statistics.figures, _led_row)),
-        (_HELD, await _rows(context, node.replica_manager.replicas, _held_row)),
+        (_HELD, await _rows(context, node.view.replicas, _held_row)),
     ]
     if per_object:
         tables.append(((_PUBLISHED,), await _rows(context, statistics.counts, _published_row)))
@@ -135,15 +135,15 @@ def _led_row(context: Context, queue_id: int) -> Sequence[float] | None:
         figures.has_credit,
         figures.waiting,
         figures.dropped,
-        max(0, context.node.host.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms else 0,
+        max(0, context.node.view.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms else 0,
         max(figures.lags.values()) if figures.lags else 0,
-        len(figures.voters) - sum(map(context.node.messenger.reaches, figures.voters)),
+        len(figures.voters) - sum(map(context.node.view.reaches, figures.voters)),
         figures.commit_seconds,
     )
 
 
 def _held_row(context: Context, queue_id: int) -> Sequence[float] | None:
-    group = context.node.host.groups.get(queue_id)
+    group = context.node.view.groups.get(queue_id)
     if group is None:
         return None
     indexes = group.raft_log.commit, group.raft_log.last_index, group.snapshot_index
@@ -186,7 +186,7 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
     identity = {
         "rabbitmq_node": node.name,
         "rabbitmq_cluster": context.catalog.cluster_name,
-        "rabbitmq_cluster_permanent_id": node.host.formation.cluster_id,
+        "rabbitmq_cluster_permanent_id": node.view.cluster_id,
         "rabbitmq_endpoint": "per-object" if per_object else "aggregated",
     }
     build = {
@@ -204,7 +204,7 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
     yield from _traffic_families(context, per_object)
     yield from _resource_families(context)
     yield _single("leveret_ready", "1 while the node can serve clients", context.hindrance is None)
-    yield _single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one does not reach", len(node.down))
+    yield _single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one does not reach", len(node.view.down))
     yield _single("leveret_raft_leader_changes_total", "Elections that this node won", counters.leader_changes)
     yield _single("leveret_dead_letters_total", "Messages dead-lettered", counters.dead_lettered)
     yield _single(

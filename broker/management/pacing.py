@@ -46,7 +46,7 @@ def unavailable(detail: str) -> BrokerError:
 
 
 @asynccontextmanager
-async def patiently(complaint: str, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[None]:
+async def time_limit(complaint: str, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(seconds):
             yield

@@ -11,7 +11,7 @@ from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.passwords import hash_password
 from leveret.broker.cluster.node import Node
-from leveret.broker.management.pacing import patiently
+from leveret.broker.management.pacing import time_limit
 
 SESSION_SECONDS: Final = 12 * 3600  # A long shift.
 ENDED_SESSIONS_MAX: Final = 10_000
@@ -35,7 +35,7 @@ class Sessions:
     @property
     def cookie_name(self) -> str:
         """Browsers share cookies between the ports of a host, which may belong to different clusters."""
-        return f"leveret-{self._node.host.formation.cluster_id}"
+        return f"leveret-{self._node.view.cluster_id}"
 
     @cached_property
     def _key(self) -> asyncio.Future[str]:
@@ -43,14 +43,14 @@ class Sessions:
         return self._node.loop.run_in_executor(None, hash_password, self._secret, _KEY_SALT)
 
     async def begin(self, user: User) -> str:
-        expires_at = self._node.host.wall_time_ms() // 1000 + SESSION_SECONDS
+        expires_at = self._node.view.wall_time_ms() // 1000 + SESSION_SECONDS
         return await self._signed(f"{user.name.encode().hex()}.{expires_at}.{secrets.token_hex(8)}", user)
 
     async def user_of(self, token: str) -> User | None:
         try:
             name, expires_at, nonce, _ = token.split(".")
             user, given = self._node.catalog.users[bytes.fromhex(name).decode()], token.encode()
-            is_over = int(expires_at) * 1000 < self._node.host.wall_time_ms() or given in self._ended
+            is_over = int(expires_at) * 1000 < self._node.view.wall_time_ms() or given in self._ended
             is_over |= nonce in user.ended_sessions
         except (ValueError, KeyError):
             return None
@@ -65,15 +65,15 @@ class Sessions:
         _, expires_at, nonce, _ = token.split(".")
         await node.rpc.ask_all(node.catalog.nodes, TOPIC, token.encode(), ENDING_SECONDS)
         if node.catalog.level >= 2:
-            change = changes.end_session(user.name, nonce, int(expires_at), node.host.wall_time_ms() // 1000)
+            change = changes.end_session(user.name, nonce, int(expires_at), node.view.wall_time_ms() // 1000)
             complaint = "the nodes within reach have ended the session, and the others will once there is a majority"
-            async with patiently(complaint, ENDING_SECONDS):
+            async with time_limit(complaint, ENDING_SECONDS):
                 await node.catalog_replica.submit(change)
 
     async def _signed(self, claim: str, user: User) -> str:
         key, signed = await asyncio.shield(self._key), f"{claim}.{user.password_hash}"
         if user.session_epoch:
-            signed += f".{user.session_epoch}.{self._node.host.formation.cluster_id}"
+            signed += f".{user.session_epoch}.{self._node.view.cluster_id}"
         return f"{claim}.{hmac.digest(key.encode(), signed.encode(), 'sha256').hex()}"
 
     def _note_ended(self, parts: Sequence[bytes]) -> Sequence[bytes]:

@@ -75,7 +75,7 @@ class Statistics:
         self.cluster_history = ClusterHistory()
         self.queue_histories = QueueHistories()
         self.trends = Trends()
-        self.lost_queues = LostQueues(frontend.node.catalog, frontend.node.messenger.reaches)
+        self.lost_queues = LostQueues(frontend.node.catalog, frontend.node.view.reaches)
         self._frontend = frontend
         self._node = frontend.node
         self._active: dict[int, None] = {}  # Queues that have stirred, and not yet been still for a whole period.
@@ -88,7 +88,7 @@ class Statistics:
     @property
     def last_slot(self) -> int:
         """The newest that every node has had the time to sample."""
-        return (self._node.host.wall_time_ms() - 500) // (SAMPLE_SECONDS * 1000)
+        return (self._node.view.wall_time_ms() - 500) // (SAMPLE_SECONDS * 1000)
 
     def traffic(self) -> Numbers:
         """Of all the clients that this node has had."""
@@ -108,7 +108,7 @@ class Statistics:
         node = self._node
         if queue_id in node.messenger.active_groups:
             self._active[queue_id] = node.messenger.active_groups.pop(queue_id)
-        queue, replica = node.catalog.queues_by_id.get(queue_id), node.replica_manager.replicas.get(queue_id)
+        queue, replica = node.catalog.queues_by_id.get(queue_id), node.view.replicas.get(queue_id)
         figures = measure(replica, node.name) if queue and replica else None
         if figures:
             self.figures[queue_id] = figures
@@ -148,7 +148,7 @@ class Statistics:
             for queue_id in some:
                 self._sample_queue(queue_id, slot, seconds)
         await mapped(lambda queue_id: self.trends.judge(queue_id, slot), self.trends.changing)
-        self.lost_queues.review(self._node.host.wall_time_ms())
+        self.lost_queues.review(self._node.view.wall_time_ms())
         self._forget_deleted_queues()
         await self._sample_clients(seconds)
         await self._sample_exchanges(seconds)
@@ -167,7 +167,7 @@ class Statistics:
         return ()
 
     def _sample_queue(self, queue_id: int, slot: int, seconds: float) -> None:
-        replica, figures = self._node.replica_manager.replicas.get(queue_id), self.figures.get(queue_id)
+        replica, figures = self._node.view.replicas.get(queue_id), self.figures.get(queue_id)
         levels = replica and levels_of(replica)
         if replica is None:
             role = history.NO_REPLICA
@@ -183,7 +183,7 @@ class Statistics:
             rates = self.queue_traffic.rates.get(queue_id, NO_TRAFFIC)
             sample = _charted(slot, rates, self._led_levels.get(queue_id, NO_LEVELS))
             self.queue_histories.record(queue_id, [*sample, *(levels or NO_LEVELS)[1:], role])
-        elif not (figures and figures.lags and any(map(self._node.messenger.reaches, figures.lags))):
+        elif not (figures and figures.lags and any(map(self._node.view.reaches, figures.lags))):
             del self._active[queue_id]
 
     def _read_levels(self, queue_id: int, levels: Numbers, slot: int, seconds: float) -> bool:

@@ -107,7 +107,7 @@ class CatalogReplica:
                 raise
         if alters and change.WhichOneof("kind") in _ADDITIONS:
             self._check_room()
-        outcome = await self._patiently(self.submit(change))
+        outcome = await self._within_time_limit(self.submit(change))
         if isinstance(outcome, BrokerError):
             raise outcome
         return outcome
@@ -128,7 +128,7 @@ class CatalogReplica:
         self._propose_more()
         return pending.outcome
 
-    async def _patiently(self, future: Future[T]) -> T:
+    async def _within_time_limit(self, future: Future[T]) -> T:
         def give_up() -> None:
             if not future.done():
                 detail = f"this node has not reached a majority of the cluster for {LEADER_TIMEOUT_SECONDS:.0f} s"
@@ -235,7 +235,7 @@ class CatalogReplica:
         if not self.is_current:
             self._lease_waiters = [waiter for waiter in self._lease_waiters if not waiter.done()]
             self._lease_waiters.append(self._messenger.loop.create_future())
-            await self._patiently(self._lease_waiters[-1])
+            await self._within_time_limit(self._lease_waiters[-1])
 
     def heartbeat_mark(self) -> int:
         if not (self.group and self._is_leading):

@@ -52,7 +52,7 @@ class Declarer:
             server_named=not name,
             connection=self._session.owner,
             node=self._node.name,
-            down=self._node.down,
+            down=self._node.view.down,
         )
         self._node.access.check_change(self._session.user.name, change)
         _, counts = await operations.declare_queue(self._node, change)

@@ -29,7 +29,7 @@ async def open_topic_feed(session: SessionContext) -> TopicFeed:
             node.catalog_replica.require_level(2, "MQTT")
         except BrokerError as error:
             raise BrokerError(ErrorKind.UNAVAILABLE, error.detail) from None
-        await node.catalog_replica.change(changes.open_topic_log(vhost.name, node.down))
+        await node.catalog_replica.change(changes.open_topic_log(vhost.name, node.view.down))
         node.access.check_vhost(session.user.name, vhost.name)
         if node.catalog.vhosts[vhost.name] is not vhost:
             raise BrokerError(ErrorKind.UNAVAILABLE, f"vhost '{vhost.name}' is deleted")

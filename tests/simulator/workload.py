@@ -94,7 +94,7 @@ class Workload:
         return self.is_fragile
 
     async def declare_queue(self, node, name, arguments, **flags):
-        change = changes.declare_queue(VHOST, name, arguments=arguments, node=node.name, down=node.down, **flags)
+        change = changes.declare_queue(VHOST, name, arguments=arguments, node=node.name, down=node.view.down, **flags)
         await operations.declare_queue(node, change)
 
     def machine(self, name):

@@ -66,7 +66,9 @@ class Batches:
         node, done = self._node, 0
         for batch in self._batches:
             try:
-                await node.catalog_replica.change(changes.import_all(map(Change.FromString, batch), down=node.down))
+                await node.catalog_replica.change(
+                    changes.import_all(map(Change.FromString, batch), down=node.view.down)
+                )
             except BrokerError as error:
                 progress = f"the import stopped after {done} or more of its {self.counts.total()} changes"
                 raise BrokerError(error.kind, f"{progress}, and importing again finishes it: {error.detail}") from None

@@ -18,7 +18,7 @@ from leveret.broker.management.listing import View
 from leveret.broker.management.memory import reserve
 from leveret.broker.management.message_ids import cursor_of, id_of, place_of
 from leveret.broker.management.message_views import describe_message, header_types
-from leveret.broker.management.pacing import mapped, patiently, slices
+from leveret.broker.management.pacing import mapped, slices, time_limit
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
@@ -113,7 +113,7 @@ def changeable_source(call: Call) -> Queue:
 
 async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
     queue_client = call.node.queue_clients.of(queue)
-    async with patiently(no_answer(queue)):
+    async with time_limit(no_answer(queue)):
         reply = await queue_client.ask(command)
     if reply.refusal:
         raise refusal_error(reply, queue_client)
@@ -124,7 +124,7 @@ async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
 
 
 async def read_page(call: Call, queue: Queue, request: Browse) -> tuple[Page, MessageBatch]:
-    async with patiently(f"{queue.subject} does not answer", PAGE_SECONDS):
+    async with time_limit(f"{queue.subject} does not answer", PAGE_SECONDS):
         return await call.node.browser.page(call.node.queue_clients.of(queue), request)
 
 

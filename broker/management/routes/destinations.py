@@ -48,7 +48,7 @@ async def matching_bindings(vhost: VHost, exchange: Exchange, burst: Burst) -> l
 @routes.question
 async def known_keys(context: Context, asked: dict[int, list[bytes]]) -> dict[int, list[bool]]:
     """For the queues that are led here: which of these deduplication keys they remember."""
-    replicas, now_ms = context.node.replica_manager.replicas, context.node.host.wall_time_ms()
+    replicas, now_ms = context.node.view.replicas, context.node.view.wall_time_ms()
     return {
         queue_id: [replica.machine.repeats.knows_key(key, replica.machine.settings, now_ms) for key in keys]
         for queue_id, keys in asked.items()

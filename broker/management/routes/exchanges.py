@@ -74,7 +74,7 @@ async def show_exchange(call: Call) -> object:
 @routes("PUT", EXCHANGE, tag=Tag.MANAGEMENT)
 async def declare_exchange(call: Call) -> object:
     record = await call.body(ExchangeRecord, vhost=call.vhost.name, name=call.exchange_name())
-    return stored(await call.change_resource(record.change(call.node.down)))
+    return stored(await call.change_resource(record.change(call.node.view.down)))
 
 
 @routes("DELETE", EXCHANGE, tag=Tag.MANAGEMENT)

@@ -54,7 +54,7 @@ async def check_ready(call: Call) -> object:
 async def check_catalog(call: Call) -> object:
     """A vhost has no process that could stop, so it works wherever the catalog does."""
     names = [vhost.name for vhost in call.vhosts]
-    reason = None if call.node.catalog_replica.is_current else call.context.hindrance
+    reason = None if call.node.view.has_majority else call.context.hindrance
     return verdict(reason, **{"virtual-hosts": names})
 
 
@@ -113,7 +113,7 @@ async def check_certificate(call: Call) -> object:
 
 @routes("GET", CHECKS + "reached-target-cluster-size", tag=Tag.MANAGEMENT)
 async def check_cluster_size(call: Call) -> object:
-    down = call.node.down
+    down = call.node.view.down
     return verdict(f"this node does not reach {', '.join(down)}" if down else None)
 
 
@@ -128,8 +128,8 @@ async def check_quorum_critical(call: Call) -> object:
     critical = await _queues_that(call, queues, lambda each: is_critical(len(each.figures.voters), each.online))
     if critical:
         return _failed_for(call, "Stopping this node would leave queues without a majority", critical)
-    voters = node.catalog_replica.group.members.voters if node.catalog_replica.group else []
-    is_needed = is_critical(len(voters), list(filter(node.messenger.reaches, voters)))
+    voters = node.view.catalog_voters
+    is_needed = is_critical(len(voters), list(filter(node.view.reaches, voters)))
     return verdict("Stopping this node would leave the cluster without a majority" if is_needed else None, queues=[])
 
 

@@ -11,7 +11,7 @@ from leveret.broker.internode.counters import Traffic
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.leases import LEASE_SECONDS, Lease
 from leveret.broker.management.message_views import describe_message
-from leveret.broker.management.pacing import mapped, patiently
+from leveret.broker.management.pacing import mapped, time_limit
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
 from leveret.broker.schema import queue_pb2 as pb
@@ -43,7 +43,7 @@ async def begin_lease(call: Call) -> object:
         raise invalid(f"{queue.subject} is auto-delete, so the end of a lease could delete it with its messages")
     lease = Lease(call.node, queue, call.user.name, terms.prefetch, call.context.leases)
     try:
-        async with patiently(no_answer(queue)):
+        async with time_limit(no_answer(queue)):
             await lease.subscription.start()
     except BaseException:
         lease.end(pb.UNSEEN)
@@ -72,7 +72,7 @@ async def take_messages(call: Call) -> object:
     if request.count and request.wait:
         await lease.arrival(request.wait)
     elif request.count:
-        async with patiently(no_answer(lease.queue)):
+        async with time_limit(no_answer(lease.queue)):
             if await lease.is_any_coming():
                 await lease.arrival(None)
     messages = []
@@ -87,5 +87,5 @@ async def end_lease(call: Call) -> None:
     lease = _lease(call)
     _count(call, lease, lease.acknowledge(call.option("done", int, 0)))
     lease.end(pb.UNSEEN)
-    async with patiently(no_answer(lease.queue)):
+    async with time_limit(no_answer(lease.queue)):
         await lease.subscription.queue_client.handed_over()

@@ -12,7 +12,7 @@ from leveret.broker.cluster.maintenance import Duties
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.listing import View
-from leveret.broker.management.pacing import filtered, patiently, slices
+from leveret.broker.management.pacing import filtered, slices, time_limit
 from leveret.broker.management.routes.overview import named_node
 from leveret.broker.management.table import Routes
 from leveret.broker.message.errors import BrokerError
@@ -144,7 +144,7 @@ async def _set_replicas(call: Call, queues: list[Queue], node: str, present: boo
     changed, refused = 0, list[View]()
     async for some in slices(queues):
         submitted = [call.node.catalog_replica.submit(changes.set_replica(queue.id, node, present)) for queue in some]
-        async with patiently("the cluster did not take all of the changes in time"):
+        async with time_limit("the cluster did not take all of the changes in time"):
             outcomes = [await outcome for outcome in submitted]
         for queue, outcome in zip(some, outcomes, strict=True):
             if isinstance(outcome, BrokerError):

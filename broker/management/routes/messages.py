@@ -16,7 +16,7 @@ from leveret.broker.management.encoding import Object, as_table, convert_field
 from leveret.broker.management.listing import View
 from leveret.broker.management.memory import EXPANSION, reserve
 from leveret.broker.management.message_views import describe_message
-from leveret.broker.management.pacing import TIMEOUT_SECONDS, mapped, patiently, unavailable
+from leveret.broker.management.pacing import TIMEOUT_SECONDS, mapped, time_limit, unavailable
 from leveret.broker.management.routes.destinations import matching_bindings, reached, remarks_on
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
@@ -107,7 +107,7 @@ async def _publish(call: Call, publications: list[Publication]) -> tuple[list[Ou
         channel.check_exchange(call.exchange_name())
         bursts = await mapped(lambda each: _burst(call, each, _body(each, most_bytes)), publications)
         remarks = await remarks_on(call, bursts)
-        async with patiently("a queue has not confirmed a message, and may yet take it"):
+        async with time_limit("a queue has not confirmed a message, and may yet take it"):
             sent = await channel.publish(call.exchange_name(), bursts)
     if error := next((each.error for each in sent if each.error), None):
         raise unavailable(error.detail)
@@ -158,7 +158,7 @@ async def _check_out(channel: LocalChannel, queue: Queue, count: int, most_bytes
     held: list[Got] = []
     size = 0
     while len(held) < count and size < most_bytes and (not held or held[-1].left):
-        async with patiently(no_answer(queue)):
+        async with time_limit(no_answer(queue)):
             got = await channel.get(queue.name)
         if got is None:
             break

@@ -11,7 +11,7 @@ from leveret.broker.catalog.refusals import missing
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.context import Context, Question
 from leveret.broker.management.listing import View, list_views, show
-from leveret.broker.management.pacing import mapped, patiently, unavailable
+from leveret.broker.management.pacing import mapped, time_limit, unavailable
 from leveret.broker.management.routes.queues import describe_replicas
 from leveret.broker.management.table import Routes
 from leveret.broker.message.tables import to_bytes, to_text
@@ -33,7 +33,7 @@ class Selection(Struct):
 
 
 def _machine(context: Context, selection: Selection) -> TopicMachine | None:
-    replica = context.node.replica_manager.replicas.get(selection.log_id)
+    replica = context.node.view.replicas.get(selection.log_id)
     return replica.topic_machine if isinstance(replica, TopicReplica) and replica.is_leading else None
 
 
@@ -81,7 +81,7 @@ def _log(call: Call) -> Queue:
 
 
 async def _perform(call: Call, command: Command) -> Reply:
-    async with patiently(f"the MQTT sessions of vhost '{call.vhost.name}' have no leader"):
+    async with time_limit(f"the MQTT sessions of vhost '{call.vhost.name}' have no leader"):
         return await call.node.queue_clients.of(_log(call)).ask(command)
 
 

@@ -68,13 +68,13 @@ async def show_overview(call: Call) -> object:
         "erlang_version": "",
         "cluster_name": catalog.cluster_name,
         "node": context.node.name,
-        "has_majority": context.node.catalog_replica.is_current,
+        "has_majority": context.node.view.has_majority,
         "unreachable_nodes": sorted(catalog.nodes.keys() - answers.keys()),
         "alarms": context.alarms,
         "feature_level": {
             "level": catalog.level,
             "latest": LATEST_LEVEL,
-            "held_back_by": context.node.catalog_replica.holding_back(LATEST_LEVEL),
+            "held_back_by": context.node.view.holding_back(LATEST_LEVEL),
         },
         "rates_mode": "basic",
         "exchange_types": [{"name": name, "enabled": True} for name in EXCHANGE_TYPES],
@@ -190,7 +190,7 @@ async def node_view(context: Context, _: None) -> View:
         "uptime": int((node.loop.time() - context.started_at) * 1000),
         "os_pid": str(os.getpid()),
         "product_version": VERSION,
-        "max_feature_level": node.host.levels.supported,
+        "max_feature_level": node.view.supported_level,
         "mem_used": reading.mem_used,
         "mem_limit": reading.mem_limit,
         "mem_alarm": MEMORY in node.alarms.local,
@@ -202,11 +202,11 @@ async def node_view(context: Context, _: None) -> View:
         "processors": os.cpu_count(),
         "connections": len(context.frontend.connections),
         "queue_leaders": led,
-        "queue_replicas": len(node.replica_manager.replicas.keys() & queues.keys()),
+        "queue_replicas": len(node.view.replicas.keys() & queues.keys()),
         "follower_lag": lags,
-        "linked": sorted(node.host.linked),
-        "has_majority": node.catalog_replica.is_current,
-        "catalog_leader": bool(node.catalog_replica.group and node.catalog_replica.group.leadership),
+        "linked": node.view.linked,
+        "has_majority": node.view.has_majority,
+        "catalog_leader": node.view.leads_catalog,
     }
 
 
@@ -234,7 +234,7 @@ def _describe_node(node: Node, answers: dict[str, View]) -> View:
 async def list_nodes(call: Call) -> object:
     nodes = [node for _, node in sorted(call.node.catalog.nodes.items())]
     if not call.option("figures", bool, True):  # The links tell who is up, however busy the peers are.
-        return await list_views(call, [_outline_node(node, call.node.messenger.reaches(node.name)) for node in nodes])
+        return await list_views(call, [_outline_node(node, call.node.view.reaches(node.name)) for node in nodes])
     answers = await call.context.ask(node_view, None)
     return await list_views(call, [_describe_node(node, answers) for node in nodes])
 

@@ -14,7 +14,7 @@ from leveret.broker.management.call import Call, Tag, stored
 from leveret.broker.management.census import Census, take_census
 from leveret.broker.management.context import Context
 from leveret.broker.management.listing import View, choose, columns, list_items, respond
-from leveret.broker.management.pacing import filtered, patiently
+from leveret.broker.management.pacing import filtered, time_limit
 from leveret.broker.management.records import QueueRecord
 from leveret.broker.management.routes.clients import consumers_of
 from leveret.broker.management.table import Routes
@@ -88,7 +88,7 @@ async def show_queue(call: Call) -> object:
 
 @routes.question
 async def stored_positions(context: Context, queue_id: int) -> list[tuple[str, int]]:
-    replica = context.node.replica_manager.replicas.get(queue_id)
+    replica = context.node.view.replicas.get(queue_id)
     positions = replica.machine.stored_positions if replica and isinstance(replica.machine, StreamMachine) else {}
     return sorted((name.decode(errors="replace"), offset) for name, offset in positions.items())
 
@@ -111,7 +111,7 @@ async def declare_queue(call: Call) -> object:
     node, record = call.node, await call.body(QueueRecord, vhost=call.vhost.name, name=call.path["queue"])
     if record.node and record.node not in node.catalog.nodes:
         raise invalid(f"no node '{record.node}'")
-    change = record.change(record.node or node.name, node.down)
+    change = record.change(record.node or node.name, node.view.down)
     node.access.check_change(call.user.name, change)
     created, _ = await operations.declare_queue(node, change, counted=False)
     return stored(created)
@@ -122,14 +122,14 @@ async def delete_queue(call: Call) -> None:
     call.node.access.check_resource(call.user.name, call.vhost.name, "configure", "queue", call.path["queue"])
     queue = call.vhost.queue(call.path["queue"])
     if_unused, if_empty = call.option("if-unused", bool, False), call.option("if-empty", bool, False)
-    async with patiently(no_answer(queue), 2 * operations.DELETE_TIMEOUT_SECONDS):
+    async with time_limit(no_answer(queue), 2 * operations.DELETE_TIMEOUT_SECONDS):
         await operations.delete_queue(call.node, queue, if_unused, if_empty)
 
 
 @routes("DELETE", QUEUE + "/contents", tag=Tag.MANAGEMENT)
 async def purge_queue(call: Call) -> None:
     queue = readable_queue(call)
-    async with patiently(no_answer(queue)):
+    async with time_limit(no_answer(queue)):
         await operations.purge_queue(call.node, queue)
 
 
@@ -160,7 +160,7 @@ async def describe_replicas(call: Call, queue: Queue) -> list[View]:
 @routes.question
 async def replica_status(context: Context, query: tuple[int, bool]) -> View | None:
     queue_id, wants_digest = query
-    replica = context.node.replica_manager.replicas.get(queue_id)
+    replica = context.node.view.replicas.get(queue_id)
     if replica is None:
         return None
     group = replica.group

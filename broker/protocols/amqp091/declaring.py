@@ -58,7 +58,7 @@ class Declarations:
                 auto_delete=method.auto_delete,
                 internal=method.internal,
                 arguments=method.arguments,
-                down=self._session.node.down,
+                down=self._session.node.view.down,
             )
             await self._declarer.change(change)
         return m.ExchangeDeclareOk()

@@ -190,7 +190,7 @@ class _Topology:
             auto_delete=_field(given, "auto_delete", False),
             internal=_field(given, "internal", False),
             arguments=_field(given, "arguments", {}),
-            down=self._session.node.down,
+            down=self._session.node.view.down,
         )
         await self._declarer.change(change)
 

@@ -120,8 +120,7 @@ async def _stopping(call: Call, census: Census, name: str) -> list[Effect]:
     effects = about("risk", f"Stopping it would take {plural(len(durable), 'queue')} out of service.", durable)
     for lost in await destruction(census, transient, "non-durable queue", "Stopping it would delete"):
         effects.append(Effect("risk", lost.text, lost.items, lost.more))
-    group = call.node.catalog_replica.group
-    voters = group.members.voters if group else []
+    voters = call.node.view.catalog_voters
     if len(voters) > 1 and is_needed(voters, [voter for voter in voters if voter in census.reports]):
         effects.append(Effect("risk", "The cluster's majority needs this node. Do not stop it."))
     return effects
