@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Final
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from leveret.broker.catalog.model import User
 from leveret.broker.management import guard
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.context import Context
@@ -44,24 +45,39 @@ _ERRORS: Final = {
 }
 
 
+Identify = Callable[[Context, web.Request, Tag], Awaitable[User]]
+
+
 @asynccontextmanager
 async def serving(context: Context, connections_max: int) -> AsyncIterator[web.Server]:
     """Gives what makes the protocol for each accepted socket."""
     for question in QUESTIONS:
         context.answer(question)
+    async with serving_routes(context, ROUTES, guard.admit, connections_max, has_console=True) as server:
+        sampling = context.node.background.start(context.statistics.sample_for_ever())
+        try:
+            yield server
+        finally:
+            sampling.cancel()
+
+
+@asynccontextmanager
+async def serving_routes(
+    context: Context, routes: Iterable[Route], identify: Identify, connections_max: int, has_console: bool = False
+) -> AsyncIterator[web.Server]:
     app = web.Application(middlewares=[_respond], client_max_size=BODY_BYTES_MAX)
 
     async def dispatch(route: Route, request: web.Request) -> web.StreamResponse:
-        call = await _admit(context, route, request)
+        call = await _admit(context, route, request, identify)
         with nullcontext() if route.tag is Tag.ANYONE else server.keeping(request.protocol):
             return await _dispatch(route, call)
 
-    for route in ROUTES:
+    for route in routes:
         handler = partial(dispatch, route)
         app.router.add_route(route.method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path), handler)  # Braces too.
         if route.method == hdrs.METH_GET and "{" not in route.path and not route.path.endswith("/"):
             app.router.add_route(route.method, route.path + "/", handler)
-    for file in filter(Path.is_file, CONSOLE.rglob("*")):
+    for file in filter(Path.is_file, CONSOLE.rglob("*") if has_console else ()):
         path = f"/{file.relative_to(CONSOLE).as_posix()}".removesuffix("index.html")
         app.router.add_get(path, partial(_send_file, file))
     app_runner = web.AppRunner(app)
@@ -77,11 +93,9 @@ async def serving(context: Context, connections_max: int) -> AsyncIterator[web.S
     )
     runner = web.ServerRunner(server, shutdown_timeout=SHUTDOWN_SECONDS)
     await runner.setup()
-    sampling = context.node.background.start(context.statistics.sample_for_ever())
     try:
         yield server
     finally:
-        sampling.cancel()
         await runner.cleanup()
 
 
@@ -96,11 +110,11 @@ async def _send_file(file: Path, _: web.Request) -> web.StreamResponse:
     return web.FileResponse(file, headers={hdrs.CACHE_CONTROL: "no-cache"})
 
 
-async def _admit(context: Context, route: Route, request: web.Request) -> Call:
+async def _admit(context: Context, route: Route, request: web.Request, identify: Identify) -> Call:
     guard.check_origin(request)
     if not context.has_joined and (route.tag is not Tag.ANYONE or route.method != hdrs.METH_GET):
         raise unavailable(context.hindrance or "")
-    return Call(context, request, await guard.admit(context, request, route.tag), route.tag)
+    return Call(context, request, await identify(context, request, route.tag), route.tag)
 
 
 async def _dispatch(route: Route, call: Call) -> web.StreamResponse:

@@ -31,6 +31,8 @@ class ServerContext(Protocol):
 
     sessions: Sessions
     logins: Logins
+    heartbeat_seconds: int
+    cert_login: bool
     connections: "dict[Connection, None]"
     ticking: "dict[Connection, None]"
 
@@ -63,7 +65,7 @@ class Connection(asyncio.BufferedProtocol):
         self.socket = ClientSocket(cast(asyncio.Transport, transport), node.turn, node.messenger.budget, self._evict)
         self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
         self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
-        self.certified_name = _certified_name(transport.get_extra_info("peercert"))
+        self.certified_name = _certified_name(transport.get_extra_info("peercert") if self._server.cert_login else None)
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
         self.is_websocket = transport.get_extra_info("websocket") is not None
         self.connected_at_ms = self._node.host.wall_time_ms()

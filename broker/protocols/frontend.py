@@ -6,10 +6,14 @@ from leveret.broker.session.session import TICK_SECONDS, Sessions
 
 
 class Frontend:
-    def __init__(self, sessions: Sessions, logins: Logins) -> None:
+    def __init__(
+        self, sessions: Sessions, logins: Logins, heartbeat_seconds: int = 60, cert_login: bool = True
+    ) -> None:
         self.node = sessions.node
         self.sessions = sessions
         self.logins = logins
+        self.heartbeat_seconds = heartbeat_seconds
+        self.cert_login = cert_login
         self.connections: dict[Connection, None] = {}
         self.ticking: dict[Connection, None] = {}
         self.node.loop.call_later(TICK_SECONDS, self._tick)

@@ -51,14 +51,29 @@ class InitialDefinitions:
         name = self._settings.default_user
         if not is_new_cluster and name != LOOPBACK_USER and name not in context.catalog.users:
             logger.warning("There is no user %a: default-user is for a new cluster. See `leveret reset-admin`", name)
-        while self._documents:
+        while True:
             try:
-                await self._import(context, is_new_cluster)
+                await self._add_default_vhost(context)
+                if self._documents:
+                    await self._import(context, is_new_cluster)
                 self._documents = []
+                return
             except BrokerError as error:
+                subject = self._path or "the default vhost"
                 if error.kind is not ErrorKind.UNAVAILABLE:
-                    raise DefinitionsError(f"{self._path}: {error.detail}") from None
-                logger.warning("Importing %s again, as %s", self._path, error.detail)
+                    raise DefinitionsError(f"{subject}: {error.detail}") from None
+                logger.warning("Importing %s again, as %s", subject, error.detail)
+
+    async def _add_default_vhost(self, context: Context) -> None:
+        """Not at the first start alone, which may have been cut short."""
+        name, user = self._settings.default_vhost, self._settings.default_user
+        if name in context.catalog.vhosts:
+            return
+        if context.catalog.vhosts.keys() == {DEFAULT_VHOST}:
+            grants = [changes.put_permission(name, user, ".*", ".*", ".*")] if user in context.catalog.users else []
+            await context.node.catalog_replica.change(changes.import_all([changes.put_vhost(name), *grants]))
+        elif name != DEFAULT_VHOST:
+            logger.warning("There is no vhost %a: default-vhost is for a new cluster", name)
 
     async def _import(self, context: Context, is_new_cluster: bool) -> None:
         work = Import(context, self._documents)

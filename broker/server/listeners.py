@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from ssl import SSLContext
-from typing import Final
+from typing import Any, Final
 
 from leveret.broker.management.context import Listener
 from leveret.broker.protocols.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
@@ -21,6 +22,7 @@ LISTEN_BACKLOG: Final = 4096
 CLIENT_GRACE_SECONDS: Final = 1.0
 RETRY_SECONDS: Final = 5.0
 HTTP_LISTENERS: Final = {"http": "http", "https": "https"}
+METRICS_LISTENERS: Final = {"metrics": "http/prometheus", "metrics_tls": "https/prometheus"}
 
 
 class ListenError(Exception):
@@ -85,36 +87,59 @@ class Ports:
     """Takes the ports that the settings name, until the stack is closed."""
 
     def __init__(self, settings: Settings, tls: SSLContext | None, stack: AsyncExitStack) -> None:
-        self._settings = settings
+        self.settings = settings
+        self.messaging: list[Port] = []
         self._tls = tls
         self._stack = stack
+        self._taken: set[str] = set()
+        self._http_servers: dict[str, Callable[[], asyncio.BaseProtocol]] = {}
 
     def describe(self) -> list[Listener]:
-        names = [*(pair for protocol in PROTOCOLS for pair in protocol.listeners.items()), *HTTP_LISTENERS.items()]
-        return [Listener(name, *address) for setting, name in names if (address := getattr(self._settings, setting))]
+        tables = (*(protocol.listeners for protocol in PROTOCOLS), HTTP_LISTENERS, METRICS_LISTENERS)
+        names = [pair for table in tables for pair in table.items()]
+        return [Listener(name, *address) for setting, name in names if (address := getattr(self.settings, setting))]
 
     async def take_messaging(self, frontend: Frontend) -> list[Port]:
-        ports = []
         for protocol in PROTOCOLS:
             if chosen := self._chosen(protocol.listeners):
-                accept = protocol.start(frontend, self._settings)
-                origins, bytes_max = self._settings.websocket_origins, self._settings.max_message_size
+                accept = protocol.start(frontend, self.settings)
+                origins, bytes_max = self.settings.websocket_origins, self.settings.max_message_size
                 websockets = WebSocketServer(accept, protocol.subprotocols, origins, bytes_max)
                 for setting in chosen:
-                    ports.append(await self._take(websockets if setting in listeners_with("ws") else accept, setting))
-        return ports
+                    port = await self._take(websockets if setting in listeners_with("ws") else accept, setting)
+                    self.messaging.append(port)
+        return self.messaging
 
-    async def take_http(self, accept: Callable[[], asyncio.BaseProtocol]) -> list[Port]:
-        return [await self._take(accept, setting) for setting in self._chosen(HTTP_LISTENERS)]
+    async def take_http(
+        self, api: Callable[[], asyncio.BaseProtocol], metrics: Callable[[], asyncio.BaseProtocol]
+    ) -> list[Port]:
+        self._http_servers = dict.fromkeys(HTTP_LISTENERS, api) | dict.fromkeys(METRICS_LISTENERS, metrics)
+        return [await self._take(self._http_servers[setting], setting) for setting in self._chosen(self._http_servers)]
 
-    def _chosen(self, listeners: dict[str, str]) -> list[str]:
-        return [setting for setting in listeners if getattr(self._settings, setting)]
+    async def add(self, setting: str, address: Address, frontend: Frontend) -> None:
+        """Opens one more listener on a node that is serving. Raises ListenError or ValueError."""
+        before, count, changed = self.settings, len(self.messaging), dict[str, Any]({setting: address})
+        self.settings = replace(before, **changed)
+        try:
+            if setting in self._http_servers:
+                await (await self._take(self._http_servers[setting], setting)).open()
+            elif (ports := await self.take_messaging(frontend)) and not frontend.node.roster.is_drained:
+                await ports[-1].open()
+        except ListenError:
+            self.settings = before
+            self._taken.discard(setting)
+            del self.messaging[count:]
+            raise
+
+    def _chosen(self, listeners: Iterable[str]) -> list[str]:
+        return [setting for setting in listeners if getattr(self.settings, setting) and setting not in self._taken]
 
     async def _take(self, accept: Callable[[], asyncio.BaseProtocol], setting: str) -> Port:
         tls = self._tls if setting in listeners_with("tls") else None
-        port = Port(accept, getattr(self._settings, setting), setting, tls)
+        port = Port(accept, getattr(self.settings, setting), setting, tls)
         self._stack.callback(port.close)
         await port.take()
+        self._taken.add(setting)
         return port
 
 

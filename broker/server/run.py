@@ -17,6 +17,7 @@ from leveret.broker.cluster.node import Node, RemovedError
 from leveret.broker.internode.futures import resolve
 from leveret.broker.management.app import serving
 from leveret.broker.management.context import Context
+from leveret.broker.management.metrics_port import serving_metrics
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.server.admin_reset import serve_requests
@@ -95,13 +96,17 @@ async def _serve(settings: Settings) -> None:
         node.catalog_replica.queues_max = queue_limit(settings)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         sessions = Sessions(node, settings.max_message_size, timeout_ms)
-        frontend = Frontend(sessions, Logins(node, settings.allow_remote_guest))
+        logins = Logins(node, settings.allow_remote_guest)
+        frontend = Frontend(sessions, logins, settings.heartbeat, not settings.tls_no_cert_login)
         stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop).close)
         ports = Ports(settings, tls.context if tls else None, stack)
         messaging = await ports.take_messaging(frontend)
         management = Context(frontend, ports.describe(), settings.cluster_secret, disk.flush_times)
         accept_http = await stack.enter_async_context(serving(management, settings.max_http_connections))
-        http = await ports.take_http(accept_http)
+        metrics = serving_metrics(
+            management, settings.max_http_connections, settings.metrics_login, settings.metrics_per_object
+        )
+        http = await ports.take_http(accept_http, await stack.enter_async_context(metrics))
         for port in http:
             await port.open()
         if tls:

@@ -102,6 +102,12 @@ def seconds(text: str) -> float:
     return float(text)
 
 
+def heartbeat(text: str) -> int:
+    if not re.fullmatch(r"\s*[0-9]{1,5}\s*", text) or int(text) > 0xFFFF:
+        raise ValueError(f"{text!r} is not a whole number of seconds from 0 to 65535")
+    return int(text)
+
+
 def feature_level(text: str) -> int:
     return int(one_of(*map(str, range(FIRST_LEVEL, LATEST_LEVEL + 1)))(text))
 
@@ -151,6 +157,10 @@ class Settings:
     http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")
     amqps: Address | None = optional_listener("AMQP clients over TLS", tls=True)
     https: Address | None = optional_listener("HTTP clients over TLS", tls=True)
+    metrics: Address | None = optional_listener("Prometheus alone, usually on port 15692")
+    metrics_tls: Address | None = optional_listener("the same over TLS, usually on port 15691", tls=True)
+    metrics_login: bool = setting(False, bool, "", "Ask for a monitoring user's login on those two.")
+    metrics_per_object: bool = setting(False, bool, "", "Let /metrics on those two tell of each queue.")
     mqtt: Address | None = optional_listener("MQTT clients, usually on port 1883")
     mqtts: Address | None = optional_listener("MQTT clients over TLS, usually on port 8883", tls=True)
     mqtt_ws: Address | None = optional_listener("MQTT over WebSockets, usually on port 15675", ws=True)
@@ -173,10 +183,13 @@ class Settings:
     tls_client_certs: str | None = setting(
         None, one_of("required", "optional"), "required|optional", "Must clients show one?  [default: required]"
     )
+    tls_no_cert_login: bool = setting(False, bool, "", "Never take a client's certificate in place of a password.")
+    tls_min_version: str = setting("1.2", one_of("1.2", "1.3"), "1.2|1.3", "The oldest TLS that clients may use.")
     cluster_secret: str | None = setting(None, str, "TEXT", "Shared by the nodes of a cluster.", secret=True)
     cluster_secret_file: Path | None = setting(None, Path, "FILE", "Holds the cluster secret. Made if it is missing.")
     default_user: str = setting("guest", str, "NAME", "The first user of a new cluster.")
     default_password: str = setting("guest", str, "TEXT", "That user's password.", secret=True)
+    default_vhost: str = setting("/", str, "NAME", "A vhost that a new cluster has for that user, besides /.")
     allow_remote_guest: bool = setting(False, bool, "", "Let `guest` log in from other machines.")
     definitions: Path | None = setting(
         None, Path, "PATH", "A JSON file, or a folder of them, to import at every start."
@@ -191,6 +204,7 @@ class Settings:
     disk_free_limit: int | None = setting(
         None, size, "SIZE", "Block publishers below this much free disk.  [default: 576MiB, or half a smaller volume]"
     )
+    heartbeat: int = setting("60", heartbeat, "SECONDS", "The timeout proposed to AMQP 0-9-1 clients, or 0 for none.")
     consumer_timeout: float | None = setting(None, seconds, "SECONDS", "Cancel a consumer that holds a message longer.")
     disconnected_timeout: float = setting(
         "10", seconds, "SECONDS", "Give up the consumers and transient queues of a node unreachable for this long."

@@ -35,6 +35,7 @@ class Tls:
         self.context = _Switch(ssl.PROTOCOL_TLS_SERVER)
         self._cert, self._key, self._ca = settings.tls_cert, settings.tls_key, settings.tls_client_ca
         self._verify_mode = ssl.CERT_OPTIONAL if settings.tls_client_certs == "optional" else ssl.CERT_REQUIRED
+        self._min_version = ssl.TLSVersion.TLSv1_3 if settings.tls_min_version == "1.3" else ssl.TLSVersion.TLSv1_2
         self._contents = self._read()
         self.context.current, self.certificate = self._load(self._contents[0])
         if fault := self._untimely(self.certificate):
@@ -75,7 +76,7 @@ class Tls:
         except ValueError:
             raise TlsError(f"{self._cert} holds no certificate in PEM") from None
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        context.minimum_version = self._min_version
         context.options |= ssl.OP_NO_RENEGOTIATION
         try:
             context.load_cert_chain(self._cert, self._key, password="")  # With none, OpenSSL would prompt for one.

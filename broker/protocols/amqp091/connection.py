@@ -117,7 +117,7 @@ class AmqpConnection(Connection):
             return
         if self._user:
             self.state = State.TUNE
-            self._send(handshake.OFFER)
+            self._send(handshake.offer(self._server.heartbeat_seconds))
             return
         if has_capability(self.properties, "authentication_failure_close"):
             detail = f"Login was refused using authentication mechanism {self.mechanism}."

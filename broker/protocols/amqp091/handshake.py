@@ -9,7 +9,7 @@ from leveret.broker.protocols.amqp091.codec.errors import AmqpError, ReplyCode
 from leveret.broker.protocols.amqp091.codec.frames import FRAME_BYTES_MAX
 from leveret.broker.version import VERSION
 
-OFFER: Final = m.ConnectionTune(channel_max=2047, frame_max=FRAME_BYTES_MAX, heartbeat=60)
+CHANNEL_MAX: Final = 2047
 FRAME_BYTES_MIN: Final = 4096
 ACCEPTED_HEADERS: Final = (b"AMQP\x00\x00\x09\x01", b"AMQP\x01\x01\x00\x09")
 AMQP_1_0_HEADERS: Final = (b"AMQP\x03\x01\x00\x00", b"AMQP\x00\x01\x00\x00")  # With SASL, and without.
@@ -62,10 +62,14 @@ def credentials(start_ok: m.ConnectionStartOk, certified: str | None) -> tuple[s
     raise AmqpError(ReplyCode.SYNTAX_ERROR, f"malformed response for mechanism {start_ok.mechanism}")
 
 
+def offer(heartbeat_seconds: int) -> m.ConnectionTune:
+    return m.ConnectionTune(channel_max=CHANNEL_MAX, frame_max=FRAME_BYTES_MAX, heartbeat=heartbeat_seconds)
+
+
 def check_tuning(tune_ok: m.ConnectionTuneOk) -> None:
     for name, value, lowest, highest in (
-        ("frame_max", tune_ok.frame_max, FRAME_BYTES_MIN, OFFER.frame_max),
-        ("channel_max", tune_ok.channel_max, 1, OFFER.channel_max),
+        ("frame_max", tune_ok.frame_max, FRAME_BYTES_MIN, FRAME_BYTES_MAX),
+        ("channel_max", tune_ok.channel_max, 1, CHANNEL_MAX),
     ):
         if not value or value > highest:
             shown = value or "0 (no limit)"
