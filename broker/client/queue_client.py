@@ -59,6 +59,7 @@ class QueueClient:
         self.leader: str | None = None
         self.attachment = 0  # Counts the times that a leader was found.
         self.subscribers: dict[int, Subscriber] = {}
+        self.evicted: set[int] = set()  # Consumers of this session whose settlements came too late.
         self.sequence = 0  # Of the last batch sealed.
         self._term = 0
         self.session = session
@@ -281,6 +282,8 @@ class QueueClient:
                 self._unflushed.append((builder, outcome))
             else:
                 builder.confirm(outcome)
+            if outcome and outcome.evicted:
+                self.evicted.update(outcome.evicted)
             builder.applied(outcome)
             if outcome and len(outcome.replies) > REMEMBERED_REPLIES_MAX:
                 self._open_builder()
@@ -391,6 +394,7 @@ class QueueClient:
     def _start_over(self, error: BrokerError) -> None:
         """Begins a new session. Its first batch makes the queue cancel the consumers of the old one."""
         self.session += 1
+        self.evicted.clear()
         self.sequence = self._sent = self._answered = 0
         self._may_rewind, self._waiting_since = False, None
         self._fail_all(error, messages_too=True)

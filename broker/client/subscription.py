@@ -64,7 +64,7 @@ class Subscription:
     @property
     def was_given_up(self) -> bool:
         """Whether the queue takes back what was unsettled, whatever has been said of it since."""
-        return self._session != self.queue_client.session
+        return self._session != self.queue_client.session or self.id in self.queue_client.evicted
 
     async def _start(self, command: pb.Command) -> None:
         def begin_feed(reply: pb.Reply | BrokerError) -> None:

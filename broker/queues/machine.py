@@ -60,6 +60,7 @@ class BatchMachine(ABC):
         if self.repeats.keys.count:
             self.repeats.keys.forget(self.settings, self.now_ms)
         node, session = header.node, None
+        evicted: Sequence[int] = ()
         if node:
             session = self._admit(node, header)
             if session is None:
@@ -67,14 +68,14 @@ class BatchMachine(ABC):
                 self._end(batch)
                 return
             if settles := header.settles:
-                self._settle(node, settles[:])
+                evicted = self._settle(node, settles[:])
         elif entry.kind == TERM_START:
             self._term_began(alone=entry.data != WITH_FOLLOWERS)
         refused = self._enqueue(batch) if batch.count else ()
         commands = header.commands
         replies = [self._perform(node, command) for command in commands[:]] if commands else ()
-        if session and (refused or replies):
-            session.outcomes.append(Outcome(session.sequence, refused, replies))
+        if session and (refused or replies or evicted):
+            session.outcomes.append(Outcome(session.sequence, refused, replies, evicted))
         self._end(batch)
 
     def _admit(self, node: str, header: Batch) -> Session | None:
@@ -202,8 +203,9 @@ class BatchMachine(ABC):
     def _term_began(self, alone: bool) -> None:  # noqa: B027
         """A new leader has taken over."""
 
-    def _settle(self, node: str, settles: list[int]) -> None:  # noqa: B027
-        """Takes a node's acks and rejections."""
+    def _settle(self, node: str, settles: list[int]) -> Sequence[int]:
+        """Returns the consumers that the queue no longer has."""
+        return ()
 
     def _evict(self, node: str) -> None:  # noqa: B027
         """Cancels a node's consumers."""

@@ -165,12 +165,16 @@ class QueueMachine(BatchMachine):
 
     # Settling
 
-    def _settle(self, node: str, settles: list[int]) -> None:
+    def _settle(self, node: str, settles: list[int]) -> Sequence[int]:
+        evicted: list[int] = []
         for at in range(0, len(settles), 4):
             consumer_id, settlement, first, last = settles[at : at + 4]
             if consumer := self.consumers.by_key.get((node, consumer_id)):
                 self._release(consumer, settlement, first, last)
                 self.consumers.review(consumer)
+            elif self.level >= 2:
+                evicted.append(consumer_id)
+        return evicted
 
     def _release(self, consumer: Consumer, settlement: int, first: int = 0, last: int = NEVER) -> None:
         pieces = consumer.unsettled.take(first, last)

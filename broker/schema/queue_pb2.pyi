@@ -415,11 +415,13 @@ class HeldKey(_message.Message):
     def __init__(self, key: _Optional[bytes] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., since_ms: _Optional[int] = ..., blocked: _Optional[int] = ..., arrived_ms: _Optional[int] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("sequence", "refused", "replies")
+    __slots__ = ("sequence", "refused", "replies", "evicted")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     REFUSED_FIELD_NUMBER: _ClassVar[int]
     REPLIES_FIELD_NUMBER: _ClassVar[int]
+    EVICTED_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     refused: _containers.RepeatedScalarFieldContainer[int]
     replies: _containers.RepeatedCompositeFieldContainer[Reply]
-    def __init__(self, sequence: _Optional[int] = ..., refused: _Optional[_Iterable[int]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ...) -> None: ...
+    evicted: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, sequence: _Optional[int] = ..., refused: _Optional[_Iterable[int]] = ..., replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., evicted: _Optional[_Iterable[int]] = ...) -> None: ...

@@ -111,11 +111,12 @@ class TopicMachine(BatchMachine):
     def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
         assert not offsets, "messages are taken when they are offered"
 
-    def _settle(self, node: str, settles: list[int]) -> None:
+    def _settle(self, node: str, settles: list[int]) -> Sequence[int]:
         connections = self.by_node.get(node, {})
         for at in range(0, len(settles), 4):
             if session := connections.get(settles[at]):
                 self.dealer.settle(session, settles[at + 2], settles[at + 3])
+        return ()
 
     # Commands
 

@@ -38,3 +38,15 @@ def test_a_commit_outlasts_a_change_of_leader(script, by_get):
     script.machines["n0"].start()
     script.await_whole()
     assert (script.state("work").backlog.count, script.state("work").unacked_count) == (0, 0)
+
+
+@pytest.mark.parametrize("by_get", [True, False])
+def test_a_commit_fails_if_the_queue_has_taken_its_message_back(script, by_get):
+    client = worker_with_a_message(script, by_get)
+    for process in script.processes:
+        process.node.replica_manager._disconnect_seconds = 1
+    heal = script.cut_off("n2")
+    script.run_until(lambda: script.state("work").backlog.count)
+    script.clock.after(1, heal)
+    assert not script.call("n2", client.do(client.channel.commit))
+    assert "may deliver again" in client.error.detail
