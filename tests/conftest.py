@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from leveret.testing.cluster import Cluster
+from tests.simulator.script import Script
 from tests.support import assert_no_internal_errors
 
 collect_ignore = [
@@ -44,3 +45,13 @@ def start_cluster(tmp_path_factory):
 def name():
     """A name for a queue or an exchange that no other test uses."""
     return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def script():
+    """Three simulated nodes."""
+    with Script(0).running({}) as script:
+        script.evicts_the_unreachable = True
+        script.add_machines("n0", "n1", "n2")
+        script.await_whole()
+        yield script

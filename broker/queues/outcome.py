@@ -10,7 +10,9 @@ class Outcome:
 
     __slots__ = ("evicted", "refused", "replies", "sequence")
 
-    def __init__(self, sequence: int, refused: Sequence[int], replies: Sequence[pb.Reply], evicted: Sequence[int]) -> None:
+    def __init__(
+        self, sequence: int, refused: Sequence[int], replies: Sequence[pb.Reply], evicted: Sequence[int]
+    ) -> None:
         self.sequence = sequence
         self.refused = refused  # Offsets of messages.
         self.replies = replies  # One a command.

@@ -12,11 +12,11 @@ from leveret.broker.schema import queue_pb2 as pb
 from leveret.raft.formation import Formation
 from leveret.raft.group import Group
 from leveret.raft.storage.store import Store
-from tests.broker.cluster.test_scripted import CLASSIC, Script
 from tests.simulator import health
 from tests.simulator.directories import copy_of, restore
 from tests.simulator.getting import get_message
 from tests.simulator.invariants import GroupRecord
+from tests.simulator.script import CLASSIC, Script
 
 ONE_QUORUM_REPLICA = {"x-queue-type": "quorum", "x-quorum-initial-group-size": 1}
 

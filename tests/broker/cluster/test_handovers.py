@@ -6,10 +6,7 @@ from leveret.broker.catalog import changes
 from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.session import operations
-from tests.broker.cluster import test_scripted
 from tests.simulator.getting import get_message
-
-script = test_scripted.script
 
 
 def leader_of(script, name):

@@ -6,10 +6,8 @@ from leveret.broker.catalog import changes
 from leveret.broker.message.batch import Burst
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.replica.change_spread import LEASE_SECONDS
-from tests.broker.cluster import test_scripted
+from tests.simulator.script import CLASSIC
 from tests.simulator.session_workload import Client, open_session
-
-script = test_scripted.script
 
 
 def roles(script):
@@ -58,7 +56,7 @@ def test_a_node_that_is_down_delays_nothing_until_it_is_back(script):
     seconds_to_change(script, asker, "new")
 
 
-@pytest.mark.parametrize("arguments", [test_scripted.CLASSIC, {"x-queue-type": "quorum"}], ids=["own", "replicated"])
+@pytest.mark.parametrize("arguments", [CLASSIC, {"x-queue-type": "quorum"}], ids=["own", "replicated"])
 def test_a_minority_confirms_nothing_into_a_queue_that_the_others_have_deleted(script, arguments):
     script.add_machines("n3", "n4")
     script.await_whole()

@@ -9,15 +9,14 @@ from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.queue_pb2 import Command, Configure
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
-from tests.broker.cluster import test_scripted
+from tests.simulator.script import Script
 
-script = test_scripted.script
 UNKNOWN_FIELD = b"\xf8\xff\x03\x01"  # Number 8191, set to 1.
 
 
 @pytest.fixture
 def older():
-    with test_scripted.Script(0).running({}) as script:
+    with Script(0).running({}) as script:
         script.release_level = FIRST_LEVEL
         script.add_machines("n0", "n1", "n2")
         script.await_whole()

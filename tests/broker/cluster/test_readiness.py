@@ -3,10 +3,8 @@
 import pytest
 
 from leveret.broker.cluster.readiness import LEADERLESS_SECONDS, Readiness
-from tests.broker.cluster import test_scripted
 from tests.simulator import thresholds
-
-script = test_scripted.script
+from tests.simulator.script import CLASSIC
 
 
 def readiness_once_serving(script, name):
@@ -18,7 +16,7 @@ def readiness_once_serving(script, name):
 @pytest.mark.parametrize("wiped", [True, False], ids=["wiped", "behind"])
 def test_a_node_is_ready_only_when_it_has_what_the_others_have(script, wiped):
     script.declare("work")
-    script.declare("own", test_scripted.CLASSIC)
+    script.declare("own", CLASSIC)
     script.machines["n2"].stop()
     if wiped:
         script.machines["n2"].wipe()

@@ -2,9 +2,6 @@ from collections import Counter
 
 from leveret.broker.catalog import changes
 from leveret.broker.cluster.maintenance import Maintenance
-from tests.broker.cluster import test_scripted
-
-script = test_scripted.script
 
 
 def test_a_rebalance_gives_a_new_node_leaders_whose_replicas_had_not_reached_it_yet(script):

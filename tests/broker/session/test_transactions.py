@@ -5,7 +5,6 @@ from functools import partial
 import pytest
 
 from leveret.broker.schema import queue_pb2 as pb
-from tests.broker.cluster.test_scripted import script as script
 from tests.simulator.session_workload import Client, open_session
 
 
