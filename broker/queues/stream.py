@@ -1,4 +1,7 @@
-"""The state machine of a stream: a log with dense offsets, which only retention trims."""
+"""The state machine of a stream: a log that only retention trims.
+
+Offsets are dense within a segment. A copy of another broker's stream has that one's gaps between its segments.
+"""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -29,6 +32,7 @@ class Cursor(NamedTuple):
 class StreamMachine(BatchMachine):
     next_offset: int
     stored_positions: dict[bytes, int]
+    _skip_to: int  # It takes effect with the next message, so that the stream never ends in a gap.
     _partial: dict[int, Sequence[int]]  # By index, the messages of entries that were not taken whole.
 
     @property
@@ -44,7 +48,8 @@ class StreamMachine(BatchMachine):
 
     def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
         if offsets:
-            if not self._indexes or self._segment_is_full():
+            if not self._indexes or self._segment_is_full() or self._skip_to > self.next_offset:
+                self.next_offset, self._skip_to = max(self.next_offset, self._skip_to), 0
                 self._indexes.append(self.index)
                 self._offsets.append(self.next_offset)
                 self._positions.append(self._next_position)
@@ -94,6 +99,8 @@ class StreamMachine(BatchMachine):
         if offset >= self.next_offset:
             return Cursor(self.index + 1, self.next_offset), self.index + 1
         segment = bisect_right(self._offsets, offset) - 1
+        if reached and segment + 1 < len(self._indexes) and reached.index >= self._stop_index(segment):
+            segment += 1  # The offset lies in a gap.
         start = Cursor(self._indexes[segment], self._offsets[segment])
         if reached and reached.index > start.index:
             start = reached
@@ -141,6 +148,11 @@ class StreamMachine(BatchMachine):
                 self.stored_positions[name] = max(offset, self.stored_positions[name])
         elif kind == "forget_position" and self.stored_positions.pop(command.forget_position, None) is None:
             reply.refusal = Reply.NO_SUCH_NAME
+        elif kind == "skip_to":
+            if self._indexes:
+                self._skip_to = command.skip_to
+            else:
+                self.next_offset = max(self.next_offset, command.skip_to)
         elif kind == "delete":
             self.deleted = True
         return reply
@@ -164,6 +176,7 @@ class StreamMachine(BatchMachine):
             last_times_ms=self._last_times_ms,
             positions=self._positions,
             next_offset=self.next_offset,
+            skip_to=self._skip_to,
             next_position=self._next_position,
             segment_began_ms=self._segment_began_ms,
             partial=[Run(index, offsets).encode() for index, offsets in self._partial.items()],
@@ -179,6 +192,7 @@ class StreamMachine(BatchMachine):
         self._last_times_ms = array("Q", stream.last_times_ms)
         self._positions = array("Q", stream.positions)  # Bytes ever taken before each segment.
         self.next_offset = stream.next_offset
+        self._skip_to = stream.skip_to
         self._next_position = stream.next_position
         self._segment_began_ms = stream.segment_began_ms
         self._partial = {saved.index: Run.decode(saved).offsets for saved in stream.partial}

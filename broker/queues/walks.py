@@ -166,7 +166,7 @@ class StreamWalk:
                 self.place = 0, max(self.place[1], offset)
                 continue
             self._since_ms = 0
-            for at in range(self.place[1], offset):
+            for at in range(max(self.place[1], self._cursor.offset), offset):
                 if messages >= STEP_MESSAGES_MAX:
                     return
                 messages += 1

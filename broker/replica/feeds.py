@@ -130,6 +130,7 @@ class StreamReading:
                 break
             offset += len(taken)
             if offset > feed.position:
+                feed.position = max(feed.position, cursor.offset)  # Past a gap.
                 stamped = (
                     _Stamped(cursor, batch, taken)
                     if shared_as is None

@@ -392,16 +392,18 @@ class Policy(_message.Message):
     def __init__(self, vhost: _Optional[str] = ..., name: _Optional[str] = ..., operator: _Optional[bool] = ..., pattern: _Optional[str] = ..., apply_to: _Optional[str] = ..., priority: _Optional[int] = ..., definition_json: _Optional[str] = ...) -> None: ...
 
 class Parameter(_message.Message):
-    __slots__ = ("vhost", "component", "name", "value_json")
+    __slots__ = ("vhost", "component", "name", "value_json", "paused")
     VHOST_FIELD_NUMBER: _ClassVar[int]
     COMPONENT_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     VALUE_JSON_FIELD_NUMBER: _ClassVar[int]
+    PAUSED_FIELD_NUMBER: _ClassVar[int]
     vhost: str
     component: str
     name: str
     value_json: str
-    def __init__(self, vhost: _Optional[str] = ..., component: _Optional[str] = ..., name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
+    paused: bool
+    def __init__(self, vhost: _Optional[str] = ..., component: _Optional[str] = ..., name: _Optional[str] = ..., value_json: _Optional[str] = ..., paused: _Optional[bool] = ...) -> None: ...
 
 class GlobalParameter(_message.Message):
     __slots__ = ("name", "value_json")

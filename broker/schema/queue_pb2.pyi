@@ -79,7 +79,7 @@ class Forwarded(_message.Message):
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("topic", "subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "modify")
+    __slots__ = ("topic", "subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
@@ -101,6 +101,7 @@ class Command(_message.Message):
     REPORT_MOVE_FIELD_NUMBER: _ClassVar[int]
     REMOVE_FIELD_NUMBER: _ClassVar[int]
     FORGET_POSITION_FIELD_NUMBER: _ClassVar[int]
+    SKIP_TO_FIELD_NUMBER: _ClassVar[int]
     MODIFY_FIELD_NUMBER: _ClassVar[int]
     topic: _topics_pb2.TopicCommand
     subscribe: Subscribe
@@ -123,8 +124,9 @@ class Command(_message.Message):
     report_move: bool
     remove: Place
     forget_position: bytes
+    skip_to: int
     modify: Modify
-    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ...) -> None: ...
+    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")

@@ -114,3 +114,27 @@ def check_retention(driver, model, retention, dropped):
         assert not dropped or machine.size > MAX_BYTES - 2 * ENTRY_BYTES_MAX
     else:
         assert not dropped
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(st.randoms(use_true_random=True))
+def test_a_walk_from_any_offset_crosses_the_gaps(rng):
+    with thresholds.applied({path: rng.choice(values) for path, values in LIMITS.items()}):
+        driver, model, following = Driver(StreamMachine, Settings()), {}, 0
+        for _ in range(30):
+            if rng.random() < 0.4:
+                wanted = max(0, driver.machine.next_offset + rng.randrange(-2, 5))
+                driver.apply(commands=[pb.Command(skip_to=wanted)])
+                driver.restore()
+                following = max(driver.machine.next_offset, wanted)
+            else:
+                bodies = [rng.randbytes(4) for _ in range(rng.choice((1, 3)))]
+                driver.apply(bodies)
+                model.update(enumerate(bodies, following))
+                following += len(bodies)
+            assert driver.machine.next_offset == (max(model) + 1 if model else following)
+            start = rng.randrange(following + 1)
+            walk, found = StreamWalk(driver.machine, start), {}
+            while not walk.is_over:
+                found.update((place[1], batch.message(at).body) for place, batch, at, *_ in walk.step())
+            assert found == {offset: body for offset, body in model.items() if offset >= start}
