@@ -18,6 +18,18 @@ def pack(parts: Sequence[Part]) -> bytes:
     return b"".join([head.getvalue(), *parts])
 
 
+def pack_pair(first: bytes, pieces: list[bytes]) -> bytes:
+    """Two parts, of which the second is in pieces."""
+    head = BytesWriter()
+    for number in (2, len(first), sum([len(piece) for piece in pieces])):
+        write_u32_le(head, number)
+    return b"".join([head.getvalue(), first, *pieces])
+
+
+def is_pair(data: bytes) -> bool:
+    return read_u32_le(data, 0) == 2
+
+
 class Packed:
     """Reads only the parts that are asked for, and fastest if that is in order."""
 

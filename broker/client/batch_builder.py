@@ -5,13 +5,16 @@ from hashlib import blake2b
 from math import inf
 from typing import Final, NamedTuple, Protocol
 
+from leveret.broker.client.chunk_builder import ChunkBuilder
+from leveret.broker.message.amqp10.envelope import Enveloper
 from leveret.broker.message.batch import MessageBatch
+from leveret.broker.message.chunks import Chunk, properties_for, unpack
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import header_value, message_id_of
 from leveret.broker.message.tables import encode_table
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
-from leveret.raft.parts import pack
+from leveret.raft.parts import pack, pack_pair
 
 MESSAGE_WEIGHT_BYTES: Final = 512  # Handling a message, published or settled, costs about as much as this many bytes.
 MESSAGE_FRAMING_BYTES: Final = 32  # About what an entry takes for a message besides its parts.
@@ -52,6 +55,7 @@ class BatchBuilder:
         "_on_replies",
         "_parts",
         "_receipts",
+        "chunks",
         "count",
         "data",
         "immediate",
@@ -73,6 +77,7 @@ class BatchBuilder:
         self.settles: list[int] = []
         self.on_applied: list[Callable[[], None]] = []
         self.data = b""
+        self.chunks: ChunkBuilder | None = None  # A batch has those or messages, never both.
         self._parts = [b""]
         self._receipts: list[tuple[Receipt, int, int]] = []
         self._header = Batch()
@@ -100,6 +105,19 @@ class BatchBuilder:
         self.count += count
         self.size += size
         self.weight += size + MESSAGE_WEIGHT_BYTES * count
+
+    def add_chunk(self, chunk: Chunk, route: bytes, receipt: Receipt, keyed: bool) -> None:
+        """It counts as if it were decompressed, so that a reader which has to do that finds little in one entry."""
+        self.chunks, self.wants_flush = self.chunks or ChunkBuilder(route), True
+        self.chunks.add(chunk)
+        if keyed:
+            enveloper = Enveloper()
+            keys = [deduplication_key(properties_for(message, b"", enveloper)) for message in unpack(chunk.data)]
+            self._fill("deduplication_keys", b"", keys)
+        self._receipts.append((receipt, self.count, chunk.count))
+        self.count += chunk.count
+        self.size += chunk.weight
+        self.weight += chunk.weight
 
     def _fill(self, name: str, blank: int | bytes, values: Sequence[int | bytes]) -> None:
         column = self._columns.setdefault(name, [])
@@ -157,8 +175,13 @@ class BatchBuilder:
         for name, column in self._columns.items():
             self._fill(name, type(column[0])(), ())
             getattr(header, name).extend(column)
-        self._parts[0] = header.SerializeToString()
-        self.sequence, self.data, self._parts = sequence, pack(self._parts), []
+        if self.chunks is None:
+            self._parts[0] = header.SerializeToString()
+            self.data = pack(self._parts)
+        else:
+            header.chunks.CopyFrom(self.chunks.header())
+            self.data = pack_pair(header.SerializeToString(), self.chunks.pieces)
+        self.sequence, self._parts, self.chunks = sequence, [], None
 
     def applied(self, outcome: Outcome | None) -> None:
         self.data = b""

@@ -13,7 +13,9 @@ from leveret.broker.internode.counters import Traffic
 from leveret.broker.internode.futures import resolve
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.message.batch import MessageBatch
+from leveret.broker.message.chunks import Chunk
 from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.properties import encode_route
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.schema.queue_pb2 import Command, Reply
@@ -94,6 +96,14 @@ class QueueClient:
             builder = self._open_builder()
         self.traffic.publish += messages.count
         builder.add_messages(messages, metadata, receipt, self.queue.settings.deduplicate)
+
+    def publish_chunk(self, chunk: Chunk, receipt: Receipt) -> None:
+        """To a stream. Needs feature level 2."""
+        builder, queue = self._builder, self.queue
+        if builder and builder.count and (builder.chunks is None or builder.size >= BATCH_BYTES):
+            self._close_builder()
+        self.traffic.publish += chunk.count
+        self._open_builder().add_chunk(chunk, encode_route("", queue.name), receipt, queue.settings.deduplicate)
 
     def settle(self, consumer: int, settlement: int, first: int, last: int, urgent: bool) -> None:
         builder = self._open_builder() if urgent else self._builder
@@ -425,7 +435,7 @@ class QueueClient:
 
 def _may_join(builder: BatchBuilder, metadata: MessageMetadata) -> bool:
     is_alike = builder.immediate == metadata.immediate and builder.is_forwarded == (metadata.origin is not None)
-    return is_alike and builder.size < BATCH_BYTES
+    return is_alike and builder.size < BATCH_BYTES and builder.chunks is None
 
 
 _PROPOSE: Final = PeerMessage(kind=PeerMessage.PROPOSE)

@@ -161,12 +161,15 @@ class Subscription:
         if not self._admit(messages.size):
             self._suspend(messages.size)
             return
-        runs, start = message.runs[:], 0
+        self._fill_inbox(message.runs[:], messages)
+        self.on_delivery()
+
+    def _fill_inbox(self, runs: list[int], messages: MessageBatch) -> None:
+        start = 0
         for at in range(0, len(runs), 4):
             first, count, acquired, failed = runs[at : at + 4]
             self.inbox.append(Delivery(first, acquired, failed, messages.slice(start, start + count)))
             start += count
-        self.on_delivery()
 
     def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
         """Only for a `Get`."""

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Final
 
+from leveret.broker.message.amqp10.envelope import Enveloper
 from leveret.broker.message.batch import BODY, PARTS_PER_MESSAGE, PROPERTIES, ROUTE, Message, MessageBatch
+from leveret.broker.message.chunks import properties_for, unpack
 from leveret.broker.schema.queue_pb2 import Batch
 from leveret.raft.entry import COMMAND, Entry
-from leveret.raft.parts import Packed, pack
+from leveret.raft.parts import Packed, is_pair, pack
 from leveret.raft.storage.disk import WARM_RECORDS_MAX
 
 NEVER: Final = 1 << 62
@@ -26,11 +28,12 @@ def _place(offset: int, part: int) -> int:
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
-    __slots__ = ("_packed", "body_sizes", "count", "header", "stored_bytes", "time_ms")
+    __slots__ = ("_packed", "body_sizes", "count", "header", "read_bytes", "stored_bytes", "time_ms")
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
         self.stored_bytes = len(entry.data)
+        self.read_bytes = self.stored_bytes  # What it comes to, once it is decompressed.
         self._packed = packed = Packed(entry.data if entry.kind == COMMAND else _EMPTY_BATCH)
         self.header = Batch.FromString(packed.part(0))
         self.body_sizes = [
@@ -95,6 +98,56 @@ class StoredBatch:
         return NEVER if queue_ttl_ms is None else self.time_ms + queue_ttl_ms
 
 
+class ChunkedBatch(StoredBatch):
+    """A stream's entry that came by the stream protocol. Applying and serving it touch none of its messages."""
+
+    __slots__ = ("_data", "_enveloper", "_unpacked")
+
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(entry)
+        self._data = entry.data
+        self._unpacked: list[bytes] = []
+        self._enveloper: Enveloper | None = None
+        for row in self.header.chunks.rows:
+            self.count += row.count
+            self.read_bytes += max(0, row.unpacked_bytes - row.size)
+
+    def chunk_data(self) -> list[bytes]:
+        """For each of its rows."""
+        at, pieces = len(self._data) - self._packed.sizes[1], list[bytes]()
+        for row in self.header.chunks.rows:
+            size: int = row.size
+            pieces.append(self._data[at : at + size])
+            at += size
+        return pieces
+
+    def unpacked(self) -> list[bytes]:
+        if not self._unpacked:
+            self._unpacked = [message for data in self.chunk_data() for message in unpack(data)]
+        return self._unpacked
+
+    def messages(self, offsets: Sequence[int]) -> MessageBatch:
+        messages, route, bodies = MessageBatch(), self.route_of(0), self.unpacked()
+        values = self.header.chunks.filter_values[:]
+        for offset in offsets:
+            messages.append(route, self._properties(bodies[offset], values[offset] if values else b""), bodies[offset])
+        return messages
+
+    def message(self, offset: int) -> Message:
+        return Message(self.route_of(offset), self.properties_of(offset), self.unpacked()[offset])
+
+    def route_of(self, offset: int) -> bytes:
+        return self.header.chunks.route
+
+    def properties_of(self, offset: int) -> bytes:
+        values = self.header.chunks.filter_values
+        return self._properties(self.unpacked()[offset], values[offset] if values else b"")
+
+    def _properties(self, body: bytes, filter_value: bytes) -> bytes:
+        self._enveloper = self._enveloper or Enveloper()
+        return properties_for(body, filter_value, self._enveloper)
+
+
 class BatchCache:
     """Spares parsing an entry again. It is tidied after each turn."""
 
@@ -115,15 +168,16 @@ class BatchCache:
     def put(self, index: int, entry: Entry) -> StoredBatch:
         if len(self._batches) >= CACHED_ENTRIES_MAX or self._bytes > CACHED_BYTES_MAX:
             self.clear()
-        batch = self._batches[index] = StoredBatch(entry)
-        self._bytes += batch.stored_bytes
+        has_chunks = entry.kind == COMMAND and is_pair(entry.data)
+        batch = self._batches[index] = ChunkedBatch(entry) if has_chunks else StoredBatch(entry)
+        self._bytes += batch.read_bytes
         return batch
 
     def tidy(self) -> bool:
         """Keeps at most the batch that the next turn is likely to read on in, and says whether it did."""
         batch = self._batches.get(self._fetched)
         self.clear()
-        if batch is None or batch.count < 2 or batch.stored_bytes > KEPT_ENTRY_BYTES_MAX:
+        if batch is None or batch.count < 2 or batch.read_bytes > KEPT_ENTRY_BYTES_MAX:
             return False
         self._batches[self._fetched] = batch
         return True

@@ -5,12 +5,13 @@ Offsets are dense within a segment. A copy of another broker's stream has that o
 
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from leveret.broker.queues.machine import BatchMachine
+from leveret.broker.queues.reader_groups import ReaderGroups
 from leveret.broker.queues.run import Run
-from leveret.broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, StoredBatch
+from leveret.broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, ChunkedBatch, StoredBatch
 from leveret.broker.schema.queue_pb2 import Command, Position, Reply, Seek
 from leveret.broker.schema.queue_state_pb2 import QueueState, StreamState
 from leveret.raft.ranges import IndexRange
@@ -19,7 +20,7 @@ from leveret.raft.ranges import IndexRange
 SEGMENT_ENTRIES_MAX = 1024
 SEGMENT_BYTES_MAX: Final = 2 << 20
 SEGMENTS_PER_RETENTION: Final = 16  # Under a small limit segments are smaller, so that it is kept closely.
-NAMES_MAX: Final = 10_000  # Stored positions are part of every snapshot.
+NAMES_MAX: Final = 10_000  # Of readers, and of publishers. They are part of every snapshot.
 
 
 class Cursor(NamedTuple):
@@ -33,6 +34,8 @@ class StreamMachine(BatchMachine):
     next_offset: int
     stored_positions: dict[bytes, int]
     _skip_to: int  # It takes effect with the next message, so that the stream never ends in a gap.
+    sequences: dict[bytes, int]  # By a publisher's name, its highest id. The longest silent comes first.
+    groups: ReaderGroups
     _partial: dict[int, Sequence[int]]  # By index, the messages of entries that were not taken whole.
 
     @property
@@ -45,6 +48,40 @@ class StreamMachine(BatchMachine):
         return self._next_position - self._positions[0] if self._positions else 0
 
     # Appending
+
+    def _enqueue(self, batch: StoredBatch) -> Sequence[int]:
+        refused = super()._enqueue(batch)
+        return range(batch.count) if self.deleted and isinstance(batch, ChunkedBatch) else refused
+
+    def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
+        if isinstance(batch, ChunkedBatch):
+            offered = offsets if isinstance(offsets, range) else set(offsets)
+            repeats: set[int] = set()
+            for numbering in batch.header.chunks.numberings:
+                self._follow_ids(numbering.publisher, numbering.runs[:], offered, repeats)
+            if repeats:
+                offsets = [offset for offset in offsets if offset not in repeats]
+        return super()._offer(batch, offsets)
+
+    def _follow_ids(self, publisher: bytes, runs: list[int], offered: Container[int], repeats: set[int]) -> None:
+        """Adds to `repeats` the messages whose ids are no higher than one before."""
+        highest = self.sequences.get(publisher, -1)
+        for at in range(0, len(runs), 4):
+            first, count, first_id, step = runs[at : at + 4]
+            if first_id <= highest:
+                repeats.update(range(first, first + (min(count, highest - first_id + 1) if step else count)))
+            while count and first + count - 1 not in offered:  # What was refused will come again.
+                count -= 1
+            if count:
+                highest = max(highest, first_id + step * (count - 1))
+        if highest >= 0:
+            self._set_sequence(publisher, highest)
+
+    def _set_sequence(self, publisher: bytes, highest: int) -> None:
+        self.sequences.pop(publisher, None)
+        self.sequences[publisher] = highest
+        if len(self.sequences) > NAMES_MAX:
+            del self.sequences[next(iter(self.sequences))]
 
     def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
         if offsets:
@@ -138,10 +175,22 @@ class StreamMachine(BatchMachine):
         reply = Reply(messages=self.next_offset - self.first_offset, index=self.index)
         if kind == "seek":
             name, reply.position = command.seek.name, self._seek(command.seek)
-            if name and name not in self.stored_positions and len(self.stored_positions) >= NAMES_MAX:
-                reply.refusal = Reply.TOO_MANY_NAMES
-            elif name:
-                self.stored_positions[name] = reply.position
+            if name:
+                reply.refusal = self._set_position(name, reply.position)
+        elif kind == "set_position":
+            reply.refusal = self._set_position(command.set_position.name, command.set_position.offset)
+        elif kind == "query_position":
+            reply.position = self.stored_positions.get(command.query_position, 0)
+        elif kind == "set_sequence":
+            self._set_sequence(command.set_sequence.name, command.set_sequence.offset)
+        elif kind == "query_sequence":
+            reply.position = self.sequences.get(command.query_sequence, 0)
+        elif kind == "join_group":
+            reply.refusal = self.groups.join(node, command.join_group)
+        elif kind == "leave_group":
+            self.groups.leave([(node, command.leave_group)])
+        elif kind == "step_down":
+            self.groups.step_down((node, command.step_down))
         elif kind == "store_position":
             name, offset = command.store_position.name, command.store_position.offset
             if name in self.stored_positions:
@@ -156,6 +205,15 @@ class StreamMachine(BatchMachine):
         elif kind == "delete":
             self.deleted = True
         return reply
+
+    def _set_position(self, name: bytes, position: int) -> Reply.Refusal:
+        if name not in self.stored_positions and len(self.stored_positions) >= NAMES_MAX:
+            return Reply.TOO_MANY_NAMES
+        self.stored_positions[name] = position
+        return Reply.NONE
+
+    def _evict(self, node: str) -> None:
+        self.groups.leave([key for key in self.groups.by_member if key[0] == node])
 
     # Snapshots
 
@@ -181,6 +239,8 @@ class StreamMachine(BatchMachine):
             segment_began_ms=self._segment_began_ms,
             partial=[Run(index, offsets).encode() for index, offsets in self._partial.items()],
             stored_positions=[Position(name=name, offset=offset) for name, offset in self.stored_positions.items()],
+            sequences=[Position(name=name, offset=highest) for name, highest in self.sequences.items()],
+            groups=[group.encode() for group in self.groups.by_name.values()],
         )
         state.stream.CopyFrom(stream)
 
@@ -197,3 +257,5 @@ class StreamMachine(BatchMachine):
         self._segment_began_ms = stream.segment_began_ms
         self._partial = {saved.index: Run.decode(saved).offsets for saved in stream.partial}
         self.stored_positions = {position.name: position.offset for position in stream.stored_positions}
+        self.sequences = {sequence.name: sequence.offset for sequence in stream.sequences}
+        self.groups = ReaderGroups(stream.groups)

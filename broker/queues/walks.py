@@ -158,9 +158,11 @@ class StreamWalk:
     def step(self) -> Iterator[Met]:
         machine, messages = self._machine, 0
         start, stop_index = self._stretch()
-        offset = start.offset
+        offset, most_bytes = start.offset, self.read_bytes + STEP_BYTES_MAX
         for self._cursor, batch, taken in machine.scan(start, stop_index):
-            self.read_bytes += batch.stored_bytes
+            if messages and self.read_bytes >= most_bytes:
+                return
+            self.read_bytes += batch.read_bytes
             offset = self._cursor.offset + len(taken)
             if batch.time_ms < self._since_ms:
                 self.place = 0, max(self.place[1], offset)

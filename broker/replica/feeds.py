@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from leveret.broker.internode.answer import Answer
 from leveret.broker.message.batch import MessageBatch
-from leveret.broker.message.properties import header_value, with_int_header
-from leveret.broker.message.tables import to_bytes
+from leveret.broker.message.properties import with_int_header
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import StoredBatch
 from leveret.broker.queues.stream import Cursor, StreamMachine
+from leveret.broker.replica.entry_chunks import EntryChunks, ServedChunk, filter_value_of
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 
 logger = logging.getLogger(__name__)
@@ -35,6 +35,9 @@ class Feed:
     def __post_init__(self) -> None:
         self.filter_values = frozenset(self.request.filter_values)
 
+    def wants(self, filter_value: bytes | None) -> bool:
+        return self.request.match_unfiltered if filter_value is None else filter_value in self.filter_values
+
 
 class DeliveryBatch:
     __slots__ = ("is_all", "messages", "passed", "read_bytes", "runs")
@@ -53,6 +56,11 @@ class DeliveryBatch:
         else:
             runs += first, count, acquired, failed
         self.messages.extend(messages)
+
+    def add_chunk(self, chunk: ServedChunk, newest_offset: int) -> None:
+        """It travels as one message, whose parts are those of a delivery in the stream protocol."""
+        self.runs += chunk.first, chunk.count, 0, 0
+        self.messages.append(newest_offset.to_bytes(8, "big"), chunk.header, chunk.data)
 
 
 def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
@@ -97,19 +105,16 @@ class _Stamped:
     @property
     def filter_values(self) -> list[bytes | None]:
         if not self._filter_values:
-            values = [
-                header_value(properties, "x-stream-filter-value") for properties in self.messages.all_properties()
-            ]
-            self._filter_values = [to_bytes(value) if isinstance(value, str) else None for value in values]
+            self._filter_values = [filter_value_of(properties) for properties in self.messages.all_properties()]
         return self._filter_values
 
 
 class StreamReading:
-    """Reads for all the streams of a node. An entry gets its offset headers once, however many read it."""
+    """Reads for all the streams of a node. An entry is made ready once, however many read it."""
 
     def __init__(self) -> None:
         self.overtaken = 0  # Times that retention passed a reader.
-        self._stamped: OrderedDict[tuple[int, int], _Stamped] = OrderedDict()
+        self._stamped: OrderedDict[tuple[int, int, bool], _Stamped | EntryChunks] = OrderedDict()
         self._stamped_bytes = 0
 
     def catch_up(self, feed: Feed, machine: StreamMachine, name: str) -> None:
@@ -131,34 +136,55 @@ class StreamReading:
             offset += len(taken)
             if offset > feed.position:
                 feed.position = max(feed.position, cursor.offset)  # Past a gap.
-                stamped = (
-                    _Stamped(cursor, batch, taken)
-                    if shared_as is None
-                    else self._stamp(shared_as, cursor, batch, taken)
-                )
-                deliveries.read_bytes += stamped.size
-                self._select(feed, cursor.offset, stamped, deliveries)
+                ready = self._ready(shared_as, cursor, batch, taken, feed.request.wants_chunks)
+                deliveries.read_bytes += ready.size
+                if isinstance(ready, EntryChunks):
+                    self._select_chunks(feed, ready, deliveries, machine.next_offset - 1)
+                else:
+                    self._select(feed, cursor.offset, ready, deliveries)
                 feed.position = offset
         feed.cursor, deliveries.is_all = Cursor(stop_index, offset), feed.position >= machine.next_offset
         return deliveries
 
-    def _stamp(self, stream_id: int, at: Cursor, batch: StoredBatch, taken: Sequence[int]) -> _Stamped:
-        stamped = self._stamped.get((stream_id, at.index))
-        if stamped is None:
-            stamped = self._stamped[stream_id, at.index] = _Stamped(at, batch, taken)
-            self._stamped_bytes += stamped.size
-            while self._stamped_bytes > STAMPED_BYTES_MAX:
-                self._stamped_bytes -= self._stamped.popitem(last=False)[1].size
-        return stamped
+    def _ready(
+        self, stream_id: int | None, at: Cursor, batch: StoredBatch, taken: Sequence[int], as_chunks: bool
+    ) -> _Stamped | EntryChunks:
+        ready = None if stream_id is None else self._stamped.get((stream_id, at.index, as_chunks))
+        if ready is None:
+            ready = EntryChunks(at.offset, batch, taken) if as_chunks else _Stamped(at, batch, taken)
+            if stream_id is not None:
+                self._stamped[stream_id, at.index, as_chunks] = ready
+                self._stamped_bytes += ready.size
+                while self._stamped_bytes > STAMPED_BYTES_MAX:
+                    self._stamped_bytes -= self._stamped.popitem(last=False)[1].size
+        return ready
+
+    @staticmethod
+    def _select_chunks(feed: Feed, entry: EntryChunks, deliveries: DeliveryBatch, newest_offset: int) -> None:
+        """A chunk has no gaps, so a filter can only trim its ends. Clients drop what else they do not want."""
+        values, base = entry.filter_values, entry.chunks[0].first
+        for chunk in entry.chunks:
+            end = chunk.first + chunk.count
+            first, stop = max(chunk.first, feed.position), end
+            if feed.filter_values and not values:
+                stop = stop if feed.wants(None) else first
+            elif feed.filter_values:
+                while first < stop and not feed.wants(values[first - base]):
+                    first += 1
+                while first < stop and not feed.wants(values[stop - 1 - base]):
+                    stop -= 1
+            if first < stop:
+                deliveries.add_chunk(chunk.between(first, stop), newest_offset)
+            deliveries.passed = 0 if first < stop == end else end
 
     @staticmethod
     def _select(feed: Feed, first_offset: int, stamped: _Stamped, deliveries: DeliveryBatch) -> None:
-        first, messages, wanted = feed.position - first_offset, stamped.messages, feed.filter_values
-        if not wanted:
+        first, messages = feed.position - first_offset, stamped.messages
+        if not feed.filter_values:
             deliveries.add(feed.position, 0, 0, messages.slice(first, messages.count))
             return
         for place, value in enumerate(stamped.filter_values[first:], first):
-            if feed.request.match_unfiltered if value is None else value in wanted:
+            if feed.wants(value):
                 deliveries.add(first_offset + place, 0, 0, messages.slice(place, place + 1))
                 deliveries.passed = 0
             else:

@@ -282,8 +282,25 @@ class StreamReplica(LocalReplica):
         if self._fed_offset != self.stream_machine.next_offset:
             self._fed_offset = self.stream_machine.next_offset
             self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.credit_bytes > 0)
+        if self.stream_machine.groups.have_changed:
+            self.stream_machine.groups.have_changed = False
+            self._to_feed.update((key, None) for key, feed in self.feeds.items() if feed.request.role)
 
-    def _deliveries(self, feed: Feed) -> DeliveryBatch:
+    def _deliveries(self, feed: Feed) -> DeliveryBatch | None:
+        request = feed.request
+        if not request.role:
+            return self._read(feed)
+        role = self.stream_machine.groups.role_of((feed.node, request.consumer))
+        if not role:
+            return None
+        if role != request.role:
+            news = PeerMessage(
+                kind=PeerMessage.DELIVER, consumer=request.consumer, generation=request.generation, role=role
+            )
+            self._send(feed.node, news)
+        return self._read(feed) if role == request.role and request.wants_chunks else DeliveryBatch()
+
+    def _read(self, feed: Feed) -> DeliveryBatch:
         """A reader that is behind has each stretch fetched on a thread, so that a cold disk stalls nobody."""
         machine, log = self.stream_machine, self.group.log
         # A replica may know less than the one that fed the reader before.

@@ -12,6 +12,7 @@ from leveret.broker.internode.counters import Counters
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import BatchCache
+from leveret.broker.queues.stream import StreamMachine
 from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.replica.forwarder import Forwarder
 from leveret.broker.replica.housekeeping import Housekeeper, needs_housekeeping
@@ -165,6 +166,8 @@ class ReplicaManager:
             consuming = {node for node, _ in machine.consumers.by_key}
         elif isinstance(machine, TopicMachine):
             consuming = machine.by_node
+        elif isinstance(machine, StreamMachine):
+            consuming = {node for node, _ in machine.groups.by_member}
         timeout = self._disconnect_seconds
         if machine.settings.HasField("consumer_disconnected_timeout_ms"):
             timeout = machine.settings.consumer_disconnected_timeout_ms / 1000

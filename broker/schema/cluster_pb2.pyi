@@ -9,7 +9,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class PeerMessage(_message.Message):
-    __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "got", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "topic", "nodes")
+    __slots__ = ("kind", "session", "sequence", "outcomes", "unflushed", "got", "term", "consumer", "generation", "position", "index", "size", "runs", "filter_values", "match_unfiltered", "wants_chunks", "role", "topic", "nodes")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         PROPOSE: _ClassVar[PeerMessage.Kind]
@@ -42,6 +42,16 @@ class PeerMessage(_message.Message):
     LEASES_LAPSED: PeerMessage.Kind
     CALL: PeerMessage.Kind
     RESPONSE: PeerMessage.Kind
+    class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        NO_ROLE: _ClassVar[PeerMessage.Role]
+        WAITING: _ClassVar[PeerMessage.Role]
+        ACTIVE: _ClassVar[PeerMessage.Role]
+        STEPPING_DOWN: _ClassVar[PeerMessage.Role]
+    NO_ROLE: PeerMessage.Role
+    WAITING: PeerMessage.Role
+    ACTIVE: PeerMessage.Role
+    STEPPING_DOWN: PeerMessage.Role
     KIND_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -57,6 +67,8 @@ class PeerMessage(_message.Message):
     RUNS_FIELD_NUMBER: _ClassVar[int]
     FILTER_VALUES_FIELD_NUMBER: _ClassVar[int]
     MATCH_UNFILTERED_FIELD_NUMBER: _ClassVar[int]
+    WANTS_CHUNKS_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     kind: PeerMessage.Kind
@@ -74,6 +86,8 @@ class PeerMessage(_message.Message):
     runs: _containers.RepeatedScalarFieldContainer[int]
     filter_values: _containers.RepeatedScalarFieldContainer[bytes]
     match_unfiltered: bool
+    wants_chunks: bool
+    role: PeerMessage.Role
     topic: str
     nodes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, kind: _Optional[_Union[PeerMessage.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., topic: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[PeerMessage.Kind, str]] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., outcomes: _Optional[_Iterable[_Union[_queue_pb2.Outcome, _Mapping]]] = ..., unflushed: _Optional[bool] = ..., got: _Optional[_Iterable[int]] = ..., term: _Optional[int] = ..., consumer: _Optional[int] = ..., generation: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., size: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ..., filter_values: _Optional[_Iterable[bytes]] = ..., match_unfiltered: _Optional[bool] = ..., wants_chunks: _Optional[bool] = ..., role: _Optional[_Union[PeerMessage.Role, str]] = ..., topic: _Optional[str] = ..., nodes: _Optional[_Iterable[str]] = ...) -> None: ...

@@ -25,7 +25,7 @@ RETURNED: Settlement
 UNSEEN: Settlement
 
 class Batch(_message.Message):
-    __slots__ = ("node", "session", "sequence", "answered", "settles", "commands", "priorities", "ttls_ms", "deduplication_keys", "hidden_keys", "forwarded", "immediate", "wants_flush")
+    __slots__ = ("node", "session", "sequence", "answered", "settles", "commands", "priorities", "ttls_ms", "deduplication_keys", "hidden_keys", "forwarded", "immediate", "wants_flush", "chunks")
     NODE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -39,6 +39,7 @@ class Batch(_message.Message):
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
     IMMEDIATE_FIELD_NUMBER: _ClassVar[int]
     WANTS_FLUSH_FIELD_NUMBER: _ClassVar[int]
+    CHUNKS_FIELD_NUMBER: _ClassVar[int]
     node: str
     session: int
     sequence: int
@@ -52,7 +53,40 @@ class Batch(_message.Message):
     forwarded: _containers.RepeatedCompositeFieldContainer[Forwarded]
     immediate: bool
     wants_flush: bool
-    def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., answered: _Optional[int] = ..., settles: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., priorities: _Optional[_Iterable[int]] = ..., ttls_ms: _Optional[_Iterable[int]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., hidden_keys: _Optional[_Iterable[bytes]] = ..., forwarded: _Optional[_Iterable[_Union[Forwarded, _Mapping]]] = ..., immediate: _Optional[bool] = ..., wants_flush: _Optional[bool] = ...) -> None: ...
+    chunks: Chunks
+    def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., answered: _Optional[int] = ..., settles: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., priorities: _Optional[_Iterable[int]] = ..., ttls_ms: _Optional[_Iterable[int]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., hidden_keys: _Optional[_Iterable[bytes]] = ..., forwarded: _Optional[_Iterable[_Union[Forwarded, _Mapping]]] = ..., immediate: _Optional[bool] = ..., wants_flush: _Optional[bool] = ..., chunks: _Optional[_Union[Chunks, _Mapping]] = ...) -> None: ...
+
+class Chunks(_message.Message):
+    __slots__ = ("route", "rows", "numberings", "filter_values")
+    class Row(_message.Message):
+        __slots__ = ("size", "entries", "count", "crc", "unpacked_bytes")
+        SIZE_FIELD_NUMBER: _ClassVar[int]
+        ENTRIES_FIELD_NUMBER: _ClassVar[int]
+        COUNT_FIELD_NUMBER: _ClassVar[int]
+        CRC_FIELD_NUMBER: _ClassVar[int]
+        UNPACKED_BYTES_FIELD_NUMBER: _ClassVar[int]
+        size: int
+        entries: int
+        count: int
+        crc: int
+        unpacked_bytes: int
+        def __init__(self, size: _Optional[int] = ..., entries: _Optional[int] = ..., count: _Optional[int] = ..., crc: _Optional[int] = ..., unpacked_bytes: _Optional[int] = ...) -> None: ...
+    class Numbering(_message.Message):
+        __slots__ = ("publisher", "runs")
+        PUBLISHER_FIELD_NUMBER: _ClassVar[int]
+        RUNS_FIELD_NUMBER: _ClassVar[int]
+        publisher: bytes
+        runs: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, publisher: _Optional[bytes] = ..., runs: _Optional[_Iterable[int]] = ...) -> None: ...
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    NUMBERINGS_FIELD_NUMBER: _ClassVar[int]
+    FILTER_VALUES_FIELD_NUMBER: _ClassVar[int]
+    route: bytes
+    rows: _containers.RepeatedCompositeFieldContainer[Chunks.Row]
+    numberings: _containers.RepeatedCompositeFieldContainer[Chunks.Numbering]
+    filter_values: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, route: _Optional[bytes] = ..., rows: _Optional[_Iterable[_Union[Chunks.Row, _Mapping]]] = ..., numberings: _Optional[_Iterable[_Union[Chunks.Numbering, _Mapping]]] = ..., filter_values: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Forwarded(_message.Message):
     __slots__ = ("source", "floor", "first_offset", "numbers", "kind")
@@ -79,7 +113,7 @@ class Forwarded(_message.Message):
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("topic", "subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify")
+    __slots__ = ("topic", "subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify", "set_position", "query_position", "set_sequence", "query_sequence", "join_group", "leave_group", "step_down")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
@@ -103,6 +137,13 @@ class Command(_message.Message):
     FORGET_POSITION_FIELD_NUMBER: _ClassVar[int]
     SKIP_TO_FIELD_NUMBER: _ClassVar[int]
     MODIFY_FIELD_NUMBER: _ClassVar[int]
+    SET_POSITION_FIELD_NUMBER: _ClassVar[int]
+    QUERY_POSITION_FIELD_NUMBER: _ClassVar[int]
+    SET_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    QUERY_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    JOIN_GROUP_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_GROUP_FIELD_NUMBER: _ClassVar[int]
+    STEP_DOWN_FIELD_NUMBER: _ClassVar[int]
     topic: _topics_pb2.TopicCommand
     subscribe: Subscribe
     adjust: Adjust
@@ -126,7 +167,14 @@ class Command(_message.Message):
     forget_position: bytes
     skip_to: int
     modify: Modify
-    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ...) -> None: ...
+    set_position: Position
+    query_position: bytes
+    set_sequence: Position
+    query_sequence: bytes
+    join_group: Join
+    leave_group: int
+    step_down: int
+    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ..., set_position: _Optional[_Union[Position, _Mapping]] = ..., query_position: _Optional[bytes] = ..., set_sequence: _Optional[_Union[Position, _Mapping]] = ..., query_sequence: _Optional[bytes] = ..., join_group: _Optional[_Union[Join, _Mapping]] = ..., leave_group: _Optional[int] = ..., step_down: _Optional[int] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
@@ -195,6 +243,16 @@ class Position(_message.Message):
     name: bytes
     offset: int
     def __init__(self, name: _Optional[bytes] = ..., offset: _Optional[int] = ...) -> None: ...
+
+class Join(_message.Message):
+    __slots__ = ("consumer", "name", "partition")
+    CONSUMER_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    consumer: int
+    name: bytes
+    partition: int
+    def __init__(self, consumer: _Optional[int] = ..., name: _Optional[bytes] = ..., partition: _Optional[int] = ...) -> None: ...
 
 class Place(_message.Message):
     __slots__ = ("index", "offset")
