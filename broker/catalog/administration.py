@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Final, TypeVar
 
 from leveret.broker.catalog.documents import decode_document
-from leveret.broker.catalog.keys import KEYS, QUEUE_TYPES
+from leveret.broker.catalog.keys import DEFAULT_VHOST, KEYS, QUEUE_TYPES
 from leveret.broker.catalog.model import Permission, User, VHost
 from leveret.broker.catalog.passwords import check_hash
 from leveret.broker.catalog.patterns import Pattern, compile_pattern
@@ -15,7 +15,6 @@ from leveret.broker.catalog.refusals import check_name, invalid
 from leveret.broker.catalog.state import Plan, State
 from leveret.broker.schema import catalog_pb2 as pb
 
-DEFAULT_VHOST: Final = "/"
 VHOST_LIMITS: Final = ("max-connections", "max-queues")
 USER_LIMITS: Final = ("max-connections", "max-channels")
 # RabbitMQ stores these as parameters. Kept as such here, they would look in force and do nothing.
@@ -101,6 +100,7 @@ def delete_vhost(state: State, change: pb.Change) -> Plan:
             state.forget_queue(queue)
         vhost.router.clear()
         del state.vhosts[vhost.name]
+        state.trail.retire(vhost.id)
         state.news.access = True
 
     return commit

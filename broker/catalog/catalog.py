@@ -1,22 +1,26 @@
 """The state machine of the catalog's Raft group."""
 
 import logging
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Final, Protocol
 
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from leveret.broker.catalog import membership, planning, snapshot
+from leveret.broker.catalog import events, membership, planning, snapshot
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.state import News, State
 from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import encode_table
 from leveret.broker.schema import catalog_pb2 as pb
+from leveret.broker.schema.history_pb2 import Event
 from leveret.raft.entry import COMMAND, Entry
 from leveret.raft.levels import UnsupportedError
 from leveret.raft.ranges import IndexRange
 
 log = logging.getLogger(__name__)
+
+LATE_EVENT_MS: Final = 2000  # One that has waited longer, as for a majority, also says when it happened.
 
 
 class CatalogObserver(Protocol):
@@ -41,6 +45,7 @@ class CatalogObserver(Protocol):
 class Catalog(State):
     def __init__(self, observer: CatalogObserver) -> None:
         super().__init__()
+        self.on_events: Callable[[pb.Proposal, Sequence[Event]], None] = lambda *_: None
         self._observer = observer
 
     def check(self, change: pb.Change) -> bool:
@@ -64,7 +69,10 @@ class Catalog(State):
             node.sequence += 1
         self.index = index
         outcome = self._attempt(proposal)
+        happened = [] if isinstance(outcome, BrokerError) else self._audit(proposal, entry.time_ms)
         self._tell_news()
+        if happened:
+            self.on_events(proposal, happened)
         self._observer.answered(index, proposal.node, proposal.token, proposal.sequence, outcome)
 
     def _attempt(self, proposal: pb.Proposal) -> BrokerError | bool:
@@ -73,6 +81,8 @@ class Catalog(State):
                 commit = membership.register(self, proposal)
             else:
                 commit = planning.plan(self, proposal.change)
+                if commit:
+                    self.news.events += events.describe(self, proposal.change)
         except BrokerError as error:
             return error
         except Exception:
@@ -84,6 +94,19 @@ class Catalog(State):
         commit()
         self.apply_changed_policies()
         return True
+
+    def _audit(self, proposal: pb.Proposal, time_ms: int) -> list[Event]:
+        change = proposal.change
+        happened = [*change.record_events.events, *events.of_news(self.news, change)]
+        for each in happened:
+            if 0 < each.time_ms < time_ms - LATE_EVENT_MS:
+                each.details += encode_table({"happened_at": each.time_ms})
+            each.node, each.time_ms = proposal.node, time_ms
+            if change.HasField("actor"):
+                each.actor.CopyFrom(change.actor)
+            if self.level >= 2:
+                self.trail.add(events.scope_of(self, each), each)
+        return happened
 
     def _tell_news(self) -> None:
         news, self.news = self.news, News()

@@ -15,6 +15,7 @@ from leveret.broker.catalog.refusals import invalid
 from leveret.broker.message.tables import Table, encode_table, to_bytes
 from leveret.broker.schema import catalog_pb2 as pb
 from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.schema.history_pb2 import Actor
 
 P = ParamSpec("P")
 
@@ -35,6 +36,13 @@ def _builder(build: Callable[P, Change]) -> Callable[P, Change]:
             raise invalid(str(error)) from None
 
     return checked
+
+
+def by(actor: Actor | None, change: Change) -> Change:
+    """Names who asks for it, for the audit trail."""
+    if actor is not None:
+        change.actor.CopyFrom(actor)
+    return change
 
 
 def one_line(name: str) -> str:
@@ -155,8 +163,8 @@ def amend_queue(
 
 
 @_builder
-def delete_queue(queue_id: int) -> Change:
-    return Change(delete_queue=queue_id)
+def delete_queue(queue_id: int, actor: Actor | None = None, messages: int | None = None) -> Change:
+    return Change(delete_queue=queue_id, actor=actor, messages=messages)
 
 
 @_builder

@@ -14,6 +14,9 @@ QUORUM: Final = "quorum"
 STREAM: Final = "stream"
 TOPIC_LOG: Final = "topic-log"  # Of the hidden queue that keeps a vhost's MQTT sessions and retained messages.
 TOPIC_LOG_NAME: Final = "amq.mqtt"
+EVENT_EXCHANGE: Final = "amq.rabbitmq.event"  # In the default vhost, with the events of all.
+TRACE_EXCHANGE: Final = "amq.rabbitmq.trace"
+DEFAULT_VHOST: Final = "/"
 QUEUE_TYPES: Final = (CLASSIC, QUORUM, STREAM)
 QUEUES: Final = (CLASSIC, QUORUM)
 

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from leveret.broker.catalog.events import event
 from leveret.broker.catalog.model import Layout, Node
 from leveret.broker.catalog.refusals import check_name, invalid, missing, refused, removed
 from leveret.broker.catalog.state import Plan, State
@@ -29,6 +30,7 @@ def register(state: State, proposal: pb.Proposal) -> Plan:
             node.draining, node.leaving = known.draining, known.leaving
             node.former_tokens = (*known.former_tokens, known.token)[-FORMER_TOKENS_MAX:]
         state.nodes[node.name] = node
+        state.news.events.append(event("node.started", "", node.name))
         state.delete_queues(state.transient_queues_on(node.name))
         state.news.nodes = True
 
@@ -94,6 +96,7 @@ def raise_level(state: State, change: pb.Change) -> Plan:
     def commit() -> None:
         check_supported(level)
         state.level = level
+        state.add_event_exchange()
         for queue in state.queues_by_id.values():
             queue.level = level
             state.update_settings(queue)

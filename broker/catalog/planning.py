@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Final
 
 from leveret.broker.catalog import administration, membership, relocations, topology
+from leveret.broker.catalog.events import describe
 from leveret.broker.catalog.model import VHost
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.catalog.state import Plan, State
@@ -60,9 +61,17 @@ def _import_all(state: State, change: pb.Change) -> Plan:
     def commit() -> None:
         for step in effective:
             if commit_step := _plan_import(state, step):
+                state.news.events += describe(state, step)
                 commit_step()
 
     return commit if effective else None
+
+
+def _record_events(state: State, change: pb.Change) -> Plan:
+    """It alters no definition, so the catalog notes the events without a plan."""
+    if state.level < 2:
+        raise invalid("the audit trail needs feature level 2")
+    return None
 
 
 class Rehearsal:
@@ -145,6 +154,7 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "drop_transient": membership.drop_transient,
     "seed": administration.seed,
     "import_all": _import_all,
+    "record_events": _record_events,
     "amend_queue": topology.amend_queue,
     "delete_queue": topology.delete_queue,
     "open_topic_log": topology.open_topic_log,

@@ -24,6 +24,7 @@ def dump(state: State) -> bytes:
     )
     if state.level > FIRST_LEVEL:
         snapshot.level = state.level
+        snapshot.audit.CopyFrom(state.trail.encode())
     for node in state.nodes.values():
         snapshot.nodes.add(**{field.name: getattr(node, field.name) for field in fields(node)})
     for user in state.users.values():
@@ -100,6 +101,7 @@ def load(state: State, data: bytes) -> None:
 
     state.seeded, state.removed_directories = snapshot.seeded, list(snapshot.removed_directories)
     state.level = snapshot.level or FIRST_LEVEL
+    state.trail.load(snapshot.audit)
     state.next_queue_id = snapshot.next_queue_id or FIRST_QUEUE_ID
     for node in snapshot.nodes:
         values = {field.name: getattr(node, field.name) for field in fields(Node)}

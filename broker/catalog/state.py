@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 from leveret.broker.catalog.documents import decode_document
-from leveret.broker.catalog.keys import CLASSIC, TOPIC_LOG
+from leveret.broker.catalog.keys import CLASSIC, DEFAULT_VHOST, EVENT_EXCHANGE, TOPIC_LOG, TRACE_EXCHANGE
 from leveret.broker.catalog.model import Layout, Node, Queue, User, VHost
 from leveret.broker.catalog.placement import Placement
 from leveret.broker.catalog.policies import Policy
 from leveret.broker.catalog.refusals import missing
 from leveret.broker.catalog.settings import policies_for, resolve
+from leveret.broker.catalog.trail import Trail
 from leveret.broker.message.topics import TOPIC_EXCHANGE
 from leveret.broker.routing.exchange import Binding, Exchange
+from leveret.broker.schema.history_pb2 import Event
 from leveret.raft.levels import FIRST_LEVEL
 
 FIRST_QUEUE_ID: Final = 2  # The catalog's own group comes before.
@@ -23,7 +25,7 @@ STANDARD_EXCHANGES: Final = {
     "amq.fanout": "fanout",
     "amq.headers": "headers",
     "amq.match": "headers",
-    "amq.rabbitmq.trace": "topic",
+    TRACE_EXCHANGE: "topic",
     "amq.topic": "topic",
 }
 
@@ -38,6 +40,8 @@ class News:
     created: list[Queue] = field(default_factory=list)
     deleted: list[Queue] = field(default_factory=list)
     changed: list[Queue] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    unused_exchanges: list[tuple[str, str]] = field(default_factory=list)  # Auto-deleted, by vhost and name.
     nodes: bool = False
     access: bool = False
 
@@ -55,6 +59,7 @@ class State:
         self.global_parameters: dict[str, str] = {}  # JSON, by name.
         self.next_queue_id = FIRST_QUEUE_ID
         self.seeded = False
+        self.trail = Trail()
         self.level = FIRST_LEVEL  # The feature level. Each rule that a later one changes asks for it.
 
         self.index = 0  # Of the entry that is being applied.
@@ -82,8 +87,14 @@ class State:
     def add_vhost(self, name: str) -> VHost:
         vhost = self.vhosts[name] = VHost(name, self.index)
         for exchange, kind in STANDARD_EXCHANGES.items():
-            vhost.router.add_exchange(Exchange(exchange, kind, internal=exchange == "amq.rabbitmq.trace"))
+            vhost.router.add_exchange(Exchange(exchange, kind, internal=exchange == TRACE_EXCHANGE))
+        self.add_event_exchange()
         return vhost
+
+    def add_event_exchange(self) -> None:
+        vhost = self.vhosts.get(DEFAULT_VHOST)
+        if self.level >= 2 and vhost and EVENT_EXCHANGE not in vhost.router.exchanges:
+            vhost.router.add_exchange(Exchange(EVENT_EXCHANGE, "topic", internal=True))
 
     def create_queue(self, queue: Queue, origin: str, down: Collection[str]) -> None:
         assert queue.id == self.next_queue_id, "planned a queue before another was created"
@@ -188,6 +199,7 @@ class State:
             source = vhost.router.exchanges.get(removed.pop().source)
             if source is not None and source.auto_delete and not source.bindings:
                 removed += self.delete_exchange(vhost, source)
+                self.news.unused_exchanges.append((vhost.name, source.name))
 
     def apply_changed_policies(self) -> None:
         """Runs once for an entry, however many policies it has changed."""
@@ -206,7 +218,8 @@ class State:
 
 
 def update_alternate(vhost: VHost, exchange: Exchange) -> None:
+    """No policy diverts the cluster's events, which not every policymaker may see."""
     alternate = exchange.arguments.get("alternate-exchange")
-    if alternate is None and (policy := vhost.policy_of(exchange)):
+    if alternate is None and exchange.name != EVENT_EXCHANGE and (policy := vhost.policy_of(exchange)):
         alternate = policy.values.get("alternate-exchange")
     vhost.router.set_alternate(exchange.name, alternate if isinstance(alternate, str) else None)

@@ -68,6 +68,7 @@ class Alarms:
         self.by_node: dict[str, frozenset[str]] = {}  # The reachable nodes that have an alarm, this one included.
         self.critical: dict[str, frozenset[str]] = {}  # The shortages that stop more than publishers.
         self.watchers: list[Callable[[str | None], None]] = []  # Told each new `reason`.
+        self.on_local: Callable[[str, bool], None] = lambda *_: None  # Told of this node's, set or cleared.
         self._messenger = messenger
         self._rpc = rpc
         self._disks_have_room = Event()
@@ -109,6 +110,8 @@ class Alarms:
             logger.warning("Dead letters and delayed messages wait too: %s", _explain(DISK, reading))
         if MEMORY in critical - was_critical:
             logger.warning("Refusing new connections, consumers and definitions: %s", _explain(MEMORY, reading))
+        for resource in sorted(raised ^ before):
+            self.on_local(resource, resource in raised)
         self.critical[messenger.name] = critical
         self._set(messenger.name, raised)
         for node in messenger.host.linked:

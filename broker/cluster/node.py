@@ -14,6 +14,7 @@ from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import removed
 from leveret.broker.client.queue_clients import QueueClients
 from leveret.broker.cluster.alarms import Alarms
+from leveret.broker.cluster.audit import Audit
 from leveret.broker.cluster.balancer import Balancer
 from leveret.broker.cluster.exclusive import ExclusiveQueues
 from leveret.broker.cluster.losses import Losses, printable
@@ -63,6 +64,8 @@ class Node:
         self.catalog = self.catalog_replica.machine
         self.access = Access(self.catalog)
         self.queue_clients = QueueClients(self.messenger)
+        self.audit = Audit(self.messenger, self.catalog_replica, self.queue_clients)
+        self.alarms.on_local = self.audit.alarm_changed
         self.replica_manager = ReplicaManager(
             self.messenger, self.catalog_replica, self.queue_clients, self.counters, disconnect_seconds
         )

@@ -1,3 +1,4 @@
+from leveret.broker.schema import history_pb2 as _history_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -20,10 +21,12 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "give_up_queue", "open_topic_log", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
+    __slots__ = ("node", "down", "connection", "actor", "messages", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "record_events", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "give_up_queue", "open_topic_log", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
     REGISTER_FIELD_NUMBER: _ClassVar[int]
     REMOVE_NODE_FIELD_NUMBER: _ClassVar[int]
     SET_DRAINING_FIELD_NUMBER: _ClassVar[int]
@@ -34,6 +37,7 @@ class Change(_message.Message):
     FINISH_MOVE_FIELD_NUMBER: _ClassVar[int]
     SET_REPLICA_FIELD_NUMBER: _ClassVar[int]
     RAISE_LEVEL_FIELD_NUMBER: _ClassVar[int]
+    RECORD_EVENTS_FIELD_NUMBER: _ClassVar[int]
     DECLARE_QUEUE_FIELD_NUMBER: _ClassVar[int]
     AMEND_QUEUE_FIELD_NUMBER: _ClassVar[int]
     DELETE_QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +68,8 @@ class Change(_message.Message):
     node: str
     down: _containers.RepeatedScalarFieldContainer[str]
     connection: Owner
+    actor: _history_pb2.Actor
+    messages: int
     register: Register
     remove_node: RemoveNode
     set_draining: SetDraining
@@ -74,6 +80,7 @@ class Change(_message.Message):
     finish_move: FinishMove
     set_replica: SetReplica
     raise_level: int
+    record_events: _history_pb2.Events
     declare_queue: DeclareQueue
     amend_queue: AmendQueue
     delete_queue: int
@@ -101,7 +108,7 @@ class Change(_message.Message):
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
     end_session: EndSession
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., give_up_queue: _Optional[int] = ..., open_topic_log: _Optional[str] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ..., messages: _Optional[int] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., record_events: _Optional[_Union[_history_pb2.Events, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., give_up_queue: _Optional[int] = ..., open_topic_log: _Optional[str] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -293,18 +300,20 @@ class Binding(_message.Message):
     def __init__(self, vhost: _Optional[str] = ..., source: _Optional[str] = ..., destination: _Optional[str] = ..., to_exchange: _Optional[bool] = ..., key: _Optional[bytes] = ..., arguments: _Optional[bytes] = ...) -> None: ...
 
 class VHost(_message.Message):
-    __slots__ = ("name", "description", "tags", "default_queue_type", "protected")
+    __slots__ = ("name", "description", "tags", "default_queue_type", "protected", "tracing")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     TAGS_FIELD_NUMBER: _ClassVar[int]
     DEFAULT_QUEUE_TYPE_FIELD_NUMBER: _ClassVar[int]
     PROTECTED_FIELD_NUMBER: _ClassVar[int]
+    TRACING_FIELD_NUMBER: _ClassVar[int]
     name: str
     description: str
     tags: Tags
     default_queue_type: str
     protected: bool
-    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ..., default_queue_type: _Optional[str] = ..., protected: _Optional[bool] = ...) -> None: ...
+    tracing: bool
+    def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., tags: _Optional[_Union[Tags, _Mapping]] = ..., default_queue_type: _Optional[str] = ..., protected: _Optional[bool] = ..., tracing: _Optional[bool] = ...) -> None: ...
 
 class User(_message.Message):
     __slots__ = ("name", "password_hash", "algorithm", "tags")
@@ -414,7 +423,7 @@ class GlobalParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues", "given_up", "level")
+    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues", "given_up", "audit", "level")
     class Node(_message.Message):
         __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens", "leaving")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -564,6 +573,7 @@ class Snapshot(_message.Message):
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     QUEUES_FIELD_NUMBER: _ClassVar[int]
     GIVEN_UP_FIELD_NUMBER: _ClassVar[int]
+    AUDIT_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
     seeded: bool
     next_queue_id: int
@@ -574,5 +584,6 @@ class Snapshot(_message.Message):
     hosts: _containers.RepeatedCompositeFieldContainer[Snapshot.Host]
     queues: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
     given_up: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
+    audit: _history_pb2.AuditState
     level: int
-    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., given_up: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., level: _Optional[int] = ...) -> None: ...
+    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., given_up: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., audit: _Optional[_Union[_history_pb2.AuditState, _Mapping]] = ..., level: _Optional[int] = ...) -> None: ...

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from leveret.broker.auth.logins import LOOPBACK_USER
 from leveret.broker.catalog import changes
-from leveret.broker.catalog.administration import DEFAULT_VHOST
+from leveret.broker.catalog.keys import DEFAULT_VHOST
 from leveret.broker.catalog.passwords import SALT_BYTES, SCRYPT, check_hash, hash_password, verify_password
 from leveret.broker.management.context import Context
 from leveret.broker.management.definitions.document import DOCUMENT_BYTES_MAX, Document

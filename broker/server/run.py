@@ -119,6 +119,7 @@ async def _serve(settings: Settings) -> None:
                 for port in messaging:
                     await port.open()
             management.has_joined = True
+            node.audit.watch_nodes()
             listening = ", ".join(map(str, messaging + http)) or "no listeners"
             logger.info("Node %s is ready: %s, data in %s", node.name, listening, settings.data_dir)
             draining = node.background.start(follow_draining(frontend, messaging))
