@@ -1,7 +1,9 @@
-"""Checking passwords without stalling the node."""
+"""Checking passwords and tokens without stalling the node."""
 
 import asyncio
 import hmac
+import logging
+import re
 import secrets
 from collections import OrderedDict, deque
 from collections.abc import Awaitable, Callable
@@ -9,13 +11,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from ipaddress import IPv6Address, IPv6Network
-from typing import Final
+from typing import Final, Protocol
 
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.passwords import SALT_BYTES, hash_password, verify_password
+from leveret.broker.catalog.refusals import refused
 from leveret.broker.cluster.node import Node
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import to_bytes
+
+logger = logging.getLogger(__name__)
 
 FAILURE_SECONDS: Final = 1.0  # Every refusal takes this long, which slows guessing and hides which users exist.
 GUESS_SECONDS: Final = 0.1  # Between verdicts on new passwords for one user from one address.
@@ -23,8 +28,13 @@ GUESSES_WAITING_MAX: Final = 50  # They take half of a handshake's time. More ar
 REFUSALS_REMEMBERED: Final = 8  # For one user from one address.
 IPV6_NETWORK_BITS: Final = 64  # A host may take any address of its network.
 LOOPBACK_USER: Final = "guest"
+_JWT: Final = re.compile(r"e[wy][\w-]{8,}\.[\w-]+\.[\w-]*", re.ASCII)  # It begins with a brace, in Base64.
 
 Attempt = tuple[str, bytes]  # A stored hash, and the keyed digest of a password.
+
+
+class TokenVerifier(Protocol):
+    async def verify(self, token: str, now_ms: int) -> User: ...
 
 
 @dataclass(slots=True)
@@ -45,8 +55,9 @@ class Logins:
     turns, and the right one too: if it went ahead, a guesser would need only to see which of its guesses did.
     """
 
-    def __init__(self, node: Node, remote_guest: bool) -> None:
+    def __init__(self, node: Node, remote_guest: bool, tokens: TokenVerifier | None = None) -> None:
         self._node = node
+        self._tokens = tokens
         self._remote_guest = remote_guest
         self._key = secrets.token_bytes(32)
         self._known: dict[str, Attempt] = {}  # By user, the one that was right.
@@ -59,8 +70,33 @@ class Logins:
         return await self._node.loop.run_in_executor(self._thread, hash_password, password, salt)
 
     async def authenticate(self, name: str, password: str, from_loopback: bool, source: str = "") -> User | None:
-        """`source` is the client's address. Raises BrokerError if too many guesses from there are waiting."""
-        return await self._log_in(name, from_loopback, partial(self._verify, name, password, source))
+        """`source` is the client's address. With a token for a password, the name counts for nothing.
+
+        Raises BrokerError if too many guesses from there are waiting, or a token's issuer is out of reach.
+        """
+        if not self.is_token(password):
+            return await self._log_in(name, from_loopback, partial(self._verify, name, password, source))
+        try:
+            return await self.bearer_of(password, source)
+        except BrokerError as error:
+            if error.kind is ErrorKind.ACCESS_REFUSED:
+                return None
+            raise
+
+    def is_token(self, password: str) -> bool:
+        return self._tokens is not None and _JWT.fullmatch(password.strip()) is not None
+
+    async def bearer_of(self, token: str, source: str) -> User:
+        """Raises BrokerError, with the reason."""
+        if self._tokens is None:
+            raise refused("this node accepts no tokens, as --oauth-resource-server-id is not set")
+        try:
+            return await self._tokens.verify(token.strip(), self._node.host.wall_time_ms())
+        except BrokerError as error:
+            if error.kind is ErrorKind.ACCESS_REFUSED:
+                logger.warning("Login from %s: %a", source, error.detail)
+                await asyncio.sleep(FAILURE_SECONDS)
+            raise
 
     async def recognise(self, name: str, from_loopback: bool) -> User | None:
         """For a client whose certificate has that name."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from leveret.broker.catalog.grants import Grants
 from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.patterns import Pattern
 from leveret.broker.catalog.policies import EXCHANGE, Policy, choose
@@ -39,6 +40,7 @@ class User:
     limits: dict[str, int] = field(default_factory=dict)
     session_epoch: int = 0  # The index of the entry that last ended all its sessions, as setting a password does.
     ended_sessions: dict[str, int] = field(default_factory=dict)  # By id, when each would have expired.
+    grants: Grants | None = None  # Set for the bearer of a token, who is not in the catalog.
 
     @property
     def can_administer(self) -> bool:

@@ -73,7 +73,7 @@ class Call:
         return (Tag.MONITORING if only_looks else Tag.ADMINISTRATOR).admits(self.user)
 
     def sees(self, vhost: VHost) -> bool:
-        return self.user.name in vhost.permissions or self.sees_all_vhosts
+        return self.node.access.reaches(self.user, vhost) or self.sees_all_vhosts
 
     @property
     def vhost(self) -> VHost:
@@ -114,7 +114,7 @@ class Call:
 
     async def change_resource(self, change: Change) -> bool:
         """For queues, exchanges and bindings, which need permissions whatever the user's tags."""
-        self.node.access.check_change(self.user.name, change)
+        self.node.access.check_change(self.user, change)
         return await self.change(change)
 
     async def put(self, change: Change, existed: bool) -> web.Response:

@@ -45,7 +45,7 @@ class Question(Generic[Q, A]):
 
 class Context:
     def __init__(
-        self, frontend: Frontend, listeners: Iterable[Listener], cluster_secret: str | None, flush_times: Histogram
+        self, frontend: Frontend, listeners: Iterable[Listener], cluster_secrets: Sequence[str], flush_times: Histogram
     ) -> None:
         self.flush_times = flush_times
         self.frontend = frontend
@@ -59,7 +59,7 @@ class Context:
         self.started_at = self.node.loop.time()
         self.statistics = Statistics(frontend)
         self.leases: dict[str, Lease] = {}
-        self.sessions = Sessions(self.node, cluster_secret)
+        self.sessions = Sessions(self.node, cluster_secrets)
 
     @property
     def hindrance(self) -> str | None:

@@ -89,16 +89,30 @@ def check_tag(user: User, tag: Tag) -> None:
         raise refused(f"user '{user.name}' needs the tag '{tag.name.lower()}'")
 
 
+async def user_of_cookie(context: Context, request: web.Request) -> User | None:
+    """Whoever logged in with a token keeps that as the cookie."""
+    cookie, logins = request.cookies.get(context.sessions.cookie_name, ""), context.frontend.logins
+    if logins.is_token(cookie):
+        return await logins.authenticate("", cookie, is_local(request), request.remote or "")
+    return await context.sessions.user_of(cookie)
+
+
+async def _user_of_header(context: Context, request: web.Request) -> User:
+    header = request.headers.get(hdrs.AUTHORIZATION, "")
+    scheme, _, token = header.partition(" ")
+    if scheme.lower() == "bearer":
+        return await context.frontend.logins.bearer_of(token, request.remote or "")
+    try:
+        basic = BasicAuth.decode(header, "latin1")
+        name, password = (text.encode("latin1").decode(errors="surrogateescape") for text in basic[:2])
+    except ValueError:
+        raise refused("Not logged in") from None
+    return await log_in(context, request, name, password)
+
+
 async def admit(context: Context, request: web.Request, tag: Tag) -> User:
     if tag is Tag.ANYONE:
         return NOBODY
-    user = await context.sessions.user_of(request.cookies.get(context.sessions.cookie_name, ""))
-    if user is None:
-        try:
-            basic = BasicAuth.decode(request.headers.get(hdrs.AUTHORIZATION, ""), "latin1")
-            name, password = (text.encode("latin1").decode(errors="surrogateescape") for text in basic[:2])
-        except ValueError:
-            raise refused("Not logged in") from None
-        user = await log_in(context, request, name, password)
+    user = await user_of_cookie(context, request) or await _user_of_header(context, request)
     check_tag(user, tag)
     return user

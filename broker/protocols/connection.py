@@ -11,6 +11,7 @@ from mypy_extensions import mypyc_attr
 from leveret.broker.auth.logins import Logins
 from leveret.broker.budget.arrivals import READ_BYTES
 from leveret.broker.catalog.model import User
+from leveret.broker.catalog.refusals import refused
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.client_socket import ClientSocket
@@ -154,8 +155,9 @@ class Connection(asyncio.BufferedProtocol):
 
     async def log_in_optionally(self, name: str, password: str, anonymous_user: str | None) -> User | None:
         """A client that gives no name is the user of its certificate, or else the anonymous one, if there is one."""
-        self.mechanism = "PLAIN" if name else "EXTERNAL" if self.certified_name else "ANONYMOUS"
-        if name:
+        is_plain = bool(name) or self._server.logins.is_token(password)
+        self.mechanism = "PLAIN" if is_plain else "EXTERNAL" if self.certified_name else "ANONYMOUS"
+        if is_plain:
             return await self.log_in(name, password)
         if implied := self.certified_name or anonymous_user:
             return await self.log_in(implied, None)
@@ -171,6 +173,20 @@ class Connection(asyncio.BufferedProtocol):
         session.on_forced_close = self.force_close
         self.session, self._ticks_left = session, None
         return session
+
+    @property
+    def has_token(self) -> bool:
+        return self.session is not None and self.session.context.user.grants is not None
+
+    async def renew_login(self, token: str) -> None:
+        """Raises BrokerError if the token is refused. A password does not expire, so there is nothing to renew."""
+        if not self.has_token:
+            return
+        user = await self._server.logins.bearer_of(token, self.peer[0])
+        if session := self.session:
+            if user.name != session.context.user.name:
+                raise refused(f"the token is refused: it is for user '{user.name}', not '{session.context.user.name}'")
+            session.renew(user)
 
     # Ending
 

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Final
 
 from leveret.broker.catalog.access import Access
-from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.grants import Grants
+from leveret.broker.catalog.model import Queue, User
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import encode_route
 from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, is_short
@@ -29,6 +30,7 @@ class Mover:
         self._replica = replica
         self._catalog = catalog.machine
         self._access = Access(catalog.machine)
+        self._user: tuple[int, User] | None = None  # A move's id, and who began it.
         self._step_index = 0  # Of the entry with the last step.
         self._is_fetching = False
         self._fetched_index: int | None = None
@@ -89,12 +91,17 @@ class Mover:
             return self._catalog.vhost(self._queue.vhost).queue(name)
         return None
 
+    def _user_of(self, move: Move) -> User:
+        if self._user is None or self._user[0] != move.id:
+            self._user = move.id, User(move.user, grants=Grants(move.scopes) if move.scopes else None)
+        return self._user[1]
+
     def _hindrance(self, move: Move, target: Queue | None, name: str) -> str:
         shown = ascii(name[:SHORT_STRING_BYTES_MAX])
         if target is None or target is self._queue:
             return f"there is no other queue {shown} to send to"
         is_return = self._queue.id in self._catalog.given_up  # No user has asked for that move.
-        if not is_return and not self._access.permits(move.user, target.vhost, "write", "queue", target.name):
+        if not is_return and not self._access.permits(self._user_of(move), target.vhost, "write", "queue", target.name):
             return f"user {move.user!a} may not write to queue {shown}"
         return f"queue {shown} is full" if (move.id, target.id) in self._refusing else ""
 

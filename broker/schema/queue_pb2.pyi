@@ -277,7 +277,7 @@ class Selection(_message.Message):
     def __init__(self, places: _Optional[_Iterable[_Union[Place, _Mapping]]] = ..., contains: _Optional[bytes] = ..., died_in: _Optional[str] = ..., reason: _Optional[str] = ..., states: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Move(_message.Message):
-    __slots__ = ("target", "to", "user", "selection", "limit", "id", "place", "searched", "cancelled", "began_ms", "ended_ms", "total", "examined", "under_way", "moved", "stayed", "problem")
+    __slots__ = ("target", "to", "user", "selection", "limit", "id", "place", "searched", "cancelled", "began_ms", "ended_ms", "total", "examined", "under_way", "moved", "stayed", "problem", "scopes")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     TO_FIELD_NUMBER: _ClassVar[int]
     USER_FIELD_NUMBER: _ClassVar[int]
@@ -295,6 +295,7 @@ class Move(_message.Message):
     MOVED_FIELD_NUMBER: _ClassVar[int]
     STAYED_FIELD_NUMBER: _ClassVar[int]
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    SCOPES_FIELD_NUMBER: _ClassVar[int]
     target: int
     to: str
     user: str
@@ -312,7 +313,8 @@ class Move(_message.Message):
     moved: int
     stayed: int
     problem: str
-    def __init__(self, target: _Optional[int] = ..., to: _Optional[str] = ..., user: _Optional[str] = ..., selection: _Optional[_Union[Selection, _Mapping]] = ..., limit: _Optional[int] = ..., id: _Optional[int] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., searched: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., began_ms: _Optional[int] = ..., ended_ms: _Optional[int] = ..., total: _Optional[int] = ..., examined: _Optional[int] = ..., under_way: _Optional[int] = ..., moved: _Optional[int] = ..., stayed: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
+    scopes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, target: _Optional[int] = ..., to: _Optional[str] = ..., user: _Optional[str] = ..., selection: _Optional[_Union[Selection, _Mapping]] = ..., limit: _Optional[int] = ..., id: _Optional[int] = ..., place: _Optional[_Union[Place, _Mapping]] = ..., searched: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., began_ms: _Optional[int] = ..., ended_ms: _Optional[int] = ..., total: _Optional[int] = ..., examined: _Optional[int] = ..., under_way: _Optional[int] = ..., moved: _Optional[int] = ..., stayed: _Optional[int] = ..., problem: _Optional[str] = ..., scopes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class MoveStep(_message.Message):
     __slots__ = ("move", "start", "next", "picks", "examined", "stayed", "problem", "is_last")

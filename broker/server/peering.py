@@ -1,9 +1,13 @@
 """Whether a node listens for peers, and where."""
 
+import logging
+
 from leveret.broker.cluster.roster import remembered_addresses
 from leveret.broker.server.settings import ALL_ADDRESSES, Settings
 from leveret.raft.peers.grpc_transport import GrpcTransport, TransportError
 from leveret.raft.storage.store import Store
+
+logger = logging.getLogger(__name__)
 
 
 def own_address(settings: Settings, store: Store) -> str:
@@ -26,7 +30,11 @@ async def open_transport(settings: Settings, store: Store) -> GrpcTransport | No
             )
         return None
     listen = str(settings.peer_listen or address).replace(ALL_ADDRESSES, "0.0.0.0")  # gRPC takes that for IPv6 too.
-    transport = GrpcTransport(settings.name, listen, address, settings.cluster_secret, settings.peer_timeout)
+    transport = GrpcTransport(
+        settings.name, listen, address, settings.cluster_secret, settings.peer_timeout, settings.previous_cluster_secret
+    )
+    if settings.previous_cluster_secret:
+        logger.warning("The previous cluster secret still lets a node in. Remove it once all nodes have the new one")
     await transport.bind()
     for name, peer_address in settings.peers.items():
         transport.add_peer(name, str(peer_address))

@@ -23,6 +23,7 @@ from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.server.admin_reset import serve_requests
 from leveret.broker.server.definitions import DefinitionsError, InitialDefinitions
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
+from leveret.broker.server.oauth import OAuthError, configure_tokens
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
 from leveret.broker.server.resources import ResourceWatch, queue_limit, store_limits
@@ -63,6 +64,7 @@ def serve(settings: Settings) -> None:
         DefinitionsError,
         ListenError,
         TlsError,
+        OAuthError,
     ) as error:
         raise StartError(str(error)) from None
 
@@ -78,6 +80,7 @@ async def _serve(settings: Settings) -> None:
         logger.info("Running as plain Python. Leveret is faster if installed with a C compiler and Python's headers")
     definitions = InitialDefinitions(settings)
     tls = Tls(settings) if settings.tls_cert else None
+    tokens = configure_tokens(settings)
     async with AsyncExitStack() as stack:
         directory = DataDirectory.open(settings.data_dir)
         stack.callback(directory.close)
@@ -96,12 +99,14 @@ async def _serve(settings: Settings) -> None:
         node.catalog_replica.queues_max = queue_limit(settings)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         sessions = Sessions(node, settings.max_message_size, timeout_ms)
-        logins = Logins(node, settings.allow_remote_guest)
+        logins = Logins(node, settings.allow_remote_guest, tokens)
+        if tokens and tokens.issuer:
+            stack.callback(node.background.start(tokens.issuer.follow()).cancel)
         frontend = Frontend(sessions, logins, settings.heartbeat, not settings.tls_no_cert_login)
         stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop).close)
         ports = Ports(settings, tls.context if tls else None, stack)
         messaging = await ports.take_messaging(frontend)
-        management = Context(frontend, ports.describe(), settings.cluster_secret, disk.flush_times)
+        management = Context(frontend, ports.describe(), settings.cluster_secrets, disk.flush_times)
         accept_http = await stack.enter_async_context(serving(management, settings.max_http_connections))
         metrics = serving_metrics(
             management, settings.max_http_connections, settings.metrics_login, settings.metrics_per_object

@@ -25,6 +25,13 @@ def load_secret(path: Path) -> str:
         ) from None
 
 
+def read_secret(path: Path) -> str:
+    """The previous secret, which is never made."""
+    if not os.path.exists(path):
+        raise ValueError(f"there is no file {path}: correct --previous-cluster-secret-file, or leave it out")
+    return load_secret(path)
+
+
 def _create(path: Path) -> None:
     with NamedTemporaryFile("w", dir=path.parent) as builder:  # Only its owner may read it.
         builder.write(secrets.token_hex(SECRET_BYTES) + "\n")

@@ -127,6 +127,30 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def truth(text: str) -> bool:
+    return one_of("true", "false")(text) == "true"
+
+
+def word_list(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
+def pair_list(text: str) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for item in filter(str.strip, text.split(",")):
+        name, _, value = map(str.strip, item.partition("="))
+        if not (name and value):
+            raise ValueError(f"{item.strip()!r} is not NAME=VALUE")
+        if name in pairs:
+            raise ValueError(f"{name} is listed twice")
+        pairs[name] = value
+    return pairs
+
+
+def file_list(text: str) -> dict[str, Path]:
+    return {name: Path(file) for name, file in pair_list(text).items()}
+
+
 def setting(default: str | bool | None, parse: Callable[[str], Any], metavar: str, help: str, **more: bool) -> Any:
     """`secret=True` keeps it off the command line, where other users of the machine could read it."""
     metadata = {"default": default, "parse": parse, "metavar": metavar, "help": help, **more}
@@ -187,10 +211,30 @@ class Settings:
     tls_min_version: str = setting("1.2", one_of("1.2", "1.3"), "1.2|1.3", "The oldest TLS that clients may use.")
     cluster_secret: str | None = setting(None, str, "TEXT", "Shared by the nodes of a cluster.", secret=True)
     cluster_secret_file: Path | None = setting(None, Path, "FILE", "Holds the cluster secret. Made if it is missing.")
+    previous_cluster_secret: str | None = setting(None, str, "TEXT", "Accepted too, for a change.", secret=True)
+    previous_cluster_secret_file: Path | None = setting(
+        None, Path, "FILE", "Holds the secret that is being replaced, while some nodes still have only that."
+    )
     default_user: str = setting("guest", str, "NAME", "The first user of a new cluster.")
     default_password: str = setting("guest", str, "TEXT", "That user's password.", secret=True)
     default_vhost: str = setting("/", str, "NAME", "A vhost that a new cluster has for that user, besides /.")
     allow_remote_guest: bool = setting(False, bool, "", "Let `guest` log in from other machines.")
+    oauth_resource_server_id: str | None = setting(None, str, "ID", "Accept OAuth 2 tokens for this audience.")
+    oauth_issuer: str | None = setting(None, str, "URL", "Who issues them, and says where its keys are.")
+    oauth_jwks_uri: str | None = setting(None, str, "URL", "Where the keys are, if the issuer is not to be asked.")
+    oauth_ca_file: Path | None = setting(None, Path, "FILE", "Trust these authorities for those two addresses.")
+    oauth_signing_keys: dict[str, Path] = setting("", file_list, "ID=FILE,...", "Keys in files, in PEM or JSON.")
+    oauth_default_key: str | None = setting(None, str, "ID", "The key of a token that names none.")
+    oauth_algorithms: tuple[str, ...] = setting("", word_list, "NAME,...", "Accept only these, such as RS256.")
+    oauth_verify_aud: bool = setting("true", truth, "true|false", "Whether a token must name the audience.")
+    oauth_scope_prefix: str | None = setting(
+        None, str, "TEXT", "What scopes begin with; '' for nothing.  [default: the audience and a dot]"
+    )
+    oauth_additional_scopes_key: tuple[str, ...] = setting("", word_list, "CLAIM,...", "More claims with scopes.")
+    oauth_preferred_username_claims: tuple[str, ...] = setting(
+        "", word_list, "CLAIM,...", "Claims that name the user, ahead of sub and client_id."
+    )
+    oauth_scope_aliases: dict[str, str] = setting("", pair_list, "ALIAS=SCOPES,...", "What roles stand for.")
     definitions: Path | None = setting(
         None, Path, "PATH", "A JSON file, or a folder of them, to import at every start."
     )
@@ -217,6 +261,10 @@ class Settings:
     )
     log_format: str = setting("text", one_of("text", "json"), "text|json", "With json, each line is one object.")
 
+    @property
+    def cluster_secrets(self) -> list[str]:
+        return [each for each in (self.cluster_secret, self.previous_cluster_secret) if each]
+
     def __post_init__(self) -> None:
         if self.tls_client_certs == "required" and not self.tls_client_ca:
             raise ValueError("no client would be asked for a certificate: --tls-client-certs needs --tls-client-ca")
@@ -227,6 +275,11 @@ class Settings:
                 f"a node with peers needs LEVERET_CLUSTER_SECRET, the same on all nodes and at least "
                 f"{SECRET_CHARACTERS_MIN} characters long: make one with `openssl rand -hex 24`"
             )
+        if self.previous_cluster_secret is not None:
+            if len(self.previous_cluster_secret) < SECRET_CHARACTERS_MIN:
+                raise ValueError(f"the previous cluster secret has under {SECRET_CHARACTERS_MIN} characters")
+            if self.cluster_secret in (None, self.previous_cluster_secret):
+                raise ValueError("a previous cluster secret needs a new one, in LEVERET_CLUSTER_SECRET or its file")
         secure = [flag(name) for name in listeners_with("tls") if getattr(self, name)]
         if secure and not self.tls_cert:
             raise ValueError(f"TLS listeners ({', '.join(secure)}) need --tls-cert")

@@ -10,15 +10,15 @@ from typing import Any, Final, NamedTuple
 
 import click
 
-from leveret.broker.server.secret import load_secret
-from leveret.broker.server.settings import Settings, origin_list, peer_list
+from leveret.broker.server.secret import load_secret, read_secret
+from leveret.broker.server.settings import Settings, file_list, origin_list, pair_list, peer_list, word_list
 
 PREFIX: Final = "LEVERET_"
 CONFIG_VARIABLE: Final = "LEVERET_CONFIG"
 FILE_BYTES_MAX: Final = 1 << 16  # Twenty times a file that sets and explains everything.
 FIELDS: Final = {each.name: each for each in fields(Settings)}
 CLIENT_VARIABLES: Final = frozenset(
-    PREFIX + name for name in ("URL", "USER", "PASSWORD", "CA_FILE", "CERT_FILE", "VHOST")
+    PREFIX + name for name in ("URL", "USER", "PASSWORD", "TOKEN", "CA_FILE", "CERT_FILE", "VHOST")
 )
 # Kubernetes sets these in every pod, for each service whose name begins with "leveret".
 _SERVICE_VARIABLE: Final = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)|PORT=(tcp|udp|sctp)://)")
@@ -47,6 +47,8 @@ def load(flags: Mapping[str, str | bool | None], environment: Mapping[str, str],
         values[given.name] = _parse(given)
     if values["cluster_secret_file"] and not values["cluster_secret"]:
         values["cluster_secret"] = load_secret(values["cluster_secret_file"])
+    if values["previous_cluster_secret_file"] and not values["previous_cluster_secret"]:
+        values["previous_cluster_secret"] = read_secret(values["previous_cluster_secret_file"])
     return Settings(**values)
 
 
@@ -68,6 +70,8 @@ def _parse(given: Given) -> Any:
         raise ValueError(f"{given.source}: {given.text!r} is not true or false") from None
     except ValueError as error:
         raise ValueError(f"{given.source}: {error}") from None
+    if parse is file_list and isinstance(value, dict):
+        return {name: given.base / file for name, file in value.items()}
     return given.base / value if isinstance(value, Path) else value
 
 
@@ -120,9 +124,9 @@ def _read(file: Path) -> dict[str, Any]:
 
 def _as_text(value: object, parse: object, source: str) -> str:
     """TOML would turn a password such as 1.10 or 0x1F into other text, so text must be quoted."""
-    if parse is peer_list and isinstance(value, dict):
-        return ",".join(f"{name}={place}" for name, place in value.items())
-    if parse in (peer_list, origin_list) and isinstance(value, list):
+    if parse in (peer_list, pair_list, file_list) and isinstance(value, dict):
+        return ",".join(f"{name}={_as_text(each, str, source)}" for name, each in value.items())
+    if parse in (peer_list, origin_list, word_list) and isinstance(value, list):
         return ",".join(map(str, value))
     if isinstance(value, str) or (isinstance(value, int | float) and parse not in (str, Path)):
         return str(value)

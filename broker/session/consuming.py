@@ -201,7 +201,7 @@ class Consumers:
         session = self._session
         for consumer in list(self.by_tag.values()):
             name = consumer.subscription.queue_client.queue.name
-            if not self._node.access.permits(session.user.name, session.vhost.name, "read", "queue", name):
+            if not self._node.access.permits(session.user, session.vhost.name, "read", "queue", name):
                 self._dismiss(consumer)
 
     def tick(self) -> None:

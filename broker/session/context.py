@@ -26,10 +26,10 @@ class SessionContext:
     client_id: str | None = None  # MQTT's.
 
     def check_topic(self, action: Literal["write", "read"], exchange: str, keys: Iterable[str]) -> None:
-        self.node.access.check_topic(self.user.name, self.vhost.name, action, exchange, keys, self.client_id)
+        self.node.access.check_topic(self.user, self.vhost.name, action, exchange, keys, self.client_id)
 
     def check(self, action: Action, kind: Kind, name: str) -> None:
-        self.node.access.check_resource(self.user.name, self.vhost.name, action, kind, name)
+        self.node.access.check_resource(self.user, self.vhost.name, action, kind, name)
 
 
 @dataclass(slots=True)

@@ -19,18 +19,18 @@ class Declarer:
 
     async def change(self, change: Change) -> bool:
         """For an exchange or a binding. Says whether anything changed."""
-        self._node.access.check_change(self._session.user.name, change)
+        self._node.access.check_change(self._session.user, change)
         return await self._node.catalog_replica.change(change)
 
     async def find_exchange(self, name: str) -> None:
-        self._node.access.check_passive(self._session.user.name, self._vhost, "exchange", name)
+        self._node.access.check_passive(self._session.user, self._vhost, "exchange", name)
         if name not in self._session.vhost.router.exchanges:
             await self._node.catalog_replica.current()
         self._session.vhost.exchange(name)
 
     async def find_queue(self, name: str) -> Reply:
         """Gives its counts."""
-        self._node.access.check_passive(self._session.user.name, self._vhost, "queue", name)
+        self._node.access.check_passive(self._session.user, self._vhost, "queue", name)
         queue = await operations.find_queue(self._node, self._vhost, name, self._session.owner)
         return await operations.inspect_queue(self._node, queue)
 
@@ -54,7 +54,7 @@ class Declarer:
             node=self._node.name,
             down=self._node.view.down,
         )
-        self._node.access.check_change(self._session.user.name, change)
+        self._node.access.check_change(self._session.user, change)
         _, counts = await operations.declare_queue(self._node, change)
         return name or change.declare_queue.name, counts
 

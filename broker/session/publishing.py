@@ -103,7 +103,7 @@ class Publisher:
             addressed = [with_reply_to(each, self._reply_address) for each in burst.messages.all_properties()]
             burst.messages = burst.messages.with_properties(addressed)
         keys, metadata = address(burst)
-        if session.vhost.topic_permissions:
+        if session.vhost.topic_permissions or user.grants:
             session.check_topic("write", burst.exchange, keys)
         if traits.user_id is not None and traits.user_id != user.name and IMPERSONATOR_TAG not in user.tags:
             raise invalid(f"user_id property set to '{traits.user_id}' but authenticated user was '{user.name}'")

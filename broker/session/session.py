@@ -33,6 +33,8 @@ class Session:
         self._sessions = sessions
         self._node = sessions.node
         self._is_finishing = False
+        self._expiry: asyncio.TimerHandle | None = None
+        self._watch_expiry()
 
     def open_channel(self, number: int, handler: ChannelHandler) -> Channel:
         channel = self.channels[number] = Channel(ChannelContext(self.context, number, handler))
@@ -92,16 +94,33 @@ class Session:
             return
         if catalog.vhosts.get(vhost.name) is not vhost:
             self.on_forced_close(f"vhost '{vhost.name}' is deleted")
-        elif user.name not in catalog.users:
+        elif not user.grants and user.name not in catalog.users:
             self.on_forced_close(f"user '{user.name}' is deleted")
-        elif user.name not in vhost.permissions:
+        elif not self._node.access.reaches(user, vhost):
             self.on_forced_close(f"access to vhost '{vhost.name}' was revoked for user '{user.name}'")
         else:
-            self.context.user = catalog.users[user.name]
+            self.context.user = self._sessions.as_of_now(user)
             for channel in self.channels.values():
                 channel.consumers.recheck_access()
             if self.on_access_changed:
                 self.on_access_changed()
+
+    def renew(self, user: User) -> None:
+        """The client has shown a new token, whose scopes and expiry replace those of the last."""
+        self.context.user = user
+        self._watch_expiry()
+        self.recheck_access()
+
+    def _watch_expiry(self) -> None:
+        if self._expiry:
+            self._expiry.cancel()
+        if grants := self.context.user.grants:
+            seconds = (grants.expires_at_ms - self._node.host.wall_time_ms()) / 1000
+            self._expiry = self._node.loop.call_later(max(0.0, seconds), self._expired)
+
+    def _expired(self) -> None:
+        if not self._is_finishing:
+            self.on_forced_close(f"the token of user '{self.context.user.name}' has expired")
 
     # Ending
 
@@ -132,6 +151,8 @@ class Session:
 
     def _release(self) -> list[asyncio.Future[BrokerError | bool]]:
         del self._sessions.open_sessions[self]
+        if self._expiry:
+            self._expiry.cancel()
         self.set_ticking(False)
         self._node.counters.connections_closed += 1
         self._sessions.limits.release(self)
@@ -159,22 +180,25 @@ class Sessions:
         """The caller must finish or abort it."""
         node, catalog = self.node, self.node.catalog
         try:
-            node.access.check_vhost(user.name, vhost)
+            node.access.check_vhost(user, vhost)
         except BrokerError:
             await node.catalog_replica.current()
-            node.access.check_vhost(user.name, vhost)
+            node.access.check_vhost(user, vhost)
         node.messenger.budget.check_memory("connections", node.name, ErrorKind.UNAVAILABLE)
-        await self.limits.admit_connection(catalog.users[user.name], catalog.vhosts[vhost])
+        await self.limits.admit_connection(self.as_of_now(user), catalog.vhosts[vhost])
         if node.roster.is_drained:
             raise BrokerError(ErrorKind.UNAVAILABLE, self.drained_reason)
-        node.access.check_vhost(user.name, vhost)
-        context = SessionContext(node, self.replies, flow, catalog.users[user.name], catalog.vhosts[vhost])
+        node.access.check_vhost(user, vhost)
+        context = SessionContext(node, self.replies, flow, self.as_of_now(user), catalog.vhosts[vhost])
         context.owner, context.consumer_timeout_ms = node.exclusive_queues.new_owner(), self._consumer_timeout_ms
         session = Session(self, context)
         self.open_sessions[session] = self.ticking[session] = None
         self.limits.count_connection(session, context.user, context.vhost)
         node.counters.connections_opened += 1
         return session
+
+    def as_of_now(self, user: User) -> User:
+        return user if user.grants else self.node.catalog.users[user.name]
 
     @property
     def drained_reason(self) -> str:

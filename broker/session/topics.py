@@ -5,6 +5,7 @@ from typing import Final
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import ACTIONS
+from leveret.broker.catalog.grants import Grants
 from leveret.broker.catalog.keys import TOPIC_LOG_NAME
 from leveret.broker.catalog.model import Permission
 from leveret.broker.catalog.refusals import refused
@@ -30,7 +31,7 @@ async def open_topic_feed(session: SessionContext) -> TopicFeed:
         except BrokerError as error:
             raise BrokerError(ErrorKind.UNAVAILABLE, error.detail) from None
         await node.catalog_replica.change(changes.open_topic_log(vhost.name, node.view.down))
-        node.access.check_vhost(session.user.name, vhost.name)
+        node.access.check_vhost(session.user, vhost.name)
         if node.catalog.vhosts[vhost.name] is not vhost:
             raise BrokerError(ErrorKind.UNAVAILABLE, f"vhost '{vhost.name}' is deleted")
     return feed_of(node.queue_clients.of(vhost.queues[TOPIC_LOG_NAME]))
@@ -66,7 +67,7 @@ class Attachment:
         session = self._session
         request.client_id, request.user = to_bytes(self._client_id), session.user.name
         request.may_take_others = session.node.access.permits(
-            session.user.name, session.vhost.name, "configure", "queue", self._queue_name(1)
+            session.user, session.vhost.name, "configure", "queue", self._queue_name(1)
         )
         self._feed.queue_client.command(self._command(pb.TopicCommand(attach=request)), replied)
 
@@ -109,9 +110,9 @@ class Attachment:
             return False
         return True
 
-    def _permissions(self) -> tuple[Permission | None, Permission | None]:
-        vhost, user = self._session.vhost, self._session.user.name
-        return vhost.permissions.get(user), vhost.topic_permissions.get((user, TOPIC_EXCHANGE))
+    def _permissions(self) -> tuple[Permission | None, Permission | None, Grants | None]:
+        vhost, user = self._session.vhost, self._session.user
+        return vhost.permissions.get(user.name), vhost.topic_permissions.get((user.name, TOPIC_EXCHANGE)), user.grants
 
     def recheck_access(self, on_forbidden: Callable[[], None]) -> None:
         """A whole fleet may share a user, so its connections take turns."""

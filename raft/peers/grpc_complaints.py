@@ -30,7 +30,7 @@ class Complaints:
 
     def wrong_secret(self, peer: str, address: str, now: float) -> None:
         self.answered(peer)
-        advice = "Give every node the same cluster secret"
+        advice = "Give every node the same cluster secret, or while it changes, the old one as the previous secret"
         self._log(peer, f"Node {peer} at {address} does not share this node's secret. {advice}", now)
 
     def wrong_node(self, peer: str, address: str, found: str, now: float) -> None:

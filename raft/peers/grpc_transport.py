@@ -59,13 +59,20 @@ class GrpcTransport:
     _listener: LinkListener
 
     def __init__(
-        self, name: str, listen: str, advertised: str, secret: str, link_timeout: float = LINK_TIMEOUT_SECONDS
+        self,
+        name: str,
+        listen: str,
+        advertised: str,
+        secret: str,
+        link_timeout: float = LINK_TIMEOUT_SECONDS,
+        previous_secret: str | None = None,
     ) -> None:
         self._link_timeout = link_timeout
         self._name = name
         self._listen = listen
         self._advertised = advertised
         self._secret = secret
+        self._previous_secret = previous_secret
         self._server: grpc.aio.Server | None = None
         self._running = self._has_stopped = False
         self._peers: dict[str, _Peer] = {}
@@ -82,7 +89,7 @@ class GrpcTransport:
                 "Make one with `openssl rand -hex 16`, and give it to every node"
             )
         self._loop = asyncio.get_running_loop()
-        identity = await asyncio.to_thread(tls.issue_identity, self._name, self._secret)
+        identity = await asyncio.to_thread(tls.issue_identity, self._name, self._secret, self._previous_secret)
         self._credentials = grpc.ssl_channel_credentials(identity.authority, identity.private_key, identity.certificate)
         methods: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
             "Knock": grpc.unary_unary_rpc_method_handler(self._answer_knock),

@@ -1,6 +1,8 @@
 """The HTTP API of one node."""
 
 import json
+import re
+from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, Final
 from urllib.parse import quote, unquote, urlencode
@@ -36,13 +38,22 @@ class Address:
         self.user, _, self.password = map(unquote, (parsed.auth or "").partition(":"))
 
 
+def basic(user: str, password: str) -> str:
+    return "Basic " + b64encode(f"{user}:{password}".encode(errors="surrogateescape")).decode()
+
+
+def bearer(token: str) -> str:
+    if not re.fullmatch(r"[\w.~+/=-]+", token.strip(), re.ASCII):
+        raise Failure("that is not a token: give the value of access_token alone", Exit.USAGE)
+    return f"Bearer {token.strip()}"
+
+
 class Api:
-    def __init__(self, address: Address, user: str, password: str, tls_files: Mapping[str, str]) -> None:
+    def __init__(self, address: Address, authorization: str, tls_files: Mapping[str, str]) -> None:
         if tls_files and not address.origin.startswith("https:"):
             raise Failure("--ca-file and --cert-file need an https:// URL; nothing was sent", Exit.USAGE)
         self._address = address
-        login = f"{user}:{password}".encode(errors="surrogateescape").decode("latin-1")
-        self._headers = urllib3.make_headers(basic_auth=login) | {"Content-Type": "application/json"}
+        self._headers = {"Authorization": authorization, "Content-Type": "application/json"}
         self._pool = urllib3.connection_from_url(
             address.origin,
             retries=False,  # A publish that was sent twice would arrive twice.

@@ -10,7 +10,7 @@ from typing import Any, Final, NoReturn
 
 import click
 
-from leveret.broker.cli.client.api import Address, Api, path, present
+from leveret.broker.cli.client.api import Address, Api, basic, bearer, path, present
 from leveret.broker.cli.client.failures import Exit, Failure
 from leveret.broker.cli.client.output import Columns, View, print_details, print_json, print_table, printable
 
@@ -67,19 +67,29 @@ def _connection_options() -> list[click.Parameter]:
         option("vhost", "The vhost.", default="/"),
         option("user", "Who logs in; guest unless given."),
         option("password", "Prefer the variable or the prompt: others can see an option."),
+        option("token", "An OAuth 2 token, in place of those two. Prefer the variable."),
         option("ca-file", "Trust this for https:// URLs.", type=click.Path(exists=True, dir_okay=False)),
         option("cert-file", "A certificate to show, with its key.", type=click.Path(exists=True, dir_okay=False)),
     ]
 
 
-def _connect(url: str, user: str | None, password: str | None, ca_file: str | None, cert_file: str | None) -> Api:
+def _connect(
+    url: str, user: str | None, password: str | None, token: str | None, ca_file: str | None, cert_file: str | None
+) -> Api:
     address = Address(url)
-    user, password = user or address.user or DEFAULT_LOGIN, password or address.password
+    user, password = user or address.user, password or address.password
+    if token and (user or password):
+        raise Failure("give a token or a user, not both: unset LEVERET_TOKEN, or the user and password", Exit.USAGE)
+    authorization = bearer(token) if token else _basic_login(user or DEFAULT_LOGIN, password)
+    return Api(address, authorization, present({"ca_certs": ca_file, "cert_file": cert_file}))
+
+
+def _basic_login(user: str, password: str) -> str:
     if not password and user != DEFAULT_LOGIN:
         if not sys.stdin.isatty():
             raise Failure(f"set LEVERET_PASSWORD to the password of {user}", Exit.USAGE)
         password = click.prompt(f"Password of {printable(user)}", hide_input=True, err=True)
-    return Api(address, user, password or DEFAULT_LOGIN, present({"ca_certs": ca_file, "cert_file": cert_file}))
+    return basic(user, password or DEFAULT_LOGIN)
 
 
 @contextmanager
@@ -117,7 +127,7 @@ class ClientCommand(click.Command):
         if None in (sys.stdin, sys.stdout, sys.stderr):  # The socket would take its descriptor.
             raise click.UsageError("a standard stream is closed; redirect it to /dev/null instead")
         given = dict(ctx.params)
-        login = [given.pop(name) for name in ("url", "user", "password", "ca_file", "cert_file")]
+        login = [given.pop(name) for name in ("url", "user", "password", "token", "ca_file", "cert_file")]
         with _clean_endings(), closing(_connect(*login)) as api:
             self.callback(Session(api, given.pop("vhost"), given.pop("as_json")), **given)
 

@@ -97,7 +97,7 @@ def _source(call: Call) -> Queue:
     """The queue in the path, or the one in which the exchange in the path holds its delayed messages."""
     if "queue" in call.path:
         return readable_queue(call)
-    call.node.access.check_resource(call.user.name, call.vhost.name, "read", "exchange", call.exchange_name())
+    call.node.access.check_resource(call.user, call.vhost.name, "read", "exchange", call.exchange_name())
     holding_queue = call.exchange().holding_queue
     if holding_queue is None:
         raise invalid("only a delayed-message exchange holds messages")
@@ -237,7 +237,7 @@ async def move(call: Call) -> object:
 
 
 def move_target(call: Call, queue: Queue, body: MoveBody) -> Queue:
-    call.node.access.check_resource(call.user.name, queue.vhost, "write", "queue", body.to)
+    call.node.access.check_resource(call.user, queue.vhost, "write", "queue", body.to)
     target = call.vhost.queue(body.to)
     if target is queue:
         raise invalid("messages cannot be moved to their own queue")
@@ -258,6 +258,9 @@ async def chosen(call: Call, queue: Queue, body: RedriveBody) -> Selection:
 
 async def _begin(call: Call, queue: Queue, body: RedriveBody, move: Move) -> web.Response:
     move.user, move.limit = call.user.name, body.limit or 0
+    if call.user.grants:
+        call.node.catalog_replica.require_level(2, "moving messages with a token")
+        move.scopes.extend(call.user.grants.scopes)
     move.selection.CopyFrom(await chosen(call, queue, body))
     if gone := len({*(body.ids or ())}) - len(move.selection.places):
         move.problem = f"{gone:,} of the chosen messages had gone"
@@ -300,7 +303,7 @@ def _progress(move: Move) -> View:
 @routes("PATCH", QUEUE, tag=Tag.MANAGEMENT)
 async def amend_queue(call: Call) -> None:
     body = await call.body(Amendment)
-    call.node.access.check_resource(call.user.name, call.vhost.name, "configure", "queue", call.path["queue"])
+    call.node.access.check_resource(call.user, call.vhost.name, "configure", "queue", call.path["queue"])
     queue = call.vhost.queue(call.path["queue"])
     arguments = None if body.arguments is None else body.merged_with(queue)
     await call.change_resource(

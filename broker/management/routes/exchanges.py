@@ -81,5 +81,5 @@ async def declare_exchange(call: Call) -> object:
 async def delete_exchange(call: Call) -> None:
     vhost, name = call.vhost.name, call.exchange_name()
     change = changes.delete_exchange(vhost, name, if_unused=call.option("if-unused", bool, False))
-    call.node.access.check_change(call.user.name, change)
+    call.node.access.check_change(call.user, change)
     await call.delete(change, resource("exchange", name, vhost))

@@ -7,6 +7,7 @@ from aiohttp import web
 from msgspec import Struct
 
 from leveret.broker.catalog.model import User
+from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import guard
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import convert, encode, parse
@@ -16,6 +17,7 @@ from leveret.broker.management.table import Routes
 
 LOGIN_BYTES_MAX: Final = 16 << 10  # The only body that is read for a stranger.
 LOGIN_SECONDS_MAX: Final = 10  # To send it. The server's own timeout covers only the time between requests.
+COOKIE_BYTES_MAX: Final = 4000
 
 routes = Routes()
 
@@ -37,8 +39,7 @@ async def show_identity(call: Call) -> object:
 @routes("GET", "/api/login", tag=Tag.ANYONE)
 async def show_login(call: Call) -> object:
     """Being logged out is no error here, so a page can ask before it shows its form."""
-    sessions = call.context.sessions
-    user = await sessions.user_of(call.request.cookies.get(sessions.cookie_name, ""))
+    user = await guard.user_of_cookie(call.context, call.request)
     return {"user": _identity(user) if user and call.context.has_joined and Tag.MANAGEMENT.admits(user) else None}
 
 
@@ -54,9 +55,19 @@ async def log_in(call: Call) -> object:
     guard.check_tag(user, Tag.MANAGEMENT)
     response = web.Response(body=encode(_identity(user)), content_type="application/json")
     is_secure = request.secure or request.headers.get("Origin", "").startswith("https:")
-    token = await sessions.begin(user)
+    if user.grants:
+        token, seconds = login.password.strip(), (user.grants.expires_at_ms - call.node.view.wall_time_ms()) // 1000
+        if len(token) > COOKIE_BYTES_MAX:
+            raise invalid(f"the token is longer than the {COOKIE_BYTES_MAX} bytes that a browser keeps")
+    else:
+        token, seconds = await sessions.begin(user), SESSION_SECONDS
     response.set_cookie(
-        sessions.cookie_name, token, max_age=SESSION_SECONDS, httponly=True, samesite="Strict", secure=is_secure
+        sessions.cookie_name,
+        token,
+        max_age=min(seconds, SESSION_SECONDS),
+        httponly=True,
+        samesite="Strict",
+        secure=is_secure,
     )
     return response
 

@@ -112,14 +112,14 @@ async def declare_queue(call: Call) -> object:
     if record.node and record.node not in node.catalog.nodes:
         raise invalid(f"no node '{record.node}'")
     change = record.change(record.node or node.name, node.view.down)
-    node.access.check_change(call.user.name, change)
+    node.access.check_change(call.user, change)
     created, _ = await operations.declare_queue(node, change, counted=False)
     return stored(created)
 
 
 @routes("DELETE", QUEUE, tag=Tag.MANAGEMENT)
 async def delete_queue(call: Call) -> None:
-    call.node.access.check_resource(call.user.name, call.vhost.name, "configure", "queue", call.path["queue"])
+    call.node.access.check_resource(call.user, call.vhost.name, "configure", "queue", call.path["queue"])
     queue = call.vhost.queue(call.path["queue"])
     if_unused, if_empty = call.option("if-unused", bool, False), call.option("if-empty", bool, False)
     async with time_limit(no_answer(queue), 2 * operations.DELETE_TIMEOUT_SECONDS):
@@ -134,7 +134,7 @@ async def purge_queue(call: Call) -> None:
 
 
 def readable_queue(call: Call) -> Queue:
-    call.node.access.check_resource(call.user.name, call.vhost.name, "read", "queue", call.path["queue"])
+    call.node.access.check_resource(call.user, call.vhost.name, "read", "queue", call.path["queue"])
     return call.vhost.queue(call.path["queue"])
 
 

@@ -65,7 +65,7 @@ async def put_vhost(call: Call) -> object:
     if record.tracing:
         raise invalid("tracing is not supported")
     steps, existed = [record.change()], record.name in call.node.catalog.vhosts
-    if not existed:
+    if not existed and not call.user.grants:
         steps.append(changes.put_permission(record.name, call.user.name, ".*", ".*", ".*"))
     if record.limits:
         steps.append(changes.set_vhost_limits(record.name, limits_in(record.limits)))

@@ -7,6 +7,7 @@ from typing import Any
 from leveret.broker.catalog.model import User
 from leveret.broker.message.batch import Burst
 from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.broker.message.tables import to_text
 from leveret.broker.protocols.amqp091 import handshake
 from leveret.broker.protocols.amqp091.channel import AmqpChannel, Cause, ids_of
 from leveret.broker.protocols.amqp091.codec import methods as m
@@ -41,6 +42,7 @@ class AmqpConnection(Connection):
         self._successor = successor
         self._user: User | None = None
         self._early: list[m.Method] = []
+        self._is_renewing = False
 
     def details(self) -> dict[str, object]:
         return {"channel_max": self.tuning.channel_max, "frame_max": self.tuning.frame_max}
@@ -181,9 +183,29 @@ class AmqpConnection(Connection):
         elif isinstance(method, m.ConnectionCloseOk) and self.state is State.CLOSING:
             self.hang_up()
         elif isinstance(method, m.ConnectionUpdateSecret) and self.state is State.RUNNING:
-            self._send(m.ConnectionUpdateSecretOk())  # Passwords do not expire, so there is nothing to renew.
+            self._update_secret(to_text(method.new_secret))
         else:
             self._handshake(method)
+
+    def _update_secret(self, secret: str) -> None:
+        if self._is_renewing:
+            raise AmqpError(ReplyCode.COMMAND_INVALID, "the last connection.update-secret is not answered yet")
+        if self.has_token:
+            self._is_renewing = True
+            self._node.background.start(self._renew(secret))
+        else:
+            self._send(m.ConnectionUpdateSecretOk())
+
+    async def _renew(self, token: str) -> None:
+        try:
+            await self.renew_login(token)
+        except BrokerError as error:
+            refusal = error if error.kind is ErrorKind.UNAVAILABLE else BrokerError(ErrorKind.NOT_ALLOWED, error.detail)
+            if self.state is State.RUNNING:
+                self.fail_for(refusal, m.ConnectionUpdateSecret)
+        self._is_renewing = False
+        if self.state is State.RUNNING:
+            self._send(m.ConnectionUpdateSecretOk())
 
     def _open_channel(self, number: int) -> None:
         assert self.session is not None

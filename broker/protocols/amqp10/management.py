@@ -2,7 +2,7 @@
 
 import re
 from base64 import urlsafe_b64encode
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from hashlib import blake2b
 from typing import Final, NamedTuple, TypeVar
@@ -16,7 +16,7 @@ from leveret.broker.message.amqp10 import encoding as e
 from leveret.broker.message.amqp10 import sections as s
 from leveret.broker.message.amqp10.fields import as_map, as_table
 from leveret.broker.message.errors import BrokerError, ErrorKind
-from leveret.broker.message.tables import Table, decode_table, encode_table
+from leveret.broker.message.tables import Table, decode_table, encode_table, to_text
 from leveret.broker.protocols.amqp10.addresses import MANAGEMENT, escape, unescape
 from leveret.broker.protocols.amqp10.codec import performatives as p
 from leveret.broker.protocols.amqp10.codec.errors import ConditionError
@@ -36,6 +36,7 @@ _BINDING: Final = re.compile(r"src=([^;]+);dst([eq])=([^;]+);key=([^;]*);args=([
 _STATUSES: Final = {ErrorKind.NOT_FOUND: 404, ErrorKind.ACCESS_REFUSED: 403, ErrorKind.NOT_ALLOWED: 403}
 
 T = TypeVar("T")
+Renew = Callable[[str], Awaitable[None]]  # Takes a token.
 
 
 class Response(NamedTuple):
@@ -50,10 +51,16 @@ class ResponseLink(BufferedLink):
 
 class RequestLink(IncomingLink):
     def __init__(
-        self, channel: Channel, transmitter: Transmitter, request: p.Attach, pair: Callable[[], ResponseLink | None]
+        self,
+        channel: Channel,
+        transmitter: Transmitter,
+        request: p.Attach,
+        pair: Callable[[], ResponseLink | None],
+        renew: Renew,
     ) -> None:
         super().__init__(channel, transmitter, request, REQUESTS_CREDIT)
         self._pair = pair
+        self._renew = renew
 
     def attach(self) -> None:
         self._answer(self.request.target.encoded, self.request.settle_mode, REQUEST_BYTES_MAX, is_paired=True)
@@ -74,19 +81,23 @@ class RequestLink(IncomingLink):
             raise ConditionError("link:message-size-exceeded", f"a request is larger than {REQUEST_BYTES_MAX} bytes")
         if self._transmitter.waiting.is_full:
             raise ConditionError("resource-limit-exceeded", "too many responses are waiting for credit")
-        responses.put(await respond(self._channel, message))
+        responses.put(await respond(self._channel, message, self._renew))
         if delivery_id is not None:
             channel = self._transmitter.channel
             self._transmitter.send_frames(disposition_frame(channel, True, delivery_id, delivery_id, ACCEPTED))
         self.finished(1)
 
 
-async def respond(channel: Channel, message: bytes) -> bytes:
+async def respond(channel: Channel, message: bytes, renew: Renew) -> bytes:
     sections = _sections_of(message)
     fields, body = d.items_of(sections.get(s.PROPERTIES, e.NOTHING)), sections.get(s.VALUE, e.NOTHING)
     request_id, _, target, method = fields.raw(), fields.raw(), fields.text() or "", fields.text() or ""
     try:
-        response = await _Topology(channel, body).serve(method, target)
+        if (method, target) == ("PUT", "/auth/tokens"):
+            await renew(_token_in(body))
+            response = Response(204)
+        else:
+            response = await _Topology(channel, body).serve(method, target)
     except BrokerError as error:
         if error.kind is ErrorKind.UNAVAILABLE:
             raise
@@ -98,6 +109,11 @@ async def respond(channel: Channel, message: bytes) -> bytes:
         + e.described(s.APPLICATION_PROPERTIES, e.string_map({"http:response": e.string("1.1")}))
         + e.described(s.VALUE, response.body)
     )
+
+
+def _token_in(body: bytes) -> str:
+    token = d.decode(body[d.undescribed(body, 0, len(body)) :])
+    return to_text(token) if isinstance(token, bytes) else token if isinstance(token, str) else ""
 
 
 def _sections_of(request: bytes) -> dict[int, bytes]:
@@ -142,8 +158,6 @@ class _Topology:
                 return await self._list_bindings(dict(parse_qsl(query, True, errors="surrogateescape")))
             case "DELETE", ["", "bindings", _] if found := _BINDING.fullmatch(segments[2]):
                 await self._unbind(*map(unescape, found.groups()))
-            case "PUT", ["", "auth", "tokens"]:
-                pass  # Passwords do not expire, so there is nothing to renew.
             case _:
                 raise invalid(f"there is no operation {method} {target}")
         return Response(204)

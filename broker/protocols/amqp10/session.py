@@ -35,6 +35,8 @@ class Parent(Protocol):
 
     def session_ended(self, number: int) -> None: ...
 
+    async def renew_login(self, token: str) -> None: ...
+
     def crashed(self) -> None: ...
 
 
@@ -119,7 +121,8 @@ class Amqp10Session:
         channel, transmitter, source = self._channel, self.transmitter, request.source
         if not request.is_receiver:
             if request.target.address == MANAGEMENT:
-                return RequestLink(channel, transmitter, request, partial(self._response_link, request.name))
+                pair = partial(self._response_link, request.name)
+                return RequestLink(channel, transmitter, request, pair, self._parent.renew_login)
             return PublishingLink(channel, transmitter, request, self._outcomes, self._max_message_bytes)
         if source.address == MANAGEMENT:
             return ResponseLink(channel, transmitter, request)

@@ -88,7 +88,7 @@ class Subscriptions:
             name, options = generated_name(destinations.SUBSCRIPTION_PREFIX), options._replace(exclusive=True)
         exchange, key = destination.exchange, destination.key
         binding = changes.bind(session.vhost.name, exchange, name, key, connection=session.owner)
-        session.node.access.check_change(session.user.name, binding)  # A refusal leaves no queue behind.
+        session.node.access.check_change(session.user, binding)  # A refusal leaves no queue behind.
         await self._channel.declarer.find_exchange(exchange)
         await self.declare(name, options)
         await self._channel.declarer.change(binding)

@@ -7,6 +7,7 @@ import pytest
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import Access
 from leveret.broker.catalog.administration import ENDED_SESSIONS_MAX
+from leveret.broker.catalog.model import User
 from leveret.broker.catalog.passwords import SALT_BYTES, SCRYPT, hash_password, verify_password
 from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.message.errors import BrokerError
@@ -29,7 +30,7 @@ def refusal(check, *arguments):
 
 
 def test_a_check_reflects_the_present_permission(driver, access):
-    publish = access.check_resource, "u", "/", "write", "exchange", ""
+    publish = access.check_resource, User("u"), "/", "write", "exchange", ""
     refused = "403 write access to exchange 'amq.default' in vhost '/' refused for user 'u'"
     assert refusal(*publish) == refused
     for change, expected in [
@@ -45,14 +46,14 @@ def test_a_check_reflects_the_present_permission(driver, access):
 
 def test_opening_a_vhost_needs_an_entry(driver, access):
     driver.do(changes.put_vhost("v"))
-    assert refusal(access.check_vhost, "u", "/") is None
-    assert refusal(access.check_vhost, "admin", "v") == "530 access to vhost 'v' refused for user 'admin'"
-    assert refusal(access.check_vhost, "u", "gone") == "530 vhost gone not found"
+    assert refusal(access.check_vhost, User("u"), "/") is None
+    assert refusal(access.check_vhost, User("admin"), "v") == "530 access to vhost 'v' refused for user 'admin'"
+    assert refusal(access.check_vhost, User("u"), "gone") == "530 vhost gone not found"
 
 
 def test_a_passive_declare_needs_any_one_permission(access):
-    assert [refusal(access.check_passive, "u", "/", "queue", name) for name in "cwr"] == [None] * 3
-    assert refusal(access.check_passive, "u", "/", "queue", "x").startswith("403 configure access to queue 'x'")
+    assert [refusal(access.check_passive, User("u"), "/", "queue", name) for name in "cwr"] == [None] * 3
+    assert refusal(access.check_passive, User("u"), "/", "queue", "x").startswith("403 configure access to queue 'x'")
 
 
 @pytest.mark.parametrize(
@@ -73,14 +74,14 @@ def test_a_passive_declare_needs_any_one_permission(access):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_what_a_change_needs(access, change, lacking):
-    refused = refusal(access.check_change, "u", change)
+    refused = refusal(access.check_change, User("u"), change)
     assert refused.startswith(f"403 {lacking}") if lacking else refused is None
 
 
 def test_deleting_and_amending_need_what_declaring_does(driver, access):
-    assert "configure" in refusal(access.check_change, "u", changes.delete_queue(driver.queue("wr").id))
+    assert "configure" in refusal(access.check_change, User("u"), changes.delete_queue(driver.queue("wr").id))
     diverted = changes.amend_queue(driver.queue("cr").id, arguments={"x-dead-letter-exchange": "x"})
-    assert "write access to exchange 'x'" in refusal(access.check_change, "u", diverted)
+    assert "write access to exchange 'x'" in refusal(access.check_change, User("u"), diverted)
 
 
 def test_topic_permissions_take_the_users_name_literally(driver, access):
@@ -90,12 +91,12 @@ def test_topic_permissions_take_the_users_name_literally(driver, access):
         driver.do(changes.put_topic_permission("/", user, exchange, r"^{username}\.", ""))
 
     def check(exchange, *keys):
-        return refusal(access.check_topic, user, "/", "write", exchange, keys)
+        return refusal(access.check_topic, User(user), "/", "write", exchange, keys)
 
     assert check("amq.topic", "zoë .*.\udcff") is None
     assert check("amq.topic", "zoë .*.a", "zoë x.a").startswith("403 write access to topic 'zoë x.a' in exchange")
     assert check("amq.direct", "other") is None
-    assert refusal(access.check_topic, "u", "/", "write", "amq.topic", ["other"]) is None
+    assert refusal(access.check_topic, User("u"), "/", "write", "amq.topic", ["other"]) is None
     driver.do(changes.delete_topic_permission("/", user))
     assert check("amq.topic", "other") is None
 

@@ -55,10 +55,10 @@ class Handler:
 
 
 class Node:
-    def __init__(self, name, address=None, secret=SECRET):
+    def __init__(self, name, address=None, secret=SECRET, previous=None):
         self.name = name
         self.address = address or free_address()
-        self.transport = GrpcTransport(name, self.address, self.address, secret)
+        self.transport = GrpcTransport(name, self.address, self.address, secret, previous_secret=previous)
         self.says = f"I am {name}".encode()
         self.objects = None
         self.judged = 0
@@ -89,8 +89,8 @@ class Network:
         self.nodes = []
         self.bugs = []
 
-    async def start(self, name, address=None, secret=SECRET):
-        node = Node(name, address, secret)
+    async def start(self, name, address=None, secret=SECRET, previous=None):
+        node = Node(name, address, secret, previous)
         self.nodes.append(node)
         await node.transport.bind()
         node.transport.start(node)
@@ -276,6 +276,19 @@ async def test_a_wrong_secret_is_told_apart_from_an_absent_node(network, caplog,
     assert capfd.readouterr().err == ""
 
 
+@on_loop
+async def test_a_node_with_two_secrets_links_with_those_that_have_either(network, caplog):
+    new = SECRET + " anew"
+    both = await network.start("m", secret=new, previous=SECRET)
+    others = {"a": (SECRET,), "b": (new,), "w": (new, SECRET), "x": (SECRET,), "y": (new,), "z": (SECRET + "!",)}
+    for name, secrets in others.items():
+        other = await network.start(name, None, *secrets)
+        other.knows(both)
+        both.knows(other)
+    await until(lambda: {handler.peer for handler in both.handlers} == set("abwxy"))
+    await until(lambda: any(line.startswith("Node z at") and "secret" in line for line in caplog.messages))
+
+
 @pytest.mark.parametrize("expected", ["a", "z"])
 @on_loop
 async def test_an_address_that_answers_under_another_name_is_refused(network, expected, caplog):
@@ -291,7 +304,7 @@ async def test_an_address_that_answers_under_another_name_is_refused(network, ex
 async def test_a_caller_must_be_the_node_that_its_certificate_names(network, claimed, caplog, monkeypatch):
     callee = await network.start("b")
     monkeypatch.setattr(grpc_complaints, "UNREACHABLE_AFTER_S", 0.1)
-    monkeypatch.setattr(tls, "issue_identity", lambda _, secret: issue_identity("c", secret))
+    monkeypatch.setattr(tls, "issue_identity", lambda _, *secrets: issue_identity("c", *secrets))
     (await network.start(claimed)).knows(callee)
     await until(lambda: caplog.messages)
     assert callee.judged == 0 and not callee.handlers
