@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Final, Literal
 
+from leveret.broker.catalog.keys import EVENT_EXCHANGE
 from leveret.broker.catalog.model import User, VHost
 from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.catalog.refusals import refused, resource
@@ -124,6 +125,8 @@ class Access:
         kind: Kind = "exchange" if binding.to_exchange else "queue"
         self.check_resource(user, binding.vhost, "write", kind, binding.destination)
         self.check_resource(user, binding.vhost, "read", "exchange", binding.source)
+        if binding.source == EVENT_EXCHANGE and {"monitoring", "administrator"}.isdisjoint(user.tags):
+            raise refused(f"{EVENT_EXCHANGE} tells of every vhost, so user '{user.name}' needs the tag 'monitoring'")
         self.check_topic(user, binding.vhost, "read", binding.source, [to_text(binding.key)])
 
 

@@ -75,6 +75,7 @@ class BoundedLog:
             self._seal(source)
             target.pages += source.pages
             target.size += source.size
+            target.forgotten_ms = max(target.forgotten_ms, source.forgotten_ms)
 
     def pages(self, keys: Iterable[int]) -> list[Page]:
         """The newest first. They do not change, so a reader may take its time."""

@@ -42,6 +42,9 @@ class Trail:
     def keys(self, scopes: Iterable[int] | None) -> list[int]:
         return list(self.log.partitions) if scopes is None else [key for each in scopes for key in partitions_of(each)]
 
+    def complete_since(self, keys: Iterable[int], routine: bool) -> int:
+        return max(self.log.began_ms, self.log.forgotten_ms(key for key in keys if key % 2 == routine))
+
     def encode(self) -> AuditState:
         return AuditState(log=self.log.encode(), last_id=self.last_id, last_ms=self._last_ms, down=sorted(self.down))
 

@@ -7,7 +7,7 @@ from asyncio import Future, TimerHandle
 from collections.abc import Sequence
 from typing import Final
 
-from leveret.broker.catalog.events import event
+from leveret.broker.catalog.events import as_label, event
 from leveret.broker.catalog.keys import DEFAULT_VHOST, EVENT_EXCHANGE
 from leveret.broker.catalog.model import VHost
 from leveret.broker.client.notices import Notices
@@ -51,7 +51,15 @@ class Audit:
         self, kind: str, actor: Actor | None, vhost: str = "", name: str = "", /, **details: FieldValue
     ) -> None:
         """For what is no change to the catalog. Returns once it would outlive this node, so answer the client after."""
-        recorded = self.note(event(kind, vhost, name, False, **details), actor)
+        await self._wait(self.note(event(kind, vhost, name, False, **details), actor))
+
+    async def refused_login(self, actor: Actor, name: str) -> None:
+        await self._wait(self.note(event("user.authentication.failure", "", name, True), actor))
+
+    async def refused_vhost(self, actor: Actor, vhost: str, reason: str) -> None:
+        await self._wait(self.note(event("connection.refused", as_label(vhost), "", True, reason=reason), actor))
+
+    async def _wait(self, recorded: Future[None]) -> None:
         if self._catalog.machine.level >= 2 and self._catalog.is_current:
             await asyncio.wait([recorded], timeout=WAIT_SECONDS)
 
@@ -104,7 +112,7 @@ class Audit:
                 self._announce(each)
 
     def _announce(self, happened: Event) -> None:
-        if not happened.routine and not happened.kind.startswith(_UNLOGGED):
+        if (not happened.routine or happened.kind == "consumer.timeout") and not happened.kind.startswith(_UNLOGGED):
             logger.info("Audit: %s", _in_words(happened))
         if vhost := self._listening:
             self._publish(vhost, happened)

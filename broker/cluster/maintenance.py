@@ -10,6 +10,7 @@ from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid, missing
 from leveret.broker.cluster.node import Node
 from leveret.broker.cluster.spreading import plan_leaders
+from leveret.broker.schema.history_pb2 import Actor
 
 ELECTION_WAITS: Final = (0.1, 0.4, 1.5)  # In seconds, before a queue without a leader is held to have no majority.
 NAMES_SHOWN_MAX: Final = 5
@@ -87,14 +88,14 @@ class Maintenance:
                 is_done = not await self._move_leaders(duties) and are_all_led
                 self._rounds_left = 0 if is_done else self._rounds_left - 1
 
-    async def remove(self, name: str, force: bool) -> list[Queue]:
+    async def remove(self, name: str, force: bool, actor: Actor | None = None) -> list[Queue]:
         """A running node only begins to leave. Returns the queues that `force` may have cost messages."""
         node = self._node
         await node.catalog_replica.current()
         if name not in self._catalog.nodes:
             raise missing(f"node '{name}'")
         if node.messenger.reaches(name):
-            await node.catalog_replica.change(changes.set_draining(name, True, leaving=True))
+            await node.catalog_replica.change(changes.by(actor, changes.set_draining(name, True, leaving=True)))
             return []
         stranded = await self._stranded_without(name)
         if stranded and not force:
@@ -104,7 +105,7 @@ class Maintenance:
                 f"({shown}). Start it again, or force its removal and lose what only it holds"
             )
         heirs = {queue.id: heir for queue, copies in stranded.items() if (heir := self._heir(copies, name))}
-        await node.catalog_replica.change(changes.remove_node(name, heirs=heirs))
+        await node.catalog_replica.change(changes.by(actor, changes.remove_node(name, heirs=heirs)))
         return list(stranded)
 
     async def _stranded_without(self, name: str) -> dict[Queue, list[Copy]]:

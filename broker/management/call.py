@@ -4,17 +4,21 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Final, TypeVar
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
+from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import DEFAULT_EXCHANGE_ALIAS
+from leveret.broker.catalog.events import as_label
 from leveret.broker.catalog.model import Queue, User, VHost
 from leveret.broker.catalog.refusals import missing, resource
 from leveret.broker.cluster.node import Node
 from leveret.broker.management.context import Context
 from leveret.broker.management.encoding import check_spelling, convert, convert_field, parse
 from leveret.broker.management.memory import reserve_body
+from leveret.broker.message.tables import FieldValue
 from leveret.broker.routing.exchange import Exchange
 from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.schema.history_pb2 import Actor
 
 T = TypeVar("T")
 
@@ -50,6 +54,14 @@ class Call:
     def path(self) -> dict[str, str]:
         """The variables of the route's path, decoded."""
         return self.request.match_info
+
+    @property
+    def actor(self) -> Actor:
+        return actor_of(self.request, self.user)
+
+    async def audit(self, kind: str, queue: Queue, /, **details: FieldValue) -> None:
+        """Records what was done to a queue's messages."""
+        await self.node.audit.record(kind, self.actor, queue.vhost, queue.delays_for or queue.name, **details)
 
     def option(self, name: str, kind: type[T], default: T) -> T:
         """From the query string."""
@@ -110,7 +122,7 @@ class Call:
     # Changing the catalog
 
     async def change(self, change: Change) -> bool:
-        return await self.node.catalog_replica.change(change)
+        return await self.node.catalog_replica.change(changes.by(self.actor, change))
 
     async def change_resource(self, change: Change) -> bool:
         """For queues, exchanges and bindings, which need permissions whatever the user's tags."""
@@ -124,6 +136,11 @@ class Call:
     async def delete(self, change: Change, what: str) -> None:
         if not await self.change(change):
             raise missing(what)
+
+
+def actor_of(request: web.Request, user: User) -> Actor:
+    client = as_label(request.headers.get(hdrs.USER_AGENT, "").partition(" ")[0])
+    return Actor(user=user.name, protocol="HTTP", connection=request.remote or "", client=client)
 
 
 def stored(created: bool) -> web.Response:

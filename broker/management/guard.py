@@ -10,9 +10,10 @@ from aiohttp import BasicAuth, hdrs, web
 from leveret.broker.auth.logins import LOOPBACK_USER
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.refusals import refused
-from leveret.broker.management.call import NOBODY, Tag
+from leveret.broker.management.call import NOBODY, Tag, actor_of
 from leveret.broker.management.context import MAJORITY_SECONDS, Context
 from leveret.broker.management.pacing import TIMEOUT_SECONDS, time_limit
+from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.protocols.connection import is_loopback
 
 logger = logging.getLogger(__name__)
@@ -80,6 +81,7 @@ async def log_in(context: Context, request: web.Request, name: str, password: st
         user = await context.frontend.logins.authenticate(name, password, is_local(request), request.remote or "")
     if user is None:
         logger.warning("Refused the HTTP login of user %a from %s", name[:255], request.remote)
+        await context.node.audit.refused_login(actor_of(request, NOBODY), name)
         raise refused("Login failed")
     return user
 
@@ -101,7 +103,12 @@ async def _user_of_header(context: Context, request: web.Request) -> User:
     header = request.headers.get(hdrs.AUTHORIZATION, "")
     scheme, _, token = header.partition(" ")
     if scheme.lower() == "bearer":
-        return await context.frontend.logins.bearer_of(token, request.remote or "")
+        try:
+            return await context.frontend.logins.bearer_of(token, request.remote or "")
+        except BrokerError as error:
+            if error.kind is ErrorKind.ACCESS_REFUSED:
+                await context.node.audit.refused_login(actor_of(request, NOBODY), "")
+            raise
     try:
         basic = BasicAuth.decode(header, "latin1")
         name, password = (text.encode("latin1").decode(errors="surrogateescape") for text in basic[:2])

@@ -10,11 +10,13 @@ from mypy_extensions import mypyc_attr
 
 from leveret.broker.auth.logins import Logins
 from leveret.broker.budget.arrivals import READ_BYTES
+from leveret.broker.catalog.events import as_label
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.refusals import refused
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.client_socket import ClientSocket
+from leveret.broker.schema.history_pb2 import Actor
 from leveret.broker.session.session import TICK_SECONDS, Session, Sessions
 
 logger = logging.getLogger(__name__)
@@ -151,7 +153,13 @@ class Connection(asyncio.BufferedProtocol):
             user = await logins.authenticate(name, password, is_loopback(source), source)
         if user is None:
             logger.warning("Refused the login of user %a from %s", name[:255], source)
+            await self._node.audit.refused_login(self.actor_for(""), name)
         return user
+
+    def actor_for(self, user: str) -> Actor:
+        client = self.properties.get("connection_name") or self.properties.get("client_id")
+        label = as_label(client) if isinstance(client, str) else ""
+        return Actor(user=user, protocol=self.protocol, connection=self.name, client=label)
 
     async def log_in_optionally(self, name: str, password: str, anonymous_user: str | None) -> User | None:
         """A client that gives no name is the user of its certificate, or else the anonymous one, if there is one."""
@@ -162,16 +170,27 @@ class Connection(asyncio.BufferedProtocol):
         if implied := self.certified_name or anonymous_user:
             return await self.log_in(implied, None)
         logger.warning("Refused a client from %s that named no user, as --anonymous-user is not set", self.peer[0])
+        await self._node.audit.refused_login(self.actor_for(""), "")
         return None
 
     async def open_session(self, user: User, vhost: str) -> Session | None:
         """None if the connection has ended meanwhile."""
-        session = await self._server.sessions.open(user, vhost, self.socket)
+        try:
+            session = await self._server.sessions.open(user, vhost, self.socket)
+        except BrokerError as error:
+            if error.kind is ErrorKind.NOT_ALLOWED:
+                await self._node.audit.refused_vhost(self.actor_for(user.name), vhost, error.detail)
+            raise
         if self._is_closing:
             session.abort(is_forced=True)
             return None
         session.on_forced_close = self.force_close
+        session.context.actor_for = self.actor_for
         self.session, self._ticks_left = session, None
+        if self._node.audit.has_listeners:
+            details: Table = {"auth_mechanism": self.mechanism, "peer_host": self.peer[0], "peer_port": self.peer[1]}
+            session.context.announce("user.authentication.success", user.name, details)
+            session.context.announce("connection.created", self.name, details | {"connected_at": self.connected_at_ms})
         return session
 
     @property

@@ -9,6 +9,7 @@ from leveret.broker.queues.outcome import Outcome
 from leveret.broker.queues.pages import Pages
 from leveret.broker.queues.repeats import Repeats, forwarded_offsets
 from leveret.broker.queues.stored import BatchCache, StoredBatch
+from leveret.broker.schema.history_pb2 import Actor
 from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
@@ -50,6 +51,7 @@ class BatchMachine(ABC):
         # For the leader to act on and clear; not state. The nodes to answer, and whether they wait for a flush.
         self.to_answer: dict[str, bool] = {}
         self.forgotten: dict[str, int] = {}  # The same. By node, a session with answers that a restore took back.
+        self.deleted_by: tuple[Actor, int] | None = None  # The same. Who asked, and how many messages were ready.
         self._load(QueueState())
 
     def apply(self, index: int, entry: Entry) -> None:

@@ -300,6 +300,7 @@ class QueueMachine(BatchMachine):
             elif command.delete.if_empty and (reply.messages or self.waiting_count):
                 reply.refusal = Reply.NOT_EMPTY
             self.deleted = not reply.refusal
+            self.deleted_by = (command.delete.actor, reply.messages) if self.deleted else None
         return reply
 
     def _subscribe(self, node: str, subscribe: pb.Subscribe) -> Reply:

@@ -203,7 +203,7 @@ class StreamMachine(BatchMachine):
             else:
                 self.next_offset = max(self.next_offset, command.skip_to)
         elif kind == "delete":
-            self.deleted = True
+            self.deleted, self.deleted_by = True, (command.delete.actor, reply.messages)
         return reply
 
     def _set_position(self, name: bytes, position: int) -> Reply.Refusal:

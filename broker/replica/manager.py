@@ -10,6 +10,7 @@ from leveret.broker.client.queue_clients import QueueClients
 from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.counters import Counters
 from leveret.broker.internode.messenger import Messenger
+from leveret.broker.queues.machine import BatchMachine
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import BatchCache
 from leveret.broker.queues.stream import StreamMachine
@@ -19,6 +20,7 @@ from leveret.broker.replica.housekeeping import Housekeeper, needs_housekeeping
 from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, QueueReplica
 from leveret.broker.replica.relocator import Relocator
 from leveret.broker.replica.returns import Returns
+from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.queue_pb2 import Command, Configure, Evict
 from leveret.broker.topics.machine import TopicMachine
 
@@ -79,7 +81,7 @@ class ReplicaManager:
                 return
         if machine.deleted and queue_id not in self._deleting and self._queue_clients.boot:
             self._deleting.add(queue_id)
-            self._catalog.submit(changes.delete_queue(queue_id))
+            self._catalog.submit(_as_asked(changes.delete_queue(queue_id), machine))
 
     def _tell_of_forgetting(self, queue_id: int, node: str, session: int) -> None:
         self._messenger.send(node, queue_id, Answer(session, FORGOTTEN, False, []).encode())
@@ -191,3 +193,11 @@ class ReplicaManager:
                 change = changes.drop_transient(name, node.boot, shared_too=seconds > self._disconnect_seconds)
                 if catalog.check(change):
                     self._catalog.submit(change)
+
+
+def _as_asked(deletion: Change, machine: BatchMachine) -> Change:
+    if machine.deleted_by:
+        actor, deletion.messages = machine.deleted_by
+        machine.deleted_by = None
+        changes.by(actor if actor.user else None, deletion)
+    return deletion

@@ -88,7 +88,7 @@ class AuditState(_message.Message):
     def __init__(self, log: _Optional[_Union[BoundedLogState, _Mapping]] = ..., last_id: _Optional[int] = ..., last_ms: _Optional[int] = ..., down: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Fate(_message.Message):
-    __slots__ = ("kind", "time_ms", "vhost", "queue", "to", "ids", "routes", "unread", "token", "in_exchange")
+    __slots__ = ("kind", "time_ms", "vhost", "queue", "to", "ids", "routes", "unread", "queue_id", "entry", "node", "in_exchange")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNROUTABLE: _ClassVar[Fate.Kind]
@@ -103,6 +103,7 @@ class Fate(_message.Message):
         REMOVED: _ClassVar[Fate.Kind]
         DELETED: _ClassVar[Fate.Kind]
         DROPPED: _ClassVar[Fate.Kind]
+        UNDONE: _ClassVar[Fate.Kind]
     UNROUTABLE: Fate.Kind
     REJECTED: Fate.Kind
     EXPIRED: Fate.Kind
@@ -115,6 +116,7 @@ class Fate(_message.Message):
     REMOVED: Fate.Kind
     DELETED: Fate.Kind
     DROPPED: Fate.Kind
+    UNDONE: Fate.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
     VHOST_FIELD_NUMBER: _ClassVar[int]
@@ -123,7 +125,9 @@ class Fate(_message.Message):
     IDS_FIELD_NUMBER: _ClassVar[int]
     ROUTES_FIELD_NUMBER: _ClassVar[int]
     UNREAD_FIELD_NUMBER: _ClassVar[int]
-    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_ID_FIELD_NUMBER: _ClassVar[int]
+    ENTRY_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
     IN_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     kind: Fate.Kind
     time_ms: int
@@ -133,9 +137,11 @@ class Fate(_message.Message):
     ids: _containers.RepeatedScalarFieldContainer[bytes]
     routes: _containers.RepeatedScalarFieldContainer[bytes]
     unread: int
-    token: int
+    queue_id: int
+    entry: int
+    node: str
     in_exchange: bool
-    def __init__(self, kind: _Optional[_Union[Fate.Kind, str]] = ..., time_ms: _Optional[int] = ..., vhost: _Optional[int] = ..., queue: _Optional[str] = ..., to: _Optional[str] = ..., ids: _Optional[_Iterable[bytes]] = ..., routes: _Optional[_Iterable[bytes]] = ..., unread: _Optional[int] = ..., token: _Optional[int] = ..., in_exchange: _Optional[bool] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Fate.Kind, str]] = ..., time_ms: _Optional[int] = ..., vhost: _Optional[int] = ..., queue: _Optional[str] = ..., to: _Optional[str] = ..., ids: _Optional[_Iterable[bytes]] = ..., routes: _Optional[_Iterable[bytes]] = ..., unread: _Optional[int] = ..., queue_id: _Optional[int] = ..., entry: _Optional[int] = ..., node: _Optional[str] = ..., in_exchange: _Optional[bool] = ...) -> None: ...
 
 class Fates(_message.Message):
     __slots__ = ("fates",)

@@ -1,3 +1,4 @@
+from leveret.broker.schema import history_pb2 as _history_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
 from leveret.broker.schema import topics_pb2 as _topics_pb2
 from google.protobuf.internal import containers as _containers
@@ -217,12 +218,14 @@ class Modify(_message.Message):
     def __init__(self, consumer: _Optional[int] = ..., settlement: _Optional[_Union[Settlement, str]] = ..., first: _Optional[int] = ..., last: _Optional[int] = ..., annotations: _Optional[bytes] = ...) -> None: ...
 
 class Delete(_message.Message):
-    __slots__ = ("if_unused", "if_empty")
+    __slots__ = ("if_unused", "if_empty", "actor")
     IF_UNUSED_FIELD_NUMBER: _ClassVar[int]
     IF_EMPTY_FIELD_NUMBER: _ClassVar[int]
+    ACTOR_FIELD_NUMBER: _ClassVar[int]
     if_unused: bool
     if_empty: bool
-    def __init__(self, if_unused: _Optional[bool] = ..., if_empty: _Optional[bool] = ...) -> None: ...
+    actor: _history_pb2.Actor
+    def __init__(self, if_unused: _Optional[bool] = ..., if_empty: _Optional[bool] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ...) -> None: ...
 
 class Seek(_message.Message):
     __slots__ = ("first", "last", "offset", "name")

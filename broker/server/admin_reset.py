@@ -15,6 +15,7 @@ from leveret.broker.catalog.refusals import check_name
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.schema.catalog_pb2 import User
+from leveret.broker.schema.history_pb2 import Actor
 from leveret.raft.storage.directory import FORMAT_FILE
 from leveret.raft.storage.files import write_atomically
 
@@ -53,5 +54,6 @@ async def serve_requests(directory: Path, catalog: CatalogReplica) -> None:
 async def _grant(wanted: User, catalog: CatalogReplica) -> None:
     user = catalog.machine.users.get(wanted.name)
     tags = dict.fromkeys([*(user.tags if user else ()), "administrator"])
-    await catalog.change(changes.put_user(wanted.name, password_hash=wanted.password_hash, tags=tags))
+    change = changes.put_user(wanted.name, password_hash=wanted.password_hash, tags=tags)
+    await catalog.change(changes.by(Actor(protocol="leveret reset-admin"), change))
     logger.warning("Made %a an administrator with a new password, as `leveret reset-admin` asked", wanted.name)

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from leveret.broker.catalog.consuming import ConsumeOptions, consume_options
+from leveret.broker.catalog.events import event
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.credit_subscription import CreditSubscription
@@ -120,6 +121,14 @@ class Consumers:
         consumer.subscription.on_delivery = partial(self.dispatcher.wake, consumer)
         consumer.subscription.when_writable = self._channel.session.flow.when_writable
         self.dispatcher.wake(consumer)
+        self._announce("consumer.created", consumer)
+
+    def _announce(self, kind: str, consumer: Consumer) -> None:
+        if self._node.audit.has_listeners:
+            details: Table = {"consumer_tag": consumer.tag, "channel": self._channel.number}
+            details |= {"exclusive": consumer.exclusive, "ack_required": not consumer.no_ack}
+            details["prefetch_count"] = consumer.prefetch
+            self._session.announce(kind, consumer.subscription.queue_client.queue.name, details)
 
     async def _seek(self, queue_client: QueueClient, options: ConsumeOptions) -> pb.Seek:
         """A time becomes an offset first, since finding it may take the disk, which applying an entry must not."""
@@ -181,6 +190,7 @@ class Consumers:
         """What it was given can still be settled."""
         if consumer := self.by_tag.pop(tag, None):
             consumer.subscription.cancel()
+            self._announce("consumer.deleted", consumer)
             await consumer.subscription.queue_client.handed_over()
             await operations.reap_if_unused(self._node, consumer.subscription.queue_client.queue)
 
@@ -195,6 +205,7 @@ class Consumers:
         consumer.subscription.cancel()
         if consumer.tag is not None and self.by_tag.get(consumer.tag) is consumer:
             del self.by_tag[consumer.tag]
+            self._announce("consumer.deleted", consumer)
             self._channel.handler.cancelled(consumer)
 
     def recheck_access(self) -> None:
@@ -217,6 +228,9 @@ class Consumers:
     def _time_out(self, consumer: Consumer) -> None:
         self.deliveries.send(pb.RETURNED, self.deliveries.held_by(consumer))
         consumer.timed_out = True
+        queue, limit = consumer.subscription.queue_client.queue, consumer.timeout_ms
+        happened = event("consumer.timeout", queue.vhost, queue.name, True, consumer_tag=consumer.tag, timeout_ms=limit)
+        self._node.audit.note(happened, self._session.actor)
         if consumer.tag is None or not self.hears_cancels:
             detail = f"delivery acknowledgement on channel {self._channel.number} timed out. Timeout value used: "
             self._channel.handler.failed(invalid(f"{detail}{consumer.timeout_ms} ms"), None)
@@ -232,6 +246,7 @@ class Consumers:
         for consumer in consumers:
             consumer.subscription.cancel()
             self.deliveries.touch(consumer.subscription.queue_client)
+            self._announce("consumer.deleted", consumer)
         return [consumer.subscription.queue_client.queue for consumer in consumers]
 
 

@@ -1,6 +1,6 @@
 """What the parts of a session, and those of a channel, share."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -8,6 +8,8 @@ from leveret.broker.catalog.access import Action, Kind
 from leveret.broker.catalog.model import Owner, User, VHost
 from leveret.broker.cluster.node import Node
 from leveret.broker.internode.counters import Traffic
+from leveret.broker.message.tables import Table
+from leveret.broker.schema.history_pb2 import Actor
 from leveret.broker.session.flow import Flow
 from leveret.broker.session.handler import ChannelHandler
 from leveret.broker.session.replies import Replies
@@ -24,6 +26,15 @@ class SessionContext:
     consumer_timeout_ms: int | None = None
     transaction_bytes: int = 0  # Published on all its channels, and not yet committed.
     client_id: str | None = None  # MQTT's.
+    actor_for: Callable[[str], Actor] | None = None  # Given the user's name. Few clients need one, so none is kept.
+
+    @property
+    def actor(self) -> Actor:
+        return self.actor_for(self.user.name) if self.actor_for else Actor(user=self.user.name)
+
+    def announce(self, kind: str, name: str, details: Table) -> None:
+        """On the event exchange. Ask `audit.has_listeners` first."""
+        self.node.audit.publish(kind, self.actor, self.vhost.name, name, user=self.user.name, **details)
 
     def check_topic(self, action: Literal["write", "read"], exchange: str, keys: Iterable[str]) -> None:
         self.node.access.check_topic(self.user, self.vhost.name, action, exchange, keys, self.client_id)

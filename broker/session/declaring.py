@@ -20,7 +20,7 @@ class Declarer:
     async def change(self, change: Change) -> bool:
         """For an exchange or a binding. Says whether anything changed."""
         self._node.access.check_change(self._session.user, change)
-        return await self._node.catalog_replica.change(change)
+        return await self._node.catalog_replica.change(changes.by(self._session.actor, change))
 
     async def find_exchange(self, name: str) -> None:
         self._node.access.check_passive(self._session.user, self._vhost, "exchange", name)
@@ -55,13 +55,13 @@ class Declarer:
             down=self._node.view.down,
         )
         self._node.access.check_change(self._session.user, change)
-        _, counts = await operations.declare_queue(self._node, change)
+        _, counts = await operations.declare_queue(self._node, changes.by(self._session.actor, change))
         return name or change.declare_queue.name, counts
 
     async def purge_queue(self, name: str) -> int:
         self._session.check("read", "queue", name)
         queue = await operations.find_queue(self._node, self._vhost, name, self._session.owner)
-        return await operations.purge_queue(self._node, queue)
+        return await operations.purge_queue(self._node, queue, self._session.actor)
 
     async def delete_queue(self, name: str, if_unused: bool = False, if_empty: bool = False) -> int:
         """Returns the number of messages that were ready. A queue that does not exist had none."""
@@ -72,4 +72,4 @@ class Declarer:
             if error.kind is not ErrorKind.NOT_FOUND:
                 raise
             return 0
-        return await operations.delete_queue(self._node, queue, if_unused, if_empty)
+        return await operations.delete_queue(self._node, queue, if_unused, if_empty, self._session.actor)

@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import Final
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.events import event
 from leveret.broker.catalog.model import Owner, Queue
 from leveret.broker.client.subscription import refusal_error
 from leveret.broker.cluster.node import Node
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.schema.history_pb2 import Actor
 from leveret.broker.schema.queue_pb2 import Command, Delete, Reply
 
 DELETE_TIMEOUT_SECONDS: Final = 5  # For a count. A queue that has lost its replicas must still be deletable.
@@ -75,14 +77,16 @@ async def _inspect(node: Node, queue: Queue) -> Reply:
     return reply
 
 
-async def _remove_from_catalog(node: Node, queue: Queue) -> None:
+async def _remove_from_catalog(
+    node: Node, queue: Queue, actor: Actor | None = None, messages: int | None = None
+) -> None:
     """Takes a deleted queue out of the catalog. Its leader does that too, once its last dead letters have left."""
     if queue.settings.HasField("dead_letter_exchange"):
         with suppress(TimeoutError):
             async with asyncio.timeout(DELETE_TIMEOUT_SECONDS):
                 while queue.id in node.catalog.queues_by_id:
                     await asyncio.sleep(DEPARTURE_POLL_SECONDS)
-    await node.catalog_replica.change(changes.delete_queue(queue.id))
+    await node.catalog_replica.change(changes.delete_queue(queue.id, actor, messages))
 
 
 async def let_dead_letters_leave(node: Node, owner: Owner) -> None:
@@ -98,28 +102,34 @@ async def _delete_if_there(node: Node, queue: Queue) -> None:
             await delete_queue(node, queue)
 
 
-async def purge_queue(node: Node, queue: Queue) -> int:
+async def purge_queue(node: Node, queue: Queue, actor: Actor | None = None) -> int:
     if queue.type == "stream":
         raise BrokerError(ErrorKind.NOT_IMPLEMENTED, f"queue.purge not supported by stream queues {queue.subject}")
     queue_client = node.queue_clients.of(queue)
     reply = await queue_client.ask(Command(purge=True))
     if reply.refusal:
         raise refusal_error(reply, queue_client)
+    if reply.messages:
+        await node.audit.record("queue.purged", actor, queue.vhost, queue.name, messages=reply.messages)
+    else:
+        node.audit.note(event("queue.purged", queue.vhost, queue.name, True, messages=0), actor)
     return reply.messages
 
 
-async def delete_queue(node: Node, queue: Queue, if_unused: bool = False, if_empty: bool = False) -> int:
+async def delete_queue(
+    node: Node, queue: Queue, if_unused: bool = False, if_empty: bool = False, actor: Actor | None = None
+) -> int:
     """Returns the number of messages that were ready."""
     queue_client, is_conditional = node.queue_clients.of(queue), if_unused or if_empty
     try:
         async with asyncio.timeout(None if is_conditional else DELETE_TIMEOUT_SECONDS):
-            reply = await queue_client.ask(Command(delete=Delete(if_unused=if_unused, if_empty=if_empty)))
+            reply = await queue_client.ask(Command(delete=Delete(if_unused=if_unused, if_empty=if_empty, actor=actor)))
     except (BrokerError, TimeoutError):
         if is_conditional and queue.id in node.catalog.queues_by_id:
             raise
-        await node.catalog_replica.change(changes.delete_queue(queue.id))
+        await node.catalog_replica.change(changes.delete_queue(queue.id, actor))
         return 0
     if reply.refusal not in (Reply.NONE, Reply.GONE):
         raise refusal_error(reply, queue_client)
-    await _remove_from_catalog(node, queue)
+    await _remove_from_catalog(node, queue, actor, reply.messages)
     return reply.messages

@@ -39,6 +39,7 @@ class Session:
     def open_channel(self, number: int, handler: ChannelHandler) -> Channel:
         channel = self.channels[number] = Channel(ChannelContext(self.context, number, handler))
         self._node.counters.channels_opened += 1
+        self._announce_channel("channel.created", number)
         return channel
 
     def admit_channel(self, channel: Channel) -> Awaitable[None] | None:
@@ -61,8 +62,13 @@ class Session:
         channel.steps.drop_waiting()
         if self.channels.pop(channel.context.number, None):
             self._node.counters.channels_closed += 1
+            self._announce_channel("channel.closed", channel.context.number)
             self._sessions.limits.release(channel)
             self._sessions.past_traffic.add(channel.context.traffic)
+
+    def _announce_channel(self, kind: str, number: int) -> None:
+        if self._node.audit.has_listeners:
+            self.context.announce(kind, f"{self.context.actor.connection} ({number})", {"number": number})
 
     def note_publish(self) -> None:
         """During an alarm, a client is not read from once it has published."""
@@ -158,6 +164,8 @@ class Session:
         self._sessions.limits.release(self)
         for channel in list(self.channels.values()):
             self.close_channel(channel)
+        if self._node.audit.has_listeners and self.context.actor_for:
+            self.context.announce("connection.closed", self.context.actor.connection, {})
         return self._node.exclusive_queues.delete_all_of(self.context.owner) if self.context.owner else []
 
 

@@ -169,6 +169,9 @@ async def close_connections(call: Call) -> None:
     closed = await call.context.ask(close_selected, (selection_of(call), reason))
     if "connection" in call.path and not any(closed.values()):
         raise no_such_client(call, closed, "connection")
+    if count := sum(closed.values()):
+        name = call.path.get("connection") or call.path["user"]
+        await call.node.audit.record("connection.forced", call.actor, "", name, connections=count, reason=reason)
 
 
 # Channels

@@ -190,6 +190,7 @@ async def remove_message(call: Call) -> None:
     queue = changeable_source(call)
     [place] = await _locate(call, queue, [call.path["id"]])
     await _ask(call, queue, Command(remove=place))
+    await call.audit("message.removed", queue, id=call.path["id"])
 
 
 @routes("GET", QUEUE + "/keys", tag=Tag.MANAGEMENT)
@@ -216,6 +217,7 @@ async def forget_reader(call: Call) -> None:
     if queue.type != keys.STREAM:
         raise invalid("only a stream has named readers")
     await _ask(call, queue, Command(forget_position=to_bytes(call.path["name"])))
+    await call.audit("queue.reader.forgotten", queue, reader=call.path["name"])
 
 
 # Moving
@@ -265,6 +267,11 @@ async def _begin(call: Call, queue: Queue, body: RedriveBody, move: Move) -> web
     if gone := len({*(body.ids or ())}) - len(move.selection.places):
         move.problem = f"{gone:,} of the chosen messages had gone"
     reply = await _ask(call, queue, Command(begin_move=move))
+    conditions = {name: getattr(body, name) or None for name in ("died_in", "reason", "state", "limit")}
+    kind, chosen_count = "queue.moved" if move.target else "queue.redriven", len(move.selection.places) or None
+    await call.audit(
+        kind, queue, to=move.to or None, ids=chosen_count, filtered=bool(body.contains) or None, **conditions
+    )
     return web.Response(body=encode(_progress(reply.move)), status=202, content_type="application/json")
 
 
@@ -276,7 +283,9 @@ async def show_move(call: Call) -> object:
 
 @routes("DELETE", QUEUE + "/move", QUEUE + "/redrive", tag=Tag.MANAGEMENT)
 async def cancel_move(call: Call) -> None:
-    await _ask(call, changeable_source(call), Command(cancel_move=True))
+    queue = changeable_source(call)
+    if (await _ask(call, queue, Command(cancel_move=True))).move.cancelled:
+        await call.audit("queue.move.cancelled", queue)
 
 
 def _progress(move: Move) -> View:

@@ -53,7 +53,7 @@ async def show_draining(call: Call) -> object:
 @routes("DELETE", "/api/nodes/{node}", tag=Tag.ADMINISTRATOR)
 async def remove_node(call: Call) -> object:
     node = named_node(call)
-    stranded = await call.context.maintenance.remove(node.name, call.option("force", bool, False))
+    stranded = await call.context.maintenance.remove(node.name, call.option("force", bool, False), call.actor)
     if node.name in call.context.catalog.nodes:
         return web.Response(body=encode(await _progress(call, node)), status=202, content_type="application/json")
     return {"name": node.name, "state": "removed", "queues_with_losses": list(map(_named, stranded))}
@@ -83,6 +83,7 @@ def _node_view(call: Call, node: Node, duties: Duties | None) -> View:
 
 @routes("POST", "/api/rebalance/queues", tag=Tag.ADMINISTRATOR)
 async def rebalance(call: Call) -> object:
+    await call.node.audit.record("cluster.rebalanced", call.actor)
     return {"leaders_to_move": await call.context.maintenance.rebalance()}
 
 
@@ -143,7 +144,8 @@ async def _set_replicas(call: Call, queues: list[Queue], node: str, present: boo
     """One queue's refusal does not stop the others."""
     changed, refused = 0, list[View]()
     async for some in slices(queues):
-        submitted = [call.node.catalog_replica.submit(changes.set_replica(queue.id, node, present)) for queue in some]
+        asked = [changes.by(call.actor, changes.set_replica(queue.id, node, present)) for queue in some]
+        submitted = [call.node.catalog_replica.submit(change) for change in asked]
         async with time_limit("the cluster did not take all of the changes in time"):
             outcomes = [await outcome for outcome in submitted]
         for queue, outcome in zip(some, outcomes, strict=True):

@@ -131,4 +131,6 @@ async def end_session(call: Call) -> object:
     reply = await _perform(call, Command(topic=TopicCommand(end_session=to_bytes(call.path["client"]))))
     if reply.refusal:
         raise missing(f"MQTT session '{call.path['client']}'")
+    vhost, client = call.path["vhost"], call.path["client"]
+    await call.node.audit.record("mqtt.session.ended", call.actor, vhost, client, messages=reply.messages)
     return {"messages": reply.messages}

@@ -7,6 +7,7 @@ from itertools import chain
 from operator import attrgetter
 from typing import Final
 
+from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import history, queue_views
@@ -113,7 +114,7 @@ async def declare_queue(call: Call) -> object:
         raise invalid(f"no node '{record.node}'")
     change = record.change(record.node or node.name, node.view.down)
     node.access.check_change(call.user, change)
-    created, _ = await operations.declare_queue(node, change, counted=False)
+    created, _ = await operations.declare_queue(node, changes.by(call.actor, change), counted=False)
     return stored(created)
 
 
@@ -123,14 +124,14 @@ async def delete_queue(call: Call) -> None:
     queue = call.vhost.queue(call.path["queue"])
     if_unused, if_empty = call.option("if-unused", bool, False), call.option("if-empty", bool, False)
     async with time_limit(no_answer(queue), 2 * operations.DELETE_TIMEOUT_SECONDS):
-        await operations.delete_queue(call.node, queue, if_unused, if_empty)
+        await operations.delete_queue(call.node, queue, if_unused, if_empty, call.actor)
 
 
 @routes("DELETE", QUEUE + "/contents", tag=Tag.MANAGEMENT)
 async def purge_queue(call: Call) -> None:
     queue = readable_queue(call)
     async with time_limit(no_answer(queue)):
-        await operations.purge_queue(call.node, queue)
+        await operations.purge_queue(call.node, queue, call.actor)
 
 
 def readable_queue(call: Call) -> Queue:
