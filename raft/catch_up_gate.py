@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Final
 
+from leveret.raft.message import Message
 from leveret.raft.parts import total_size
-from leveret.raft.schema.raft_pb2 import Message
 
 BULK_BYTES_MIN = 64 << 10  # Less is always taken: acks and purges are what makes room.
 PAUSE_SECONDS: Final = 2.0  # Each attempt costs the leader a window of reading.

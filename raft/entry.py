@@ -1,6 +1,8 @@
 """What a log holds."""
 
-from typing import Final, NamedTuple
+from typing import Final
+
+from mypy_extensions import mypyc_attr
 
 COMMAND: Final = 0  # For the state machine.
 TERM_START: Final = 1  # A new leader's first entry, which commits all earlier ones.
@@ -8,11 +10,26 @@ MEMBERSHIP: Final = 2
 WITH_FOLLOWERS: Final = b"\x01"  # The data of a TERM_START, unless the leader is the group's only member.
 
 
-class Entry(NamedTuple):
-    term: int
-    time_ms: int  # The leader's wall clock, so that every replica applies the entry at the same "now".
-    kind: int
-    data: bytes
+@mypyc_attr(acyclic=True)
+class Entry:
+    """Never changed. Not a named tuple, whose constructor is not compiled."""
+
+    __slots__ = ("data", "kind", "term", "time_ms")
+
+    def __init__(self, term: int, time_ms: int, kind: int, data: bytes) -> None:
+        self.term = term
+        self.time_ms = time_ms  # The leader's wall clock, so that every replica applies the entry at the same "now".
+        self.kind = kind
+        self.data = data
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Entry) and self._fields() == other._fields()
+
+    def __repr__(self) -> str:
+        return f"Entry{self._fields()}"
+
+    def _fields(self) -> tuple[int, int, int, bytes]:
+        return self.term, self.time_ms, self.kind, self.data
 
 
 class DamageError(Exception):

@@ -1,9 +1,12 @@
 """A replica joined to its state machine: applying, compacting and installing."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Final, Protocol
 
-from leveret.raft.core.environment import Environment
+from mypy_extensions import trait
+
+from leveret.raft.core.environment import Driver, Environment
 from leveret.raft.core.leadership import Leadership
 from leveret.raft.core.members import Members
 from leveret.raft.core.raft_log import RaftLog
@@ -40,28 +43,37 @@ class Service(Protocol):
     def closed(self) -> None: ...
 
 
-class GroupHost(Environment, Protocol):
+@trait
+class GroupHost(Environment):
     turn: Turn
     resting: frozenset[str]
 
+    @abstractmethod
     def set_timer(self, group: "Group", seconds: float | None) -> None: ...
 
+    @abstractmethod
     def end_campaign(self, group: "Group") -> None: ...
 
+    @abstractmethod
     def advance_soon(self, group: "Group") -> None: ...
 
+    @abstractmethod
     def apply_later(self, group: "Group") -> None: ...
 
+    @abstractmethod
     def note_growth(self, group: "Group") -> None: ...
 
+    @abstractmethod
     def erase(self, group_id: int) -> None: ...
 
+    @abstractmethod
     def repair(self, group_id: int, damage: DamageError) -> None: ...
 
+    @abstractmethod
     def halt(self, group_id: int, unknown: UnsupportedError) -> None: ...
 
 
-class Group:
+class Group(Driver):
     def __init__(self, group_id: int, log: Log, host: GroupHost, serve: Callable[["Group"], Service]) -> None:
         stored = log.load_snapshot()
         snapshot = pb.Snapshot.FromString(stored)
@@ -77,7 +89,7 @@ class Group:
         self._kept_for_transfer = False  # The log holds entries that only a snapshot on its way needs.
         self._log_bytes = ENTRY_WEIGHT_BYTES * (snapshot.index - snapshot.base_index)  # From the base to `applied`.
         self._snapshot_bytes = len(stored)
-        self._wants_snapshot = False
+        self._wants_snapshot = self._is_touched = False
         self.service = serve(self)
         self._machine = self.service.machine
         if snapshot.state:
@@ -136,7 +148,13 @@ class Group:
     # Driving
 
     def touch(self) -> None:
-        self._host.turn.decide.add(self.advance)
+        if not self._is_touched:
+            self._is_touched = True
+            self._host.turn.decide.add(self._advance_touched)
+
+    def _advance_touched(self) -> None:
+        self._is_touched = False
+        self.advance()
 
     def touch_soon(self) -> None:
         self._host.advance_soon(self)
@@ -178,11 +196,11 @@ class Group:
         self.service.closed()
 
     def _apply(self) -> None:
-        commit, apply = self.raft_log.commit, self._machine.apply
+        commit = self.raft_log.commit
         for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), APPLY_BYTES_MAX):
             self.applied += 1
             self._log_bytes += len(entry.data) + ENTRY_WEIGHT_BYTES
-            apply(self.applied, entry)
+            self._machine.apply(self.applied, entry)
         self._host.note_growth(self)
         if self.applied < commit:
             self.touch()

@@ -16,8 +16,9 @@ from leveret.raft.core.replica import RETRY_SECONDS
 from leveret.raft.damaged_voter import DamagedVoter
 from leveret.raft.entry import DamageError, DivergenceError
 from leveret.raft.formation import Formation, new_replica_id
-from leveret.raft.group import Group, Service
+from leveret.raft.group import Group, GroupHost, Service
 from leveret.raft.levels import Levels, UnsupportedError
+from leveret.raft.message import Message
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
 from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, Link, Transport
 from leveret.raft.postponed import Postponed
@@ -30,7 +31,6 @@ from leveret.raft.timers import GroupTimers
 from leveret.raft.turn import Turn
 from leveret.raft.twins import Twins
 
-Message = pb.Message
 logger = logging.getLogger(__name__)
 
 SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower that no majority is waiting for.
@@ -66,7 +66,7 @@ class Application(Protocol):
         """The peer gave this mark after it had received the heartbeat that was sent to it then."""
 
 
-class Host:
+class Host(GroupHost):
     def __init__(
         self,
         name: str,
@@ -87,6 +87,7 @@ class Host:
         self.random = random
         self.levels = levels or Levels()
         self.turn = Turn(loop)
+        self._flush = store.flush  # Bound once, since every message asks for it.
         self.formation = Formation(name, listed_nodes, store, random)
         self.groups: dict[int, Group] = {}
         self.linked: dict[str, Peer] = {}
@@ -327,7 +328,7 @@ class Host:
             self.rollback_guard.note_promise()
 
     def _flush_soon(self) -> None:
-        self.turn.flush.add(self.store.flush)
+        self.turn.flush.add(self._flush)
 
     def _compact(self) -> None:
         # What is sent and applied by now may never need to reach the table.

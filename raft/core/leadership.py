@@ -12,12 +12,10 @@ from leveret.raft.core.messages import WANTS_SNAPSHOT, split_entries
 from leveret.raft.core.progress import Phase, Progress, Transfer
 from leveret.raft.core.raft_log import READ_BYTES_MAX, RaftLog
 from leveret.raft.entry import MEMBERSHIP, TERM_START, WITH_FOLLOWERS, Entry
+from leveret.raft.message import Message
 from leveret.raft.parts import total_size
 from leveret.raft.ranges import IndexRange
-from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.storage.records import pack_ranges
-
-Message = pb.Message
 
 COMMIT_NEWS_SECONDS: Final = 1.0  # How long news of a commit waits for an append to carry it.
 ABSENT_RETRY_SECONDS: Final = 0.1
@@ -44,6 +42,7 @@ class Leadership:
         self._timer_seconds = inf
         self._ended = False
         self._by_speed: list[Progress] = []  # The followers that last completed a majority come first.
+        self._voters: list[Progress | None] = []  # None stands for this replica.
         self._follow_members()
 
     @property
@@ -72,14 +71,16 @@ class Leadership:
                 follower.told_commit = follower.match = self.first_index
 
     def append(self, kind: int, data: bytes) -> None:
-        self._raft_log.append((Entry(self.term, self._node.wall_time_ms(), kind, data),))
+        self._raft_log.append([Entry(self.term, self._node.wall_time_ms(), kind, data)])
         self._driver.touch()
 
     def end(self, successor: str | None) -> None:
         self._ended = True
         for follower in self.followers.values():
             follower.enter(Phase.UNKNOWN)
-            self._send(follower, Message.STEP_DOWN, flag=follower.node == successor, hint=int(successor is not None))
+            message = self._message(follower, Message.STEP_DOWN)
+            message.flag, message.hint = follower.node == successor, int(successor is not None)
+            self._node.send(follower.node, message)
 
     # Replicating
 
@@ -108,7 +109,7 @@ class Leadership:
                         self._driver.touch_soon()
                 elif follower.told_commit < raft_log.commit:
                     if follower.is_watched:
-                        self._send_append(follower, ())
+                        self._send_append(follower, [])
                     else:
                         self._set_timer(COMMIT_NEWS_SECONDS)
                 needed -= 1
@@ -125,7 +126,7 @@ class Leadership:
             if follower.phase is Phase.ABSENT:
                 self._probe(follower)
             elif follower.phase is Phase.STREAMING and follower.told_commit < self._raft_log.commit:
-                self._send_append(follower, ())
+                self._send_append(follower, [])
 
     def link_changed(self, node: str) -> None:
         if follower := self.followers.get(node):
@@ -139,21 +140,16 @@ class Leadership:
             self._timer_seconds = seconds
             self._driver.set_timer(seconds)
 
-    def _send(self, follower: Progress, kind: Message.Kind, parts: Sequence[bytes] = (), **fields: object) -> None:
-        message = Message(
-            kind=kind,
-            group=self._group,
-            term=self.term,
-            from_replica=self._replica,
-            to_replica=follower.replica,
-            **fields,  # type: ignore[arg-type]
-        )
-        self._node.send(follower.node, message, parts)
+    def _send(self, follower: Progress, kind: int, parts: Sequence[bytes] = ()) -> None:
+        self._node.send(follower.node, self._message(follower, kind), parts)
+
+    def _message(self, follower: Progress, kind: int) -> Message:
+        return Message(kind, self._group, self.term, self._replica, follower.replica)
 
     def _probe(self, follower: Progress) -> None:
         follower.enter(Phase.PROBED)
         follower.next = max(follower.next, self._raft_log.base_index + 1)
-        self._send_append(follower, (), probe=True)
+        self._send_append(follower, [], probe=True)
 
     def _stream_to(self, follower: Progress) -> None:
         raft_log = self._raft_log
@@ -163,22 +159,15 @@ class Leadership:
                 return
             self._send_append(follower, raft_log.log.entries(follower.next, raft_log.last_index, READ_BYTES_MAX))
 
-    def _send_append(self, follower: Progress, entries: Sequence[Entry], probe: bool = False) -> None:
+    def _send_append(self, follower: Progress, entries: list[Entry], probe: bool = False) -> None:
         raft_log, previous = self._raft_log, follower.next - 1
         if previous < raft_log.base_index:
             return
-        fields, parts = split_entries(entries)
-        log_term = self.term if previous >= self.first_index else raft_log.term_at(previous)
-        self._send(
-            follower,
-            Message.APPEND,
-            parts,
-            index=previous,
-            log_term=log_term,
-            commit=raft_log.commit,
-            entries=fields,
-            flag=probe,
-        )
+        message = self._message(follower, Message.APPEND)
+        message.entries, parts = split_entries(entries)
+        message.index, message.commit, message.flag = previous, raft_log.commit, probe
+        message.log_term = self.term if previous >= self.first_index else raft_log.term_at(previous)
+        self._node.send(follower.node, message, parts)
         follower.told_commit = raft_log.commit
         if entries:
             follower.next += len(entries)
@@ -207,30 +196,20 @@ class Leadership:
         snapshot = transfer.snapshot
         while transfer.unsent and follower.has_room(self._driver.touch):
             first, last = transfer.unsent.popleft()
-            fields, parts = split_entries(self._raft_log.log.entries(first, last, READ_BYTES_MAX))
-            self._send(
-                follower,
-                Message.SNAPSHOT_ENTRIES,
-                parts,
-                index=first,
-                entries=fields,
-                flag=not transfer.sent,
-                staged=transfer.sent,
-                staged_for=snapshot.index,
-            )
+            message = self._message(follower, Message.SNAPSHOT_ENTRIES)
+            message.entries, parts = split_entries(self._raft_log.log.entries(first, last, READ_BYTES_MAX))
+            message.index, message.flag = first, not transfer.sent
+            message.staged, message.staged_for = transfer.sent, snapshot.index
+            self._node.send(follower.node, message, parts)
             transfer.sent = first + len(parts) - 1
             follower.sent(transfer.sent, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
             if first + len(parts) <= last:
                 transfer.unsent.appendleft((first + len(parts), last))
         if not transfer.unsent and not transfer.ended:
             transfer.ended = True
-            self._send(
-                follower,
-                Message.SNAPSHOT,
-                [snapshot.SerializeToString()],
-                staged=transfer.sent,
-                staged_for=snapshot.index,
-            )
+            message = self._message(follower, Message.SNAPSHOT)
+            message.staged, message.staged_for = transfer.sent, snapshot.index
+            self._node.send(follower.node, message, [snapshot.SerializeToString()])
 
     def _offer_snapshot(self, damaged_voter: Progress) -> None:
         """It has no state of its own to tell it which entries it can drop."""
@@ -272,8 +251,11 @@ class Leadership:
             follower.acknowledged(message.index)
         elif kind in (Message.HELLO, Message.PRE_VOTE) and follower.phase in (Phase.STREAMING, Phase.ABSENT):
             self._probe(follower)
-        for each in list(self.followers.values()) if self._has_met_damaged_voter else (follower,):
-            self._tend(each)
+        if self._has_met_damaged_voter:
+            for each in list(self.followers.values()):
+                self._tend(each)
+        else:
+            self._tend(follower)
         self._driver.touch()
 
     def _appended(self, follower: Progress, message: Message) -> None:
@@ -295,7 +277,8 @@ class Leadership:
             follower.caught_up_at = self._raft_log.commit
         if index > follower.match:
             follower.match = index
-            if self._commit() and follower in self._by_speed[1:]:  # The commit may have replaced it.
+            # The commit may have replaced it.
+            if self._commit() and follower in self._by_speed and follower is not self._by_speed[0]:
                 self._by_speed.remove(follower)
                 self._by_speed.insert(0, follower)
 
@@ -338,16 +321,15 @@ class Leadership:
 
     def _commit(self) -> bool:
         raft_log = self._raft_log
-        members, followers = raft_log.members, self.followers
-        matches = [followers[node].match if node in followers else self.durable_index for node in members.voters]
+        matches = [self.durable_index if voter is None else voter.match for voter in self._voters]
         matches.sort()
-        index = matches[-members.majority]
+        index = matches[-raft_log.members.majority]
         if index <= raft_log.commit or not self._may_commit_by_counting(index):
             return False
         was_settled = self.may_change_members
         raft_log.commit = index
         if not was_settled:
-            for follower in list(followers.values()):
+            for follower in list(self.followers.values()):
                 self._tend(follower)
         return True
 
@@ -423,6 +405,7 @@ class Leadership:
         for node, replica, _ in members.values():
             if node != self._node.name and node not in self.followers:
                 self.followers[node] = Progress(node, replica, self._raft_log.last_index + 1, self._node.window(node))
+        self._voters = [self.followers.get(node) for node in self._raft_log.members.voters]
         self._by_speed = sorted(self.followers.values(), key=lambda follower: not members[follower.node].voter)
 
     def ready_successor(self, node: str) -> bool:

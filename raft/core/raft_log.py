@@ -1,6 +1,5 @@
 """A replica's log, with what follows from it: its end, its committed part and its members."""
 
-from collections.abc import Sequence
 from typing import Final
 
 from leveret.raft.core.members import Members
@@ -43,7 +42,7 @@ class RaftLog:
         self._changes = [(snapshot.index, self.members)]
         self._terms = _terms_of(snapshot)
 
-    def _note(self, entries: Sequence[Entry]) -> None:
+    def _note(self, entries: list[Entry]) -> None:
         for entry in entries:
             self.last_index += 1
             if entry.term != self.last_term:
@@ -74,7 +73,7 @@ class RaftLog:
         if 0 < self.commit <= snapshot.index:
             _check_term(_terms_of(snapshot), self.commit, self.term_at(self.commit))
 
-    def append(self, entries: Sequence[Entry]) -> None:
+    def append(self, entries: list[Entry]) -> None:
         self.log.append(self.last_index + 1, entries)
         self.staged = 0
         self._note(entries)

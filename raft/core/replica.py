@@ -4,7 +4,6 @@ No group sends heartbeats. A follower that has heard from its leader on a link t
 leader steps down, since nothing sent within a link is lost. Only a replica without a leader runs an election timer.
 """
 
-from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Final, NamedTuple
@@ -15,10 +14,9 @@ from leveret.raft.core.members import Member, Members
 from leveret.raft.core.messages import WANTS_SNAPSHOT, entries_in
 from leveret.raft.core.raft_log import RaftLog
 from leveret.raft.entry import MEMBERSHIP, Entry
+from leveret.raft.message import Message
 from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.storage.records import unpack_ranges
-
-Message = pb.Message
 
 # Voters take turns to stand, this far apart, so that the first usually wins before the second starts.
 TURN_SECONDS: Final = 0.05
@@ -128,16 +126,12 @@ class Replica:
             self.leadership.advance(everyone)
         elif self._owed_reply:
             (leader, replica, matched), self._owed_reply = self._owed_reply, None
-            commit = self.raft_log.commit
-            self._promise(
-                leader,
-                Message.APPENDED,
-                to_replica=replica,
-                index=max(matched, commit),
-                commit=commit,
-                flag=self.is_watched,
-                hint=WANTS_SNAPSHOT if self.wants_snapshot else int(self.is_damaged_voter),
-            )
+            reply = self._message(Message.APPENDED, replica)
+            reply.commit = self.raft_log.commit
+            reply.index = max(matched, reply.commit)
+            reply.flag = self.is_watched
+            reply.hint = WANTS_SNAPSHOT if self.wants_snapshot else int(self.is_damaged_voter)
+            self._node.send_when_durable(leader, reply)
 
     def set_watched(self, is_watched: bool) -> None:
         """Says whether anyone reads this replica while it follows. If not, it is kept up in fewer, larger steps."""
@@ -199,7 +193,7 @@ class Replica:
 
     # Receiving
 
-    def receive(self, node: str, message: Message, parts: Sequence[bytes]) -> None:
+    def receive(self, node: str, message: Message, parts: list[bytes]) -> None:
         kind, term = message.kind, message.term
         if kind == Message.HELLO or kind == Message.ABSENT or kind == Message.PRE_VOTE:
             self._leaderless_peer(node, message)
@@ -229,16 +223,11 @@ class Replica:
             elif self.leadership:
                 self.leadership.receive(node, message)
 
-    def _send(self, node: str, kind: Message.Kind, **fields: int) -> None:
-        self._node.send(node, self._message(kind, **fields))
+    def _send(self, node: str, kind: int, to_replica: int = 0) -> None:
+        self._node.send(node, self._message(kind, to_replica))
 
-    def _promise(self, node: str, kind: Message.Kind, **fields: int) -> None:
-        """Sends what must outlive a power cut, once it will."""
-        self._node.send_when_durable(node, self._message(kind, **fields))
-
-    def _message(self, kind: Message.Kind, **fields: int) -> Message:
-        fields.setdefault("term", self.term)
-        return Message(kind=kind, group=self._group, from_replica=self.id, **fields)  # type: ignore[arg-type]
+    def _message(self, kind: int, to_replica: int) -> Message:
+        return Message(kind, self._group, self.term, self.id, to_replica)
 
     def _enter_term(self, term: int) -> None:
         self.step_down()
@@ -266,7 +255,7 @@ class Replica:
         self._driver.set_timer(seconds)
         self._driver.leader_changed()
 
-    def _heed(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
+    def _heed(self, leader: str, message: Message, parts: list[bytes]) -> None:
         assert self.leadership is None, "two leaders in one term"
         kind = message.kind
         if kind == Message.STEP_DOWN:
@@ -288,27 +277,21 @@ class Replica:
             if len(parts) > 1:
                 self._driver.shorten(snapshot, unpack_ranges(parts[1]))
 
-    def _append(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
+    def _append(self, leader: str, message: Message, parts: list[bytes]) -> None:
         raft_log, previous = self.raft_log, message.index
         if not raft_log.holds(previous, message.log_term):
             self.is_catching_up = True
-            hint = raft_log.last_index if previous > raft_log.last_index else raft_log.commit
-            self._promise(
-                leader,
-                Message.REFUSED,
-                to_replica=message.from_replica,
-                index=previous,
-                hint=hint,
-                commit=raft_log.commit,
-                staged=raft_log.staged,
-                staged_for=raft_log.staged_for,
-            )
+            refusal = self._message(Message.REFUSED, message.from_replica)
+            refusal.index, refusal.commit = previous, raft_log.commit
+            refusal.hint = raft_log.last_index if previous > raft_log.last_index else raft_log.commit
+            refusal.staged, refusal.staged_for = raft_log.staged, raft_log.staged_for
+            self._node.send_when_durable(leader, refusal)
             return
         if parts:
             entries = entries_in(message, parts)
             known = 0 if previous == raft_log.last_index else raft_log.reconcile(previous + 1, entries)
             if known < len(entries):
-                raft_log.append(entries[known:])
+                raft_log.append(entries[known:] if known else entries)
         matched = previous + len(parts)
         if self.is_catching_up and matched >= message.commit:
             self.is_catching_up = False
@@ -320,7 +303,7 @@ class Replica:
     def _has_staged(self, message: Message) -> bool:
         return message.staged == self.raft_log.staged and message.staged_for >= self.raft_log.staged_for
 
-    def _stage(self, leader: str, message: Message, parts: Sequence[bytes]) -> None:
+    def _stage(self, leader: str, message: Message, parts: list[bytes]) -> None:
         """Keeps a snapshot's entries beside the log, which stays as it is until the whole snapshot is here."""
         raft_log, entries = self.raft_log, entries_in(message, parts)
         if message.flag:
@@ -330,7 +313,9 @@ class Replica:
             raft_log.log.stage(message.index + known, entries[known:])
         last = message.index + len(entries) - 1
         raft_log.staged, raft_log.staged_for = last, message.staged_for
-        self._promise(leader, Message.SNAPSHOT_STAGED, to_replica=message.from_replica, index=last)
+        reply = self._message(Message.SNAPSHOT_STAGED, message.from_replica)
+        reply.index = last
+        self._node.send_when_durable(leader, reply)
 
     def _install(self, leader: str, message: Message, snapshot: pb.Snapshot) -> None:
         self.raft_log.check_leads_to(snapshot)
@@ -381,13 +366,15 @@ class Replica:
         if is_outdated or self.leader or self._is_behind(message):  # No one is helped to unseat a live leader.
             self._send(node, Message.PRE_VOTE_REFUSED, to_replica=message.from_replica)
         else:
-            self._send(node, Message.PRE_VOTE_GRANTED, to_replica=message.from_replica, term=message.term)
+            self._node.send(
+                node, Message(Message.PRE_VOTE_GRANTED, self._group, message.term, self.id, message.from_replica)
+            )
             self._retry_later(BALLOT_SECONDS)
 
     def _vote(self, node: str, message: Message) -> None:
         if self.voted_for in ("", node) and not self._is_behind(message):
             self._save_vote(self.term, node)
-            self._promise(node, Message.VOTE_GRANTED, to_replica=message.from_replica)
+            self._node.send_when_durable(node, self._message(Message.VOTE_GRANTED, message.from_replica))
             self._await_ballot()
 
     def _canvass(self, campaign: Campaign) -> None:
@@ -397,13 +384,15 @@ class Replica:
         if campaign is Campaign.VOTE:
             self._save_vote(self.term + 1, self._node.name)
             self._await_ballot()
-            send, kind, term = self._promise, Message.VOTE, self.term
-            self._node.when_durable(partial(self._count_own_vote, term))
-        else:
-            send, kind, term = self._send, Message.PRE_VOTE, self.term + 1
+            self._node.when_durable(partial(self._count_own_vote, self.term))
         for node in self._others():
-            replica = raft_log.members.by_node[node].replica
-            send(node, kind, term=term, to_replica=replica, index=raft_log.last_index, log_term=raft_log.last_term)
+            request = self._message(Message.VOTE, raft_log.members.by_node[node].replica)
+            request.index, request.log_term = raft_log.last_index, raft_log.last_term
+            if campaign is Campaign.VOTE:
+                self._node.send_when_durable(node, request)
+            else:
+                request.kind, request.term = Message.PRE_VOTE, self.term + 1
+                self._node.send(node, request)
         if campaign is Campaign.PRE_VOTE:
             self._count(self._node.name, self.id)
 

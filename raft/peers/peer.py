@@ -1,12 +1,13 @@
 """One open link: its traffic, and the heartbeats that tell whether it still works."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, Protocol
 
 from leveret.raft.levels import FIRST_LEVEL, Levels
+from leveret.raft.message import Message
 from leveret.raft.peers.outbox import Inbox, Outbox
 from leveret.raft.peers.transport import Link
-from leveret.raft.schema.raft_pb2 import Greeting, Heartbeat, Message
+from leveret.raft.schema.raft_pb2 import Greeting, Heartbeat
 from leveret.raft.turn import Turn
 
 TICK_SECONDS: Final = 0.2
@@ -38,18 +39,23 @@ class Peer:
         self.level = greeting.level or FIRST_LEVEL
         self._link = link
         self._listener = listener
-        self._outbox = Outbox()
+        self._outbox = Outbox(listener.levels)
         self._inbox = Inbox()
         self._open = True
+        self._is_waking = False
         self._latest_heartbeat = 0.0
         self._latest_echo = 0.0
         self._silent_ticks = 0
-        self.take_frame, self.when_sent = self._outbox.take_frame, self._outbox.when_sent
 
     def send(self, message: Message, parts: Sequence[bytes] = ()) -> None:
         if self._open:
             self._outbox.add(message, parts)
-            self._listener.turn.output.add(self._wake)
+            if not self._is_waking:
+                self._is_waking = True
+                self._listener.turn.output.add(self._wake)
+
+    def when_sent(self, group: int, callback: Callable[[], None]) -> None:
+        self._outbox.when_sent(group, callback)
 
     def heartbeat(self, wants_reply: bool = False) -> None:
         listener = self._listener
@@ -78,6 +84,7 @@ class Peer:
         self._end(reason)
 
     def _wake(self) -> None:
+        self._is_waking = False
         if self._open:
             self._link.wake()
 
@@ -86,6 +93,9 @@ class Peer:
         self._listener.link_ended(self.name, reason)
 
     # Called by the transport
+
+    def take_frame(self) -> bytes | None:
+        return self._outbox.take_frame()
 
     def frame_received(self, frame: bytes) -> None:
         for message, parts in self._inbox.messages_in(frame):

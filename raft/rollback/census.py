@@ -15,12 +15,11 @@ from leveret.raft.core.raft_log import RaftLog
 from leveret.raft.core.replica import Floor
 from leveret.raft.entry import DamageError
 from leveret.raft.group import Group
+from leveret.raft.message import Message
 from leveret.raft.peers.peer import Peer
 from leveret.raft.schema import raft_pb2
 from leveret.raft.schema import rollback_pb2 as pb
 from leveret.raft.storage.store import Store
-
-Message = raft_pb2.Message
 
 LANE: Final = 1 << 48  # No group has this id, so no group's traffic delays these messages.
 GROUPS_PER_TURN = 512

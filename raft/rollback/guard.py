@@ -12,6 +12,7 @@ from typing import Final, Protocol
 
 from leveret.raft.core.replica import Floor
 from leveret.raft.formation import Formation
+from leveret.raft.message import Message
 from leveret.raft.peers.peer import Peer
 from leveret.raft.rollback import census
 from leveret.raft.rollback.census import LANE, Census, CensusHost
@@ -21,7 +22,6 @@ from leveret.raft.schema import rollback_pb2 as pb
 from leveret.raft.storage.store import Store
 from leveret.raft.turn import Turn
 
-Message = raft_pb2.Message
 logger = logging.getLogger(__name__)
 
 STANDING_KEY: Final = "standing"

@@ -1,6 +1,6 @@
 """What the store needs from the machine: two journal files and an ordered table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from mmap import mmap
 from typing import Final, NamedTuple, Protocol
@@ -17,10 +17,16 @@ class Record(NamedTuple):
     value: Callable[[], bytearray]  # For any thread. Built at the last moment, or a commit would hold its data twice.
 
 
-class JournalWrite(NamedTuple):
-    file: int  # 0 or 1.
-    offset: int
-    parts: Sequence[bytes]  # Together they fill whole pages.
+class JournalWrite:
+    __slots__ = ("file", "offset", "parts")
+
+    def __init__(self, file: int, offset: int, parts: list[bytes]) -> None:
+        self.file = file  # 0 or 1.
+        self.offset = offset
+        self.parts = parts  # Together they fill whole pages.
+
+
+Seal = Callable[[], JournalWrite]  # Seldom written, and so made only then.
 
 
 class Reader(Protocol):
@@ -46,7 +52,7 @@ class Disk(Protocol):
     def read_journal(self, file: int) -> FileContent:
         """The whole file, valid until the next write. Raises DamageError if it is missing or cut short. Blocks."""
 
-    def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
+    def write_journal(self, write: JournalWrite, seal: Seal | None, done: Done) -> None:
         """Writes and flushes, in the order of the calls. `seal` follows unless another write comes soon."""
 
     def trim_journal(self, file: int) -> None:

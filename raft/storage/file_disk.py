@@ -12,24 +12,20 @@ from pathlib import Path
 from threading import Event
 from typing import Final, TypeVar
 
-from leveret.raft.histogram import Histogram
 from leveret.raft.storage.database import Database
-from leveret.raft.storage.disk import Done, FileContent, JournalWrite, Reader, Record
+from leveret.raft.storage.disk import Done, FileContent, JournalWrite, Reader, Record, Seal
 from leveret.raft.storage.files import make_folder
-from leveret.raft.storage.journal_file import FIRST_SIZE_BYTES, JournalFile
-from leveret.raft.storage.page_buffer import PageBuffer
+from leveret.raft.storage.flusher import Flusher
+from leveret.raft.storage.journal_file import JournalFile
 from leveret.raft.storage.reserve import STEP_BYTES, Reserve, is_full
-from leveret.raft.storage.worker import Worker
+from leveret.raft.storage.worker import Worker, call_on_loop
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
-IDLE_SECONDS: Final = 1.0  # How often an idle database that has space to give back looks at the time.
 FULL_RETRY_SECONDS: Final = 0.25
 GIVE_BACK_BYTES_MIN: Final = 4 << 20  # Commits leave about this much free in any case.
-FLUSH_BUCKETS_SECONDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
 
 # The binding gives up the GIL in every call, and beside a busy loop may take milliseconds to get it back. So the loop
 # stands aside while a commit with many small records makes those calls, which then take microseconds each.
@@ -60,27 +56,27 @@ class FileDisk:
         on_failure: Callable[[BaseException], None],
         compaction: Compaction = DEFAULT_COMPACTION,
     ) -> None:
-        self.flush_times = Histogram(FLUSH_BUCKETS_SECONDS)
         self._loop = loop
         self._on_failure = on_failure
         self._compaction = compaction
         self._mostly_free_since: float | None = None
         self._failure: BaseException | None = None
         self._closed = False
-        self._is_awaited = False
+        self._is_awaited = self._is_committing = False
         self._folder = folder
         make_folder(folder)
         self._reserve = Reserve(folder / "reserve")
         self._journal = [JournalFile(folder / f"journal-{file}") for file in (0, 1)]
-        self._buffer = PageBuffer()  # The flusher's.
         try:
             self._database = self._with_room(partial(Database, folder, self._fail))
         except BaseException:
             self._reserve.close()
             raise
-        self._flusher = Worker("journal", SEAL_AFTER_SECONDS, self._fail)
-        self._committer = Worker("checkpoint", IDLE_SECONDS, self._fail)
-        self._warmer = Worker("read-ahead", IDLE_SECONDS, self._fail)
+        patiently = partial(self._with_room, may_wait=True)
+        self._flusher = Flusher(self._journal, loop, patiently, self._deliver, self._fail)
+        self.flush_times = self._flusher.times
+        self._committer = Worker("checkpoint", self._fail)
+        self._warmer = Worker("read-ahead", self._fail)
 
     def reusable_bytes(self) -> int:
         """Free space inside the database file, which the file system counts as taken."""
@@ -113,14 +109,12 @@ class FileDisk:
     def read_journal(self, file: int) -> FileContent:
         return self._with_room(self._journal[file].read)
 
-    def write_journal(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
-        self._flusher.submit(partial(self._flush, write, seal, done))
+    def write_journal(self, write: JournalWrite, seal: Seal | None, done: Done) -> None:
+        # A flush may queue behind a commit's. The last write has no seal, and may come after the loop has closed.
+        self._flusher.write(write, seal, done, may_block=seal is not None and not self._is_committing)
 
     def trim_journal(self, file: int) -> None:
-        if self._journal[file].size > FIRST_SIZE_BYTES:
-            self._flusher.submit(self._journal[file].trim)
-        if self._buffer.has_grown:
-            self._flusher.submit(self._buffer.shrink)
+        self._flusher.trim(file)
 
     def reader(self) -> AbstractContextManager[Reader]:
         return self._database.reader()
@@ -135,8 +129,10 @@ class FileDisk:
 
         def job() -> None:
             self._with_room(attempt, may_wait=True)
+            self._is_committing = False
             self._complete(done)
 
+        self._is_committing = True
         self._committer.submit(job)
         self._committer.submit(self._consider_compaction)
         if len(deletes) + len(small) > CONTENDED_CALLS_MAX:
@@ -152,7 +148,7 @@ class FileDisk:
     def wait(self) -> None:
         assert not self._closed, "the disk was closed before its store"
         self._is_awaited = True
-        self._flusher.wait()
+        self._flusher.worker.wait()
         self._committer.wait()
         self._is_awaited = False
         if self._failure:
@@ -162,25 +158,13 @@ class FileDisk:
         """Lets the operations under way finish, but calls back no more."""
         if not self._closed:
             self._closed = True
-            for worker in (self._flusher, self._committer, self._warmer):
+            self._flusher.stop()
+            for worker in (self._committer, self._warmer):
                 worker.stop()
             for file in self._journal:
                 file.close()
             self._database.close()
             self._reserve.close()
-
-    def _flush(self, write: JournalWrite, seal: JournalWrite | None, done: Done) -> None:
-        started = time.perf_counter()
-        self._write(write)
-        self.flush_times.add(time.perf_counter() - started)
-        self._flusher.when_idle = partial(self._write, seal) if seal else None
-        self._complete(done)
-
-    def _write(self, write: JournalWrite) -> None:
-        file, offset = self._journal[write.file], write.offset
-        for data in self._buffer.fill(write.parts):
-            self._with_room(partial(file.write, offset, data), may_wait=True)
-            offset += len(data)
 
     def _with_room(self, action: Callable[[], T], may_wait: bool = False) -> T:
         """On a full disk it draws on the reserve, and then waits for room, unless the store is starting or closing."""
@@ -224,7 +208,7 @@ class FileDisk:
             self._committer.submit(self._punch_holes)
 
     def _complete(self, done: Done) -> None:
-        self._call_on_loop(self._deliver, done)
+        call_on_loop(self._loop, self._deliver, done)
 
     def _deliver(self, done: Done) -> None:
         if not self._closed and self._failure is None:
@@ -233,15 +217,8 @@ class FileDisk:
     def _fail(self, error: BaseException) -> None:
         if self._failure is None:
             self._failure = error
-            self._call_on_loop(self._report, error)
+            call_on_loop(self._loop, self._report, error)
 
     def _report(self, error: BaseException) -> None:
         if not self._closed:
             self._on_failure(error)
-
-    def _call_on_loop(self, callback: Callable[..., None], argument: object) -> None:
-        try:
-            self._loop.call_soon_threadsafe(callback, argument)
-        except RuntimeError:
-            if not self._loop.is_closed():  # A store may be closed after its loop.
-                raise

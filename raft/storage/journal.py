@@ -109,14 +109,14 @@ class Journal:
             self._bodies.append(body)
         self.sequence += 1
 
-    def add_entries(self, kind: Kind, slot: int, first_index: int, entries: Sequence[Entry]) -> int:
+    def add_entries(self, kind: Kind, slot: int, first_index: int, entries: list[Entry]) -> int:
         """Returns the memory that the entries take."""
         rows = []
         size = 0
-        for term, time_ms, entry_kind, data in entries:
-            rows.append(ROW.pack(term, time_ms, entry_kind, len(data)))
-            self._bodies.append(data)
-            size += len(data)
+        for entry in entries:
+            rows.append(ROW.pack(entry.term, entry.time_ms, entry.kind, len(entry.data)))
+            self._bodies.append(entry.data)
+            size += len(entry.data)
         self._operations.append(OPERATION.pack(kind, slot, first_index, len(rows) * ROW.size, size))
         self._operations += rows
         self.sequence += 1
@@ -145,17 +145,20 @@ class Journal:
         checksums = checksum(operations), _joint_checksum(bodies)
         fields = BATCH.pack(self._salt, self.durable, self.ready - self.durable, *sizes, *checksums)
         header = fields + _header_checksum(fields, self._file, self._offset)
-        write = JournalWrite(self._file, self._offset, (header, operations, *bodies, bytes(padding)))
+        write = JournalWrite(self._file, self._offset, [header, operations, *bodies, bytes(padding)])
         self._offset += size + padding
         self._sent = self._last_in_file[self._file] = self.ready
         self._sent_bytes = self._ready_bytes
-        self._disk.write_journal(write, self.seal(self.ready), self._written)
+        self._disk.write_journal(write, self._seal_sent, self._written)
         return padding
+
+    def _seal_sent(self) -> JournalWrite:
+        return self.seal(self._sent)
 
     def seal(self, sequence: int) -> JournalWrite:
         fields = BATCH.pack(self._salt, sequence, 0, 0, 0, 0, 0)
         return JournalWrite(
-            1 - self._file, 0, (fields, _header_checksum(fields, 1 - self._file, 0), self._seal_padding)
+            1 - self._file, 0, [fields, _header_checksum(fields, 1 - self._file, 0), self._seal_padding]
         )
 
     def switch_files(self) -> None:

@@ -55,7 +55,7 @@ class JournalFile:
         written = 0
         while written < size:
             try:
-                written += os.pwrite(self._open(), data[written:], offset + written)
+                written += os.pwrite(self._open(), data[written:] if written else data, offset + written)
             except OSError as error:
                 if error.errno != errno.EINVAL or not fcntl.fcntl(self._open(), fcntl.F_GETFL) & _DIRECT:
                     raise

@@ -27,6 +27,7 @@ class Limits:
     block_bytes: int = (256 << 10) - 64  # LMDB needs a run of free pages per value; this fills 256 KiB with headers.
     cache_bytes: int = 16 << 20  # A current block for each of some dozens of backlogs being read.
     garbage_keys: int = 1024  # Looked at per commit, beyond one per record written: a few milliseconds.
+    logs_per_call: int = 32  # A timed checkpoint of a busy store waits one call for every so many changed logs.
     page_bytes: int = 4096  # Journal writes never share a page, so a torn one cannot spoil its predecessor.
 
     def within(self, memory_bytes: int, volume_bytes: int) -> "Limits":

@@ -1,6 +1,5 @@
 """One group's log: the active delta, over the one frozen for a commit, over the table."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Final
@@ -83,19 +82,19 @@ class Log:
         if not self.volatile:
             self._shared.journal.add(Kind.VOTE, self.slot, detail=vote)
 
-    def append(self, first_index: int, entries: Sequence[Entry]) -> None:
+    def append(self, first_index: int, entries: list[Entry]) -> None:
         """Replaces everything from `first_index` on, staged entries included."""
         if first_index != self._tail_end:
             assert self._snapshot_index < first_index <= self.last_index + 1, "an append left a gap or cut a snapshot"
             self._tail = self._begin_run(first_index)
             self._tail_first = first_index
             self._staged_end = 0
-        self._tail += entries
+        self._tail.extend(entries)
         self._tail_end = end = first_index + len(entries)
         self.last_index = end - 1
         self._record_entries(APPEND, first_index, entries)
 
-    def stage(self, first_index: int, entries: Sequence[Entry]) -> None:
+    def stage(self, first_index: int, entries: list[Entry]) -> None:
         """Stores entries beyond `last_index`, for a snapshot that is about to be installed."""
         assert first_index > self.last_index, "staged over the log"
         if entries:
@@ -252,7 +251,7 @@ class Log:
         self._tail = []
         self._tail_first = self._tail_end = NO_TAIL
 
-    def _record_entries(self, kind: Kind, first_index: int, entries: Sequence[Entry]) -> None:
+    def _record_entries(self, kind: Kind, first_index: int, entries: list[Entry]) -> None:
         shared = self._shared
         if self.volatile:
             size = memory_of(entries)

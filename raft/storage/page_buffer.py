@@ -38,6 +38,12 @@ class PageBuffer:
             room -= memory.write(part)
         yield memoryview(memory)[: size - room]
 
+    def join(self, parts: Sequence[bytes]) -> memoryview:
+        """For no more than the first size."""
+        memory = self._memory
+        memory.seek(0)
+        return memoryview(memory)[: memory.write(b"".join(parts))]
+
     def shrink(self) -> None:
         self._allocate(FIRST_SIZE_BYTES)
 

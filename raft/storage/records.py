@@ -146,14 +146,15 @@ def pack_blocks(slot: int, entries: Iterable[tuple[int, Entry]], block_bytes: in
             return chunks(key, bodies[0], block_bytes + BLOCK.size, head)
         return [record(key + CHUNK.pack(0), head, *bodies)]
 
-    for index, (term, time_ms, kind, data) in entries:
+    for index, entry in entries:
+        data = entry.data
         if rows and size + ROW.size + len(data) > block_bytes:
             yield from finish()
             rows, bodies, size = [], [], 0
         if not rows:
             first = index
         last = index
-        rows.append(ROW.pack(index, term, time_ms, kind, len(data)))
+        rows.append(ROW.pack(index, entry.term, entry.time_ms, entry.kind, len(data)))
         bodies.append(data)
         size += ROW.size + len(data)
     if rows:

@@ -20,6 +20,7 @@ from leveret.raft.storage.recovery import Contents, read_table, root_record
 __all__ = ["DEFAULT_LIMITS", "Limits", "Log", "Store"]
 
 DEFAULT_LIMITS: Final = Limits()
+CALLS_MAX: Final = 10  # To `checkpoint`, before one is taken however busy the store is.
 KEY_BYTES_MAX: Final = 510  # LMDB's limit, less the prefix.
 
 
@@ -61,6 +62,7 @@ class Store:
         self._checkpoint_wanted = False
         self._checkpoint_delay = CheckpointDelay(limits)
         self._under_load = False  # Since the last call to `checkpoint`, one has been started by size.
+        self._calls = self._sequence_at_call = 0  # To `checkpoint`: since the last commit, and the latest.
         self._closed = False
         self._recover(contents)
 
@@ -165,8 +167,15 @@ class Store:
             self._journal.trim()
         elif self._checkpoint_delay.is_stretched:
             return  # One by size will come, or else the next call finds the load gone.
-        self._checkpoint_wanted = True
-        self._start_checkpoint(ending_turn=False)
+        if not self._is_too_soon():
+            self._checkpoint_wanted = True
+            self._start_checkpoint(ending_turn=False)
+
+    def _is_too_soon(self) -> bool:
+        """A commit costs by the log, so while many are being written it waits for more calls."""
+        is_busy, self._sequence_at_call = self._journal.sequence != self._sequence_at_call, self._journal.sequence
+        self._calls += 1
+        return is_busy and self._calls < min(CALLS_MAX, len(self._shared.changed) // self._limits.logs_per_call)
 
     def close(self, *, clean: bool = True) -> None:
         """Blocks until everything is in the table. Raises OSError if the disk has failed.
@@ -253,7 +262,7 @@ class Store:
         return self._checkpoint_delay.may_wait(shed_bytes, shared.changed_bytes)
 
     def _freeze(self, done: Done, *, clean: bool) -> None:
-        self._checkpointing = True
+        self._checkpointing, self._calls = True, 0
         logs, self._shared.changed = self._shared.changed, {}
         size, self._shared.changed_bytes = self._shared.changed_bytes, 0
         deletes: list[bytes] = []

@@ -1,5 +1,5 @@
 from leveret.raft.catch_up_gate import BULK_BYTES_MIN, PAUSE_SECONDS, CatchUpGate
-from leveret.raft.schema.raft_pb2 import Message
+from leveret.raft.message import Message
 
 BULK = [bytes(BULK_BYTES_MIN)]
 

@@ -95,7 +95,7 @@ class SimulatedDisk:
         if self.rng.random() < 0.2:
             self.write_seal()
         self.seal = None
-        self._writes.append((write, seal))
+        self._writes.append((write, seal and seal()))
         self.journal_writes += 1
         self._later(self._apply_writes, done)
 

@@ -8,8 +8,9 @@ from xxhash import xxh3_64_intdigest
 
 from leveret.raft.core.raft_log import RaftLog
 from leveret.raft.entry import MEMBERSHIP, DamageError
+from leveret.raft.message import Message
 from leveret.raft.parts import Packed
-from leveret.raft.schema.raft_pb2 import Contents, Message
+from leveret.raft.schema.raft_pb2 import Contents
 from tests.simulator.loop import require
 
 
@@ -48,7 +49,7 @@ class Invariants:
     def sent(self, node, peer, frame):
         packed, start = Packed(frame), 1
         for count in Contents.FromString(packed.part(0)).part_counts:
-            message = Message.FromString(packed.part(start))
+            message = Message.decode(packed.part(start))
             start += count
             if message.kind in (Message.VOTE, Message.VOTE_GRANTED):
                 self._voted(node, peer, message)

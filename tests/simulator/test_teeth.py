@@ -15,11 +15,11 @@ from leveret.raft.core.leadership import Leadership
 from leveret.raft.core.replica import Replica
 from leveret.raft.host import Host
 from leveret.raft.levels import Levels
+from leveret.raft.message import Message
 from leveret.raft.rollback import memory
 from leveret.raft.rollback.census import Census
 from leveret.raft.rollback.guard import RollbackGuard
 from leveret.raft.rollback.memory import Memory
-from leveret.raft.schema import raft_pb2 as pb
 from leveret.raft.twins import Twins
 from tests.simulator import test_directories as stories
 from tests.simulator.faults import Faults
@@ -36,7 +36,7 @@ def replicas_confirm_before_the_flush():
         advance(leadership, everyone)
 
     def hasty_send(host, node, message):
-        (Host.send if message.kind == pb.Message.APPENDED else send_when_durable)(host, node, message)
+        (Host.send if message.kind == Message.APPENDED else send_when_durable)(host, node, message)
 
     return patch.object(Leadership, "advance", hasty_advance), patch.object(Host, "send_when_durable", hasty_send)
 

@@ -320,3 +320,21 @@ def test_a_log_with_a_rotten_header_stays_set_aside_until_it_is_discarded(node):
     node.checkpoint()
     assert (node.restart().set_aside_groups, len(node.keys(DATA_PREFIX))) == (set(), 1)
     assert node.store.logs[2].entry(1) == entry(2)
+
+
+def test_timed_checkpoints_are_rarer_while_many_logs_are_written_and_not_once_that_ends(node):
+    store = node.restart(replace(SMALL_LIMITS, logs_per_call=2))
+    logs, commits = [store.create(group) for group in range(8)], node.disk.commits
+
+    def write_and_checkpoint():
+        logs[0].save_vote(b"vote")
+        node.sync()
+        node.checkpoint()
+        return node.disk.commits - commits
+
+    assert [write_and_checkpoint() for _ in range(4)] == [0, 0, 0, 1]
+    for log in logs:
+        log.save_vote(b"vote")
+    assert write_and_checkpoint() == 1
+    node.checkpoint()
+    assert node.disk.commits - commits == 2
