@@ -57,10 +57,10 @@ class MoveWorkload(Workload):
         del self.busy[identity]
 
     async def _remove_one(self, node, queue_client):
-        page, parts = await node.browser.page(queue_client, Browse(count=5, body_bytes=1000))
+        page, messages = await node.browser.page(queue_client, Browse(count=5, body_bytes=1000))
         if page.messages:
             place = self.rng.randrange(len(page.messages))
-            message = self.recognise(parts[3 * place + 2], self.name)
+            message = self.recognise(messages.body(place), self.name)
             self._maybe_removed.add(message)
             if (await queue_client.ask(Command(remove=page.messages[place].place))).refusal == Reply.NONE:
                 self.cluster.events["removal"] += 1
