@@ -16,7 +16,7 @@ from leveret.raft.storage.reserve import is_full
 from leveret.raft.storage.worker import Worker, call_on_loop
 
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
-FLUSH_BUCKETS_SECONDS: Final = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
+FLUSH_BUCKETS_SECONDS: Final = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0]
 QUICK_SECONDS = 0.00025  # About what the way to a thread and back takes.
 SLOW_PENALTY: Final = 10  # After a slow flush on the loop, the thread takes over for so many times as long.
 
