@@ -16,6 +16,7 @@ UNMEASURED_BYTES = 1 << 30  # Stands for the memory and the disk limit until the
 INCOMING_SHARE: Final = 1 / 8
 IN_FLIGHT_SHARE: Final = 1 / 20
 FORWARDING_SHARE: Final = 1 / 20
+SHOVELS_SHARE: Final = 1 / 20
 DELIVERIES_SHARE: Final = 1 / 6
 LINK_SHARE: Final = 1 / 40
 REQUESTS_SHARE: Final = 1 / 5
@@ -37,6 +38,7 @@ class Budget:
         self.forwarding = Pool(loop)  # Messages that were read from one queue to go to others.
         self.in_flight = Pool(loop, SMALL_BATCH_BYTES)  # The copy for each queue, from sending it until the answer.
         self.deliveries = Pool(loop, SMALL_MESSAGE_BYTES)  # From reaching this node until a socket has them.
+        self.shovels = Pool(loop)  # What shovels and their kind have read, until their destination has confirmed it.
         self.requests = Pool(loop)  # Large HTTP requests and responses.
         self.out_of_memory: list[str] = []  # The nodes that can hold nothing more, even with publishers blocked.
         self.definitions_bytes = sys.maxsize  # As a snapshot, which is held several times over while it is taken.
@@ -52,6 +54,7 @@ class Budget:
         self.forwarding.limit = _bounded(memory_limit * FORWARDING_SHARE)
         self.in_flight.limit = _bounded(min(memory_limit * IN_FLIGHT_SHARE, disk_limit * IN_FLIGHT_DISK_SHARE))
         self.deliveries.limit = _bounded(memory_limit * DELIVERIES_SHARE)
+        self.shovels.limit = _bounded(memory_limit * SHOVELS_SHARE)
         self.requests.limit = _bounded(memory_limit * REQUESTS_SHARE)
         self.link_bytes = _bounded(memory_limit * LINK_SHARE)
 

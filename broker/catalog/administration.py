@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Final, TypeVar
 
+from leveret.broker.catalog import shovels
 from leveret.broker.catalog.documents import decode_document
 from leveret.broker.catalog.keys import DEFAULT_VHOST, KEYS, QUEUE_TYPES
 from leveret.broker.catalog.model import Permission, User, VHost
@@ -275,12 +276,28 @@ def put_parameter(state: State, change: pb.Change) -> Plan:
     if record.component in RESERVED_COMPONENTS:
         raise invalid(f"the component '{record.component}' cannot be set as a parameter")
     decode_document(record.value_json)
-    return _put(state, vhost.parameters, (record.component, record.name), record.value_json)
+    key, value_json = (record.component, record.name), record.value_json
+    is_started = key in vhost.started
+    if record.component in shovels.PAUSABLE and state.level >= shovels.LEVEL:
+        # One that was stored while it had no effect is not in `started`, and so stays paused.
+        is_started = not record.paused if record.HasField("paused") else is_started or key not in vhost.parameters
+
+    def commit() -> None:
+        vhost.parameters[key] = value_json
+        (vhost.started.add if is_started else vhost.started.discard)(key)
+
+    return commit if (value_json, is_started) != (vhost.parameters.get(key), key in vhost.started) else None
 
 
 def delete_parameter(state: State, change: pb.Change) -> Plan:
     record = change.delete_parameter
-    return _delete(state, state.vhost(record.vhost).parameters, [(record.component, record.name)])
+    vhost, key = state.vhost(record.vhost), (record.component, record.name)
+
+    def commit() -> None:
+        del vhost.parameters[key]
+        vhost.started.discard(key)
+
+    return commit if key in vhost.parameters else None
 
 
 def put_global_parameter(state: State, change: pb.Change) -> Plan:

@@ -9,7 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Final
 
-from leveret.broker.catalog import topology
+from leveret.broker.catalog import shovels, topology
+from leveret.broker.catalog.documents import decode_document
 from leveret.broker.catalog.keys import ARGUMENTS, KEYS
 from leveret.broker.catalog.model import Queue, VHost
 from leveret.broker.catalog.policies import Policy
@@ -23,7 +24,6 @@ from leveret.broker.routing.exchange import DELAYED
 from leveret.broker.schema import catalog_pb2 as pb
 
 USER_TAGS: Final = ("administrator", "monitoring", "policymaker", "management", "impersonator")
-IDLE_COMPONENTS: Final = ("shovel", "federation", "federation-upstream", "federation-upstream-set")
 
 _QUEUE_ARGUMENTS: Final = (topology.TYPE_ARGUMENT, *ARGUMENTS)
 _NEEDS: Final = {
@@ -80,10 +80,8 @@ def objections(state: State, change: pb.Change) -> Iterator[str]:
                 yield from _to_exchange(change.declare_exchange, state.vhost(change.declare_exchange.vhost))
             case "put_policy":
                 yield from _to_policy(Policy(change.put_policy))
-            case "put_parameter" if change.put_parameter.component in IDLE_COMPONENTS:
-                parameter = change.put_parameter
-                subject = resource(parameter.component, parameter.name, parameter.vhost)
-                yield f"{subject} would do nothing: shovels and federation are not supported"
+            case "put_parameter":
+                yield from _to_parameter(change.put_parameter, state)
             case "put_user":
                 user = state.users.get(change.put_user.name)
                 for tag in change.put_user.tags.tags:
@@ -155,3 +153,21 @@ def _to_policy(policy: Policy) -> Iterator[str]:
         yield f"the key '{key}' of {subject} would do nothing: {cause}"
     if "ha-params" in policy.values and "ha-mode" not in policy.values:
         yield f"the key 'ha-params' of {subject} needs ha-mode"
+
+
+def _to_parameter(record: pb.Parameter, state: State) -> Iterator[str]:
+    subject = resource(record.component, record.name, record.vhost)
+    if record.component not in shovels.COMPONENTS:
+        if (
+            meant := "federation-upstream"
+            if record.component == "federation"
+            else intended(record.component, shovels.COMPONENTS)
+        ):
+            yield f"{subject} would do nothing: did you mean {meant}?"
+    elif state.level < shovels.LEVEL:
+        yield f"{subject} would not run: it needs feature level {shovels.LEVEL}, and not every node has been upgraded"
+    else:
+        try:
+            shovels.parse(record.component, decode_document(record.value_json))
+        except BrokerError as error:
+            yield f"{subject} cannot run: {error.detail}"

@@ -350,8 +350,8 @@ def delete_policy(vhost: str, name: str, *, operator: bool = False) -> Change:
 
 
 @_builder
-def put_parameter(vhost: str, component: str, name: str, value: object) -> Change:
-    record = pb.Parameter(vhost=vhost, component=component, name=name, value_json=encode_document(value))
+def put_parameter(vhost: str, component: str, name: str, value: object, paused: bool | None = None) -> Change:
+    record = pb.Parameter(vhost=vhost, component=component, name=name, value_json=encode_document(value), paused=paused)
     return Change(put_parameter=record)
 
 

@@ -152,6 +152,10 @@ def _mirroring(parse: Parser) -> Key:
     return Key(parse, (CLASSIC,), argument=False, with_policy=_imposed, with_operator=_imposed)
 
 
+_FEDERATION: Final = Key(
+    name_text, (*QUEUES, "exchange"), argument=False, with_policy=_own, ignored_elsewhere=True, level=2
+)
+
 KEYS: Final = {
     "message-ttl": Key(_DURATION, with_policy=min, with_operator=min),
     "expires": Key(_WAIT, with_policy=min, with_operator=min),
@@ -191,6 +195,8 @@ KEYS: Final = {
     "ha-mode": _mirroring(one_of("all", "exactly", "nodes")),
     "ha-params": _mirroring(_mirror_count),
     "alternate-exchange": Key(name_text, (), argument=False, with_policy=_own, ignored_elsewhere=True),
+    "federation-upstream": _FEDERATION,
+    "federation-upstream-set": _FEDERATION,
     # The rest tune RabbitMQ's own storage and mirroring. They are checked, and have no effect.
     "max-in-memory-length": Key(_NATURAL, with_policy=min, with_operator=min),
     "max-in-memory-bytes": Key(_NATURAL, with_policy=min, with_operator=min),

@@ -162,6 +162,7 @@ class VHost:
     policies: dict[str, Policy] = field(default_factory=dict)
     operator_policies: dict[str, Policy] = field(default_factory=dict)
     parameters: dict[tuple[str, str], str] = field(default_factory=dict)  # JSON, by component and name.
+    started: set[tuple[str, str]] = field(default_factory=set)  # The parameters whose links run.
 
     def queue(self, name: str, connection: Owner | None = None) -> Queue:
         """The queue, if this connection may use it. Otherwise raises 404 or 405."""

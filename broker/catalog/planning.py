@@ -96,6 +96,7 @@ class Rehearsal:
                 policies=dict(vhost.policies),
                 operator_policies=dict(vhost.operator_policies),
                 parameters=dict(vhost.parameters),
+                started=set(vhost.started),
             )
             copy.router.exchanges.update(vhost.router.exchanges)
         return self.state.vhosts.get(name)

@@ -52,7 +52,8 @@ def _dump_vhost(vhost: VHost, host: pb.Snapshot.Host) -> None:
         host.topic_permissions.add(vhost=vhost.name, user=user, exchange=topic, **permission.expressions)
     host.policies.extend(policy.record for policy in (*vhost.policies.values(), *vhost.operator_policies.values()))
     for (component, name), value_json in vhost.parameters.items():
-        host.parameters.add(component=component, name=name, value_json=value_json)
+        paused = False if (component, name) in vhost.started else None
+        host.parameters.add(component=component, name=name, value_json=value_json, paused=paused)
     for exchange in vhost.router.exchanges.values():
         host.exchanges.add(
             name=exchange.name,
@@ -154,6 +155,7 @@ def _load_vhost(host: pb.Snapshot.Host, old: VHost | None) -> VHost:
         (each.user, each.exchange): topic_permission_from(each) for each in host.topic_permissions
     }
     vhost.parameters = {(each.component, each.name): each.value_json for each in host.parameters}
+    vhost.started = {(each.component, each.name) for each in host.parameters if each.HasField("paused")}
     for policy in host.policies:
         vhost.policies_of_kind(policy.operator)[policy.name] = Policy(policy)
     for exchange in map(exchange_from, host.exchanges):

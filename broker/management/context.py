@@ -17,6 +17,7 @@ from leveret.broker.management.pacing import time_limit
 from leveret.broker.management.sessions import Sessions
 from leveret.broker.management.statistics import Statistics
 from leveret.broker.protocols.frontend import Frontend
+from leveret.broker.shovel.supervisor import Supervisor
 from leveret.raft.histogram import Histogram
 
 logger = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ class Context:
         self.certificate_expiry: Callable[[], datetime] | None = None  # Set if there are TLS listeners.
         self.started_at = self.node.loop.time()
         self.statistics = Statistics(frontend)
+        self.links = Supervisor(frontend.sessions)
         self.leases: dict[str, Lease] = {}
         self.sessions = Sessions(self.node, cluster_secrets)
 

@@ -160,9 +160,10 @@ class ParameterRecord(InVHost):
     component: str
     name: str
     value: Any
+    paused: bool | None = None  # Of a shovel or an upstream.
 
     def change(self) -> Change:
-        return changes.put_parameter(self.vhost, self.component, self.name, self.value)
+        return changes.put_parameter(self.vhost, self.component, self.name, self.value, self.paused)
 
 
 class GlobalParameterRecord(Struct):

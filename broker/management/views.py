@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from leveret.broker.catalog import shovels
 from leveret.broker.catalog.documents import decode_document
 from leveret.broker.catalog.model import Queue, User, VHost
 from leveret.broker.catalog.policies import Policy
@@ -63,7 +64,9 @@ def policies(vhosts: Iterable[VHost], operator: bool = False) -> list[View]:
 
 
 def parameter(vhost: VHost, component: str, name: str, value: object) -> View:
-    return {"vhost": vhost.name, "component": component, "name": name, "value": value}
+    is_paused = component in shovels.PAUSABLE and (component, name) not in vhost.started
+    view = {"vhost": vhost.name, "component": component, "name": name, "value": value}
+    return view | {"paused": True} if is_paused else view
 
 
 def parameters(vhosts: Iterable[VHost]) -> list[View]:
@@ -71,6 +74,7 @@ def parameters(vhosts: Iterable[VHost]) -> list[View]:
         parameter(vhost, *key, decode_document(text))
         for vhost in vhosts
         for key, text in sorted(vhost.parameters.items())
+        if key[0] != shovels.MIGRATION
     ]
 
 

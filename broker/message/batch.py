@@ -59,6 +59,9 @@ class MessageBatch:
     def messages(self) -> list[Message]:
         return [self.message(place) for place in range(self.count)]
 
+    def all_routes(self) -> list[bytes]:
+        return self.parts[ROUTE::PARTS_PER_MESSAGE]
+
     def all_properties(self) -> list[bytes]:
         return self.parts[PROPERTIES::PARTS_PER_MESSAGE]
 
@@ -85,6 +88,11 @@ class MessageBatch:
         """The same messages, with these properties in turn."""
         parts = self.parts.copy()
         parts[PROPERTIES::PARTS_PER_MESSAGE] = properties
+        return MessageBatch(parts)
+
+    def with_routes(self, routes: list[bytes]) -> "MessageBatch":
+        parts = self.parts.copy()
+        parts[ROUTE::PARTS_PER_MESSAGE] = routes
         return MessageBatch(parts)
 
     def enveloped(self, envelope: bytes) -> "MessageBatch":

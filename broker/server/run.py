@@ -124,6 +124,7 @@ async def _serve(settings: Settings) -> None:
                 for port in messaging:
                     await port.open()
             management.has_joined = True
+            management.links.start()
             node.audit.watch_nodes()
             listening = ", ".join(map(str, messaging + http)) or "no listeners"
             logger.info("Node %s is ready: %s, data in %s", node.name, listening, settings.data_dir)
@@ -133,6 +134,7 @@ async def _serve(settings: Settings) -> None:
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
         for port in messaging:
             port.close()
+        await management.links.stop()
         led = [group for group in host.groups.values() if group.leadership and group.leadership.followers]
         host.retiring = True
         await frontend.close_all("broker forced connection closure with reason 'shutdown'", CLIENT_GRACE_SECONDS)

@@ -94,19 +94,19 @@ def import_file(
     tell(losses)
     if dry_run:
         report = post("Checking", data, True)
-        _explain(report, is_done=False)
+        explain(report, is_done=False)
         counts = ", ".join(f"{section}: {count}" for section, count in report["changes"].items())
         session.done(f"Nothing was imported. It would add or change {counts or 'nothing'}.", report)
         return
     if asks and (any(map((report := post("Checking", data, True)).get, _USER_CHANGES)) or losses):
-        _explain(report, is_done=False)
+        explain(report, is_done=False)
         confirm("Import?", yes)
     report = post("Importing", data, False)
-    _explain(report, is_done=True)
+    explain(report, is_done=True)
     session.done("Imported.", report)
 
 
-def _explain(report: View, is_done: bool) -> None:
+def explain(report: View, is_done: bool) -> None:
     for field, (would, did) in _USER_CHANGES.items():
         if names := report.get(field):
             say(f"{did if is_done else would} {', '.join(names)}")

@@ -6,8 +6,8 @@ from typing import Any, Final, TypeVar
 
 from msgspec import Struct, field
 
-from leveret.broker.catalog import changes
-from leveret.broker.catalog.admission import IDLE_COMPONENTS, too_many_queues
+from leveret.broker.catalog import changes, shovels
+from leveret.broker.catalog.admission import too_many_queues
 from leveret.broker.catalog.keys import CLASSIC, QUEUE_TYPES
 from leveret.broker.catalog.model import Form
 from leveret.broker.catalog.planning import plan
@@ -28,8 +28,8 @@ from leveret.broker.schema.catalog_pb2 import Change
 T = TypeVar("T")
 
 REMARKS_MAX: Final = 1000
-# Of RabbitMQ's federation and sharding plugins. Any other unknown key is taken for a mistake.
-PLUGIN_POLICY_KEYS: Final = ("federation-upstream", "federation-upstream-set", "shards-per-node", "routing-key")
+# Of RabbitMQ's sharding plugin. Any other unknown key is taken for a mistake.
+PLUGIN_POLICY_KEYS: Final = ("shards-per-node", "routing-key")
 
 
 class Report(Struct):
@@ -143,10 +143,13 @@ class Import:
 
     def _policy(self, policy: records.PolicyRecord) -> None:
         subject = resource("policy", policy.name, policy.vhost)
-        foreign = [key for key in policy.definition if key in PLUGIN_POLICY_KEYS]
+        needs = dict.fromkeys(PLUGIN_POLICY_KEYS, "a RabbitMQ plugin")
+        if self._rehearsal.state.level < shovels.LEVEL:
+            needs |= dict.fromkeys((shovels.UPSTREAM, shovels.UPSTREAM_SET), f"feature level {shovels.LEVEL}")
+        foreign = [key for key in policy.definition if key in needs]
         for key in foreign:
             del policy.definition[key]
-            self._remark(f"key '{key}' of {subject}: it needs a RabbitMQ plugin")
+            self._remark(f"key '{key}' of {subject}: it needs {needs[key]}")
         if policy.definition or not foreign:
             with _blaming(subject):
                 change = policy.change()
@@ -164,7 +167,7 @@ class Import:
             else:
                 change = parameter.change()
         self._add("parameters", change)
-        if parameter.component not in (OPERATOR_POLICY, *IDLE_COMPONENTS):
+        if parameter.component not in (OPERATOR_POLICY, *shovels.COMPONENTS):
             self._remark(f"{subject}: it is stored, but nothing here acts on it")
 
     def _exchange(self, record: records.ExchangeRecord) -> None:

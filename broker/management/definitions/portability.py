@@ -54,8 +54,9 @@ class Portable:
         if parameter["component"] == "operator_policy":
             rule = self._rule(parameter["value"], resource("operator policy", parameter["name"], parameter["vhost"]))
             return rule and parameter | {"value": rule}
-        if not parameter["component"].startswith(("shovel", "federation")):
-            self.warnings.append(resource(f"{parameter['component']} parameter", parameter["name"], parameter["vhost"]))
+        subject = resource(f"{parameter['component']} parameter", parameter["name"], parameter["vhost"])
+        if parameter.get("paused") or not parameter["component"].startswith(("shovel", "federation")):
+            self.warnings.append(f"the paused {subject}, which would run there" if parameter.get("paused") else subject)
             return None
         return parameter
 

@@ -2,12 +2,13 @@
 
 from typing import Final
 
-from leveret.broker.catalog import changes
-from leveret.broker.catalog.refusals import resource
+from leveret.broker.catalog import changes, shovels
+from leveret.broker.catalog.refusals import invalid, resource
 from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
-from leveret.broker.management.listing import list_views, show
+from leveret.broker.management.listing import View, list_views, show
 from leveret.broker.management.records import GlobalParameterRecord, ParameterRecord, PolicyRecord
+from leveret.broker.management.routes.shovels import check_reach
 from leveret.broker.management.table import Routes
 
 POLICY: Final = "/api/policies/{vhost}/{name}"
@@ -53,19 +54,26 @@ async def delete_policy(call: Call) -> None:
     await call.delete(change, _subject(call, "policy"))
 
 
+def _parameters(call: Call) -> list[View]:
+    return [view | {"value": shovels.masked(view["value"])} for view in views.parameters(call.vhosts)]
+
+
 @routes("GET", "/api/parameters", COMPONENT, COMPONENT + "/{vhost}", tag=Tag.POLICYMAKER)
 async def list_parameters(call: Call) -> object:
-    return await list_views(call, [view for view in views.parameters(call.vhosts) if call.path.items() <= view.items()])
+    return await list_views(call, [view for view in _parameters(call) if call.path.items() <= view.items()])
 
 
 @routes("GET", PARAMETER, tag=Tag.POLICYMAKER)
 async def show_parameter(call: Call) -> object:
-    return show(call, views.parameters(call.vhosts), _subject(call, "parameter"), **call.path)
+    return show(call, _parameters(call), _subject(call, "parameter"), **call.path)
 
 
 @routes("PUT", PARAMETER, tag=Tag.POLICYMAKER)
 async def put_parameter(call: Call) -> object:
     record = await call.body(ParameterRecord, **call.path)
+    if record.component == shovels.MIGRATION:
+        raise invalid("a migration is started at /api/migrations")
+    check_reach(call, record.component, record.value)
     return await call.put(record.change(), existed=(record.component, record.name) in call.vhost.parameters)
 
 

@@ -66,7 +66,11 @@ class AmqpConnection(Connection):
         self._header += data[:missing]
         if self._header in handshake.ACCEPTED_HEADERS:
             self.state = State.START
-            self._send(handshake.greeting(self._node.catalog.cluster_name, self.certified_name is not None))
+            self._send(
+                handshake.greeting(
+                    self._node.catalog.cluster_name, self._node.view.cluster_id, self.certified_name is not None
+                )
+            )
         elif self._successor and self._header in handshake.AMQP_1_0_HEADERS:
             self._hand_over(self._successor(self._server), self._header + data[missing:])
             return b""

@@ -27,9 +27,10 @@ CAPABILITIES: Final = (
 )
 
 
-def greeting(cluster_name: str, is_certified: bool) -> m.ConnectionStart:
+def greeting(cluster_name: str, cluster_id: str, is_certified: bool) -> m.ConnectionStart:
     properties: Table = {
         "capabilities": dict.fromkeys(CAPABILITIES, True),
+        "cluster_id": cluster_id,  # Federation finds loops by it, as many clusters have the same name.
         "cluster_name": cluster_name,
         "copyright": "The Leveret maintainers",
         "information": "A clustered AMQP 0-9-1 message broker",

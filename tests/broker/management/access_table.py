@@ -33,6 +33,10 @@ QUEUE = "/api/queues/{vhost}/{queue}"
 EXCHANGE = "/api/exchanges/{vhost}/{exchange}"
 TO_QUEUE = "/api/bindings/{vhost}/e/{exchange}/q/{queue}"
 TO_EXCHANGE = "/api/bindings/{vhost}/e/{exchange}/e/{destination}"
+SHOVEL = "/api/shovels/vhost/{vhost}/{name}"
+UPSTREAM = "/api/federation-upstreams/{vhost}/{name}"
+RESTART_LINK = "/api/federation-links/vhost/{vhost}/{name}/{node}/restart"
+MIGRATION = "/api/migrations/{vhost}"
 CHECKS = "/api/health/checks/"
 LEADERLESS = CHECKS + "quorum-queues-without-elected-leaders/"
 POLICY = {"pattern": "^none$", "definition": {"max-length": 1}}
@@ -148,6 +152,20 @@ ROWS = [
     Row("PUT", "/api/topic-permissions/{vhost}/{user}/{exchange}", ADMINISTRATOR, TOPICS),
     Row("DELETE", "/api/topic-permissions/{vhost}/{user}", ADMINISTRATOR),
     Row("DELETE", "/api/topic-permissions/{vhost}/{user}/{exchange}", ADMINISTRATOR),
+    # Shovels, federation and migrations
+    *gets(MONITORING, "/api/shovels", "/api/shovels/{vhost}", "/api/federation-links", "/api/federation-links/{vhost}"),
+    Row("GET", SHOVEL, MONITORING, status=404),
+    *(Row("DELETE", each, POLICYMAKER, status=404) for each in (SHOVEL, f"{SHOVEL}/restart", RESTART_LINK)),
+    *(
+        Row(method, f"{each}/started", POLICYMAKER, status=404)
+        for method in ("PUT", "DELETE")
+        for each in (SHOVEL, UPSTREAM)
+    ),
+    *gets(MONITORING, "/api/migrations"),
+    Row("GET", MIGRATION, MONITORING, status=404),
+    Row("PUT", MIGRATION, ADMINISTRATOR, status=400),
+    *(Row("DELETE", each, ADMINISTRATOR, status=404) for each in (MIGRATION, f"{MIGRATION}/started")),
+    Row("POST", "/api/migration-counts", ADMINISTRATOR, {"uri": "amqp:///home", "queues": {"orders": "queue"}}),
     # Policies and parameters
     *gets(POLICYMAKER, "/api/policies", "/api/policies/{vhost}", "/api/policies/{vhost}/{name}"),
     Row("PUT", "/api/policies/{vhost}/{name}", POLICYMAKER, POLICY | {"priority": 1}),

@@ -72,9 +72,7 @@ def test_what_cannot_apply_is_named_and_the_rest_imports(root, name):
         "exchanges": [{"name": "dice", "type": "x-random"}],
         "bindings": [{"source": "dice", "destination": "new", "destination_type": "queue"}],
         "parameters": [{"component": "shovel", "name": "mover", "value": {"src-uri": "amqp://u:secret@h"}}],
-        "policies": [
-            {"name": "far", "pattern": "", "definition": {"federation-upstream-set": "all", "expires": 10**7}}
-        ],
+        "policies": [{"name": "far", "pattern": "", "definition": {"shards-per-node": 2, "expires": 10**7}}],
         "queue": [{"name": "misspelt"}],
     }
     notes = "\n".join(root.post(path("definitions", name), definitions)["not_applied"])

@@ -17,7 +17,7 @@ from leveret.broker.protocols.amqp091.codec.frames import (
     frame,
     frame_head,
 )
-from leveret.broker.protocols.amqp091.codec.methods import BasicAck, BasicDeliver, BasicGetOk, BasicNack
+from leveret.broker.protocols.amqp091.codec.methods import BasicAck, BasicDeliver, BasicGetOk, BasicNack, BasicPublish
 
 PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
 HEARTBEAT_FRAME: Final = frame(HEARTBEAT, 0, b"")
@@ -70,6 +70,23 @@ def deliver_frames(
             pieces += [method_start, tag, after_tag, properties, body_start, body, END_BYTE]
         else:
             pieces += [method_start, tag, after_tag, properties, *_body_pieces(channel, frame_max, body), END_BYTE]
+    return b"".join(pieces)
+
+
+def publish_frames(channel: int, frame_max: int, mandatory: bool, messages: MessageBatch) -> bytes:
+    """As a client sends them."""
+    pieces: list[bytes | memoryview] = []
+    route, method = b"", b""
+    for place in range(messages.count):
+        properties, body = messages.properties(place), messages.body(place)
+        if messages.route(place) != route:
+            route = messages.route(place)
+            method = frame(METHOD, channel, BasicPublish.wire_id + bytes(2) + route + _flag(mandatory))
+        pieces += [method, _header_start(channel, len(properties), len(body)), properties]
+        if 0 < len(body) <= frame_max - FRAMING_BYTES:
+            pieces += [_body_start(channel, len(body)), body, END_BYTE]
+        else:
+            pieces += [*_body_pieces(channel, frame_max, body), END_BYTE]
     return b"".join(pieces)
 
 

@@ -1,0 +1,1 @@
+"""`leveret migrate`. The cluster moves the messages; the command plans, watches and counts."""

@@ -1,0 +1,113 @@
+"""Moving a vhost's messages from another broker, or to one."""
+
+import asyncio
+from typing import Final
+
+import msgspec
+from msgspec import Struct
+
+from leveret.broker.catalog import changes, shovels
+from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.shovels import MIGRATION, Migration, Name, QueueKind
+from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.listing import View, list_views, show
+from leveret.broker.management.routes.shovels import definition, links_of
+from leveret.broker.management.table import Routes
+from leveret.broker.shovel import streams
+from leveret.broker.shovel.endpoint import Endpoint, LinkError, NotFoundError
+from leveret.broker.shovel.link import opened
+from leveret.broker.shovel.migration import LANES
+
+ONE: Final = "/api/migrations/{vhost}"
+
+routes = Routes()
+
+
+async def _views(call: Call) -> list[View]:
+    views = []
+    for _, plan, status in await links_of(call, MIGRATION):
+        if isinstance(migration := plan.definition, Migration):
+            queues = status.get("queues", [])
+            is_finished = status.pop("finished", False) and status["state"] == "paused"
+            views.append(
+                {"reason": None, "moved": 0, "queues": queues}
+                | status
+                | {
+                    "state": "finished" if is_finished else status["state"],
+                    "direction": migration.direction,
+                    "uri": shovels.without_login(migration.uri),
+                    "follow": migration.follow,
+                    "expected": migration.expected,
+                    "queues_total": len(migration.queues),
+                    "queues_done": sum(each["left"] == 0 and not each["problem"] for each in queues),
+                    "problems": sum(each["problem"] is not None for each in queues),
+                }
+            )
+    return views
+
+
+@routes("GET", "/api/migrations", tag=Tag.MONITORING)
+async def list_migrations(call: Call) -> object:
+    return await list_views(call, [view | {"queues": None} for view in await _views(call)])
+
+
+@routes("GET", ONE, tag=Tag.MONITORING)
+async def show_migration(call: Call) -> object:
+    return show(call, await _views(call), f"migration of vhost '{call.vhost.name}'")
+
+
+@routes("PUT", ONE, tag=Tag.ADMINISTRATOR)
+async def start_migration(call: Call) -> object:
+    value, vhost = msgspec.to_builtins(await call.body(Migration)), call.vhost
+    change = changes.put_parameter(vhost.name, MIGRATION, MIGRATION, value, paused=False)
+    return await call.put(change, existed=(MIGRATION, MIGRATION) in vhost.parameters)
+
+
+@routes("DELETE", f"{ONE}/started", tag=Tag.ADMINISTRATOR)
+async def pause_migration(call: Call) -> None:
+    value = definition(call, MIGRATION, MIGRATION)
+    await call.change(changes.put_parameter(call.vhost.name, MIGRATION, MIGRATION, value, paused=True))
+
+
+@routes("DELETE", ONE, tag=Tag.ADMINISTRATOR)
+async def delete_migration(call: Call) -> None:
+    name = call.vhost.name
+    await call.delete(changes.delete_parameter(name, MIGRATION, MIGRATION), f"migration of vhost '{name}'")
+
+
+class Survey(Struct):
+    uri: str
+    queues: dict[Name, QueueKind]
+
+
+@routes("POST", "/api/migration-counts", tag=Tag.ADMINISTRATOR)
+async def count_queues(call: Call) -> object:
+    """As a migration would see them, over AMQP and from this node. RabbitMQ's own figures lag by seconds."""
+    survey = await call.body(Survey)
+    shovels.check_uris(survey.uri)
+    counts: dict[str, View | None] = {}
+    remaining = list(survey.queues.items())
+
+    async def count_some() -> View:
+        async with opened(call.context.frontend.sessions, survey.uri, "Migration") as endpoint:
+            while remaining:
+                name, kind = remaining.pop()
+                counts[name] = await _count(endpoint, name, kind)
+            is_this_cluster = endpoint.cluster_id == call.node.view.cluster_id
+            return {"cluster_name": endpoint.cluster_name, "is_this_cluster": is_this_cluster, "queues": counts}
+
+    lanes = [count_some() for _ in range(max(1, min(LANES, len(remaining))))]
+    outcomes = await asyncio.gather(*lanes, return_exceptions=True)
+    for outcome in outcomes:
+        if isinstance(outcome, BaseException):
+            raise invalid(str(outcome)) if isinstance(outcome, LinkError) else outcome
+    return outcomes[0]
+
+
+async def _count(endpoint: Endpoint, name: str, kind: QueueKind) -> View | None:
+    try:
+        counts = await endpoint.counts(name)
+    except NotFoundError:
+        return None
+    view = {"messages": counts.message_count, "consumers": counts.consumer_count}
+    return view | {"end": await streams.end_of(endpoint, name)} if kind == "stream" else view
