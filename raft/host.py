@@ -19,6 +19,7 @@ from leveret.raft.formation import Formation, new_replica_id
 from leveret.raft.group import Group, GroupHost, Service
 from leveret.raft.levels import Levels, UnsupportedError
 from leveret.raft.message import Message
+from leveret.raft.names import is_first_worker
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
 from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, Link, Transport
 from leveret.raft.postponed import Postponed
@@ -236,7 +237,7 @@ class Host(GroupHost):
         except UnsupportedError as unknown:
             self.halt(group_id, unknown)
             return None
-        if not group.replica.is_voter:
+        if not group.replica.is_voter and self.may_vote(group_id, self.name):
             self._filling.append(group)
         self._set_floor(group)
         return group
@@ -256,6 +257,11 @@ class Host(GroupHost):
     def _time_out(self, group: Group) -> None:
         if not self.rollback_guard.on_hold:
             self._guarded(group, group.replica.timeout)
+
+    def is_filled(self, group: Group) -> bool:
+        if self.may_vote(group.id, self.name):
+            return group.replica.is_voter
+        return group.leader is not None and self.name in group.members.by_node
 
     def _report_filled(self) -> None:
         waiting, self._filling, filled = self._filling, [], list[Group]()
@@ -280,6 +286,10 @@ class Host(GroupHost):
     @property
     def willing_to_lead(self) -> bool:
         return not self.retiring and self.name not in self.resting and self._stalled_ticks < STALLED_TICKS
+
+    def may_vote(self, group: int, node: str) -> bool:
+        """A node has one vote on who the nodes are, however many workers it has."""
+        return group != self.roster_group or is_first_worker(node)
 
     def wall_time_ms(self) -> int:
         return int(self._wall_time() * 1000)
@@ -341,7 +351,7 @@ class Host(GroupHost):
     def _compact_group(self, group: Group) -> None:
         if group.compact():
             self._grown[group] = None
-        if group.id in self.store.set_aside_groups and group.replica.is_voter:
+        if group.id in self.store.set_aside_groups and self.is_filled(group):
             self.store.discard_set_aside(group.id)
 
     def _tick(self) -> None:
@@ -364,9 +374,16 @@ class Host(GroupHost):
         if not self.willing_to_lead:
             self.shed_leaderships()
 
+    def leaderships_to_shed(self) -> list[Group]:
+        return [
+            group
+            for group in self.groups.values()
+            if group.leadership and any(self.may_vote(group.id, node) for node in group.leadership.followers)
+        ]
+
     def shed_leaderships(self) -> int:
         """Hands over what can be now, and says how many groups that others could lead are still led here."""
-        led = [group for group in self.groups.values() if group.leadership and group.leadership.followers]
+        led = self.leaderships_to_shed()
         for group in led:
             self._guarded(group, group.hand_over)
         return sum(group.leadership is not None for group in led)

@@ -79,6 +79,10 @@ def set_draining(node: str, draining: bool, *, leaving: bool = False) -> Change:
     return Change(set_draining=pb.SetDraining(node=node, draining=draining, leaving=leaving))
 
 
+def describe_node(node: str, zone: str, workers: int) -> Change:
+    return Change(describe_node=pb.DescribeNode(node=node, zone=zone, workers=workers))
+
+
 def raise_level(level: int) -> Change:
     return Change(raise_level=level)
 

@@ -222,5 +222,7 @@ def _membership(state: State, kind: str, record: Any) -> Iterator[Event]:
         case "set_draining":
             verb = "leaving" if record.leaving else "drained" if record.draining else "revived"
             yield event(f"node.{verb}", "", record.node)
+        case "describe_node" if state.nodes[record.node].workers:
+            yield event("node.changed", "", record.node, zone=record.zone, workers=record.workers)
         case "raise_level":
             yield event("cluster.upgraded", level=record)

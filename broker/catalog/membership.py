@@ -8,6 +8,7 @@ from leveret.broker.catalog.refusals import check_name, invalid, missing, refuse
 from leveret.broker.catalog.state import Plan, State
 from leveret.broker.schema import catalog_pb2 as pb
 from leveret.raft.levels import check_supported
+from leveret.raft.names import is_first_worker, node_of, worker_index
 
 FORMER_TOKENS_MAX: Final = 16  # More restarts than a registration can stay on its way for.
 
@@ -17,6 +18,8 @@ def register(state: State, proposal: pb.Proposal) -> Plan:
     check_name("node", proposal.node)
     if request.directory_id in state.removed_directories:
         raise removed(proposal.node)
+    if node_of(proposal.node) not in state.nodes and not is_first_worker(proposal.node):
+        raise missing(f"node '{node_of(proposal.node)}'")
     known = state.nodes.get(proposal.node)
     if known is not None and proposal.token == known.token:
         return None
@@ -28,30 +31,66 @@ def register(state: State, proposal: pb.Proposal) -> Plan:
         node = Node(proposal.node, request.address, request.directory_id, state.index, proposal.token)
         if known is not None:
             node.draining, node.leaving = known.draining, known.leaving
+            node.zone, node.workers = known.zone, known.workers
             node.former_tokens = (*known.former_tokens, known.token)[-FORMER_TOKENS_MAX:]
         state.nodes[node.name] = node
-        state.news.events.append(event("node.started", "", node.name))
+        state.news.events.append(
+            event("node.started" if is_first_worker(node.name) else "worker.started", "", node.name)
+        )
+        _align_workers(state, node_of(node.name))
         state.delete_queues(state.transient_queues_on(node.name))
         state.news.nodes = True
 
     return commit
 
 
-def remove_node(state: State, change: pb.Change) -> Plan:
-    request = change.remove_node
-    node = state.nodes.get(request.name)
-    if node is None or (request.if_vacated and (not node.leaving or state.placement.held[node.name])):
-        return None
-    if len(state.nodes) == 1:
-        raise invalid(f"cannot remove '{node.name}', the only node")
+def describe_node(state: State, change: pb.Change) -> Plan:
+    request = change.describe_node
+    node = state.node(request.node)
+    if state.level < 2:
+        raise invalid("zones and workers need feature level 2")
 
     def commit() -> None:
-        state.delete_queues(state.transient_queues_on(node.name))
-        state.removed_directories.append(node.directory_id)
-        del state.nodes[node.name]
-        for queue in state.queues_by_id.values():
-            if node.name in (*queue.layout.involved, *queue.layout.barred):
-                state.set_layout(queue, _bereft(queue.layout, node.name, request.heirs.get(queue.id), state.index))
+        node.zone, node.workers = request.zone, request.workers
+        _align_workers(state, node.name)
+        state.news.nodes = True
+
+    return None if (node.zone, node.workers) == (request.zone, request.workers) else commit
+
+
+def _align_workers(state: State, node: str) -> None:
+    """They drain and leave with the first, and so does one that the node has too many."""
+    first = state.nodes[node]
+    for name in state.workers_of(node)[1:]:
+        is_surplus = worker_index(name) >= first.workers
+        state.nodes[name].draining = first.draining or is_surplus
+        state.nodes[name].leaving = first.leaving or is_surplus
+
+
+def is_vacated(state: State, name: str) -> bool:
+    """A first worker goes last. A surplus one loses its directory, so it stays while data may come back there."""
+    if not state.nodes[name].leaving or state.placement.held[name]:
+        return False
+    if is_first_worker(name):
+        return state.workers_of(name) == [name]
+    return state.nodes[node_of(name)].leaving or not any(name in q.layout.involved for q in state.given_up.values())
+
+
+def remove_node(state: State, change: pb.Change) -> Plan:
+    """A first worker takes the others with it."""
+    request = change.remove_node
+    if request.name not in state.nodes or (request.if_vacated and not is_vacated(state, request.name)):
+        return None
+    if state.node_names == [request.name]:
+        raise invalid(f"cannot remove '{request.name}', the only node")
+
+    def commit() -> None:
+        for name in state.workers_of(request.name) or [request.name]:
+            state.delete_queues(state.transient_queues_on(name))
+            state.removed_directories.append(state.nodes.pop(name).directory_id)
+            for queue in state.queues_by_id.values():
+                if name in (*queue.layout.involved, *queue.layout.barred):
+                    state.set_layout(queue, _bereft(queue.layout, name, request.heirs.get(queue.id), state.index))
         state.news.nodes = True
 
     return commit
@@ -66,15 +105,14 @@ def _bereft(layout: Layout, node: str, heir: str | None, index: int) -> Layout:
 
 def set_draining(state: State, change: pb.Change) -> Plan:
     request = change.set_draining
-    node = state.nodes.get(request.node)
-    if node is None:
-        raise missing(f"node '{request.node}'")
+    node = state.node(request.node)
     leaving = request.draining and (request.leaving or node.leaving)
-    if leaving and all(other.draining for other in state.nodes.values() if other is not node):
+    if leaving and all(state.nodes[other].draining for other in state.node_names if other != node.name):
         raise invalid(f"cannot remove '{node.name}': there is no other node in service to take its queues")
 
     def commit() -> None:
         node.draining, node.leaving = request.draining, leaving
+        _align_workers(state, node.name)
         state.news.nodes = True
 
     return None if (node.draining, node.leaving) == (request.draining, leaving) else commit

@@ -20,6 +20,8 @@ Source = Literal["argument", "policy", "operator_policy"]
 
 @dataclass(slots=True)
 class Node:
+    """One worker of a node. The first stands for the node too."""
+
     name: str
     address: str
     directory_id: int
@@ -29,6 +31,8 @@ class Node:
     draining: bool = False
     former_tokens: tuple[int, ...] = ()
     leaving: bool = False  # It is draining too, and is removed once its replicas have moved off.
+    zone: str = ""  # Only a first worker has this and the next.
+    workers: int = 0  # How many the node is to have. Zero until it has said.
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,8 +77,8 @@ class Layout(NamedTuple):
     assigned_nodes: tuple[str, ...] = ()
     holders: tuple[str, ...] = ()  # Where they were when the last move ended.
     invited: tuple[str, ...] = ()  # The other nodes that have been assigned nodes since, and so may have one too.
-    kept: tuple[str, ...] = ()  # Where an operator has put one.
-    barred: tuple[str, ...] = ()  # Where an operator has taken one away.
+    kept: tuple[str, ...] = ()  # The nodes where an operator has put one.
+    barred: tuple[str, ...] = ()  # The nodes where an operator has taken one away.
     move: int = 0  # The index of the entry that began the present move, if there is one.
     heir: str = ""  # The node whose replica is to go on without a majority.
 

@@ -1,58 +1,86 @@
-"""Chooses the nodes that found a queue."""
+"""Where replicas go. `pick` is the one rule, for new queues and for moves alike. Only proposers use it."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
-from leveret.broker.catalog.model import Founder, Node, Queue
+from leveret.broker.catalog.model import Node, Queue
+from leveret.raft.names import node_of
+
+Rank = Callable[[str], Any]
+
+
+class Load:
+    """A count for each worker, and the sum for each node."""
+
+    def __init__(self, workers: Iterable[str] = ()) -> None:
+        self.of_worker: Counter[str] = Counter()
+        self.of_node: Counter[str] = Counter()
+        self.add(workers)
+
+    def add(self, workers: Iterable[str], step: int = 1) -> None:
+        for name in workers:
+            self.of_worker[name] += step
+            self.of_node[node_of(name)] += step
+
+    def of(self, worker: str) -> tuple[int, int]:
+        return self.of_node[node_of(worker)], self.of_worker[worker]
+
+    def shift(self, giver: str, taker: str) -> None:
+        self.add((giver,), -1)
+        self.add((taker,))
 
 
 class Placement:
-    """Counts what each node is given. Queues with one replica are counted apart, since they are not moved about."""
+    """Counts what each worker is given. Queues with one replica are counted apart, since they stay on their node."""
 
     def __init__(self) -> None:
-        self.held: Counter[str] = Counter()  # The durable queues that each node has, or may have, a replica of.
-        self._replicas: Counter[tuple[str, bool]] = Counter()  # By node, and whether the queue has others.
-        self._leaders: Counter[str] = Counter()
+        self.held: Counter[str] = Counter()  # The durable queues that each has, or may have, a replica of.
+        self.replicas = {False: Load(), True: Load()}  # By whether the queue has others.
+        self.leaders = Load()
 
     def count(self, queue: Queue, step: int) -> None:
-        assigned_nodes = queue.layout.assigned_nodes
-        if queue.owner is None and assigned_nodes:
-            self._leaders[assigned_nodes[0]] += step
-            for name in assigned_nodes:
-                self._replicas[name, len(assigned_nodes) > 1] += step
+        if queue.owner is None:
+            self.count_assigned(queue.layout.assigned_nodes, step)
         if queue.durable:
             for name in queue.layout.involved:
                 self.held[name] += step
 
-    def founders(
-        self, queue: Queue, nodes: Mapping[str, Node], origin: str, down: Collection[str]
-    ) -> tuple[Founder, ...]:
-        """The first is to lead. `origin` is the declaring client's node, if there is one.
+    def count_assigned(self, assigned: Sequence[str], step: int) -> None:
+        self.leaders.add(assigned[:1], step)
+        self.replicas[len(assigned) > 1].add(assigned, step)
 
-        Unless a locator says otherwise, that node leads, but takes no more than its share of replicated queues.
-        """
-        count = queue.settings.replicas
-        locator = queue.values.get("queue-leader-locator") or queue.values.get("queue-master-locator")
-        local = origin if locator in (None, "client-local") else ""
 
-        def load(node: Node) -> tuple[bool, bool, int, bool, int, str]:
-            name = node.name
-            return (
-                name in down,
-                node.draining,
-                self._replicas[name, count > 1],
-                name != local,
-                self._leaders[name],
-                name,
-            )
+def zone_of(worker: str, nodes: Mapping[str, Node]) -> str:
+    """Empty if its node names none, or is gone."""
+    node = nodes.get(node_of(worker))
+    return node.zone if node else ""
 
-        def leadership(node: Node) -> tuple[bool, bool, bool, int]:
-            return node.name in down, node.draining, node.name != local, self._leaders[node.name]
 
-        ranked = sorted([node for node in nodes.values() if not node.leaving] or nodes.values(), key=load)
-        if queue.owner is not None:
-            ranked = [nodes[queue.owner.node]]
-        elif ranked:
-            leader = min(ranked[:count] if local and not locator and count > 1 else ranked, key=leadership)
-            ranked.sort(key=lambda node: node is not leader)
-        return tuple(Founder(node.name, node.directory_id) for node in ranked[:count])
+def crowding(worker: str, others: Iterable[str], nodes: Mapping[str, Node]) -> int:
+    """How many of the others share its zone. A node that names none shares it with nobody."""
+    zone = zone_of(worker, nodes)
+    return sum(zone_of(other, nodes) == zone for other in others) if zone else 0
+
+
+def pick(
+    nodes: Mapping[str, Node], chosen: Iterable[str], candidates: Iterable[str], count: int, need: Rank, wish: Rank
+) -> list[str]:
+    """Adds to the chosen workers until there are `count`, or no node is left: none gets two replicas.
+
+    The lowest `need` wins, then the zone with the fewest replicas, then the lowest `wish`.
+    """
+    picked, left = list(chosen), list(candidates)
+    while len(picked) < count:
+        taken = set(map(node_of, picked))
+        left = [name for name in left if node_of(name) not in taken]
+        if not left:
+            break
+        picked.append(min(left, key=lambda name: (need(name), crowding(name, picked, nodes), wish(name))))
+    return picked
+
+
+def critical_zones(voters: Sequence[str], nodes: Mapping[str, Node]) -> list[str]:
+    """The zones whose loss would leave these voters without a majority."""
+    zones = Counter(zone_of(voter, nodes) for voter in voters)
+    return sorted(zone for zone, count in zones.items() if zone and 2 * count >= len(voters))

@@ -148,6 +148,7 @@ def _describe(step: pb.Change) -> str:
 _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "remove_node": membership.remove_node,
     "set_draining": membership.set_draining,
+    "describe_node": membership.describe_node,
     "raise_level": membership.raise_level,
     "move_queue": relocations.move_queue,
     "finish_move": relocations.finish_move,

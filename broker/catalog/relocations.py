@@ -5,6 +5,7 @@ from leveret.broker.catalog.refusals import invalid, missing
 from leveret.broker.catalog.settings import REPLICAS_MAX
 from leveret.broker.catalog.state import Plan, State
 from leveret.broker.schema import catalog_pb2 as pb
+from leveret.raft.names import node_of
 
 
 def move_queue(state: State, change: pb.Change) -> Plan:
@@ -42,22 +43,23 @@ def set_replica(state: State, change: pb.Change) -> Plan:
         raise missing(f"queue with id {request.id}")
     if name not in state.nodes:
         raise missing(f"node '{name}'")
-    layout = queue.layout.without(name)
+    node = node_of(name)  # The worker counts only for a new replica.
+    layout = queue.layout.without(node)
+    elsewhere = tuple(each for each in queue.layout.assigned_nodes if node_of(each) != node)
+    has_one = elsewhere != queue.layout.assigned_nodes
     if request.present:
-        if name in queue.layout.kept:
+        if node in queue.layout.kept:
             return None
-        assigned_nodes = (
-            queue.layout.assigned_nodes if name in queue.layout.assigned_nodes else _assigned_with(queue, name, state)
-        )
+        assigned_nodes = queue.layout.assigned_nodes if has_one else _assigned_with(queue, name, state)
         count = max(len(assigned_nodes), queue.settings.replicas)
-        layout = layout._replace(kept=(*layout.kept, name))
+        layout = layout._replace(kept=(*layout.kept, node))
     else:
-        if name not in queue.layout.assigned_nodes:
-            raise invalid(f"{queue.subject} has no replica on '{name}'")
-        if not layout.assigned_nodes:
-            raise invalid(f"'{name}' has the only replica of {queue.subject}")
-        assigned_nodes, count = layout.assigned_nodes, len(layout.assigned_nodes)
-        layout = layout._replace(barred=(*layout.barred, name))
+        if not has_one:
+            raise invalid(f"{queue.subject} has no replica on '{node}'")
+        if not elsewhere:
+            raise invalid(f"'{node}' has the only replica of {queue.subject}")
+        assigned_nodes, count = elsewhere, len(elsewhere)
+        layout = layout._replace(barred=(*layout.barred, node))
 
     def commit() -> None:
         chosen = queue.layout._replace(kept=layout.kept, barred=layout.barred)
@@ -71,7 +73,7 @@ def _assigned_with(queue: Queue, name: str, state: State) -> tuple[str, ...]:
     if not queue.durable:
         raise invalid(f"cannot replicate {queue.subject}, which is not durable")
     if state.nodes[name].draining:
-        raise invalid(f"node '{name}' is drained, and takes no new replicas")
+        raise invalid(f"node '{node_of(name)}' is drained, and takes no new replicas")
     if len(queue.layout.assigned_nodes) >= REPLICAS_MAX:
         raise invalid(f"a queue may have at most {REPLICAS_MAX} replicas")
     return (*queue.layout.assigned_nodes, name)

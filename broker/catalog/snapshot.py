@@ -198,7 +198,9 @@ def _load_layout(record: pb.Snapshot.Layout) -> Layout:
 
 
 def _node_facts(state: State) -> object:
-    return {node.name: (node.boot, node.draining, node.leaving) for node in state.nodes.values()}
+    return {
+        node.name: (node.boot, node.draining, node.leaving, node.zone, node.workers) for node in state.nodes.values()
+    }
 
 
 def _access_facts(state: State) -> object:

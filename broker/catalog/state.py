@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Final, TypeAlias
 
 from leveret.broker.catalog.documents import decode_document
+from leveret.broker.catalog.first_placement import first_founders
 from leveret.broker.catalog.keys import CLASSIC, DEFAULT_VHOST, EVENT_EXCHANGE, TOPIC_LOG, TRACE_EXCHANGE
-from leveret.broker.catalog.model import Layout, Node, Queue, User, VHost
+from leveret.broker.catalog.model import Founder, Layout, Node, Queue, User, VHost
 from leveret.broker.catalog.placement import Placement
 from leveret.broker.catalog.policies import Policy
 from leveret.broker.catalog.refusals import missing
@@ -14,8 +15,10 @@ from leveret.broker.catalog.settings import policies_for, resolve
 from leveret.broker.catalog.trail import Trail
 from leveret.broker.message.topics import TOPIC_EXCHANGE
 from leveret.broker.routing.exchange import Binding, Exchange
+from leveret.broker.schema import catalog_pb2 as pb
 from leveret.broker.schema.history_pb2 import Event
 from leveret.raft.levels import FIRST_LEVEL
+from leveret.raft.names import is_first_worker, node_of, worker_index
 
 FIRST_QUEUE_ID: Final = 2  # The catalog's own group comes before.
 DEFAULT_CLUSTER_NAME: Final = "leveret"
@@ -48,7 +51,7 @@ class News:
 
 class State:
     def __init__(self) -> None:
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = {}  # Has each worker of each node.
         self.removed_directories: list[int] = []
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VHost] = {}
@@ -74,6 +77,19 @@ class State:
         name = self.global_parameters.get("cluster_name")
         return DEFAULT_CLUSTER_NAME if name is None else str(decode_document(name))
 
+    @property
+    def node_names(self) -> list[str]:
+        return list(filter(is_first_worker, self.nodes))
+
+    def workers_of(self, node: str) -> list[str]:
+        return sorted((name for name in self.nodes if node_of(name) == node), key=worker_index)
+
+    def node(self, name: str) -> Node:
+        """By the name that operators know."""
+        if name not in self.nodes or not is_first_worker(name):
+            raise missing(f"node '{name}'")
+        return self.nodes[name]
+
     def vhost(self, name: str) -> VHost:
         if name not in self.vhosts:
             raise missing(f"vhost '{name}'")
@@ -96,13 +112,16 @@ class State:
         if self.level >= 2 and vhost and EVENT_EXCHANGE not in vhost.router.exchanges:
             vhost.router.add_exchange(Exchange(EVENT_EXCHANGE, "topic", internal=True))
 
-    def create_queue(self, queue: Queue, origin: str, down: Collection[str]) -> None:
+    def create_queue(self, queue: Queue, change: pb.Change, origin: str = "", down: Collection[str] = ()) -> None:
+        """`origin` and `down` count only if the change names no founders."""
         assert queue.id == self.next_queue_id, "planned a queue before another was created"
         self.next_queue_id += 1
         queue.level = self.level
         resolve(queue, *policies_for(queue, self.vhosts[queue.vhost]))
-        queue.founders = self.placement.founders(queue, self.nodes, origin, down)
-        assigned_nodes = tuple(founder.node for founder in queue.founders)
+        names = [queue.owner.node] if queue.owner else [name for name in change.founders if name in self.nodes]
+        names = names or first_founders(queue, self.nodes, self.placement, node_of(origin), [*change.down, *down])
+        assigned_nodes = tuple(names[: queue.settings.replicas])
+        queue.founders = tuple(Founder(name, self.nodes[name].directory_id) for name in assigned_nodes)
         queue.layout = Layout(assigned_nodes, assigned_nodes)
         queue.founding_settings, queue.settings_version = queue.settings, self.index
         self.enter_queue(queue)
@@ -177,7 +196,7 @@ class State:
             queue.settings_version = self.index
             self.news.changed.append(queue)
 
-    def create_exchange(self, vhost: VHost, exchange: Exchange, down: Collection[str]) -> None:
+    def create_exchange(self, vhost: VHost, exchange: Exchange, change: pb.Change) -> None:
         vhost.router.add_exchange(exchange)
         update_alternate(vhost, exchange)
         if exchange.holding_queue is not None:
@@ -185,7 +204,7 @@ class State:
             queue = Queue(
                 self.next_queue_id, vhost.name, name, CLASSIC, True, replicated=True, delays_for=exchange.name
             )
-            self.create_queue(queue, "", down)
+            self.create_queue(queue, change)
 
     def delete_exchange(self, vhost: VHost, exchange: Exchange) -> list[Binding]:
         """Returns the bindings that led to it."""

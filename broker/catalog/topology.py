@@ -82,7 +82,7 @@ def declare_queue(state: State, change: pb.Change) -> Plan:
     if request.server_named and queue.type != CLASSIC:
         raise invalid(f"Cannot declare a server-named queue for type rabbit_{queue.type}_queue")
     _check_room(vhost, request.name)
-    return lambda: state.create_queue(queue, change.node, change.down)
+    return lambda: state.create_queue(queue, change, change.node)
 
 
 def _lasts(request: pb.DeclareQueue) -> bool:
@@ -94,10 +94,10 @@ def _default_type(vhost: VHost, request: pb.DeclareQueue) -> str:
     return vhost.default_queue_type if _lasts(request) and not request.server_named else ""
 
 
-def draft_queue(state: State, change: pb.Change) -> Queue:
+def draft_queue(state: State, change: pb.Change, vhost: VHost | None = None) -> Queue:
     """The queue that a declaration would create, not yet checked."""
     request = change.declare_queue
-    vhost, arguments = state.vhost(request.vhost), _arguments(request.arguments)
+    vhost, arguments = vhost or state.vhost(request.vhost), _arguments(request.arguments)
     default_type, durable = _default_type(vhost, request), request.durable and not request.exclusive
     named_type = arguments.get(TYPE_ARGUMENT, request.restored.type or default_type or CLASSIC)
     owner = connection_of(change) if request.exclusive else None
@@ -212,7 +212,7 @@ def open_topic_log(state: State, change: pb.Change) -> Plan:
     if TOPIC_LOG_NAME in vhost.queues:
         return None
     queue = Queue(state.next_queue_id, vhost.name, TOPIC_LOG_NAME, TOPIC_LOG, True, replicated=True)
-    return lambda: state.create_queue(queue, "", change.down)
+    return lambda: state.create_queue(queue, change)
 
 
 def renew_queue(state: State, change: pb.Change) -> Plan:
@@ -223,7 +223,7 @@ def renew_queue(state: State, change: pb.Change) -> Plan:
 
     def commit() -> None:
         state.make_way(queue)
-        state.create_queue(replace(queue, id=state.next_queue_id), queue.founders[0].node, change.down)
+        state.create_queue(replace(queue, id=state.next_queue_id), change, queue.founders[0].node)
 
     return commit
 
@@ -237,7 +237,7 @@ def give_up_queue(state: State, change: pb.Change) -> Plan:
     def commit() -> None:
         state.make_way(queue)
         state.enter_given_up(queue)
-        state.create_queue(replace(queue, id=state.next_queue_id), "", [*change.down, *queue.layout.involved])
+        state.create_queue(replace(queue, id=state.next_queue_id), change, down=queue.layout.involved)
 
     return commit
 
@@ -270,7 +270,7 @@ def declare_exchange(state: State, change: pb.Change) -> Plan:
     _check_text_argument("alternate-exchange", exchange.arguments, subject)
     if exchange.holding_queue is not None:
         _check_room(vhost, exchange.holding_queue)
-    return lambda: state.create_exchange(vhost, exchange, change.down)
+    return lambda: state.create_exchange(vhost, exchange, change)
 
 
 def delete_exchange(state: State, change: pb.Change) -> Plan:

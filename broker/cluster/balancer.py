@@ -5,6 +5,7 @@ from collections import deque
 from typing import Final
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.membership import is_vacated
 from leveret.broker.catalog.model import Queue
 from leveret.broker.cluster.spreading import Move, plan_moves
 from leveret.broker.internode.messenger import Messenger
@@ -13,6 +14,7 @@ from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.replica.reconfiguration import Standing, reconcile
 from leveret.broker.replica.relocator import STEP_SECONDS
 from leveret.raft.group import Group
+from leveret.raft.names import is_first_worker
 
 MOVES_MAX: Final = 8  # At once, so that copying leaves the disks and the network to the clients.
 MOVE_SECONDS_MAX: Final = 120.0  # A move that takes longer stops holding up the others.
@@ -42,7 +44,8 @@ class Balancer:
         self.step_soon()
 
     def queue_changed(self, queue: Queue) -> None:
-        self._needs_plan |= len(queue.layout.assigned_nodes) != queue.settings.replicas
+        wanted = min(queue.settings.replicas, len(self._catalog.machine.node_names))
+        self._needs_plan |= len(queue.layout.assigned_nodes) != wanted
 
     def step_soon(self) -> None:
         self._timer = self._timer or self._messenger.loop.call_later(STEP_SECONDS, self._step)
@@ -77,15 +80,14 @@ class Balancer:
                 self._submitted.append(self._catalog.submit(changes.move_queue(*self._planned.popleft())))
 
     def _seat_nodes(self, group: Group) -> Standing:
-        """Every node votes on the catalog. One that leaves gives up its vote first, so that its stop costs nothing."""
+        """First workers vote on the catalog. One that leaves gives up its vote first, so its stop costs nothing."""
         catalog, members = self._catalog.machine, group.members
-        vacated = [name for name, node in catalog.nodes.items() if node.leaving and not catalog.placement.held[name]]
+        vacated = [name for name in catalog.nodes if is_vacated(catalog, name)]
         for name in vacated:
             if name not in members.by_node and group.raft_log.members_committed and not self._submitted:
                 self._submitted.append(self._catalog.submit(changes.remove_node(name, if_vacated=True)))
         # A founder that has not registered yet is awaited, unless the cluster has begun to lose nodes.
         known = list(dict.fromkeys([*catalog.nodes, *(() if catalog.removed_directories else members.by_node)]))
-        seated = [
-            name for name in known if name not in vacated and (name in members.voters or self._messenger.reaches(name))
-        ]
+        standing = [name for name in members.by_node if name in members.voters or not is_first_worker(name)]
+        seated = [name for name in known if name not in vacated and (name in standing or self._messenger.reaches(name))]
         return reconcile(group, self._messenger.host, seated, known) if seated else Standing.BLOCKED

@@ -242,6 +242,7 @@ class Node:
         else:
             self.host.resume(queue.id)
         self.exclusive_queues.created(queue)
+        self.balancer.queue_changed(queue)
 
     def queue_deleted(self, queue: Queue) -> None:
         self.counters.queues_deleted += self._counts_for_cluster

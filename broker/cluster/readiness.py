@@ -39,6 +39,6 @@ class Readiness:
 
     def _is_up_to_date(self, group_id: int) -> bool:
         group = self._host.groups.get(group_id)
-        if group is None or group.leader is None or not group.replica.is_voter:
+        if group is None or group.leader is None or not self._host.is_filled(group):
             return False
         return group.leadership is not None or not group.replica.is_catching_up

@@ -10,6 +10,7 @@ from typing import Final, TypeVar
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.admission import admit
 from leveret.broker.catalog.catalog import Catalog, CatalogObserver
+from leveret.broker.catalog.founding import Founding
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.queue_client import LEADER_TIMEOUT_SECONDS
 from leveret.broker.internode.futures import resolve
@@ -44,6 +45,7 @@ class CatalogReplica:
         self.group: Group | None = None
         self.queues_max = sys.maxsize  # In the whole cluster.
         self._messenger = messenger
+        self._founding = Founding(self.machine)
         self.renew_token()
         self._on_advance = on_advance
         self._sequence = 0
@@ -123,6 +125,8 @@ class CatalogReplica:
         """Keeps proposing the change until it is applied, whether or not anybody waits."""
         self._sequence += not change.HasField("register")
         pending = _Pending(self._sequence, change, self._messenger.loop.create_future())
+        if choices := self._founding.decide(change):
+            pending.outcome.add_done_callback(lambda _: self._founding.release(choices))
         self._unapplied.append(pending)
         self._unproposed += 1
         self._propose_more()

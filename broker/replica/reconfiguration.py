@@ -23,7 +23,11 @@ def reconcile(group: Group, host: Host, assigned_nodes: Sequence[str], nodes: Co
     assert leadership is not None
     if not leadership.may_change_members:
         return Standing.MOVING
-    unready = [name for name in assigned_nodes if name not in members.voters]
+    unready = [
+        name
+        for name in assigned_nodes
+        if name not in (members.voters if host.may_vote(group.id, name) else members.by_node)
+    ]
     unwanted = [name for name in leadership.followers if name not in assigned_nodes]
     for name in sorted(unwanted, key=lambda name: name in host.linked):
         is_spare = not unready or name not in nodes or name not in members.voters

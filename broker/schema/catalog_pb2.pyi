@@ -21,12 +21,13 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "actor", "messages", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "record_events", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "give_up_queue", "open_topic_log", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
+    __slots__ = ("node", "down", "connection", "actor", "messages", "founders", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "record_events", "describe_node", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "give_up_queue", "open_topic_log", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    FOUNDERS_FIELD_NUMBER: _ClassVar[int]
     REGISTER_FIELD_NUMBER: _ClassVar[int]
     REMOVE_NODE_FIELD_NUMBER: _ClassVar[int]
     SET_DRAINING_FIELD_NUMBER: _ClassVar[int]
@@ -38,6 +39,7 @@ class Change(_message.Message):
     SET_REPLICA_FIELD_NUMBER: _ClassVar[int]
     RAISE_LEVEL_FIELD_NUMBER: _ClassVar[int]
     RECORD_EVENTS_FIELD_NUMBER: _ClassVar[int]
+    DESCRIBE_NODE_FIELD_NUMBER: _ClassVar[int]
     DECLARE_QUEUE_FIELD_NUMBER: _ClassVar[int]
     AMEND_QUEUE_FIELD_NUMBER: _ClassVar[int]
     DELETE_QUEUE_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +72,7 @@ class Change(_message.Message):
     connection: Owner
     actor: _history_pb2.Actor
     messages: int
+    founders: _containers.RepeatedScalarFieldContainer[str]
     register: Register
     remove_node: RemoveNode
     set_draining: SetDraining
@@ -81,6 +84,7 @@ class Change(_message.Message):
     set_replica: SetReplica
     raise_level: int
     record_events: _history_pb2.Events
+    describe_node: DescribeNode
     declare_queue: DeclareQueue
     amend_queue: AmendQueue
     delete_queue: int
@@ -108,7 +112,7 @@ class Change(_message.Message):
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
     end_session: EndSession
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ..., messages: _Optional[int] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., record_events: _Optional[_Union[_history_pb2.Events, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., give_up_queue: _Optional[int] = ..., open_topic_log: _Optional[str] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ..., messages: _Optional[int] = ..., founders: _Optional[_Iterable[str]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., record_events: _Optional[_Union[_history_pb2.Events, _Mapping]] = ..., describe_node: _Optional[_Union[DescribeNode, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., give_up_queue: _Optional[int] = ..., open_topic_log: _Optional[str] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -139,6 +143,16 @@ class Register(_message.Message):
     address: str
     directory_id: int
     def __init__(self, address: _Optional[str] = ..., directory_id: _Optional[int] = ...) -> None: ...
+
+class DescribeNode(_message.Message):
+    __slots__ = ("node", "zone", "workers")
+    NODE_FIELD_NUMBER: _ClassVar[int]
+    ZONE_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    node: str
+    zone: str
+    workers: int
+    def __init__(self, node: _Optional[str] = ..., zone: _Optional[str] = ..., workers: _Optional[int] = ...) -> None: ...
 
 class SetDraining(_message.Message):
     __slots__ = ("node", "draining", "leaving")
@@ -425,7 +439,7 @@ class GlobalParameter(_message.Message):
 class Snapshot(_message.Message):
     __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues", "given_up", "audit", "level")
     class Node(_message.Message):
-        __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens", "leaving")
+        __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens", "leaving", "zone", "workers")
         NAME_FIELD_NUMBER: _ClassVar[int]
         ADDRESS_FIELD_NUMBER: _ClassVar[int]
         DIRECTORY_ID_FIELD_NUMBER: _ClassVar[int]
@@ -435,6 +449,8 @@ class Snapshot(_message.Message):
         SEQUENCE_FIELD_NUMBER: _ClassVar[int]
         FORMER_TOKENS_FIELD_NUMBER: _ClassVar[int]
         LEAVING_FIELD_NUMBER: _ClassVar[int]
+        ZONE_FIELD_NUMBER: _ClassVar[int]
+        WORKERS_FIELD_NUMBER: _ClassVar[int]
         name: str
         address: str
         directory_id: int
@@ -444,7 +460,9 @@ class Snapshot(_message.Message):
         sequence: int
         former_tokens: _containers.RepeatedScalarFieldContainer[int]
         leaving: bool
-        def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., directory_id: _Optional[int] = ..., boot: _Optional[int] = ..., draining: _Optional[bool] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., former_tokens: _Optional[_Iterable[int]] = ..., leaving: _Optional[bool] = ...) -> None: ...
+        zone: str
+        workers: int
+        def __init__(self, name: _Optional[str] = ..., address: _Optional[str] = ..., directory_id: _Optional[int] = ..., boot: _Optional[int] = ..., draining: _Optional[bool] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., former_tokens: _Optional[_Iterable[int]] = ..., leaving: _Optional[bool] = ..., zone: _Optional[str] = ..., workers: _Optional[int] = ...) -> None: ...
     class Layout(_message.Message):
         __slots__ = ("assigned_nodes", "holders", "invited", "kept", "barred", "move", "heir")
         ASSIGNED_NODES_FIELD_NUMBER: _ClassVar[int]

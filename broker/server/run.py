@@ -135,7 +135,7 @@ async def _serve(settings: Settings) -> None:
         for port in messaging:
             port.close()
         await management.links.stop()
-        led = [group for group in host.groups.values() if group.leadership and group.leadership.followers]
+        led = host.leaderships_to_shed()
         host.retiring = True
         await frontend.close_all("broker forced connection closure with reason 'shutdown'", CLIENT_GRACE_SECONDS)
         await _hand_over(host)

@@ -25,6 +25,10 @@ class Environment(ABC):
         """False while the node is stopping or its disk is stalled."""
 
     @abstractmethod
+    def may_vote(self, group: int, node: str) -> bool:
+        """If not, it stays a learner."""
+
+    @abstractmethod
     def window(self, node: str) -> Window: ...
 
     @abstractmethod

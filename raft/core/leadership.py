@@ -371,17 +371,20 @@ class Leadership:
             if not self._can_spare(follower):
                 return
             changed = Member(follower.node, follower.replica, voter=False)
-        elif not members.by_node[follower.node].voter and self.is_caught_up(follower):
+        elif not members.by_node[follower.node].voter and self._may_vote(follower) and self.is_caught_up(follower):
             changed = Member(follower.node, follower.replica, voter=True)
         else:
             return
         if self.may_change_members:
             self._change_members(members.including(changed))
 
+    def _may_vote(self, follower: Progress) -> bool:
+        return self._node.may_vote(self._group, follower.node)
+
     def _can_spare(self, damaged_voter: Progress) -> bool:
         """One at a time, and only while the other voters make a majority and nobody else is being filled."""
         members = self._raft_log.members
-        reached = [each for each in self.followers.values() if each.node in self._node.linked]
+        reached = [each for each in self.followers.values() if each.node in self._node.linked and self._may_vote(each)]
         return (
             self._can_refill
             and damaged_voter in reached

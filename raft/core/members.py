@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable
 from typing import NamedTuple, Self
 
+from leveret.raft.names import node_of
 from leveret.raft.schema import raft_pb2 as pb
 
 
@@ -15,7 +16,7 @@ class Member(NamedTuple):
 
 
 class Members:
-    """At most one member a node. Never changed in place."""
+    """At most one member a worker. Never changed in place."""
 
     __slots__ = ("by_node", "majority", "voters")
 
@@ -23,6 +24,8 @@ class Members:
         self.by_node = {member.node: member for member in members}
         self.voters = [member.node for member in self.by_node.values() if member.voter]
         self.majority = len(self.voters) // 2 + 1
+        if len(self.voters) == 3 and len({node_of(voter) for voter in self.voters}) == 2:
+            self.majority = 3  # A replica is moving between two workers, whose node must not be a majority alone.
 
     def is_majority_with(self, others: Container[str]) -> bool:
         """Whether one voter and those among the others make a majority."""
