@@ -17,6 +17,7 @@ from leveret.broker.catalog.state import Plan, State
 from leveret.broker.schema import catalog_pb2 as pb
 
 VHOST_LIMITS: Final = ("max-connections", "max-queues")
+TENANT_LIMITS: Final = ("max-bytes", "max-publish-rate")  # A vhost may have these too, from feature level 2.
 USER_LIMITS: Final = ("max-connections", "max-channels")
 # RabbitMQ stores these as parameters. Kept as such here, they would look in force and do nothing.
 RESERVED_COMPONENTS: Final = ("policy", "operator_policy", "vhost-limits")
@@ -119,7 +120,10 @@ def _amended_limits(limits: dict[str, int], changes: Mapping[str, int], known: t
 
 def set_vhost_limits(state: State, change: pb.Change) -> Plan:
     vhost = state.vhost(change.set_vhost_limits.name)
-    limits = _amended_limits(vhost.limits, change.set_vhost_limits.limits, VHOST_LIMITS)
+    known = VHOST_LIMITS + TENANT_LIMITS if state.level >= 2 else VHOST_LIMITS
+    limits = _amended_limits(vhost.limits, change.set_vhost_limits.limits, known)
+    if limits.get("max-publish-rate") == 0:
+        raise invalid("max-publish-rate must be at least 1: -1 lifts it, and a max-bytes of 0 refuses all publishes")
 
     def commit() -> None:
         vhost.limits = limits

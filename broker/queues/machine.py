@@ -234,6 +234,11 @@ class BatchMachine(ABC):
         return self._own_deadline_ms()
 
     @property
+    def message_bytes(self) -> int:
+        """What counts against its vhost's limit."""
+        return self._own_pinned_bytes()
+
+    @property
     def pinned_bytes(self) -> int:
         return self._own_pinned_bytes() + self.pages.stored_bytes
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Final, NamedTuple
 
+from leveret.broker.sizes import size
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 
 MESSAGE_BYTES_LIMIT: Final = 128 << 20
@@ -13,7 +14,6 @@ SECRET_CHARACTERS_MIN: Final = 20
 PEER_TIMEOUT_SECONDS_MAX: Final = 20  # A failover must fit in the 30 s for which a client waits for a leader.
 ALL_ADDRESSES: Final = "*"  # As a host to listen on: IPv4 and IPv6, as far as the machine has them.
 _NODE_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
-_SIZE_UNITS: Final = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
 class Address(NamedTuple):
@@ -72,13 +72,6 @@ def origin_list(text: str) -> tuple[str, ...]:
         if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/*\s]+", origin):
             raise ValueError(f"{origin!r} is not an origin such as https://app.example.com, or *")
     return origins
-
-
-def size(text: str) -> int:
-    match = re.fullmatch(r"\s*(\d{1,15})\s*([a-z]*)\s*", text.lower())
-    if not match or match[2] not in _SIZE_UNITS:
-        raise ValueError(f"{text!r} is not a size such as 500MB or 16MiB")
-    return int(match[1]) * _SIZE_UNITS[match[2]]
 
 
 def message_size(text: str) -> int:

@@ -21,6 +21,7 @@ class Confirms:
         self.next_tag = 1
         self._channel = channel
         self._flow = channel.session.flow
+        self._tenant = channel.session.tenants.of(channel.session.vhost)
         self._in_flight = 0
         self._unconfirmed: OrderedDict[int, Publication] = OrderedDict()
         self._finished: list[Publication] = []
@@ -33,7 +34,7 @@ class Confirms:
 
     def begin(self, messages: MessageBatch, targets: int) -> Publication:
         count = messages.count
-        weight = (messages.size + MESSAGE_OVERHEAD_BYTES * count) * (targets or 1)
+        weight = weight_of(messages, targets or 1)
         publication = Publication(self.next_tag * self.is_selected, count, weight, targets, self._on_answered)
         if self.is_selected:
             self._unconfirmed[self.next_tag] = publication
@@ -46,6 +47,7 @@ class Confirms:
         targets = publication.targets or 1
         copies = publication.count * targets
         size = publication.size // targets + COPY_BYTES * copies
+        self._tenant.in_flight_bytes += sign * publication.size
         self._flow.hold_copies(sign * copies, sign * publication.size, sign * size)
 
     def _answered(self, publication: Publication) -> None:
@@ -94,3 +96,7 @@ class Confirms:
         self.tell()
         if self._idle:
             resolve(self._idle, None)
+
+
+def weight_of(messages: MessageBatch, targets: int) -> int:
+    return (messages.size + MESSAGE_OVERHEAD_BYTES * messages.count) * targets

@@ -13,12 +13,14 @@ from leveret.broker.schema.history_pb2 import Actor
 from leveret.broker.session.flow import Flow
 from leveret.broker.session.handler import ChannelHandler
 from leveret.broker.session.replies import Replies
+from leveret.broker.session.tenants import Tenants
 
 
 @dataclass(slots=True)
 class SessionContext:
     node: Node
     replies: Replies
+    tenants: Tenants
     flow: Flow
     user: User
     vhost: VHost

@@ -25,6 +25,7 @@ class Flow:
         self._held_bytes = self._copies = 0
         self._copies_answered: Event | None = None
         self._is_paused = self._is_yielding = False
+        self._slowed_channels = 0
 
     # To the client
 
@@ -109,6 +110,11 @@ class Flow:
         self._is_paused = is_paused
         self._pace_reading()
 
+    def count_slowed(self, step: int) -> None:
+        """While one of its channels waits for its vhost's limits, the rest of its publishes stay in the socket."""
+        self._slowed_channels += step
+        self._pace_reading()
+
     def yield_turn(self) -> None:
         """Stops reading until what was read has been acted on, and other clients have been heard."""
         self._is_yielding = True
@@ -121,7 +127,7 @@ class Flow:
 
     def _wants_to_read(self) -> bool:
         """A client that holds nothing is read even without a budget, so that acks and small publishes get through."""
-        if self._held_bytes > HELD_BYTES_MAX or self._is_paused or self._is_yielding:
+        if self._held_bytes > HELD_BYTES_MAX or self._is_paused or self._is_yielding or self._slowed_channels:
             return False
         return not self._held_bytes or self._pool.has_room(self._pace_reading)
 

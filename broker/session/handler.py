@@ -48,6 +48,7 @@ class Publication:
         "error",
         "first_tag",
         "immediate",
+        "reason",
         "refusals",
         "size",
         "targets",
@@ -62,6 +63,7 @@ class Publication:
         self.size = size
         self.targets = self.unanswered = targets
         self.refusals: Counter[int] | None = None  # By place, how many queues did not take it.
+        self.reason: str | None = None  # Why all were refused, if that was not up to the queues.
         self.error: BrokerError | None = None  # Why it is not known whether a queue has them.
         self.immediate: Burst | None = None  # Set if a refusal is no failure, and what all queues refuse is returned.
         self._on_answered = on_answered

@@ -34,6 +34,9 @@ class Limits:
             detail = f"number of channels opened for user '{user.name}' has reached the maximum allowed user limit"
             raise BrokerError(ErrorKind.NOT_ALLOWED, f"{detail} of ({limit})")
 
+    async def connections_to(self, vhosts: list[VHost]) -> list[int]:
+        return list((await self._quotas.in_use([_vhost_quota(vhost) for vhost in vhosts])).values())
+
     def count_connection(self, connection: object, user: User, vhost: VHost) -> None:
         self._count(connection, _connection_quotas(user, vhost))
 
@@ -51,7 +54,11 @@ class Limits:
 
 
 def _connection_quotas(user: User, vhost: VHost) -> tuple[str, str]:
-    return f"vhost {vhost.name}", f"user {user.name}"
+    return _vhost_quota(vhost), f"user {user.name}"
+
+
+def _vhost_quota(vhost: VHost) -> str:
+    return f"vhost {vhost.name}"
 
 
 def _channel_quota(user: User) -> str:

@@ -1,6 +1,7 @@
 """A channel for a client inside the node, such as an HTTP request, which awaits what a protocol would be told."""
 
 from asyncio import Future
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -30,7 +31,11 @@ class LocalChannel:
         self._sessions = sessions
         self._channel = Channel(
             ChannelContext(
-                SessionContext(node, sessions.replies, Flow(node.turn, node.messenger.budget), user, vhost), 0, self
+                SessionContext(
+                    node, sessions.replies, sessions.tenants, Flow(node.turn, node.messenger.budget), user, vhost
+                ),
+                0,
+                self,
             )
         )
         self._answer: Future[Got | BrokerError | None] = node.loop.create_future()
@@ -45,8 +50,13 @@ class LocalChannel:
     def check_exchange(self, name: str) -> None:
         self._channel.publisher.check_exchange(name)
 
-    async def publish(self, exchange: str, bursts: list[Burst]) -> list[Publication]:
-        """Returns when their queues have answered. If one is invalid, none is sent. Each holds one message."""
+    async def publish(
+        self, exchange: str, bursts: list[Burst], time_limit: AbstractAsyncContextManager[object] | None = None
+    ) -> list[Publication]:
+        """Returns when their queues have answered. If one is invalid, none is sent. Each holds one message.
+
+        The time limit is for the answers, and not for what the vhost's rate makes them wait.
+        """
         publisher = self._channel.publisher
         publisher.check_exchange(exchange)
         if self._sessions.alarm:
@@ -54,8 +64,11 @@ class LocalChannel:
                 ErrorKind.UNAVAILABLE, f"publishers are blocked, as the cluster is {self._sessions.alarm}"
             )
         self._channel.select_confirms()
-        publications = [publisher.send(routed) for routed in [publisher.route(burst) for burst in bursts]]
-        await publisher.confirms.idle()
+        publications: list[Publication] = []
+        if rest := publisher.send_all([publisher.route(burst) for burst in bursts], publications):
+            await rest
+        async with time_limit or nullcontext():
+            await publisher.confirms.idle()
         return publications
 
     async def get(self, queue_name: str) -> Got | None:

@@ -1,6 +1,6 @@
 """A channel's publishes: checked, routed, and sent on or returned."""
 
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
@@ -13,7 +13,7 @@ from leveret.broker.message.batch import Burst, MessageBatch
 from leveret.broker.message.deaths import keys_in, pack_keys
 from leveret.broker.message.properties import headers_of, with_headers, with_reply_to
 from leveret.broker.message.traits import Traits
-from leveret.broker.session.confirms import MESSAGE_OVERHEAD_BYTES, Confirms
+from leveret.broker.session.confirms import Confirms, weight_of
 from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.handler import Publication, ReturnReason
 from leveret.broker.session.replies import REPLY_PREFIX
@@ -32,6 +32,10 @@ class Routed(NamedTuple):
     reply_addresses: Sequence[str]
 
 
+class Wait:
+    """Among routes: what follows must wait its turn under the vhost's limits."""
+
+
 class Publisher:
     def __init__(self, channel: ChannelContext) -> None:
         self.confirms = Confirms(channel)
@@ -40,11 +44,13 @@ class Publisher:
         self._reply_address: str | None = None
         self._channel = channel
         self._session = channel.session
+        self._tenant = channel.session.tenants.of(channel.session.vhost)
         self._transaction_pool = channel.session.node.messenger.budget.transactions
 
     def publish(self, bursts: list[Burst]) -> Coroutine[Any, Any, None] | None:
-        """Returns the rest of the work if it has to wait, for the catalog or for answers."""
-        routes = self._route_all(bursts)
+        """Returns the rest of the work if it has to wait, for the catalog, for answers or for its vhost's limits."""
+        routed = self._route_all(bursts)
+        routes = self._paced(routed) if self._tenant.is_limited and self.transaction is None else routed
         # Without a current catalog, even a queue that it reaches may have been deleted.
         if self._session.node.catalog_replica.is_current and self._send_some(routes, self._send_or_keep):
             return None
@@ -63,27 +69,64 @@ class Publisher:
                 for routed in _sliced(self.route(burst)):  # noqa: UP028
                     yield routed
 
-    def _send_some(self, routes: Iterator[Routed], send: Callable[[Routed], object]) -> bool:
+    def _paced(self, routes: Iterable[Routed]) -> Iterator[Routed | Wait]:
+        """Cuts them to what the vhost's limits allow at a time."""
+        tenant, tenants, vhost = self._tenant, self._session.tenants, self._session.vhost
+        for routed in routes:
+            messages, at = routed.burst.messages, 0
+            bytes_each = weight_of(messages, len(routed.targets)) // messages.count
+            while at < messages.count:
+                while tenant.is_limited and tenants.must_wait(vhost):
+                    yield Wait()
+                count = tenant.how_many(messages.count - at, bytes_each)
+                yield routed._replace(burst=routed.burst.holding(messages.slice(at, at + count)))
+                at += count
+
+    def _send_some(self, routes: Iterator[Routed | Wait], send: Callable[[Routed], object]) -> bool:
         """False if it had to stop."""
         flow = self._session.flow
         while not flow.has_sent_enough:
             routed = next(routes, None)
             if routed is None:
                 return True
+            if isinstance(routed, Wait):
+                return False
             send(routed)
         return False
 
-    async def _send_rest(self, routes: Iterator[Routed], send: Callable[[Routed], object], size: int) -> None:
+    async def _send_rest(self, routes: Iterator[Routed | Wait], send: Callable[[Routed], object], size: int) -> None:
         flow = self._session.flow
         flow.hold(size)
         try:
             while True:
                 await flow.answers()
+                if self._tenant.is_limited:
+                    await self._take_turn()
                 await self._session.node.catalog_replica.current()
                 if self._send_some(routes, send):
                     return
         finally:
             flow.hold(-size)
+
+    async def _take_turn(self) -> None:
+        self._session.flow.count_slowed(+1)
+        try:
+            await self._session.tenants.turn(self._session.vhost)
+        finally:
+            self._session.flow.count_slowed(-1)
+
+    def send_all(self, routed: list[Routed], sent: list[Publication] | None = None) -> Coroutine[Any, Any, None] | None:
+        """Like `publish`, for what is routed already. It adds their publications to `sent`."""
+
+        def send(each: Routed) -> None:
+            publication = self.send(each)
+            if sent is not None:
+                sent.append(publication)
+
+        routes = self._paced(routed) if self._tenant.is_limited else iter(routed)
+        if self._send_some(routes, send):
+            return None
+        return self._send_rest(routes, send, sum([_weight_while_kept(each) for each in routed]))
 
     def check_exchange(self, name: str) -> None:
         vhost = self._session.vhost
@@ -117,8 +160,7 @@ class Publisher:
         if self.transaction is None:
             self.send(routed)
             return
-        messages = routed.burst.messages
-        weight = messages.size + MESSAGE_OVERHEAD_BYTES * messages.count + TARGET_BYTES * len(routed.targets)
+        weight = _weight_while_kept(routed)
         self._transaction_bytes += weight
         self._session.transaction_bytes += weight
         pool = self._transaction_pool
@@ -138,6 +180,8 @@ class Publisher:
         counters.received_confirm += count * self.confirms.is_selected
         counters.body_sizes.add(messages.body_bytes(), count)
         counters.count_flow(session.vhost.name, burst.exchange, count, len(targets))
+        if self._tenant.is_limited and not self._tenant.spend(count, weight_of(messages, len(targets))):
+            return self._refuse(messages)
         publication = self.confirms.begin(messages, len(targets) + bool(reply_addresses))
         if reply_addresses:
             session.replies.send(session.vhost.name, reply_addresses, messages, publication)
@@ -157,15 +201,19 @@ class Publisher:
             publication.answered(())
         return publication
 
+    def _refuse(self, messages: MessageBatch) -> Publication:
+        publication = self.confirms.begin(messages, 1)
+        publication.reason = f"vhost '{self._session.vhost.name}' has reached its max-bytes ({self._tenant.max_bytes})"
+        publication.answered(range(messages.count))
+        return publication
+
     # Transactions
 
     async def commit(self) -> None:
         routed, self.confirms.refused = self.transaction or [], 0
-        size = self._transaction_bytes
         self.drop_transaction()
-        routes = iter(routed)
-        if not self._send_some(routes, self.send):
-            await self._send_rest(routes, self.send, size)
+        if rest := self.send_all(routed):
+            await rest
         await self.confirms.idle()
         if self.confirms.refused:
             raise invalid("partial tx completion")
@@ -186,6 +234,10 @@ class Publisher:
         if self._reply_address:
             self._session.replies.unregister(self._session.vhost.name, self._reply_address)
         self._reply_address = None
+
+
+def _weight_while_kept(routed: Routed) -> int:
+    return weight_of(routed.burst.messages, 1) + TARGET_BYTES * len(routed.targets)
 
 
 def _sliced(routed: Routed) -> Sequence[Routed]:

@@ -49,6 +49,11 @@ class Quotas:
                     del self._requests[quota]
         return next((quota for quota, limit in limits.items() if sum(each[quota] for each in counts) >= limit), None)
 
+    async def in_use(self, quotas: list[str]) -> dict[str, int]:
+        nodes = self._messenger.name, *self._messenger.host.linked
+        counts = (await self._rpc.ask_in_json(nodes, TOPIC, [0, "", quotas])).values()  # A ticket ahead of all.
+        return {quota: sum(each[quota] for each in counts) for quota in quotas}
+
     def _answer(self, question: tuple[int, str, list[str]]) -> dict[str, int]:
         time, node, quotas = question
         self._clock = max(self._clock, time)

@@ -18,6 +18,7 @@ from leveret.broker.session.handler import ChannelHandler
 from leveret.broker.session.limits import CHANNELS, Limits
 from leveret.broker.session.operations import let_dead_letters_leave
 from leveret.broker.session.replies import Replies
+from leveret.broker.session.tenants import Tenants
 
 TICK_SECONDS: Final = 0.5
 
@@ -175,6 +176,7 @@ class Sessions:
         self.max_message_bytes = max_message_bytes
         self.limits = Limits(node)
         self.replies = Replies(node)
+        self.tenants = Tenants(node)
         self.open_sessions: dict[Session, None] = {}
         self.ticking: dict[Session, None] = {}
         self.alarm: str | None = None
@@ -197,7 +199,7 @@ class Sessions:
         if node.roster.is_drained:
             raise BrokerError(ErrorKind.UNAVAILABLE, self.drained_reason)
         node.access.check_vhost(user, vhost)
-        context = SessionContext(node, self.replies, flow, self.as_of_now(user), catalog.vhosts[vhost])
+        context = SessionContext(node, self.replies, self.tenants, flow, self.as_of_now(user), catalog.vhosts[vhost])
         context.owner, context.consumer_timeout_ms = node.exclusive_queues.new_owner(), self._consumer_timeout_ms
         session = Session(self, context)
         self.open_sessions[session] = self.ticking[session] = None

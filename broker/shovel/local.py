@@ -42,7 +42,9 @@ class LocalEndpoint(Endpoint):
         self._sessions = sessions
         self._flow = Flow(node.turn, node.messenger.budget)
         user = User("(shovel)", tags=(IMPERSONATOR_TAG,), grants=Grants(SCOPES))
-        self._session = SessionContext(node, sessions.replies, self._flow, user, node.catalog.vhosts[self.vhost])
+        self._session = SessionContext(
+            node, sessions.replies, sessions.tenants, self._flow, user, node.catalog.vhosts[self.vhost]
+        )
         self._channel = Channel(ChannelContext(self._session, 0, self))
         self._channel.select_confirms()
         self._declarations = Declarations(self._channel.declarer, self._session)
@@ -120,9 +122,8 @@ class LocalEndpoint(Endpoint):
         if self.only_queue is None:
             return self._channel.publisher.publish(bursts)
         targets = [self._session.node.queue_clients.of(self._session.vhost.queue(self.only_queue))]
-        for burst in bursts:
-            self._channel.publisher.send(Routed(burst, metadata_of(burst.traits, False), targets, ()))
-        return None
+        routes = [Routed(burst, metadata_of(burst.traits, False), targets, ()) for burst in bursts]
+        return self._channel.publisher.send_all(routes)
 
     def _traits_of(self, properties: bytes) -> Traits:
         shape = self._shapes.by_size.get(len(properties))

@@ -87,7 +87,8 @@ class Publisher:
         first, describe = self._sent + 1, self._from_json if self._session.as_json else self._from_body
         for batch in _batches(describe(record, first + place) for place, record in enumerate(records)):
             try:
-                answer = self._session.api.post(self._target, b'{"messages":[%b]}' % b",".join(batch))
+                body = b'{"messages":[%b]}' % b",".join(batch)
+                answer = self._session.api.request("POST", self._target, body, seconds=None)  # A vhost may be slowed.
             except Failure as failure:
                 raise Failure(f"{failure.message} ({self._tally})", failure.code) from None
             for remark in answer.get("remarks", ()):

@@ -4,8 +4,10 @@ import click
 
 from leveret.broker.cli.client.api import path, present
 from leveret.broker.cli.client.command import Noun, Session, command, parse_pairs, set_limits, yes_option
+from leveret.broker.cli.client.failures import Exit, Failure
 from leveret.broker.cli.client.impact import confirm_destruction
 from leveret.broker.cli.client.output import View
+from leveret.broker.sizes import size
 
 
 @command("list", "leveret vhosts")
@@ -42,12 +44,25 @@ def limits(session: Session) -> None:
     session.table(session.api.get("vhost-limits"), {"vhost": "vhost", "limits": "value"})
 
 
-@command("set-limits", "leveret vhosts set-limits shop max-queues=500 max-connections=-1")
+@command("usage", "leveret vhosts usage", "leveret vhosts usage shop")
+@click.argument("name", required=False)
+def usage(session: Session, name: str | None) -> None:
+    """Show how much of its limits each vhost uses."""
+    rows = session.api.get(path("vhost-usage", name) if name else "vhost-usage")
+    session.table(rows, {column: column for column in ("vhost", "limit", "value", "used", "reached")})
+
+
+@command("set-limits", "leveret vhosts set-limits shop max-bytes=10GiB max-publish-rate=5000 max-connections=-1")
 @click.argument("name")
 @click.argument("limits", nargs=-1, required=True, metavar="LIMIT=NUMBER...", callback=parse_pairs)
 def set_vhost_limits(session: Session, name: str, limits: View) -> None:
-    """Set max-connections or max-queues. -1 lifts a limit."""
+    """Set max-bytes, max-publish-rate (messages a second), max-connections or max-queues. -1 lifts a limit."""
+    if isinstance(text := limits.get("max-bytes"), str):
+        try:
+            limits["max-bytes"] = size(text)
+        except ValueError as error:
+            raise Failure(str(error), Exit.USAGE) from None
     set_limits(session, "vhost-limits", name, limits)
 
 
-vhosts = Noun("vhosts", [list_vhosts, declare, delete, limits, set_vhost_limits], help="Manage vhosts.")
+vhosts = Noun("vhosts", [list_vhosts, declare, delete, limits, usage, set_vhost_limits], help="Manage vhosts.")

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from leveret.broker.catalog.administration import TENANT_LIMITS
 from leveret.broker.catalog.keys import CLASSIC, QUORUM
 from leveret.broker.catalog.passwords import SCRYPT
 from leveret.broker.catalog.refusals import resource
@@ -50,7 +51,10 @@ class Portable:
 
     def _parameter(self, parameter: View) -> View | None:
         if parameter["component"] == "vhost-limits":
-            return parameter
+            limits = {name: limit for name, limit in parameter["value"].items() if name not in TENANT_LIMITS}
+            for name in sorted(parameter["value"].keys() - limits.keys()):
+                self.warnings.append(f"the limit {name} of vhost '{parameter['vhost']}'")
+            return parameter | {"value": limits} if limits else None
         if parameter["component"] == "operator_policy":
             rule = self._rule(parameter["value"], resource("operator policy", parameter["name"], parameter["vhost"]))
             return rule and parameter | {"value": rule}

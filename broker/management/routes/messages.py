@@ -107,8 +107,10 @@ async def _publish(call: Call, publications: list[Publication]) -> tuple[list[Ou
         channel.check_exchange(call.exchange_name())
         bursts = await mapped(lambda each: _burst(call, each, _body(each, most_bytes)), publications)
         remarks = await remarks_on(call, bursts)
-        async with time_limit("a queue has not confirmed a message, and may yet take it"):
-            sent = await channel.publish(call.exchange_name(), bursts)
+        answered = time_limit("a queue has not confirmed a message, and may yet take it")
+        sent = await channel.publish(call.exchange_name(), bursts, answered)
+    if sent and all(each.reason for each in sent):
+        raise invalid(f"{sent[0].reason}, so nothing was published")
     if error := next((each.error for each in sent if each.error), None):
         raise unavailable(error.detail)
     outcomes: list[Outcome] = ["refused" if e.refusals else "confirmed" if e.targets else "unroutable" for e in sent]

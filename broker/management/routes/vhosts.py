@@ -6,6 +6,7 @@ from typing import Final
 from msgspec import Struct
 
 from leveret.broker.catalog import changes
+from leveret.broker.catalog.administration import TENANT_LIMITS
 from leveret.broker.catalog.model import VHost
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import views
@@ -16,6 +17,7 @@ from leveret.broker.management.pacing import SLICE_ITEMS, slices
 from leveret.broker.management.records import VHostRecord, limits_in
 from leveret.broker.management.routes.overview import add_up
 from leveret.broker.management.table import Routes
+from leveret.broker.session.tenant import MAX_BYTES, MAX_PUBLISH_RATE
 
 VHOST: Final = "/api/vhosts/{vhost}"
 LIMIT: Final = "/api/vhost-limits/{vhost}/{limit}"
@@ -93,9 +95,34 @@ async def list_vhost_limits(call: Call) -> object:
     return await list_views(call, [{"vhost": each.name, "value": each.limits} for each in call.vhosts if each.limits])
 
 
+@routes("GET", "/api/vhost-usage", "/api/vhost-usage/{vhost}", tag=Tag.MANAGEMENT)
+async def list_vhost_usage(call: Call) -> object:
+    """A row for each limit that is set."""
+    sessions, vhosts, rows = call.context.frontend.sessions, [each for each in call.vhosts if each.limits], []
+    by_vhost = await sessions.tenants.reports(dict.fromkeys(vhost.name for vhost in vhosts))
+    for vhost, connections in zip(vhosts, await sessions.limits.connections_to(vhosts), strict=True):
+        reports = by_vhost[vhost.name].values()
+        used = {
+            "max-connections": connections,
+            "max-queues": len(vhost.queues),
+            MAX_BYTES: sum(each.held_bytes for each in reports),
+            MAX_PUBLISH_RATE: round(sum(each.rate for each in reports), 1),
+        }
+        more: dict[str, View] = {
+            MAX_BYTES: {"refused": sum(each.refused for each in reports)},
+            MAX_PUBLISH_RATE: {"reached": any(each.is_slowed for each in reports)},
+        }
+        for limit, value in vhost.limits.items():
+            row = {"vhost": vhost.name, "limit": limit, "value": value, "used": used[limit]}
+            rows.append(row | {"reached": used[limit] >= value} | more.get(limit, {}))
+    return await list_views(call, rows)
+
+
 @routes("PUT", LIMIT, tag=Tag.ADMINISTRATOR)
 @routes("DELETE", LIMIT, tag=Tag.ADMINISTRATOR)
 async def set_vhost_limit(call: Call) -> None:
+    if call.path["limit"] in TENANT_LIMITS:
+        call.node.catalog_replica.require_level(2, call.path["limit"])
     await call.change(changes.set_vhost_limits(call.vhost.name, await limit_in(call)))
 
 

@@ -133,7 +133,9 @@ class Outcomes:
 
     def _tell_refusals(self, publication: Publication, first_id: int, destination: Destination | None) -> None:
         error, info = publication.error, e.NOTHING
-        if error is None:
+        if publication.reason:
+            error = ConditionError("resource-limit-exceeded", publication.reason)
+        elif error is None:
             error = ConditionError("resource-limit-exceeded", "a queue exceeded maximum length")
             details = {"reason": e.symbol("maxlen")}
             if destination and not destination.exchange:

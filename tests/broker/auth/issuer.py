@@ -57,7 +57,7 @@ class Issuer:
 
     def token(self, *args, kid="rsa", key=None, **more):
         key = key or self.keys[kid]
-        return jwt.encode(self.claims(*args, **more), key, algorithm_of(key), {"kid": kid} if kid else None)
+        return jwt.encode(self.claims(*args, **more), loaded(key), algorithm_of(key), {"kid": kid} if kid else None)
 
     def bad_tokens(self):
         """By what the refusal says."""
@@ -72,10 +72,16 @@ class Issuer:
             "issuer": self.token(iss=self.url + "-other"),
             '"exp"': self.token(exp=None),
             "not yet valid": self.token(nbf=int(time.time()) + 300),
-            "alg": jwt.encode(self.claims(), b"x" * 32, "HS256", {"kid": "rsa"}),
+            "alg": jwt.encode(self.claims(), loaded(b"x" * 32), "HS256", {"kid": "rsa"}),
             "names no user": self.token(sub=None),
         }
 
 
+def loaded(key):
+    return jwt.Key.load(key, algorithm_of(key))
+
+
 def algorithm_of(key):
+    if isinstance(key, bytes):
+        return "HS256"
     return "RS256" if isinstance(key, rsa.RSAPrivateKey) else "ES256"

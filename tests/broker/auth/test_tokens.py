@@ -19,7 +19,7 @@ from leveret.broker.catalog.grants import Grants
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.server import sources
 from leveret.broker.server.oauth import OAuthError, configure_tokens
-from tests.broker.auth.issuer import AUDIENCE, Issuer
+from tests.broker.auth.issuer import AUDIENCE, Issuer, loaded
 
 SYMMETRIC = {"kty": "oct", "kid": "shared", "k": urlsafe_b64encode(b"s" * 33).decode()}
 
@@ -68,7 +68,7 @@ def test_malformed_tokens_and_claims_are_refused_and_raise_nothing_else(issuer):
         return urlsafe_b64encode(json.dumps(value).encode()).decode().rstrip("=")
 
     def signed(claims):
-        return jwt.api_jws.encode(json.dumps(claims).encode(), issuer.keys["ec"], "ES256", {"kid": "ec"})
+        return jwt.api_jws.encode(json.dumps(claims).encode(), loaded(issuer.keys["ec"]), "ES256", {"kid": "ec"})
 
     heads = [{"alg": "RS256", "kid": "rsa", name: value} for name in ("alg", "kid", "crit", "b64") for value in odd]
     forged = [encoded(head) + good[good.index(".") :] for head in heads + odd]
@@ -90,7 +90,7 @@ def test_keys_follow_the_issuer_and_outlast_it(issuer):
     del issuer.keys["rsa"]
     issuer.is_down, issuer.also_published = False, [SYMMETRIC, {"kty": "RSA"}, {"kid": []}]
     assert verdicts(tokens, issuer.token(kid="next")) == ["shop"]
-    by_published_secret = jwt.encode(issuer.claims(), b"s" * 33, "HS256", {"kid": "shared"})
+    by_published_secret = jwt.encode(issuer.claims(), loaded(b"s" * 33), "HS256", {"kid": "shared"})
     assert all("key is unknown" in error.detail for error in verdicts(tokens, old, by_published_secret))
 
 
@@ -118,7 +118,7 @@ def test_keys_and_aliases_from_a_settings_file(issuer, tmp_path, encoding):
         oauth-scope-aliases = {"api://ops" = "tag:monitoring read:*/*"}
     """)
     tokens = configure_tokens(sources.load({}, {}, tmp_path / "leveret.toml"))
-    assert verdicts(tokens, jwt.encode(issuer.claims(), b"s" * 33, "HS256", {"kid": "shared"})) == ["shop"]
+    assert verdicts(tokens, jwt.encode(issuer.claims(), loaded(b"s" * 33), "HS256", {"kid": "shared"})) == ["shop"]
     user = asyncio.run(tokens.verify(issuer.token(kid=None, key=issuer.keys["rsa"], roles=["api://ops"]), 0))
     assert (user.tags, user.grants.scopes) == (("monitoring",), ["read:*/*"])
 
