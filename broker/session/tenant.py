@@ -80,7 +80,7 @@ class Tenant:
     def spend(self, count: int, size: int) -> bool:
         """False if they are refused. `size` is zero for messages that no queue is to hold."""
         self._rate += count / RATE_SECONDS
-        self._tokens = max(self._tokens - count, -self._capacity)
+        self._tokens -= count  # What cannot be cut, such as a stream's chunk, is paid off afterwards.
         if self.is_full and size:
             self.refused += count
             return False

@@ -38,6 +38,10 @@ def assert_same_states(logs):
             pytest.fail(f"{kind} differs at entry {index}, {entry[3][:300]}:\n{shown}")
 
 
+def fields_of(entry):
+    return entry.term, entry.time_ms, entry.kind, entry.data
+
+
 def test_random_changes_to_the_catalog():
     logs = []
     for seed in range(10):
@@ -47,7 +51,7 @@ def test_random_changes_to_the_catalog():
         for index in range(1, 500):
             entry = Entry(1, 0, COMMAND, opening.pop(0) if opening else random_proposal(rng, catalog))
             catalog.apply(index, entry)
-            steps.append((index, tuple(entry), catalog.snapshot()))
+            steps.append((index, fields_of(entry), catalog.snapshot()))
         logs.append(("Catalog", b"", steps))
     assert_same_states(logs)
 
@@ -64,8 +68,9 @@ def test_the_logs_of_simulated_clusters(monkeypatch):
         apply(replica, index, entry)
         machine, group_id = replica.service.machine, replica._group.id
         steps = applied.setdefault((group_id, type(machine).__name__), [])
-        if not steps or index > len(steps) + 1 or steps[index - 2][1] != entry:  # A power cut may have undone the rest.
-            steps[index - 2 :] = [(index, tuple(entry), machine.snapshot())]
+        # A power cut may have undone the rest.
+        if not steps or index > len(steps) + 1 or steps[index - 2][1] != fields_of(entry):
+            steps[index - 2 :] = [(index, fields_of(entry), machine.snapshot())]
 
     monkeypatch.setattr(Host, "found", note_founding)
     monkeypatch.setattr(WatchedReplica, "apply", note_step)

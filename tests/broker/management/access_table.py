@@ -130,6 +130,7 @@ ROWS = [
     Row("DELETE", "/api/vhosts/{vhost}", ADMINISTRATOR),
     Row("POST", "/api/vhosts/{vhost}/deletion/protection", ADMINISTRATOR),
     Row("DELETE", "/api/vhosts/{vhost}/deletion/protection", ADMINISTRATOR),
+    *gets(MANAGEMENT, "/api/vhost-usage", "/api/vhost-usage/{vhost}"),
     *gets(ADMINISTRATOR, "/api/vhost-limits", "/api/vhost-limits/{vhost}"),
     Row("PUT", "/api/vhost-limits/{vhost}/{limit}", ADMINISTRATOR, {"value": 500}),
     Row("DELETE", "/api/vhost-limits/{vhost}/{limit}", ADMINISTRATOR),
