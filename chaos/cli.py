@@ -79,7 +79,7 @@ def main(
     elif not unreplicated:
         console.print("No AMQP 1.0 workloads, as python-qpid-proton is not installed")
     if not unreplicated and BACKENDS[backend].listeners:
-        load += workloads.stomp_and_mqtt(rate, NODES)
+        load += workloads.stomp_and_mqtt(rate, NODES) + workloads.stream_protocol(rate, len(NODES))
     if saturate:
         load += workloads.flood(len(NODES))
     chosen = _choose_faults("none" if saturate else faults or ("wipe" if unreplicated else ""), backend)

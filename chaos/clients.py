@@ -18,6 +18,7 @@ from pika.spec import Basic, BasicProperties
 from chaos.history import Answered, Delivered, Disconnected, Published, Recorder, Settled
 from chaos.mqtt import MqttChannel
 from chaos.stomp import StompChannel
+from chaos.stream import StreamChannel
 from chaos.workloads import Queue, Workload
 
 RECONNECT_SECONDS: Final = 0.25
@@ -100,6 +101,9 @@ class Client(ABC):
             MqttChannel(stage.port(self._node, "mqtt"), self._queue_name, self._channel_opened, ended)
         elif workload.uses_stomp and prefers_other:
             StompChannel(stage.port(self._node, "stomp"), self._channel_opened, ended)
+        elif workload.uses_stream_protocol and (prefers_other or workload.resends):
+            name = self._node if workload.resends else ""
+            StreamChannel(stage.port(self._node, "stream"), workload.name, name, self._channel_opened, ended)
         elif workload.uses_amqp10 and prefers_other:
             from chaos.amqp10 import Amqp10Channel  # Only these workloads need Proton.
 
@@ -131,7 +135,8 @@ class Publisher(Client):
 
     def _begin(self, channel: Channel) -> None:
         if self._flow.workload.resends:
-            self._to_resend.extend(original for _, original in self._unanswered.values())
+            # In order, since a stream takes any id below a named publisher's highest for a repeat.
+            self._to_resend = deque(sorted([*self._to_resend, *(each for _, each in self._unanswered.values())]))
         self._unanswered, self._tags = {}, count(1)
         channel.confirm_delivery(self._answered)
 

@@ -77,6 +77,7 @@ class Workload:
     resends: bool = False
     uses_amqp10: bool = False  # For most connections, once every node has it. The others read and write the same queue.
     uses_stomp: bool = False  # Likewise.
+    uses_stream_protocol: bool = False  # Likewise. If it resends, all use it, and its publishers have names.
     redrives: bool = False  # It publishes dead letters of its second queue, which are sent back there again and again.
 
     @property
@@ -102,7 +103,7 @@ class Workload:
 
 def standard(rate: float, nodes: int) -> list[Workload]:
     remembered = int(rate * nodes * MEMORY_SECONDS) + 1000
-    stream = {"x-queue-type": "stream", "x-max-length-bytes": remembered * MEAN_BYTES}
+    stream = _stream(rate, nodes)
     deduplicating = {"x-message-deduplication": True, "x-cache-size": remembered}
     retrying = {"x-delayed-retry-type": "all", "x-delayed-retry-min": RETRY_MS}
     keyed = QUORUM | IMPATIENT | retrying | {"x-order-key": KEY_HEADER, "x-delayed-retry-min": 50}
@@ -129,10 +130,18 @@ def standard(rate: float, nodes: int) -> list[Workload]:
 
 
 def amqp10(rate: float, nodes: int) -> list[Workload]:
-    stream = {"x-queue-type": "stream", "x-max-length-bytes": (int(rate * nodes * MEMORY_SECONDS) + 1000) * MEAN_BYTES}
+    stream = _stream(rate, nodes)
     return [
         Workload((Queue("amqp10", QUORUM | IMPATIENT, fail_some_once, nap_share=0.3),), rate, uses_amqp10=True),
         Workload((Queue("amqp10-stream", stream, order="strict"),), rate, uses_amqp10=True),
+    ]
+
+
+def stream_protocol(rate: float, nodes: int) -> list[Workload]:
+    mixed, named = (Queue(name, _stream(rate, nodes), order="strict") for name in ("chunks", "named-publishers"))
+    return [
+        Workload((mixed,), rate, uses_stream_protocol=True),
+        Workload((named,), rate, resends=True, uses_stream_protocol=True),
     ]
 
 
@@ -150,6 +159,10 @@ def flood(nodes: int) -> list[Workload]:
 
 def unreplicated(rate: float) -> list[Workload]:
     return [Workload((Queue("unreplicated", {"x-queue-type": "classic"}, nap_share=1),), rate)]
+
+
+def _stream(rate: float, nodes: int) -> dict[str, Any]:
+    return {"x-queue-type": "stream", "x-max-length-bytes": (int(rate * nodes * MEMORY_SECONDS) + 1000) * MEAN_BYTES}
 
 
 def _dead_letters_to(queue: str) -> dict[str, Any]:

@@ -13,7 +13,7 @@ collect_ignore = [
     "console",
     "upgrade",
 ]  # They need other programs, and have make targets of their own.
-LISTENERS = ("mqtt", "mqtt-ws", "stomp", "stomp-ws")
+LISTENERS = ("mqtt", "mqtt-ws", "stomp", "stomp-ws", "stream")
 
 
 @contextmanager

@@ -5,16 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Final
 
 from leveret.broker.bench.flow import STAMP, WRITE_BYTES_MAX, Checker, Flow, FlowRun, filler
-from leveret.broker.bench.session import Session, Tally
+from leveret.broker.bench.session import OtherConnection, Session, Tally, Writes
 from leveret.broker.message import errors
 from leveret.broker.message.amqp10 import encoding as e
 from leveret.broker.message.amqp10.rendering import Renderer
 from leveret.broker.message.amqp10.sections import Sections
 from leveret.broker.message.properties import encode_properties, encode_route
-from leveret.broker.protocols.amqp091.client import BrokerError, Connection, open_socket
+from leveret.broker.protocols.amqp091.client import open_socket
 from leveret.broker.protocols.amqp091.codec.methods import BasicPublish
 from leveret.broker.protocols.amqp10.addresses import queue_address
 from leveret.broker.protocols.amqp10.codec import performatives as p
@@ -32,7 +32,7 @@ class Amqp10Flow(Flow):
         await _Run(self, session).run()
 
 
-class _Link(Connection):
+class _Link(OtherConnection):
     """A connection with one session and one link, both numbered zero."""
 
     def __init__(self) -> None:
@@ -47,10 +47,7 @@ class _Link(Connection):
     async def call(self, frames: bytes, answer: type) -> None:
         self._awaited = answer, asyncio.get_running_loop().create_future()
         self.write(frames)
-        either: list[asyncio.Future[Any]] = [self._awaited[1], self.ended]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if self.ended.done():
-            raise BrokerError(self.ended.result())
+        await self.unless_ended(self._awaited[1])
 
     async def attach(self, queue: str, is_receiver: bool) -> None:
         address = e.string(queue_address(queue))
@@ -112,7 +109,7 @@ class _Publisher:
         self._settled = self._credit_limit = self._frame_limit = 0
         self._frames: deque[bytes] = deque()  # That wait for the session's window.
         self._frames_sent = 0
-        self._writes: deque[tuple[int, int, int]] = deque()  # How many had been sent after each, its count and time.
+        self._writes = Writes(tally)
         self._tail = filler(flow.size)
         self._heads = [_head(flow, variant) for variant in range(flow.variants)]
         link.on_performative = self._received
@@ -133,8 +130,7 @@ class _Publisher:
             messages = [heads[n % len(heads)] + STAMP.pack(self._number, n, now) + self._tail for n in sequences]
             frames, frame_count = w.transfer_frames(0, FRAME_MAX, 0, self.sent, False, messages)
             self.sent += count
-            self._tally.published += count
-            self._writes.append((self.sent, count, now))
+            self._writes.add(self.sent, count, now)
             if self._frames_sent + frame_count <= self._frame_limit:
                 self._link.write(frames)
                 self._frames_sent += frame_count
@@ -153,9 +149,7 @@ class _Publisher:
                 self._tally.confirmed += count
             else:
                 self._tally.refused += count
-            while self._writes and self._writes[0][0] <= self._settled:
-                _, written, sent_at = self._writes.popleft()
-                self._tally.confirm_latency.add([time.perf_counter_ns() - sent_at] * written)
+            self._writes.settled(self._settled)
         self.publish()
 
 

@@ -4,12 +4,11 @@ import asyncio
 import random
 import struct
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Final, Literal, Protocol
 
-from leveret.broker.bench.session import Session, Tally
+from leveret.broker.bench.session import Session, Tally, Writes
 from leveret.broker.message.properties import Properties, encode_properties
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.amqp091.client import FRAME_MAX, Channel, Message
@@ -49,6 +48,7 @@ class Flow:
     publishers: int = 1
     consumers: int = 1
     spread: bool = False  # Clients take the given URLs in turn, instead of all using the first.
+    stream_ports: Sequence[int] = ()  # For the stream protocol, that of each URL, if it is not the usual one.
     shares_connection: bool = False  # All publishers are channels of one connection, and all consumers of another.
     size: int = 1000
     properties: Callable[[int], Properties] = task_properties
@@ -110,7 +110,7 @@ class Publisher:
         self._channel = channel
         self._tally = tally
         self._tags = ConfirmedTags()
-        self._writes: deque[tuple[int, int, int]] = deque()  # Last tag, count and time of each.
+        self._writes = Writes(tally)
         # A message is its variant's head, a stamp and the tail. The first body frame is long enough for the stamp.
         body = bytes(STAMP.size) + filler(flow.size)
         body_frames = content_frames(channel.number, FRAME_MAX, b"", body)[EMPTY_HEADER_BYTES:]
@@ -141,8 +141,7 @@ class Publisher:
                 ids = (b"%04x%012x" % (number, sequence) for sequence in range(self.sent, self.sent + count))
                 frames[::3] = [head.replace(ID_PLACE, each) for head, each in zip(frames[::3], ids, strict=True)]
             self.sent += count
-            self._tally.published += count
-            self._writes.append((self.sent, count, now))
+            self._writes.add(self.sent, count, now)
             connection.write(b"".join(frames))
             if flow.transaction and (count == room or self.sent >= self.allowed):
                 self._commit()
@@ -162,9 +161,7 @@ class Publisher:
             self._tally.confirmed += count
         else:
             self._tally.refused += count
-        while self._writes and self._writes[0][0] <= self._tags.floor:
-            _, written, sent_at = self._writes.popleft()
-            self._tally.confirm_latency.add([time.perf_counter_ns() - sent_at] * written)
+        self._writes.settled(self._tags.floor)
         if self.sent - self.settled <= self._flow.window * 15 // 16:
             self.publish()
 

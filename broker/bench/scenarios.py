@@ -10,6 +10,7 @@ from leveret.broker.bench import operations
 from leveret.broker.bench.amqp10 import Amqp10Flow
 from leveret.broker.bench.flow import Flow, task_properties
 from leveret.broker.bench.session import Session
+from leveret.broker.bench.stream import StreamFlow
 from leveret.broker.message.properties import Properties
 
 
@@ -103,6 +104,11 @@ SCENARIOS: Final = {
         rabbitmq_3_has_it=False,
     ),
     "amqp10": Scenario("The same as quorum, over AMQP 1.0", Amqp10Flow(), rabbitmq_3_has_it=False),
+    "stream-protocol": Scenario("The stream protocol, 10,000 in flight", StreamFlow(), rabbitmq_3_has_it=False),
+    "stream-protocol-100b": Scenario("The same with 100-byte bodies", StreamFlow(size=100), rabbitmq_3_has_it=False),
+    "stream-protocol-replay": Scenario(
+        "One of its readers replays 500,000", StreamFlow(backlog=True, messages=500_000), rabbitmq_3_has_it=False
+    ),
     "stream-seek": Scenario("Open a stream at a random offset", operations.stream_seek, "seek"),
     "order-key": Scenario(
         "Ordered by 10,000 keys that come at random, 20 consumers",

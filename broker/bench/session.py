@@ -4,10 +4,11 @@ import asyncio
 import secrets
 import time
 from array import array
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.amqp091.client import BrokerError, Channel, Connection, Made, connect
@@ -56,6 +57,34 @@ class Tally:
     @property
     def faults(self) -> dict[str, int]:
         return {name: getattr(self, name) for name in ("refused", "lost", "duplicated", "reordered", "altered")}
+
+
+class Writes:
+    """One publisher's, until they are settled."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._open: deque[tuple[int, int, int]] = deque()
+
+    def add(self, sent_after: int, count: int, sent_at: int) -> None:
+        self._tally.published += count
+        self._open.append((sent_after, count, sent_at))
+
+    def settled(self, count: int) -> None:
+        """That many of its first messages are."""
+        while self._open and self._open[0][0] <= count:
+            _, written, sent_at = self._open.popleft()
+            self._tally.confirm_latency.add([time.perf_counter_ns() - sent_at] * written)
+
+
+class OtherConnection(Connection):
+    """For a protocol other than AMQP 0-9-1."""
+
+    async def unless_ended(self, awaited: asyncio.Future[None]) -> None:
+        either: list[asyncio.Future[Any]] = [awaited, self.ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if self.ended.done():
+            raise BrokerError(self.ended.result())
 
 
 class Session:

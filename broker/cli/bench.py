@@ -17,6 +17,13 @@ import click
     show_default=True,
     help="The broker; once for each node to use. The login defaults to guest. Also AMQP_URL.",
 )
+@click.option(
+    "--stream-port",
+    "stream_ports",
+    multiple=True,
+    type=click.IntRange(1, 65535),
+    help="For the stream protocol; once for each --url.  [default: 5552, or 5551 with amqps://]",
+)
 @click.option("--seconds", type=click.FloatRange(0.01, 86400), default=5, show_default=True, help="Of each scenario.")
 @click.option("--size", type=click.IntRange(16, 128 << 20), help="Body bytes.")
 @click.option("--publishers", type=click.IntRange(1, 10_000), help="How many.")
@@ -35,7 +42,7 @@ def bench(
     ca_file: str | None,
     listing: bool,
     as_json: bool,
-    **options: int | None,
+    **options: object,
 ) -> None:
     """Measure any AMQP 0-9-1 broker, and check what it delivers.
 
@@ -58,7 +65,7 @@ def bench(
 
     if listing:
         for name, scenario in SCENARIOS.items():
-            click.echo(f"{name:15} {scenario.description}")
+            click.echo(f"{name:23} {scenario.description}")
         return
     if unknown := [name for name in scenarios if name not in SCENARIOS]:
         raise click.UsageError(f"there is no scenario {unknown[0]!r}; --list shows them")

@@ -44,6 +44,10 @@ class GroupSubscription(ChunkSubscription):
         self.on_role: Callable[[], None] = lambda: None
         self.is_reading = False
 
+    @property
+    def next_offset(self) -> int | None:
+        return self.position if self.is_reading else None
+
     async def join(self, name: bytes, partition: int | None) -> None:
         await self._start(pb.Command(join_group=pb.Join(consumer=self.id, name=name, partition=partition)))
 

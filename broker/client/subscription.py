@@ -363,6 +363,11 @@ class StreamSubscription(Subscription):
         self._requeued = NEVER  # The first that was given back. The stored position stays there.
         self._passed = 0  # The filter wants nothing between the inbox and this.
 
+    @property
+    def next_offset(self) -> int | None:
+        """None while it has no place in the stream."""
+        return None if self._since_index is None else self.position
+
     async def start(self, seek: pb.Seek) -> None:
         self._name = seek.name
         await self._start(pb.Command(seek=seek))

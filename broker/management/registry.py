@@ -24,6 +24,7 @@ from leveret.broker.management.routes import (
     queues,
     scraping,
     shovels,
+    streams,
     users,
     vhosts,
 )
@@ -50,6 +51,7 @@ _MODULES: Final = (
     policy_uses,
     queues,
     scraping,
+    streams,
     shovels,
     users,
     vhosts,

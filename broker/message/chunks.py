@@ -29,10 +29,11 @@ _CODECS: Final[dict[int, Any]] = {1: cramjam.gzip, 2: cramjam.snappy, 3: cramjam
 class Chunk:
     """On its way to a stream."""
 
-    __slots__ = ("count", "data", "filter_values", "id_runs", "publisher", "unpacked_bytes")
+    __slots__ = ("count", "data", "filter_values", "id_runs", "publisher", "size", "unpacked_bytes")
 
     def __init__(self, data: bytes, count: int, unpacked_bytes: int) -> None:
         self.data = data
+        self.size = len(data)
         self.count = count
         self.unpacked_bytes = unpacked_bytes
         self.filter_values: list[bytes] = []  # One a message, or none.
@@ -46,7 +47,7 @@ class Chunk:
     @property
     def weight(self) -> int:
         """The most bytes that it takes, as it is or decompressed."""
-        return max(len(self.data), self.unpacked_bytes) + sum([len(value) for value in self.filter_values])
+        return max(self.size, self.unpacked_bytes) + sum([len(value) for value in self.filter_values])
 
 
 def unpack(data: bytes) -> list[bytes]:

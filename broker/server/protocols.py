@@ -10,7 +10,9 @@ from leveret.broker.protocols.connection import Connection
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.protocols.mqtt.connection import MqttConnection
 from leveret.broker.protocols.stomp.connection import StompConnection
-from leveret.broker.server.settings import Settings
+from leveret.broker.protocols.stream.addresses import Addresses, Advertised, Endpoint
+from leveret.broker.protocols.stream.connection import StreamConnection
+from leveret.broker.server.settings import ALL_ADDRESSES, Address, Settings
 
 
 class MessagingProtocol(NamedTuple):
@@ -19,6 +21,20 @@ class MessagingProtocol(NamedTuple):
     # Called once, if any of them is on. What it returns makes a connection.
     start: Callable[[Frontend, Settings], Callable[[], Connection]]
     subprotocols: tuple[str, ...] = ()  # What its WebSocket listeners offer.
+
+
+def _start_stream(frontend: Frontend, settings: Settings) -> Callable[[], Connection]:
+    own = Advertised(
+        _endpoint(settings.stream, settings.stream_advertise),
+        _endpoint(settings.stream_tls, settings.stream_tls_advertise),
+    )
+    return partial(StreamConnection, frontend, Addresses(frontend.node, own))
+
+
+def _endpoint(listener: Address | None, advertised: Address | None) -> Endpoint | None:
+    if listener and advertised:
+        return Endpoint(advertised.host, advertised.port or listener.port)
+    return Endpoint(*listener) if listener and listener.host not in (ALL_ADDRESSES, "0.0.0.0", "::") else None
 
 
 PROTOCOLS: Final = (
@@ -37,4 +53,5 @@ PROTOCOLS: Final = (
         lambda frontend, settings: partial(StompConnection, frontend, settings.anonymous_user),
         ("v12.stomp", "v11.stomp", "v10.stomp"),
     ),
+    MessagingProtocol({"stream": "stream", "stream_tls": "stream/ssl"}, _start_stream),
 )

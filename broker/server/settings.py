@@ -40,6 +40,14 @@ def listener(text: str) -> Address | None:
         raise ValueError(f"{error}, or off") from None
 
 
+def advertised(text: str) -> Address:
+    """The port is zero if it is left out."""
+    found = re.fullmatch(r"\s*([\w.-]+|\[[0-9a-fA-F:.]+\])(:.*)?\s*", text, re.ASCII)
+    if not found or found[1] in ("0.0.0.0", "[::]"):
+        raise ValueError(f"{text!r} is not a HOST or HOST:PORT that a client could connect to")
+    return address(text) if found[2] else Address(found[1].strip("[]"), 0)
+
+
 def count(text: str) -> int:
     if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text) or not int(text):
         raise ValueError(f"{text!r} is not a whole number above zero")
@@ -189,6 +197,12 @@ class Settings:
     stomps: Address | None = optional_listener("STOMP clients over TLS, usually on port 61614", tls=True)
     stomp_ws: Address | None = optional_listener("STOMP over WebSockets, usually on port 15674", ws=True)
     stomp_wss: Address | None = optional_listener("the same over TLS, usually on port 15673", ws=True, tls=True)
+    stream: Address | None = optional_listener("clients of the stream protocol, usually on port 5552")
+    stream_tls: Address | None = optional_listener("the same over TLS, usually on port 5551", tls=True)
+    stream_advertise: Address | None = setting(
+        None, advertised, "HOST[:PORT]", "Where stream clients are told to find this node, or its load balancer."
+    )
+    stream_tls_advertise: Address | None = setting(None, advertised, "HOST[:PORT]", "The same for those that use TLS.")
     websocket_origins: tuple[str, ...] = setting(
         "", origin_list, "URL,...|*", "Whose pages may open WebSockets.  [default: those of this node's host]"
     )
@@ -273,6 +287,9 @@ class Settings:
                 raise ValueError(f"the previous cluster secret has under {SECRET_CHARACTERS_MIN} characters")
             if self.cluster_secret in (None, self.previous_cluster_secret):
                 raise ValueError("a previous cluster secret needs a new one, in LEVERET_CLUSTER_SECRET or its file")
+        for name in "stream", "stream_tls":
+            if getattr(self, f"{name}_advertise") and not getattr(self, name):
+                raise ValueError(f"{flag(name)}-advertise would have no effect: add {flag(name)}")
         secure = [flag(name) for name in listeners_with("tls") if getattr(self, name)]
         if secure and not self.tls_cert:
             raise ValueError(f"TLS listeners ({', '.join(secure)}) need --tls-cert")

@@ -6,6 +6,7 @@ from typing import Final
 
 from leveret.broker.internode.futures import resolve
 from leveret.broker.message.batch import Burst, MessageBatch
+from leveret.broker.message.chunks import Chunk
 from leveret.broker.message.errors import ErrorKind
 from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.handler import Publication, ReturnReason
@@ -32,7 +33,7 @@ class Confirms:
     def unconfirmed_count(self) -> int:
         return sum(publication.count for publication in self._unconfirmed.values())
 
-    def begin(self, messages: MessageBatch, targets: int) -> Publication:
+    def begin(self, messages: MessageBatch | Chunk, targets: int) -> Publication:
         count = messages.count
         weight = weight_of(messages, targets or 1)
         publication = Publication(self.next_tag * self.is_selected, count, weight, targets, self._on_answered)
@@ -98,5 +99,5 @@ class Confirms:
             resolve(self._idle, None)
 
 
-def weight_of(messages: MessageBatch, targets: int) -> int:
+def weight_of(messages: MessageBatch | Chunk, targets: int) -> int:
     return (messages.size + MESSAGE_OVERHEAD_BYTES * messages.count) * targets

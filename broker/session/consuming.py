@@ -108,7 +108,7 @@ class Consumers:
         return consumer
 
     async def _start_reader(self, reader: StreamSubscription, options: ConsumeOptions) -> None:
-        await reader.start(await self._seek(reader.queue_client, options))
+        await reader.start(await self.seek(reader.queue_client, options))
 
     def give_credit(self, consumer: Consumer, count: int, drain: bool) -> None:
         """It replaces what the consumer had."""
@@ -123,6 +123,12 @@ class Consumers:
         self.dispatcher.wake(consumer)
         self._announce("consumer.created", consumer)
 
+    def adopt(self, tag: str, subscription: StreamSubscription, arguments: Table) -> None:
+        """For a reader whose protocol takes its deliveries by itself. It is listed, and ended, like any other."""
+        consumer = self.by_tag[tag] = Consumer(tag, subscription, True, 0)
+        consumer.arguments = arguments
+        self._announce("consumer.created", consumer)
+
     def _announce(self, kind: str, consumer: Consumer) -> None:
         if self._node.audit.has_listeners:
             details: Table = {"consumer_tag": consumer.tag, "channel": self._channel.number}
@@ -130,7 +136,7 @@ class Consumers:
             details["prefetch_count"] = consumer.prefetch
             self._session.announce(kind, consumer.subscription.queue_client.queue.name, details)
 
-    async def _seek(self, queue_client: QueueClient, options: ConsumeOptions) -> pb.Seek:
+    async def seek(self, queue_client: QueueClient, options: ConsumeOptions) -> pb.Seek:
         """A time becomes an offset first, since finding it may take the disk, which applying an entry must not."""
         seek, browser = pb.Seek(name=to_bytes(options.reader_name or "")), self._node.browser
         match options.start:
@@ -188,11 +194,16 @@ class Consumers:
 
     async def cancel(self, tag: str) -> None:
         """What it was given can still be settled."""
+        if consumer := self.remove(tag):
+            await consumer.subscription.queue_client.handed_over()
+            await operations.reap_if_unused(self._node, consumer.subscription.queue_client.queue)
+
+    def remove(self, tag: str) -> Consumer | None:
+        """Like `cancel`, but does not wait for the queue to hear of it."""
         if consumer := self.by_tag.pop(tag, None):
             consumer.subscription.cancel()
             self._announce("consumer.deleted", consumer)
-            await consumer.subscription.queue_client.handed_over()
-            await operations.reap_if_unused(self._node, consumer.subscription.queue_client.queue)
+        return consumer
 
     def _lost(self, consumer: Consumer) -> None:
         error = consumer.subscription.loss

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from leveret.broker.client.delivery_counts import with_delivery_counts
+from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.session.context import ChannelContext
 from leveret.broker.session.credit import Credit
@@ -107,18 +108,22 @@ class Dispatcher:
         messages = with_delivery_counts(delivery, queue_client.queue)
         first_tag = self._deliveries.record(consumer, delivery.first, count)
         channel.handler.deliver(consumer, first_tag, messages, redelivered)
+        self.count(queue_client, count, consumer.no_ack, redelivered)
+        if self._first_pick and self._first_pick[0] is consumer:
+            self._end_first_pick()
+
+    def count(self, queue_client: QueueClient, count: int, no_ack: bool, redelivered: bool) -> None:
+        channel = self._channel
         for traffic in (
             channel.traffic,
             queue_client.traffic,
             channel.session.node.counters.by_queue_type[queue_client.queue.type],
         ):
-            if consumer.no_ack:
+            if no_ack:
                 traffic.deliver_no_ack += count
             else:
                 traffic.deliver += count
             traffic.redeliver += count * redelivered
-        if self._first_pick and self._first_pick[0] is consumer:
-            self._end_first_pick()
 
     def tick(self) -> None:
         if self._shared_room <= 0:

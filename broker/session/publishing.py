@@ -5,11 +5,13 @@ from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 from leveret.broker.catalog.keys import DURATION_MS_MAX, TOPIC_LOG
+from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid, missing, refused, resource
 from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.queue_clients import publish
 from leveret.broker.message.batch import Burst, MessageBatch
+from leveret.broker.message.chunks import Chunk
 from leveret.broker.message.deaths import keys_in, pack_keys
 from leveret.broker.message.properties import headers_of, with_headers, with_reply_to
 from leveret.broker.message.traits import Traits
@@ -99,9 +101,7 @@ class Publisher:
         flow.hold(size)
         try:
             while True:
-                await flow.answers()
-                if self._tenant.is_limited:
-                    await self._take_turn()
+                await self.wait()
                 await self._session.node.catalog_replica.current()
                 if self._send_some(routes, send):
                     return
@@ -175,12 +175,8 @@ class Publisher:
     def send(self, routed: Routed) -> Publication:
         burst, targets, reply_addresses = routed.burst, routed.targets, routed.reply_addresses
         session, messages, traffic = self._session, burst.messages, self._channel.traffic
-        count, counters = messages.count, session.node.counters
-        traffic.publish += count
-        counters.received_confirm += count * self.confirms.is_selected
-        counters.body_sizes.add(messages.body_bytes(), count)
-        counters.count_flow(session.vhost.name, burst.exchange, count, len(targets))
-        if self._tenant.is_limited and not self._tenant.spend(count, weight_of(messages, len(targets))):
+        count = messages.count
+        if not self._admit(messages, messages.body_bytes(), burst.exchange, len(targets)):
             return self._refuse(messages)
         publication = self.confirms.begin(messages, len(targets) + bool(reply_addresses))
         if reply_addresses:
@@ -201,7 +197,35 @@ class Publisher:
             publication.answered(())
         return publication
 
-    def _refuse(self, messages: MessageBatch) -> Publication:
+    def send_chunk(self, stream: Queue, chunk: Chunk) -> Publication:
+        """Straight to a stream, which the caller has checked. Call it only while `must_wait` is false."""
+        if not self._admit(chunk, chunk.unpacked_bytes, "", 1):
+            return self._refuse(chunk)
+        publication = self.confirms.begin(chunk, 1)
+        self._session.node.queue_clients.of(stream).publish_chunk(chunk, publication)
+        return publication
+
+    @property
+    def must_wait(self) -> bool:
+        is_slowed = self._tenant.is_limited and self._session.tenants.must_wait(self._session.vhost)
+        return is_slowed or self._session.flow.has_sent_enough
+
+    async def wait(self) -> None:
+        """For answers, and for its vhost's limits."""
+        await self._session.flow.answers()
+        if self._tenant.is_limited:
+            await self._take_turn()
+
+    def _admit(self, messages: MessageBatch | Chunk, body_bytes: int, exchange: str, targets: int) -> bool:
+        """Counts them, and says whether their vhost has room."""
+        count, counters = messages.count, self._session.node.counters
+        self._channel.traffic.publish += count
+        counters.received_confirm += count * self.confirms.is_selected
+        counters.body_sizes.add(body_bytes, count)
+        counters.count_flow(self._session.vhost.name, exchange, count, targets)
+        return not self._tenant.is_limited or self._tenant.spend(count, weight_of(messages, targets))
+
+    def _refuse(self, messages: MessageBatch | Chunk) -> Publication:
         publication = self.confirms.begin(messages, 1)
         publication.reason = f"vhost '{self._session.vhost.name}' has reached its max-bytes ({self._tenant.max_bytes})"
         publication.answered(range(messages.count))

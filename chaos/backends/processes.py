@@ -23,7 +23,7 @@ from leveret.testing.cluster import PROGRAM, Cluster, Node
 class Processes(Backend):
     offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS, Means.DIRECTORIES, Means.RELEASES})
     offers_to_all = frozenset({Means.LINKS, Means.CLOCKS, Means.DIRECTORIES})
-    listeners = ("mqtt", "stomp")
+    listeners = ("mqtt", "stomp", "stream")
 
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
         cluster = Cluster(directory, len(NODES), listeners=self.listeners)

@@ -268,7 +268,7 @@ def _describe_consumer(connection: Connection, channel: Channel, consumer: Consu
         "consumer_timeout": consumer.timeout_ms,
         "arguments": consumer.arguments or {},
         "messages_unacknowledged": subscription.unsettled,
-        "offset": subscription.position if isinstance(subscription, StreamSubscription) else None,
+        "offset": subscription.next_offset if isinstance(subscription, StreamSubscription) else None,
     }
 
 

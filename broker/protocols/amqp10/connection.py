@@ -1,6 +1,5 @@
 """One AMQP 1.0 connection: SASL, opening, its sessions and its end."""
 
-import platform
 from asyncio import TimerHandle
 from collections.abc import Coroutine
 from enum import Enum, auto
@@ -19,7 +18,7 @@ from leveret.broker.protocols.amqp10.codec.writer import AMQP_HEADER, EMPTY_FRAM
 from leveret.broker.protocols.amqp10.session import Amqp10Session
 from leveret.broker.protocols.amqp10.transmitter import Transmitter, Waiting
 from leveret.broker.protocols.connection import Connection, ServerContext
-from leveret.broker.version import VERSION
+from leveret.broker.protocols.identity import compatible_properties
 
 FRAME_BYTES_MAX: Final = 128 << 10
 FRAME_BYTES_MIN: Final = 512
@@ -28,8 +27,6 @@ IDLE_SECONDS: Final = 30  # What clients are told. They are closed after twice a
 KEEP_ALIVE_SECONDS_MIN: Final = 0.05
 # What may still arrive during an alarm, having been sent before the window closed. After it the client is not read.
 BYTES_DURING_ALARM_MAX: Final = 8 << 20
-# RabbitMQ's clients refuse another product, and choose features by the version.
-COMPATIBLE_VERSION: Final = "4.2.0"
 _CAPABILITIES: Final = (b"LINK_PAIR_V1_0", b"ANONYMOUS-RELAY")
 _SASL_OK, _SASL_REFUSED, _SASL_TRY_AGAIN = 0, 1, 4
 
@@ -172,15 +169,7 @@ class Amqp10Connection(Connection):
                 self._keep_alive_due()
 
     def _send_open(self) -> None:
-        properties = {
-            "product": "RabbitMQ",
-            "version": COMPATIBLE_VERSION,
-            "leveret_version": VERSION,
-            "information": "Leveret, a clustered message broker that is compatible with RabbitMQ",
-            "platform": f"Python {platform.python_version()}",
-            "cluster_name": self._node.catalog.cluster_name,
-            "node": self._node.name,
-        }
+        properties = compatible_properties(self._node)
         limits = e.uint(FRAME_BYTES_MAX), e.ushort(self._channel_max), e.uint(1000 * IDLE_SECONDS)
         extensions = e.NOTHING, e.NOTHING, e.array_of(d.SYMBOL, _CAPABILITIES), e.NOTHING
         described = e.symbol_map({name: e.string(value) for name, value in properties.items()})

@@ -27,6 +27,7 @@ def bench(*words):
 def test_a_scenario_runs_without_a_fault(shared_cluster, scenario):
     urls = [node.url for node in shared_cluster.nodes]
     overrides = SMALL | SLOW_TO_SET_UP.get(scenario, {}) | ({"idle_bindings": 50} if scenario == "bindings" else {})
+    overrides["stream_ports"] = [node.listeners["stream"].number for node in shared_cluster.nodes]
     result = uvloop.run(measure(scenario, urls, 0.02, overrides))
     assert result["count"] > 0
     assert result["broker"].startswith("Leveret ")

@@ -6,7 +6,7 @@ from leveret.broker.message.properties import Properties, encode_properties
 from leveret.broker.queues.machine import founding_state
 from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.raft.entry import COMMAND, Entry
-from leveret.raft.parts import pack
+from leveret.raft.parts import pack, pack_pair
 
 NODE = "n"
 
@@ -43,6 +43,12 @@ class Driver:
         self._append(Entry(1, self.now_ms, COMMAND, pack(parts)))
         return next(iter(self.machine.sessions[NODE].outcomes), None)
 
+    def apply_chunks(self, builder):
+        self.index += 1
+        self._sequence += 1
+        header = Batch(node=NODE, session=1, sequence=self._sequence, chunks=builder.header())
+        self._append(Entry(1, self.now_ms, COMMAND, pack_pair(header.SerializeToString(), builder.pieces)))
+
     def _append(self, entry):
         self.log[self.index] = self._last = entry
         for machine in (self.machine, self._steady):
@@ -67,4 +73,4 @@ class Driver:
         """The last batch again, as after a change of leader."""
         if self._sequence:
             self.index += 1
-            self._append(self._last._replace(time_ms=self.now_ms))
+            self._append(Entry(1, self.now_ms, COMMAND, self._last.data))
