@@ -16,6 +16,7 @@ from tests.broker.management.client import Api, path
 from tests.broker.protocols.amqp10.wire_client import WireClient
 from tests.broker.protocols.mqtt.wire_client import MqttClient
 from tests.broker.protocols.stomp.wire_client import StompClient
+from tests.broker.protocols.stream.wire_client import CLOSE, OK, StreamClient
 from tests.conftest import checked
 from tests.support import connect, wait_until
 
@@ -29,7 +30,9 @@ def issuer():
 @pytest.fixture(scope="module")
 def node(issuer, tmp_path_factory):
     options = ["--oauth-resource-server-id", AUDIENCE, "--oauth-issuer", issuer.url]
-    with checked(Cluster(tmp_path_factory.mktemp("oauth"), 1, options=options, listeners=["mqtt", "stomp"])) as cluster:
+    with checked(
+        Cluster(tmp_path_factory.mktemp("oauth"), 1, options=options, listeners=["mqtt", "stomp", "stream"])
+    ) as cluster:
         yield cluster[0]
     assert "eyJ" not in cluster[0].log
 
@@ -89,12 +92,17 @@ def test_every_protocol_takes_a_good_token_and_no_bad_one(node, issuer):
         with closing(StompClient(node)) as client:
             return client.log_in(login="", passcode=token).command == "CONNECTED"
 
+    def by_stream(token):
+        with closing(StreamClient(node)) as client:
+            client.ask(17, bytes(4))
+            return client.authenticate("", token) == OK
+
     def by_http(token):
         return {200: True, 401: False}[http(node, token).status("GET", "/api/whoami")]
 
-    ways = by_amqp, by_amqp10, by_mqtt, by_stomp, by_http
+    ways = by_amqp, by_amqp10, by_mqtt, by_stomp, by_stream, by_http
     assert all(way(issuer.token(EVERYTHING + " tag:management")) for way in ways)
-    with ThreadPoolExecutor(60) as pool:
+    with ThreadPoolExecutor(70) as pool:
         attempts = [pool.submit(way, token) for way in ways for token in issuer.bad_tokens().values()]
     assert not any(attempt.result() for attempt in attempts)
     assert "Audience doesn't match" in node.log
@@ -151,18 +159,24 @@ def test_expiry_closes_every_connection_that_did_not_renew(node, issuer):
         closing(amqp10(node, brief)) as lapsed10,
         closing(mqtt(node, brief)) as device,
         closing(StompClient(node)) as stomp,
+        closing(StreamClient(node)) as renewed_stream,
+        closing(StreamClient(node)) as lapsed_stream,
     ):
         lapsed = amqp(node, brief)
         stomp.log_in(passcode=brief)
+        assert renewed_stream.log_in(password=brief) == lapsed_stream.log_in(password=brief) == OK
+        assert renewed_stream.authenticate(password=lasting) == OK
         renewed.update_secret(lasting, "renewal")
         assert renew_over_amqp10(renewed10, lasting, issuer.token(sub="other")) == [204, 403]
 
         assert "has expired" in lapsed10.error(p.CLOSE)[1]
+        assert b"has expired" in lapsed_stream.expect(CLOSE)
         assert stomp.read().command == "ERROR"
         assert device.read()[0] == 0xE0
         with pytest.raises(ConnectionClosedByBroker, match=r"320.*has expired"):
             lapsed.sleep(30)
         renewed.channel().queue_declare("", exclusive=True)
+        assert renewed_stream.create("renewed") == OK
         renewed10.attach(2, "/exchanges/amq.direct", False)
 
 

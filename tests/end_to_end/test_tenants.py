@@ -13,6 +13,7 @@ from tests.broker.management.client import Api, path
 from tests.broker.protocols.amqp10.wire_client import WireClient, data
 from tests.broker.protocols.mqtt.wire_client import MqttClient
 from tests.broker.protocols.stomp.wire_client import StompClient
+from tests.broker.protocols.stream.wire_client import StreamClient, publish_frame, sized
 from tests.support import connect, wait_until
 
 QUOTA_EXCEEDED = 0x97
@@ -127,6 +128,10 @@ def test_a_full_vhost_refuses_every_protocol_until_it_is_drained(vhosts):
         wait_until(lambda way=way: way(1))
     assert not vhost.usage("max-bytes")["reached"]
 
+    assert not vhost.by_amqp(3, bytes(1_000_000))
+    vhost.leveret("queues", "purge", "q", "--yes")
+    wait_until(lambda: vhost.by_amqp(1))
+
 
 def test_publishers_of_all_protocols_and_nodes_share_one_rate_and_lose_nothing(vhosts):
     vhost, _ = vhosts
@@ -151,6 +156,22 @@ def test_a_slowed_publisher_holds_up_no_other_vhost_and_goes_on_when_the_limit_i
         vhost.limit("max-publish-rate=-1")
         assert all(each.result() for each in slowed)
     assert vhost.count() == 1000
+
+
+def test_the_stream_protocol_is_slowed_and_refused_too(vhosts):
+    vhost, _ = vhosts
+    with closing(StreamClient(vhost.nodes[0])) as client:
+        client.log_in(vhost.name)
+        client.create("s")
+        client.declare("s")
+        vhost.limit("max-publish-rate=100", "max-bytes=100kB")
+        began = time.monotonic()
+        client.publish([data(bytes(500))] * 150)
+        client.publish([data(bytes(50_000))], first_id=151)
+        assert time.monotonic() - began > 0.4  # The first chunk had to be paid off.
+        client.send(publish_frame([(152, sized(data(b"")))]))
+        assert [number for number, _ in client.errors()] == [152]
+    assert not vhost.by_amqp(1)
 
 
 @pytest.mark.slow
