@@ -75,6 +75,8 @@ def put_vhost(state: State, change: pb.Change) -> Plan:
     name = change.put_vhost.name
     check_name("vhost", name)
     fields = vhost_fields(change.put_vhost)
+    if state.level < 2:
+        fields.pop("tracing", None)
     if fields.get("default_queue_type", "") not in ("", *QUEUE_TYPES):
         raise invalid(f"unsupported default queue type '{fields['default_queue_type']}'")
     existing = state.vhosts.get(name)
@@ -102,7 +104,7 @@ def delete_vhost(state: State, change: pb.Change) -> Plan:
             state.forget_queue(queue)
         vhost.router.clear()
         del state.vhosts[vhost.name]
-        state.trail.retire(vhost.id)
+        state.trail.retire(vhost.scope)
         state.news.access = True
 
     return commit

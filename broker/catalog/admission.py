@@ -82,6 +82,8 @@ def objections(state: State, change: pb.Change) -> Iterator[str]:
                 yield from _to_policy(Policy(change.put_policy))
             case "put_parameter":
                 yield from _to_parameter(change.put_parameter, state)
+            case "put_vhost" if change.put_vhost.tracing and state.level < 2:
+                yield f"tracing in vhost '{change.put_vhost.name}' needs feature level 2"
             case "put_user":
                 user = state.users.get(change.put_user.name)
                 for tag in change.put_user.tags.tags:

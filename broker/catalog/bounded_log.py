@@ -11,6 +11,18 @@ from leveret.broker.schema.history_pb2 import BoundedLogState
 PAGE_BYTES: Final = 32 << 10
 
 
+class Scope(NamedTuple):
+    """A vhost. The name alone may have been another tenant's, and those of one import share an id."""
+
+    id: int
+    name: str
+
+
+class Key(NamedTuple):
+    scope: Scope
+    is_apart: bool  # Each scope has two partitions.
+
+
 class Page(NamedTuple):
     data: bytes
     newest_ms: int
@@ -34,10 +46,10 @@ class BoundedLog:
         self.limit = limit
         self.size = 0
         self.began_ms = 0
-        self.partitions: dict[int, _Partition] = {}
+        self.partitions: dict[Key, _Partition] = {}
         self._compresses = compresses
 
-    def add(self, key: int, records: bytes, time_ms: int) -> None:
+    def add(self, key: Key, records: bytes, time_ms: int) -> None:
         partition = self.partitions.get(key) or self.partitions.setdefault(key, _Partition())
         partition.open += records
         partition.newest_ms = max(partition.newest_ms, time_ms)
@@ -66,10 +78,10 @@ class BoundedLog:
         else:
             self._seal(partition)
 
-    def drop(self, key: int) -> None:
+    def drop(self, key: Key) -> None:
         self.size -= self.partitions.pop(key).size
 
-    def merge(self, key: int, into: int) -> None:
+    def merge(self, key: Key, into: Key) -> None:
         if source := self.partitions.pop(key, None):
             target = self.partitions.setdefault(into, _Partition())
             self._seal(source)
@@ -77,7 +89,7 @@ class BoundedLog:
             target.size += source.size
             target.forgotten_ms = max(target.forgotten_ms, source.forgotten_ms)
 
-    def pages(self, keys: Iterable[int]) -> list[Page]:
+    def pages(self, keys: Iterable[Key]) -> list[Page]:
         """The newest first. They do not change, so a reader may take its time."""
         pages = list[Page]()
         for partition in filter(None, map(self.partitions.get, keys)):
@@ -86,14 +98,15 @@ class BoundedLog:
                 pages.append(Page(bytes(partition.open), partition.newest_ms, False))
         return sorted(pages, key=lambda page: -page.newest_ms)
 
-    def forgotten_ms(self, keys: Iterable[int]) -> int:
+    def forgotten_ms(self, keys: Iterable[Key]) -> int:
         """These partitions have all that is newer."""
         return max((self.partitions[key].forgotten_ms for key in keys if key in self.partitions), default=0)
 
     def encode(self) -> BoundedLogState:
         state = BoundedLogState(began_ms=self.began_ms)
         for key, partition in self.partitions.items():
-            saved = state.partitions.add(key=key, forgotten_ms=partition.forgotten_ms)
+            saved = state.partitions.add(vhost_id=key.scope.id, vhost=key.scope.name, is_apart=key.is_apart)
+            saved.forgotten_ms = partition.forgotten_ms
             saved.open.data, saved.open.newest_ms = bytes(partition.open), partition.newest_ms
             for page in partition.pages:
                 saved.pages.add(data=page.data, newest_ms=page.newest_ms)
@@ -104,5 +117,9 @@ class BoundedLog:
         for saved in state.partitions:
             pages = deque(Page(page.data, page.newest_ms, self._compresses) for page in saved.pages)
             partition = _Partition(pages, bytearray(saved.open.data), saved.open.newest_ms, saved.forgotten_ms)
-            self.partitions[saved.key] = partition
+            self.partitions[Key(Scope(saved.vhost_id, saved.vhost), saved.is_apart)] = partition
             self._grow(partition, len(partition.open) + sum(len(page.data) for page in pages))
+
+
+def keys_of(scope: Scope) -> tuple[Key, Key]:
+    return Key(scope, False), Key(scope, True)

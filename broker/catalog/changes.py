@@ -261,10 +261,13 @@ def put_vhost(
     tags: Iterable[str] | None = None,
     default_queue_type: str | None = None,
     protected: bool | None = None,
+    tracing: bool | None = None,
 ) -> Change:
     record = pb.VHost(
         name=name, description=description, tags=_tags(tags), default_queue_type=default_queue_type, protected=protected
     )
+    if tracing is not None:
+        record.tracing = tracing
     return Change(put_vhost=record)
 
 

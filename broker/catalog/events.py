@@ -6,6 +6,7 @@ Passwords and the values of parameters, which may hold some, are never among the
 from collections.abc import Iterator
 from typing import Any, Final
 
+from leveret.broker.catalog.bounded_log import Scope
 from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.state import News, State
@@ -66,11 +67,11 @@ def _is_transient(queue: Queue) -> bool:
     return not queue.durable or queue.auto_delete
 
 
-def scope_of(state: State, happened: Event) -> int:
+def scope_of(state: State, happened: Event) -> Scope:
     if not happened.kind.startswith(_TENANT_SUBJECTS):
         return CLUSTER
     vhost = state.vhosts.get(happened.vhost)
-    return vhost.id if vhost else DELETED_VHOSTS
+    return vhost.scope if vhost else DELETED_VHOSTS
 
 
 def of_news(news: News, change: pb.Change) -> list[Event]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from leveret.broker.catalog.bounded_log import Scope
 from leveret.broker.catalog.grants import Grants
 from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.patterns import Pattern
@@ -158,6 +159,7 @@ class VHost:
     tags: tuple[str, ...] = ()
     default_queue_type: str = ""  # Empty if it has none.
     protected: bool = False  # From deletion.
+    tracing: bool = False
     limits: dict[str, int] = field(default_factory=dict)
     router: Router = field(default_factory=Router)
     queues: dict[str, Queue] = field(default_factory=dict)  # Hidden ones too.
@@ -167,6 +169,10 @@ class VHost:
     operator_policies: dict[str, Policy] = field(default_factory=dict)
     parameters: dict[tuple[str, str], str] = field(default_factory=dict)  # JSON, by component and name.
     started: set[tuple[str, str]] = field(default_factory=set)  # The parameters whose links run.
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.id, self.name)
 
     def queue(self, name: str, connection: Owner | None = None) -> Queue:
         """The queue, if this connection may use it. Otherwise raises 404 or 405."""

@@ -46,6 +46,8 @@ def _dump_vhost(vhost: VHost, host: pb.Snapshot.Host) -> None:
     host.vhost.name, host.vhost.description, host.vhost.protected = vhost.name, vhost.description, vhost.protected
     host.vhost.default_queue_type = vhost.default_queue_type
     host.vhost.tags.tags.extend(vhost.tags)
+    if vhost.tracing:
+        host.vhost.tracing = True
     for user, permission in vhost.permissions.items():
         host.permissions.add(user=user, **permission.expressions)
     for (user, topic), permission in vhost.topic_permissions.items():

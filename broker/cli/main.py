@@ -6,6 +6,7 @@ from typing import Final
 import click
 
 _MODULES: Final = {
+    "audit": "client.history",
     "bench": "bench",
     "bindings": "client.routing",
     "cluster": "serve",
@@ -27,6 +28,7 @@ _MODULES: Final = {
     "trust": "recover",
     "users": "client.users",
     "vhosts": "client.vhosts",
+    "why": "client.history",
 }
 
 

@@ -27,6 +27,7 @@ from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import RPC_LANE, Rpc
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.queues.machine import founding_state
+from leveret.broker.replica import fates
 from leveret.broker.replica.browser import Browser
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP, CatalogReplica
 from leveret.broker.replica.feeds import StreamReading
@@ -71,6 +72,8 @@ class Node:
         )
         self.view = ClusterView(host, self.catalog_replica, self.replica_manager.replicas)
         self.balancer = Balancer(self.messenger, self.catalog_replica)
+        self.fates = self.replica_manager.fates
+        self.rpc.handlers[fates.TOPIC] = self.fates.receive
         self.upgrader = Upgrader(host, self.catalog_replica)
         self.roster = Roster(host, self.rpc, self.catalog)
         self.losses = Losses(self.messenger, self.rpc, self.catalog_replica, self.background)
@@ -247,6 +250,8 @@ class Node:
     def queue_deleted(self, queue: Queue) -> None:
         self.counters.queues_deleted += self._counts_for_cluster
         self.exclusive_queues.deleted(queue)
+        if leaving := self.replica_manager.replicas.get(queue.id):
+            self.fates.deleted(queue, leaving)
         if queue_client := self.queue_clients.by_id.pop(queue.id, None):
             vhost = self.catalog.vhosts.get(queue.vhost)
             has_successor = vhost is not None and queue.name in vhost.queues
@@ -260,5 +265,6 @@ class Node:
         self.balancer.queue_changed(queue)
 
     def access_changed(self) -> None:
+        self.fates.access_changed()
         for watcher in self.access_watchers:
             self.turn.gather.add(watcher)

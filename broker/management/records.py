@@ -110,6 +110,7 @@ class VHostRecord(VHostMetadata):
             tags=tag_list(given("tags")),
             default_queue_type=given("default_queue_type"),
             protected=given("protected_from_deletion"),
+            tracing=self.tracing,
         )
 
 

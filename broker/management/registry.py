@@ -5,6 +5,7 @@ from typing import Final
 from leveret.broker.management import census
 from leveret.broker.management.routes import (
     attention,
+    audit,
     bindings,
     clients,
     contents,
@@ -27,11 +28,13 @@ from leveret.broker.management.routes import (
     streams,
     users,
     vhosts,
+    why,
 )
 from leveret.broker.management.routes.impact import closing, deleting, importing, moving, settings
 
 _MODULES: Final = (
     attention,
+    audit,
     bindings,
     census,
     clients,
@@ -55,6 +58,7 @@ _MODULES: Final = (
     shovels,
     users,
     vhosts,
+    why,
     *(closing, deleting, importing, moving, settings),
 )
 

@@ -164,6 +164,37 @@ def message_id_of(properties: bytes) -> str | None:
     return None if value is None else to_text(value)
 
 
+def identifier_of(properties: bytes) -> bytes:
+    """What people know a message by: its message id, or else its correlation id. Empty if it has neither."""
+    flags: int = read_u16_be(properties, 0)
+    if not flags & (MESSAGE_ID | CORRELATION_ID):
+        return b""
+    at = _FLAGS_BYTES
+    if flags & CONTENT_TYPE:
+        at += 1 + properties[at]
+    if flags & CONTENT_ENCODING:
+        at += 1 + properties[at]
+    if flags & HEADERS:
+        table_bytes: int = read_u32_be(properties, at)
+        at += _LENGTH_BYTES + table_bytes
+    if flags & DELIVERY_MODE:
+        at += 1
+    if flags & PRIORITY:
+        at += 1
+    correlation_at = at
+    if flags & CORRELATION_ID:
+        at += 1 + properties[at]
+    if flags & REPLY_TO:
+        at += 1 + properties[at]
+    if flags & EXPIRATION:
+        at += 1 + properties[at]
+    if not (flags & MESSAGE_ID and properties[at]):
+        if not flags & CORRELATION_ID:
+            return b""
+        at = correlation_at
+    return properties[at + 1 : at + 1 + properties[at]]
+
+
 def headers_of(properties: bytes) -> Table:
     return decode_table(_value_of(properties, HEADERS) or b"")
 

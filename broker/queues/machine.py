@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from leveret.broker.queues.departures import Departure
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.queues.pages import Pages
 from leveret.broker.queues.repeats import Repeats, forwarded_offsets
 from leveret.broker.queues.stored import BatchCache, StoredBatch
-from leveret.broker.schema.history_pb2 import Actor
+from leveret.broker.schema.history_pb2 import Actor, Fate
 from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
@@ -51,6 +52,7 @@ class BatchMachine(ABC):
         # For the leader to act on and clear; not state. The nodes to answer, and whether they wait for a flush.
         self.to_answer: dict[str, bool] = {}
         self.forgotten: dict[str, int] = {}  # The same. By node, a session with answers that a restore took back.
+        self.departures: list[Departure] = []  # For every replica to read and clear; not state.
         self.deleted_by: tuple[Actor, int] | None = None  # The same. Who asked, and how many messages were ready.
         self._load(QueueState())
 
@@ -128,8 +130,27 @@ class BatchMachine(ABC):
         if refused:
             refused_firsts = set(refused)
             refused_again.update(offset for offset, first in enumerate(firsts) if first in refused_firsts)
+        if excess and not header.forwarded:
+            self.departure(Fate.REFUSED).add(self.index, excess)
+        if header.deduplication_keys and len(taken) + len(refused_again) < batch.count:
+            keys = header.deduplication_keys[:]
+            if repeats := [
+                at for at, first in enumerate(firsts) if first != at and keys[at] and at not in refused_again
+            ]:
+                self.departure(Fate.DUPLICATE).add(self.index, repeats)
         self.repeats.remember(header, taken, refused_again, self.settings, self.now_ms)
         return sorted(refused_again)
+
+    def departure(self, kind: int, to: str | None = None) -> Departure:
+        """For the messages to which the present entry does that."""
+        for place in range(len(self.departures) - 1, -1, -1):
+            departure = self.departures[place]
+            if departure.entry != self.index:
+                break
+            if departure.kind == kind and departure.to == to:
+                return departure
+        self.departures.append(Departure(kind, self.index, self.now_ms, to))
+        return self.departures[-1]
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
         """Returns those taken and those refused."""

@@ -3,8 +3,10 @@
 from collections.abc import Collection, Mapping
 from typing import Final, Protocol
 
+from leveret.broker.queues.departures import Departure
 from leveret.broker.queues.outgoing import Outgoing
 from leveret.broker.queues.run import Run
+from leveret.broker.schema.history_pb2 import Fate
 from leveret.broker.schema.queue_pb2 import Command, Move, MoveStep, Place, Reply
 from leveret.broker.schema.queue_state_pb2 import MOVED
 
@@ -20,6 +22,8 @@ class Source(Protocol):
     def movable_count(self) -> int: ...
 
     def extract(self, picks: Mapping[int, Collection[int]], dead_too: bool) -> list[Run]: ...
+
+    def departure(self, kind: int, to: str | None = None) -> Departure: ...
 
     def has_handed_out(self, index: int, offset: int) -> bool: ...
 
@@ -54,6 +58,7 @@ class Moves:
 
     def _remove(self, place: Place) -> Reply:
         if self._source.extract({place.index: (place.offset,)}, dead_too=True):
+            self._source.departure(Fate.REMOVED).add(place.index, (place.offset,))
             return Reply()
         is_held = self._source.has_handed_out(place.index, place.offset)
         return Reply(refusal=Reply.MESSAGE_IN_USE if is_held else Reply.NO_SUCH_MESSAGE)

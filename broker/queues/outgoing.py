@@ -32,13 +32,21 @@ def is_elsewhere(key: int) -> bool:
 class Settled:
     """What the queue has yet to do about the leader's report."""
 
-    __slots__ = ("gone", "kept", "lost", "moved")
+    __slots__ = ("gone", "kept", "lost_runs", "moved_runs")
 
     def __init__(self) -> None:
-        self.moved = 0
-        self.lost = 0
+        self.moved_runs: list[Run] = []
+        self.lost_runs: list[Run] = []
         self.kept: list[Run] = []
         self.gone: list[Run] = []
+
+    @property
+    def moved(self) -> int:
+        return sum([run.count for run in self.moved_runs])
+
+    @property
+    def lost(self) -> int:
+        return sum([run.count for run in self.lost_runs])
 
 
 class Outgoing:
@@ -72,8 +80,8 @@ class Outgoing:
     def settle(self, forwarding: Forwarding, now_ms: int) -> Settled:
         settled = Settled()
         done, dropped = self._take(forwarding.done), self._take(forwarding.dropped)
-        settled.moved = sum([run.count for run in done if run.reason == MOVED])
-        settled.lost = sum([run.count for run in dropped])
+        settled.moved_runs = [run for run in done if run.reason == MOVED]
+        settled.lost_runs += dropped
         settled.gone = done + dropped
         settled.kept = self._take(forwarding.kept)
         taken: dict[int, Run] = {}  # Several targets may have to wait for one message.
@@ -112,9 +120,10 @@ class Outgoing:
             if heap.first_number == key:
                 run = heap.pop()
                 if fate == Retried.DONE:
-                    settled.moved += run.reason == MOVED
+                    if run.reason == MOVED:
+                        settled.moved_runs.append(run)
                 elif fate == Retried.DROPPED:
-                    settled.lost += 1
+                    settled.lost_runs.append(run)
                 elif run.reason == MOVED:
                     settled.kept.append(run)
                 else:

@@ -9,6 +9,7 @@ from leveret.broker.queues.annotations import Annotations
 from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
 from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
 from leveret.broker.queues.dealer import Dealer
+from leveret.broker.queues.departures import FATES, Departure, list_ready
 from leveret.broker.queues.keyed_backlog import KeyedBacklog
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.queues.limits import LengthLimits
@@ -23,6 +24,7 @@ from leveret.broker.queues.run_heap import RunHeap
 from leveret.broker.queues.stored import NEVER, StoredBatch
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.schema import queue_state_pb2 as state_pb
+from leveret.broker.schema.history_pb2 import Fate
 from leveret.broker.schema.queue_pb2 import Reply
 from leveret.broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, MOVED, REJECTED, QueueState
 from leveret.broker.schema.settings_pb2 import Settings
@@ -81,6 +83,8 @@ class QueueMachine(BatchMachine):
             dead = sorted({*refused} - {*offsets_kept_by_sources(header, self.settings)})
             if dead:
                 self._discard(Run(self.index, dead, batch.size_of(dead)), MAXLEN)
+        elif refused and not header.immediate and not header.forwarded:
+            self.departure(Fate.REFUSED).add(self.index, refused)
         return taken, refused
 
     # Delivering
@@ -255,7 +259,11 @@ class QueueMachine(BatchMachine):
     def _discard(self, run: Run, reason: state_pb.Reason) -> None:
         if self.keyed is not None:
             self.keyed.release(run.index, run.offsets)
-        if self.settings.HasField("dead_letter_exchange") or self.settings.HasField("delays_for_exchange"):
+        is_due = self.settings.HasField("delays_for_exchange")
+        exchange = self.settings.dead_letter_exchange if self.settings.HasField("dead_letter_exchange") else None
+        if not is_due:
+            self.departure(FATES[reason], exchange).add(run.index, run.offsets)
+        if is_due or exchange is not None:
             run.reason = reason
             self.outgoing.add(run)
         else:
@@ -337,6 +345,11 @@ class QueueMachine(BatchMachine):
     def _forwarded(self, forwarding: pb.Forwarding) -> None:
         settled = self.outgoing.settle(forwarding, self.now_ms)
         self.dropped += settled.lost
+        for run in settled.lost_runs:
+            kind = Fate.UNROUTABLE if self.settings.HasField("delays_for_exchange") else Fate.DROPPED
+            self.departure(kind).add(run.index, run.offsets)
+        for run in settled.moved_runs:
+            self.departure(Fate.MOVED, self.moves.move.to).add(run.index, run.offsets)
         self.annotations.forget(settled.gone)
         if self.moves.move.under_way:
             self.moves.settled(settled.moved, 0)
@@ -363,6 +376,8 @@ class QueueMachine(BatchMachine):
     def _purge(self) -> Reply:
         self._catch_up()
         reply = Reply(messages=self.backlog.count + self.waiting_count)
+        if reply.messages:
+            self.list_contents(self.departure(Fate.PURGED), unacked_too=False)
         if self.keyed is not None:
             self.keyed.free_pages()
         self.backlog, self.keyed = Backlog(self.batch_cache), None
@@ -407,6 +422,19 @@ class QueueMachine(BatchMachine):
         messages = self.batch_cache[index].messages(offsets)
         self.annotations.apply(index, offsets, messages)
         return messages
+
+    def list_contents(self, departure: Departure, unacked_too: bool, reads: bool = True) -> None:
+        """Counts them all, and points at as many as can be found quickly."""
+        count = departure.count + self.backlog.count + self.waiting_count + (self.unacked_count if unacked_too else 0)
+        if reads and count:
+            for consumer in list(self.consumers.by_key.values()) if unacked_too else []:
+                for _, run in runs_in(consumer.unsettled.pieces):
+                    departure.add(run.index, run.offsets)
+            for heap in self.heaps:
+                for slot in heap.slots:
+                    departure.add(slot[3].index, slot[3].offsets)
+            list_ready(departure, self.backlog, self.keyed.blocked if self.keyed else None, self.batch_cache)
+        departure.count = count
 
     @property
     def unacked_count(self) -> int:

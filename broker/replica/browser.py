@@ -120,19 +120,21 @@ class _Page:
     def _add(self, met: Met) -> None:
         route, properties, body = as_amqp091(*met.batch.message(met.offset))  # Its sections could not be cut.
         self._messages.append(route, properties, body[: self._request.body_bytes])
-        is_delayed = met.state == Listed.DELAYED
-        listed = Listed(
-            place=Place(index=met.place[0], offset=met.place[1]),
-            state=met.state,
-            arrived_ms=met.batch.time_ms,
-            due_ms=met.batch.deadlines_of((met.offset,), None)[0] if is_delayed else met.due_ms,
-            acquired=met.run.acquired,
-            failed=met.run.failed,
-            body_bytes=len(body),
-        )
-        self._listed.append(listed)
+        self._listed.append(listed_as(met, len(body)))
 
     def close(self, walk: Walk) -> list[bytes]:
         place = Place(index=walk.place[0], offset=walk.place[1])
         page = Page(messages=self._listed, next=place, is_last=walk.is_over, examined=self._examined)
         return [page.SerializeToString(), *self._messages.parts]
+
+
+def listed_as(met: Met, body_bytes: int = 0) -> Listed:
+    return Listed(
+        place=Place(index=met.place[0], offset=met.place[1]),
+        state=met.state,
+        arrived_ms=met.batch.time_ms,
+        due_ms=met.batch.deadlines_of((met.offset,), None)[0] if met.state == Listed.DELAYED else met.due_ms,
+        acquired=met.run.acquired,
+        failed=met.run.failed,
+        body_bytes=body_bytes,
+    )

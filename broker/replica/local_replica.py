@@ -32,6 +32,8 @@ class ReplicaListener(Protocol):
 
     def advanced(self, replica: "LocalReplica") -> None: ...
 
+    def departed(self, replica: "LocalReplica") -> None: ...
+
     def answer_own_client(self, group_id: int, answer: Answer) -> None: ...
 
     def replica_changed(self, group_id: int) -> None: ...
@@ -124,6 +126,8 @@ class LocalReplica:
     def advanced(self) -> None:
         machine = self.machine
         self._messenger.active_groups[self.group.id] = None
+        if machine.departures:
+            self._listener.departed(self)
         if self.group.leadership:
             if self._timed and machine.index >= self._timed[0]:
                 self.commit_seconds, self._timed = self._messenger.loop.time() - self._timed[1], None

@@ -15,6 +15,7 @@ from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import BatchCache
 from leveret.broker.queues.stream import StreamMachine
 from leveret.broker.replica.catalog_replica import CatalogReplica
+from leveret.broker.replica.fates import FateLog
 from leveret.broker.replica.forwarder import Forwarder
 from leveret.broker.replica.housekeeping import Housekeeper, needs_housekeeping
 from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, QueueReplica
@@ -40,6 +41,7 @@ class ReplicaManager:
     ) -> None:
         self.replicas: dict[int, LocalReplica] = {}
         self.relocator = Relocator(messenger.host, catalog, self.replicas)
+        self.fates = FateLog(messenger, catalog.machine)
         self._returns = Returns(catalog, self.replicas)
         self._messenger = messenger
         self._catalog = catalog
@@ -82,6 +84,9 @@ class ReplicaManager:
         if machine.deleted and queue_id not in self._deleting and self._queue_clients.boot:
             self._deleting.add(queue_id)
             self._catalog.submit(_as_asked(changes.delete_queue(queue_id), machine))
+
+    def departed(self, replica: LocalReplica) -> None:
+        self.fates.departed(replica)
 
     def _tell_of_forgetting(self, queue_id: int, node: str, session: int) -> None:
         self._messenger.send(node, queue_id, Answer(session, FORGOTTEN, False, []).encode())
@@ -126,6 +131,7 @@ class ReplicaManager:
         for queue_id in unsettled:
             self.review(queue_id)
         self.relocator.tick()
+        self.fates.tick()
         if self._queue_clients.boot:
             self._returns.tick(self._messenger.host.wall_time_ms())
         self._drop_queues_of_the_dead()

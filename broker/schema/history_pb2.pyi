@@ -59,16 +59,20 @@ class BoundedLogState(_message.Message):
         newest_ms: int
         def __init__(self, data: _Optional[bytes] = ..., newest_ms: _Optional[int] = ...) -> None: ...
     class Partition(_message.Message):
-        __slots__ = ("key", "pages", "open", "forgotten_ms")
-        KEY_FIELD_NUMBER: _ClassVar[int]
+        __slots__ = ("vhost_id", "vhost", "is_apart", "pages", "open", "forgotten_ms")
+        VHOST_ID_FIELD_NUMBER: _ClassVar[int]
+        VHOST_FIELD_NUMBER: _ClassVar[int]
+        IS_APART_FIELD_NUMBER: _ClassVar[int]
         PAGES_FIELD_NUMBER: _ClassVar[int]
         OPEN_FIELD_NUMBER: _ClassVar[int]
         FORGOTTEN_MS_FIELD_NUMBER: _ClassVar[int]
-        key: int
+        vhost_id: int
+        vhost: str
+        is_apart: bool
         pages: _containers.RepeatedCompositeFieldContainer[BoundedLogState.Page]
         open: BoundedLogState.Page
         forgotten_ms: int
-        def __init__(self, key: _Optional[int] = ..., pages: _Optional[_Iterable[_Union[BoundedLogState.Page, _Mapping]]] = ..., open: _Optional[_Union[BoundedLogState.Page, _Mapping]] = ..., forgotten_ms: _Optional[int] = ...) -> None: ...
+        def __init__(self, vhost_id: _Optional[int] = ..., vhost: _Optional[str] = ..., is_apart: _Optional[bool] = ..., pages: _Optional[_Iterable[_Union[BoundedLogState.Page, _Mapping]]] = ..., open: _Optional[_Union[BoundedLogState.Page, _Mapping]] = ..., forgotten_ms: _Optional[int] = ...) -> None: ...
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     BEGAN_MS_FIELD_NUMBER: _ClassVar[int]
     partitions: _containers.RepeatedCompositeFieldContainer[BoundedLogState.Partition]
@@ -88,7 +92,7 @@ class AuditState(_message.Message):
     def __init__(self, log: _Optional[_Union[BoundedLogState, _Mapping]] = ..., last_id: _Optional[int] = ..., last_ms: _Optional[int] = ..., down: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Fate(_message.Message):
-    __slots__ = ("kind", "time_ms", "vhost", "queue", "to", "ids", "routes", "unread", "queue_id", "entry", "node", "in_exchange")
+    __slots__ = ("kind", "time_ms", "vhost_id", "vhost", "queue", "to", "ids", "routes", "unread", "queue_id", "entry", "node", "in_exchange")
     class Kind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNROUTABLE: _ClassVar[Fate.Kind]
@@ -119,6 +123,7 @@ class Fate(_message.Message):
     UNDONE: Fate.Kind
     KIND_FIELD_NUMBER: _ClassVar[int]
     TIME_MS_FIELD_NUMBER: _ClassVar[int]
+    VHOST_ID_FIELD_NUMBER: _ClassVar[int]
     VHOST_FIELD_NUMBER: _ClassVar[int]
     QUEUE_FIELD_NUMBER: _ClassVar[int]
     TO_FIELD_NUMBER: _ClassVar[int]
@@ -131,7 +136,8 @@ class Fate(_message.Message):
     IN_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     kind: Fate.Kind
     time_ms: int
-    vhost: int
+    vhost_id: int
+    vhost: str
     queue: str
     to: str
     ids: _containers.RepeatedScalarFieldContainer[bytes]
@@ -141,7 +147,7 @@ class Fate(_message.Message):
     entry: int
     node: str
     in_exchange: bool
-    def __init__(self, kind: _Optional[_Union[Fate.Kind, str]] = ..., time_ms: _Optional[int] = ..., vhost: _Optional[int] = ..., queue: _Optional[str] = ..., to: _Optional[str] = ..., ids: _Optional[_Iterable[bytes]] = ..., routes: _Optional[_Iterable[bytes]] = ..., unread: _Optional[int] = ..., queue_id: _Optional[int] = ..., entry: _Optional[int] = ..., node: _Optional[str] = ..., in_exchange: _Optional[bool] = ...) -> None: ...
+    def __init__(self, kind: _Optional[_Union[Fate.Kind, str]] = ..., time_ms: _Optional[int] = ..., vhost_id: _Optional[int] = ..., vhost: _Optional[str] = ..., queue: _Optional[str] = ..., to: _Optional[str] = ..., ids: _Optional[_Iterable[bytes]] = ..., routes: _Optional[_Iterable[bytes]] = ..., unread: _Optional[int] = ..., queue_id: _Optional[int] = ..., entry: _Optional[int] = ..., node: _Optional[str] = ..., in_exchange: _Optional[bool] = ...) -> None: ...
 
 class Fates(_message.Message):
     __slots__ = ("fates",)

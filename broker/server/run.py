@@ -22,6 +22,7 @@ from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.server.admin_reset import serve_requests
 from leveret.broker.server.definitions import DefinitionsError, InitialDefinitions
+from leveret.broker.server.fate_file import FateFile
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
 from leveret.broker.server.oauth import OAuthError, configure_tokens
 from leveret.broker.server.peering import has_peers, open_transport, own_address
@@ -104,6 +105,7 @@ async def _serve(settings: Settings) -> None:
             stack.callback(node.background.start(tokens.issuer.follow()).cancel)
         frontend = Frontend(sessions, logins, settings.heartbeat, not settings.tls_no_cert_login)
         stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop).close)
+        stack.callback(FateFile(directory.path, node.fates, node.alarms.reading.mem_limit, loop).close)
         ports = Ports(settings, tls.context if tls else None, stack)
         messaging = await ports.take_messaging(frontend)
         management = Context(frontend, ports.describe(), settings.cluster_secrets, disk.flush_times)

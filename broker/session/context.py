@@ -14,6 +14,7 @@ from leveret.broker.session.flow import Flow
 from leveret.broker.session.handler import ChannelHandler
 from leveret.broker.session.replies import Replies
 from leveret.broker.session.tenants import Tenants
+from leveret.broker.session.tracing import Tracer
 
 
 @dataclass(slots=True)
@@ -52,3 +53,6 @@ class ChannelContext:
     handler: ChannelHandler
     traffic: Traffic = field(default_factory=Traffic)
     is_open: bool = True
+
+    def tracer(self) -> Tracer:
+        return Tracer(self.session.node, self.session.vhost, self.session.actor, self.number)

@@ -107,6 +107,8 @@ class Dispatcher:
         count, redelivered = delivery.count, delivery.acquired > 0
         messages = with_delivery_counts(delivery, queue_client.queue)
         first_tag = self._deliveries.record(consumer, delivery.first, count)
+        if channel.session.vhost.tracing:
+            channel.tracer().delivered(messages, queue_client.queue.name, redelivered)
         channel.handler.deliver(consumer, first_tag, messages, redelivered)
         self.count(queue_client, count, consumer.no_ack, redelivered)
         if self._first_pick and self._first_pick[0] is consumer:

@@ -72,7 +72,10 @@ class Getter:
             return
         consumer = Consumer(None, get, no_ack, 0, self._consumers.timeout_ms(queue, None))
         tag = self._consumers.deliveries.record(consumer, delivery.first, 1)
-        channel.handler.got(tag, with_delivery_counts(delivery, queue), delivery.acquired > 0, get.left)
+        message = with_delivery_counts(delivery, queue)
+        if channel.session.vhost.tracing:
+            channel.tracer().delivered(message, queue.name, delivery.acquired > 0)
+        channel.handler.got(tag, message, delivery.acquired > 0, get.left)
 
     def cancel(self) -> None:
         if self._get:

@@ -7,16 +7,19 @@ from typing import Any, Final, NamedTuple
 from leveret.broker.catalog.keys import DURATION_MS_MAX, TOPIC_LOG
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import invalid, missing, refused, resource
-from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.client.batch_builder import MessageMetadata, Receipt
 from leveret.broker.client.queue_client import QueueClient
 from leveret.broker.client.queue_clients import publish
 from leveret.broker.message.batch import Burst, MessageBatch
 from leveret.broker.message.chunks import Chunk
 from leveret.broker.message.deaths import keys_in, pack_keys
-from leveret.broker.message.properties import headers_of, with_headers, with_reply_to
+from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.properties import headers_of, identifier_of, with_headers, with_reply_to
+from leveret.broker.message.topics import RETAIN, envelope_of
 from leveret.broker.message.traits import Traits
+from leveret.broker.schema.history_pb2 import Fate
 from leveret.broker.session.confirms import Confirms, weight_of
-from leveret.broker.session.context import ChannelContext
+from leveret.broker.session.context import ChannelContext, SessionContext
 from leveret.broker.session.handler import Publication, ReturnReason
 from leveret.broker.session.replies import REPLY_PREFIX
 
@@ -177,17 +180,21 @@ class Publisher:
         session, messages, traffic = self._session, burst.messages, self._channel.traffic
         count = messages.count
         if not self._admit(messages, messages.body_bytes(), burst.exchange, len(targets)):
+            session.node.fates.turned_away(Fate.REFUSED, session.vhost, messages, range(count))
             return self._refuse(messages)
         publication = self.confirms.begin(messages, len(targets) + bool(reply_addresses))
+        if session.vhost.tracing:
+            self._channel.tracer().published(messages, targets, routed.metadata.hidden_keys)
         if reply_addresses:
             session.replies.send(session.vhost.name, reply_addresses, messages, publication)
         if targets:
             publication.immediate = burst if burst.immediate else None
             if targets[-1].queue.type == TOPIC_LOG:
-                _send_with_topic_log(routed, publication)
+                _send_with_topic_log(session, routed, publication)
             else:
                 publish(targets, messages, routed.metadata, publication)
         elif not reply_addresses:
+            session.node.fates.turned_away(Fate.UNROUTABLE, session.vhost, messages, range(count))
             if burst.mandatory or burst.immediate:
                 reason = ReturnReason.NO_ROUTE if burst.mandatory else ReturnReason.NO_CONSUMERS
                 for place in range(count):
@@ -272,14 +279,41 @@ def _sliced(routed: Routed) -> Sequence[Routed]:
     return [routed._replace(burst=routed.burst.holding(each)) for each in slices]
 
 
-def _send_with_topic_log(routed: Routed, publication: Publication) -> None:
+def _send_with_topic_log(session: SessionContext, routed: Routed, publication: Publication) -> None:
     burst, metadata, messages = routed.burst, routed.metadata, routed.burst.messages
     publish(routed.targets[:-1], messages, metadata, publication)
     if burst.mandatory and len(routed.targets) == 1:  # Only the log knows whether any session subscribes.
         publication.immediate, metadata = burst, metadata._replace(immediate=True)
+    receipt: Receipt = publication
+    if len(routed.targets) == 1 and not burst.immediate and _is_worth_following(burst):
+        receipt, metadata = _Unheard(session, messages, publication), metadata._replace(immediate=True)
     if burst.envelope:
         messages = messages.enveloped(burst.envelope)
-    routed.targets[-1].publish(messages, metadata, publication)
+    routed.targets[-1].publish(messages, metadata, receipt)
+
+
+def _is_worth_following(burst: Burst) -> bool:
+    """A retained message is kept whoever subscribes, and one with QoS 2 can be refused for another cause."""
+    if not identifier_of(burst.messages.properties()):
+        return False
+    envelope = envelope_of(burst.envelope, b"") if burst.envelope else None
+    return envelope is None or not (envelope.packet_id or envelope.flags & RETAIN)
+
+
+class _Unheard:
+    """Notes the messages that a topic log, their only target, has no subscriber for."""
+
+    def __init__(self, session: SessionContext, messages: MessageBatch, publication: Publication) -> None:
+        self._session = session
+        self._messages = messages
+        self._publication = publication
+
+    def answered(self, refused: Sequence[int]) -> None:
+        self._session.node.fates.turned_away(Fate.UNROUTABLE, self._session.vhost, self._messages, refused)
+        self._publication.answered(refused if self._publication.immediate else ())
+
+    def failed(self, error: BrokerError) -> None:
+        self._publication.failed(error)
 
 
 @lru_cache(maxsize=256)

@@ -67,7 +67,7 @@ class Attachment:
         session = self._session
         request.client_id, request.user = to_bytes(self._client_id), session.user.name
         request.may_take_others = session.node.access.permits(
-            session.user, session.vhost.name, "configure", "queue", self._queue_name(1)
+            session.user, session.vhost.name, "configure", "queue", self.queue_name(1)
         )
         self._feed.queue_client.command(self._command(pb.TopicCommand(attach=request)), replied)
 
@@ -95,12 +95,12 @@ class Attachment:
 
     # Permissions
 
-    def _queue_name(self, qos: int) -> str:
+    def queue_name(self, qos: int) -> str:
         """RabbitMQ has a queue of this name, and so users' permissions speak of it."""
         return f"mqtt-subscription-{self._client_id}qos{min(qos, 1)}"
 
     def may_subscribe(self, topic_filter: bytes, options: int) -> bool:
-        session, queue = self._session, self._queue_name(options & QOS)
+        session, queue = self._session, self.queue_name(options & QOS)
         try:
             for action in ACTIONS:
                 session.check(action, "queue", queue)

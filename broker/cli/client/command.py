@@ -56,10 +56,11 @@ class Session:
             click.echo(printable(summary))
 
 
-def _connection_options() -> list[click.Parameter]:
+def _connection_options(is_user_taken: bool) -> list[click.Parameter]:
     def option(name: str, help: str, **more: Any) -> click.Option:
         variable = "LEVERET_" + name.upper().replace("-", "_")
-        return click.Option([f"--{name}"], envvar=variable, show_envvar=True, show_default=True, help=help, **more)
+        flags = ["--login", name] if name == "user" and is_user_taken else [f"--{name}"]
+        return click.Option(flags, envvar=variable, show_envvar=True, show_default=True, help=help, **more)
 
     return [
         click.Option(["--json", "as_json"], is_flag=True, help="Use JSON."),
@@ -120,7 +121,7 @@ class ClientCommand(click.Command):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params += _connection_options()
+        self.params += _connection_options(any("--user" in each.opts for each in self.params))
 
     def invoke(self, ctx: click.Context) -> None:
         assert self.callback is not None

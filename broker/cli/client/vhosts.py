@@ -22,6 +22,7 @@ def list_vhosts(session: Session) -> None:
 @click.option("--description", help="What it is for.")
 @click.option("--default-queue-type", type=click.Choice(["quorum", "classic", "stream"]), help="For its new queues.")
 @click.option("--protected/--unprotected", "protected_from_deletion", default=None, help="Against deletion.")
+@click.option("--tracing/--no-tracing", default=None, help="Copy its messages to amq.rabbitmq.trace.")
 def declare(session: Session, name: str, **body: object) -> None:
     """Create or change a vhost. Its creator gets every permission in it."""
     session.api.put(path("vhosts", name), present(body))

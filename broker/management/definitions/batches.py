@@ -10,6 +10,7 @@ from leveret.broker.catalog.refusals import invalid
 from leveret.broker.cluster.node import Node
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.schema.history_pb2 import Actor
 
 # Roughly the microseconds that applying takes.
 BATCH_COST_MAX: Final = 50_000
@@ -61,13 +62,13 @@ class Batches:
             matches = len(vhost.policies) + len(vhost.operator_policies)
         return STEP_COSTS.get("declare_queue" if adds_queue else kind, OTHER_STEP_COST) + matches * MATCH_COST
 
-    async def apply(self) -> None:
+    async def apply(self, actor: Actor | None) -> None:
         """One batch at a time, each once every node has the last."""
         node, done = self._node, 0
         for batch in self._batches:
             try:
                 await node.catalog_replica.change(
-                    changes.import_all(map(Change.FromString, batch), down=node.view.down)
+                    changes.by(actor, changes.import_all(map(Change.FromString, batch), down=node.view.down))
                 )
             except BrokerError as error:
                 progress = f"the import stopped after {done} or more of its {self.counts.total()} changes"

@@ -24,6 +24,7 @@ from leveret.broker.management.pacing import paced
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.routing.exchange import EXCHANGE_TYPES
 from leveret.broker.schema.catalog_pb2 import Change
+from leveret.broker.schema.history_pb2 import Actor
 
 T = TypeVar("T")
 
@@ -88,9 +89,9 @@ class Import:
         """The catalog as the import would leave it, but for bindings."""
         return self._rehearsal.state
 
-    async def apply(self) -> None:
+    async def apply(self, actor: Actor | None = None) -> None:
         """Does what was rehearsed. An error says how far it got."""
-        await self._batches.apply()
+        await self._batches.apply(actor)
 
     def _read(self, section: str, shape: type[T]) -> AsyncIterator[T]:
         return paced(record for document in self._documents for record in document.read(section, shape))
@@ -113,8 +114,6 @@ class Import:
                 change = vhost.change()
                 self._limits.append(changes.set_vhost_limits(vhost.name, records.limits_in(vhost.limits)))
             self._add("vhosts", change)
-            if vhost.tracing:
-                self._remark(f"tracing in vhost '{vhost.name}': it is not supported")
         async for permission in self._read("permissions", records.PermissionRecord):
             self._add("permissions", permission.change())
         async for topic_permission in self._read("topic_permissions", records.TopicPermissionRecord):

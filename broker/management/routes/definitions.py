@@ -31,7 +31,7 @@ async def import_definitions(call: Call) -> object:
     work = await import_of(call, unreplicated)
     report = await work.rehearse()
     if not dry_run:
-        await work.apply()
+        await work.apply(call.actor)
     return report if dry_run or report.needs_reading else None
 
 

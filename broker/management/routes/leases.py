@@ -15,6 +15,7 @@ from leveret.broker.management.pacing import mapped, time_limit
 from leveret.broker.management.routes.queues import QUEUE, no_answer, readable_queue
 from leveret.broker.management.table import Routes
 from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.session.tracing import Tracer
 
 LEASE: Final = QUEUE + "/leases/{id}"
 MESSAGES_MAX: Final = 1000
@@ -77,6 +78,10 @@ async def take_messages(call: Call) -> object:
                 await lease.arrival(None)
     messages = []
     for delivery in lease.take(request.count):
+        if call.vhost.tracing:
+            Tracer(call.node, call.vhost, call.actor).delivered(
+                delivery.messages, lease.queue.name, delivery.acquired > 0
+            )
         messages += [(each, delivery.acquired > 0) for each in with_delivery_counts(delivery, lease.queue).messages()]
     _count(call, lease, Traffic(get=len(messages)))
     return await mapped(lambda each: describe_message(each[0], request.encoding) | {"redelivered": each[1]}, messages)

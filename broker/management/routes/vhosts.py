@@ -8,7 +8,6 @@ from msgspec import Struct
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.administration import TENANT_LIMITS
 from leveret.broker.catalog.model import VHost
-from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
@@ -38,7 +37,7 @@ async def _describe(call: Call, census: Census, vhost: VHost) -> View:
         "tags": vhost.tags,
         "default_queue_type": vhost.default_queue_type or "undefined",
         "protected_from_deletion": vhost.protected,
-        "tracing": False,
+        "tracing": vhost.tracing,
         "cluster_state": {
             name: "running" if name in census.reports else "nodedown" for name in call.node.catalog.nodes
         },
@@ -65,7 +64,7 @@ async def put_vhost(call: Call) -> object:
     """Whoever creates a vhost gets every permission in it, as in RabbitMQ."""
     record = await call.body(VHostRecord, name=call.path["vhost"])
     if record.tracing:
-        raise invalid("tracing is not supported")
+        call.node.catalog_replica.require_level(2, "tracing")
     steps, existed = [record.change()], record.name in call.node.catalog.vhosts
     if not existed and not call.user.grants:
         steps.append(changes.put_permission(record.name, call.user.name, ".*", ".*", ".*"))

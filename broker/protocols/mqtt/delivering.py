@@ -6,10 +6,12 @@ from typing import Final, NamedTuple, Protocol
 from librt.strings import BytesWriter
 
 from leveret.broker.client.topic_feed import Stretch
+from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
-from leveret.broker.message.topics import QOS, RETAIN, matches
+from leveret.broker.message.topics import QOS, RETAIN, envelope_of, matches, route_of
 from leveret.broker.protocols.client_socket import ClientSocket
 from leveret.broker.protocols.mqtt import wire
+from leveret.broker.protocols.mqtt.messages import read_published
 from leveret.broker.protocols.mqtt.publishing import acknowledgements
 from leveret.broker.protocols.mqtt.wire import PACKET_IDS, MqttError
 from leveret.broker.protocols.mqtt.writer import DUPLICATE, NOT_WRITTEN, PublishWriter
@@ -58,6 +60,8 @@ class Delivering:
         self.writer = writer
         self.position = FIRST_DELIVERY  # All before it have been written, or passed over.
         self._parent = parent
+        self._channel = channel
+        self._vhost = channel.session.vhost
         self._traffic = channel.traffic
         self._host = channel.session.node.host
         self._pool = channel.session.node.messenger.budget.deliveries
@@ -187,6 +191,18 @@ class Delivering:
             socket.deliver(packets)
             room -= len(packets)
             self._traffic.deliver_no_ack += stretch.messages.count
+            if self._vhost.tracing:
+                self._trace(stretch.messages, flags, False)
+
+    def _trace(self, messages: MessageBatch, flags: int, is_resent: bool) -> None:
+        shown = MessageBatch()
+        for place in range(messages.count):
+            route, properties = messages.route(place), messages.properties(place)
+            if not properties:
+                envelope = envelope_of(route, properties)
+                route, properties = route_of(envelope.topic), read_published(envelope.properties, flags & QOS).foreign
+            shown.append(route, properties, messages.body(place))
+        self._channel.tracer().delivered(shown, self._attachment.queue_name(flags & QOS), is_resent)
 
     def _write_inbox(self) -> None:
         out, now_ms, done, size = BytesWriter(), self._host.wall_time_ms(), 0, 0
@@ -231,8 +247,12 @@ class Delivering:
                 self._open[packet_id] = 4 * number + qos
                 self._traffic.deliver += 1
                 self._traffic.redeliver += is_resent
+                if self._vhost.tracing:
+                    self._trace(stretch.messages.slice(number - first, number - first + 1), flags, is_resent)
             else:
                 self._traffic.deliver_no_ack += qos != NOT_WRITTEN
+                if self._vhost.tracing and qos != NOT_WRITTEN:
+                    self._trace(stretch.messages.slice(number - first, number - first + 1), flags, is_resent)
                 self._settle(number)
             self.position = number + 1
         return True

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     permission: bool = False  # Whether it also takes a permission on the queue or the exchange.
     status: int | None = None  # What a user who is let in gets, unless that is a success.
     values: dict | None = None  # For the path's variables, in place of the usual ones.
+    query: str = ""
 
 
 def gets(tag, *paths):
@@ -73,6 +74,8 @@ ROWS = [
     Row("POST", QUEUE + "/leases/{id}", MANAGEMENT, {}, permission=True, status=404),
     Row("DELETE", QUEUE + "/leases/{id}", MANAGEMENT, permission=True, status=404),
     Row("PATCH", QUEUE, MANAGEMENT, {"arguments": {"x-max-length": 100}}, permission=True),
+    *gets(MANAGEMENT, "/api/audit", "/api/audit/{vhost}"),
+    Row("GET", "/api/why/{vhost}/{id}", MANAGEMENT, permission=True, query="?queue=orders"),
     # What is in a queue
     Row("GET", QUEUE + "/messages", MANAGEMENT, permission=True),
     Row("DELETE", QUEUE + "/messages/{id}", MANAGEMENT, permission=True, status=404),

@@ -148,7 +148,7 @@ def test_a_route_lets_in_whom_it_should(lone_node, root, row):
         changes, expected = row.method != "GET", refusal(row, person)
         before = changes and root.get("/api/definitions")
 
-        reply = Api(lone_node, person and person.name, PASSWORD).request(row.method, target, row.body)
+        reply = Api(lone_node, person and person.name, PASSWORD).request(row.method, target + row.query, row.body)
 
         if expected or row.status:
             assert reply.status == (expected or row.status), (person, reply.data)

@@ -152,7 +152,6 @@ def test_the_keys_of_a_body_are_honoured_or_refused(root, own):
             {"pattern": "", "definition": {"expires": 1}, "apply_to": "streams"},
             "'apply-to'",
         ),
-        (path("vhosts", own), {"tracing": True}, "tracing"),
     ):
         assert cause in root.request("PUT", target, body).json["reason"]
 
