@@ -24,24 +24,24 @@ class Api:
         self.sessions: list[str] = []  # The names that stand for MQTT sessions, and not for queues.
         self._urls = urls
 
-    def _ask(self, node: str, path: str, method: str = "GET") -> requests.Response | None:
+    def call(self, node: str, method: str, path: str, body: Any = None) -> requests.Response | None:
         """On a connection of its own, as nodes come and go and several threads ask."""
         with suppress(requests.RequestException), requests.Session() as session:
             session.trust_env = False  # No proxy stands between here and loopback.
-            response = session.request(method, self._urls[node] + path, auth=USER, timeout=TIMEOUT_SECONDS)
+            response = session.request(method, self._urls[node] + path, json=body, auth=USER, timeout=TIMEOUT_SECONDS)
             if response.ok:
                 return response
         return None
 
     def _ask_any(self, path: str) -> Any:
-        return next((response.json() for node in self._urls if (response := self._ask(node, path))), None)
+        return next((response.json() for node in self._urls if (response := self.call(node, "GET", path))), None)
 
     def is_ready(self, node: str) -> bool:
-        return self._ask(node, "/ready") is not None
+        return self.call(node, "GET", "/ready") is not None
 
     def is_dispensable(self, node: str) -> bool:
         """Whether every group reaches a majority without it, including the catalog and queues of delayed messages."""
-        return self._ask(node, "/api/health/checks/node-is-quorum-critical") is not None
+        return self.call(node, "GET", "/api/health/checks/node-is-quorum-critical") is not None
 
     def voters(self, queue: str, digests: bool = False) -> list[Member]:
         """Those that are up and answer."""
@@ -58,9 +58,13 @@ class Api:
 
     def redrive(self, node: str, queue: str) -> None:
         """Asks only if there is something to send, so that the queue can come to rest. It may well be refused."""
-        path = f"/api/queues/%2F/{quote(queue, safe='')}"
-        if (response := self._ask(node, path)) and response.json().get("messages_ready"):
-            self._ask(node, f"{path}/redrive", "POST")
+        if self.ready(node, queue):
+            self.call(node, "POST", f"/api/queues/%2F/{quote(queue, safe='')}/redrive")
+
+    def ready(self, node: str, queue: str) -> bool:
+        """Whether it is known to have a ready message."""
+        response = self.call(node, "GET", f"/api/queues/%2F/{quote(queue, safe='')}")
+        return bool(response and response.json().get("messages_ready"))
 
     def depth(self, queue: str) -> tuple[int, int] | None:
         """Ready and unacked messages."""

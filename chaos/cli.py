@@ -83,6 +83,8 @@ def main(
     if saturate:
         load += workloads.flood(len(NODES))
     chosen = _choose_faults("none" if saturate else faults or ("wipe" if unreplicated else ""), backend)
+    if not (unreplicated or saturate or "full-disk" in chosen):  # What is kept for undoing gives way to a full disk.
+        load += workloads.undo(rate)
     seed = secrets.randbelow(10**6) if seed is None else seed
     out = out or Path("chaos-runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{seed}")
     if out.exists() and any(out.iterdir()):

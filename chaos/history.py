@@ -136,6 +136,11 @@ class Measured(NamedTuple):
     disk_bytes: int
 
 
+class Undone(NamedTuple):
+    at: float
+    how: str  # undelete or unpurge.
+
+
 class Inspected(NamedTuple):
     """A Raft group at rest, with the state digest of each voter."""
 
@@ -162,6 +167,7 @@ Event: TypeAlias = (
     | Delivered
     | Settled
     | Disconnected
+    | Undone
     | Injected
     | Lifted
     | Healed

@@ -17,6 +17,7 @@ from chaos import history
 from chaos.api import Api, Member
 from chaos.backends.backend import NODES, Backend, Means
 from chaos.background import Background
+from chaos.blunders import Blunderer
 from chaos.checker import Checker
 from chaos.clients import Stage
 from chaos.faults import FAULTS, UPGRADE, Scene, Step, schedule
@@ -27,6 +28,7 @@ POLL_SECONDS: Final = 0.1
 FILL_SECONDS: Final = 0.7
 MEASURE_SECONDS: Final = 2.0
 REDRIVE_SECONDS: Final = 0.5
+BLUNDER_SECONDS: Final = 0.3
 _TRACEBACK: Final = re.compile(r"^Traceback \(most recent call last\):\n(?:[ \t].*\n)*(.*)", re.MULTILINE)
 
 
@@ -87,7 +89,9 @@ class _Run:
     def perform(self) -> None:
         plan = self._plan
         self._record(history.Began(self._now(), plan.backend.__name__.lower(), plan.seed, [*NODES], [*plan.faults]))
-        with closing(self._clients), _repeating(self._redriver(), REDRIVE_SECONDS), suppress(_GaveUpError):
+        redriving = _repeating(self._redriver(), REDRIVE_SECONDS)
+        blundering = _repeating(self._blunderer(), BLUNDER_SECONDS)
+        with closing(self._clients), redriving, blundering, suppress(_GaveUpError):
             self._begin()
             with suppress(_GaveUpError):  # Even then, what can be drained is not lost.
                 with _repeating(self._measure, MEASURE_SECONDS):
@@ -240,6 +244,19 @@ class _Run:
                     self._api.redrive(next(nodes), workload.name)
 
         return redrive
+
+    def _blunderer(self) -> Callable[[], None]:
+        def note(how: str) -> None:
+            self._record(history.Undone(self._now(), how))
+
+        stage, workloads = self._stage, self._plan.workloads
+        blunderers = [Blunderer(self._api, each, NODES, note) for each in workloads if each.is_blundered]
+
+        def take_turns() -> None:
+            for each in blunderers:
+                each.take_turn(may_move=stage.settling is not False, may_harm=stage.is_upgraded and stage.publishing)
+
+        return take_turns
 
 
 @contextmanager

@@ -79,6 +79,7 @@ class Workload:
     uses_stomp: bool = False  # Likewise.
     uses_stream_protocol: bool = False  # Likewise. If it resends, all use it, and its publishers have names.
     redrives: bool = False  # It publishes dead letters of its second queue, which are sent back there again and again.
+    is_blundered: bool = False  # Its messages are moved through a second queue, which is deleted and purged.
 
     @property
     def name(self) -> str:
@@ -151,6 +152,11 @@ def stomp_and_mqtt(rate: float, nodes: Sequence[str]) -> list[Workload]:
         Workload((Queue("stomp", QUORUM | IMPATIENT, fail_some_once, nap_share=0.3),), rate, uses_stomp=True),
         Workload(tuple(sessions), rate),
     ]
+
+
+def undo(rate: float) -> list[Workload]:
+    queues = Queue("undo", QUORUM, None), Queue("undo.hit", QUORUM, None), Queue("undo.end", QUORUM, order="none")
+    return [Workload(queues, rate, is_blundered=True)]
 
 
 def flood(nodes: int) -> list[Workload]:

@@ -102,6 +102,8 @@ def delete_vhost(state: State, change: pb.Change) -> Plan:
     def commit() -> None:
         for queue in list(vhost.queues.values()):
             state.forget_queue(queue)
+        for queue_id in state.deleted_in(vhost.name):
+            state.discard(queue_id)
         vhost.router.clear()
         del state.vhosts[vhost.name]
         state.trail.retire(vhost.scope)

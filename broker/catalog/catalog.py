@@ -30,6 +30,9 @@ class CatalogObserver(Protocol):
 
     def queue_deleted(self, queue: Queue) -> None: ...
 
+    def queue_discarded(self, queue: Queue) -> None:
+        """It was deleted earlier, and had kept its replicas."""
+
     def queue_created(self, queue: Queue) -> None: ...
 
     def queue_changed(self, queue: Queue) -> None:
@@ -114,6 +117,8 @@ class Catalog(State):
             self._observer.nodes_changed()
         for queue in news.deleted:
             self._observer.queue_deleted(queue)
+        for queue in news.discarded:
+            self._observer.queue_discarded(queue)
         for queue in news.created:
             self._observer.queue_created(queue)
         for queue in news.changed:

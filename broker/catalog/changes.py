@@ -9,13 +9,14 @@ from functools import wraps
 from typing import ParamSpec
 
 from leveret.broker.catalog.documents import encode_document
-from leveret.broker.catalog.model import Form, Owner
+from leveret.broker.catalog.model import Form, Owner, Queue
 from leveret.broker.catalog.passwords import SCRYPT
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.message.tables import Table, encode_table, to_bytes
 from leveret.broker.schema import catalog_pb2 as pb
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.history_pb2 import Actor
+from leveret.broker.schema.undo_pb2 import Remains
 
 P = ParamSpec("P")
 
@@ -169,6 +170,24 @@ def amend_queue(
 @_builder
 def delete_queue(queue_id: int, actor: Actor | None = None, messages: int | None = None) -> Change:
     return Change(delete_queue=queue_id, actor=actor, messages=messages)
+
+
+def undoably(deletion: Change, queue: Queue, remains: Remains, now_ms: int) -> Change:
+    """The queue is kept, if its settings say so when the change is applied. Any other delete is for good."""
+    if queue.settings.undo_ms or queue.revivals:
+        deletion.remains.CopyFrom(remains)
+        deletion.remains.deleted_ms = now_ms
+    return deletion
+
+
+@_builder
+def undelete_queue(queue_id: int, name: str, with_bindings: bool, node: str, down: Iterable[str]) -> Change:
+    request = pb.UndeleteQueue(id=queue_id, name=name, without_bindings=not with_bindings)
+    return Change(undelete_queue=request, node=node, down=down)
+
+
+def discard_queue(queue_id: int, revivals: int) -> Change:
+    return Change(discard_queue=queue_id, remains=Remains(revivals=revivals))
 
 
 @_builder

@@ -139,6 +139,12 @@ def _topology(state: State, kind: str, record: Any) -> Iterator[Event]:
             if record.HasField("arguments"):
                 given["arguments"] = _arguments(record.arguments) or {}
             yield event("queue.changed", queue.vhost, queue.name, **given)
+        case "undelete_queue":
+            was = state.deleted.get(record.id) or state.deleted_empty[record.id]
+            yield event("queue.undeleted", was.vhost, record.name, deleted_as=was.name)
+        case "discard_queue":
+            was = state.deleted.get(record) or state.deleted_empty[record]
+            yield event("queue.discarded", was.vhost, was.name, record in state.deleted_empty)
         case "set_replica":
             queue = state.queues_by_id[record.id]
             verb = "added" if record.present else "removed"

@@ -9,6 +9,7 @@ from leveret.broker.catalog.model import Queue, VHost
 from leveret.broker.catalog.placement import Placement, pick
 from leveret.broker.catalog.settings import policies_for, resolve
 from leveret.broker.catalog.state import State
+from leveret.broker.catalog.undo import redraft
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.routing.exchange import DELAYED
 from leveret.broker.schema import catalog_pb2 as pb
@@ -57,6 +58,8 @@ class Founding:
                     queue = topology.draft_queue(state, change, vhost)
                     resolve(queue, *policies_for(queue, vhost))
                     return self._choose(queue, change.node, down)
+            case "undelete_queue" if record := state.deleted_empty.get(change.undelete_queue.id):
+                return self._choose(redraft(state, record, change.undelete_queue.name), change.node, down)
             case "open_topic_log":
                 return self._choose(_hidden_queue(), "", down)
             case "declare_exchange" if change.declare_exchange.type == DELAYED:

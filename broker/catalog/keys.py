@@ -186,6 +186,7 @@ KEYS: Final = {
     "message-deduplication": Key(_switch, QUEUE_TYPES, with_policy=_own),
     "cache-ttl": Key(_WAIT, QUEUE_TYPES, with_policy=min, with_operator=min),
     "cache-size": Key(integer(1, DEDUPLICATION_KEYS_MAX), QUEUE_TYPES, with_policy=min, with_operator=min),
+    "undo-period": Key(_DURATION, QUEUE_TYPES, argument=False, with_policy=_imposed, with_operator=min, level=2),
     "quorum-initial-group-size": Key(_POSITIVE),
     "target-group-size": Key(_POSITIVE, argument=False, with_policy=max, with_operator=max),
     "queue-leader-locator": Key(_LOCATOR, QUEUE_TYPES, with_policy=_imposed),

@@ -3,7 +3,7 @@
 from typing import Final
 
 from leveret.broker.catalog.events import event
-from leveret.broker.catalog.model import Layout, Node
+from leveret.broker.catalog.model import Layout, Node, Queue
 from leveret.broker.catalog.refusals import check_name, invalid, missing, refused, removed
 from leveret.broker.catalog.state import Plan, State
 from leveret.broker.schema import catalog_pb2 as pb
@@ -91,9 +91,20 @@ def remove_node(state: State, change: pb.Change) -> Plan:
             for queue in state.queues_by_id.values():
                 if name in (*queue.layout.involved, *queue.layout.barred):
                     state.set_layout(queue, _bereft(queue.layout, name, request.heirs.get(queue.id), state.index))
+            for queue in list(state.deleted.values()):
+                _leave_deleted(state, queue, name)
         state.news.nodes = True
 
     return commit
+
+
+def _leave_deleted(state: State, queue: Queue, node: str) -> None:
+    """A deleted queue holds up no removal. Nothing has entered it lately, so any replica will do as its heir."""
+    others = queue.layout.without(node).involved
+    if not others:
+        state.discard(queue.id)
+    elif node in (*queue.layout.involved, *queue.layout.barred):
+        state.set_layout(queue, _bereft(queue.layout, node, others[0], state.index))
 
 
 def _bereft(layout: Layout, node: str, heir: str | None, index: int) -> Layout:

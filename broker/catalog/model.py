@@ -13,6 +13,7 @@ from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import Table
 from leveret.broker.routing.exchange import Exchange
 from leveret.broker.routing.router import Router
+from leveret.broker.schema.catalog_pb2 import Deletion
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.levels import FIRST_LEVEL
 
@@ -125,6 +126,8 @@ class Queue:
     founding_settings: Settings = field(default_factory=Settings)
     settings_version: int = 0  # The index of the entry that last changed `settings`.
     level: int = FIRST_LEVEL  # The catalog's feature level. Its own log hears of it with its settings.
+    revivals: int = 0  # How often it has been undeleted.
+    deletion: Deletion | None = None  # While it is deleted.
 
     # These follow from the above and the vhost's policies. A message or a dict is replaced, never altered.
     settings: Settings = field(default_factory=Settings)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Final
 
-from leveret.broker.catalog import administration, membership, relocations, topology
+from leveret.broker.catalog import administration, membership, relocations, topology, undo
 from leveret.broker.catalog.events import describe
 from leveret.broker.catalog.model import VHost
 from leveret.broker.catalog.refusals import invalid
@@ -158,7 +158,9 @@ _PLANNERS: Final[dict[str, Planner]] = _IMPORTABLE | {
     "import_all": _import_all,
     "record_events": _record_events,
     "amend_queue": topology.amend_queue,
-    "delete_queue": topology.delete_queue,
+    "delete_queue": undo.delete_queue,
+    "undelete_queue": undo.undelete_queue,
+    "discard_queue": undo.discard_queue,
     "open_topic_log": topology.open_topic_log,
     "renew_queue": topology.renew_queue,
     "give_up_queue": topology.give_up_queue,

@@ -11,7 +11,7 @@ from leveret.raft.names import node_of
 def move_queue(state: State, change: pb.Change) -> Plan:
     """A move that events have overtaken is dropped: whoever planned it plans again."""
     request = change.move_queue
-    queue, assigned_nodes = state.queues_by_id.get(request.id), tuple(request.assigned_nodes)
+    queue, assigned_nodes = state.placed_queue(request.id), tuple(request.assigned_nodes)
     if (
         queue is None
         or not queue.durable
@@ -26,7 +26,7 @@ def move_queue(state: State, change: pb.Change) -> Plan:
 
 
 def finish_move(state: State, change: pb.Change) -> Plan:
-    queue = state.queues_by_id.get(change.finish_move.id)
+    queue = state.placed_queue(change.finish_move.id)
     if queue is None or not queue.layout.move or queue.layout.move != change.finish_move.move:
         return None
     layout = queue.layout

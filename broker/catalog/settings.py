@@ -12,6 +12,7 @@ from leveret.raft.levels import FIRST_LEVEL
 DEFAULT_REPLICAS: Final = 3  # The fewest that survive the loss of one.
 REPLICAS_MAX: Final = 15  # More only slow every commit.
 DEFAULT_DELIVERY_LIMIT: Final = 20
+DEFAULT_UNDO_MS: Final = 24 * 3600 * 1000
 QUORUM_PRIORITY_MAX: Final = 31
 QUORUM_DEFAULT_PRIORITY: Final = 4
 DEFAULT_DEDUPLICATION_KEYS: Final = 100_000  # Without a TTL. A few megabytes on each replica.
@@ -72,9 +73,13 @@ def resolve(queue: Queue, policy: Policy | None, operator_policy: Policy | None)
 
 
 def _settings(queue: Queue, values: dict[str, Any]) -> Settings:
+    if queue.deletion is not None:
+        return queue.deletion.settings
     settings = Settings(**{_PLAIN_FIELDS[name]: value for name, value in values.items() if name in _PLAIN_FIELDS})
     if queue.level > FIRST_LEVEL:
         settings.level = queue.level
+        if queue.durable and not queue.hidden:
+            settings.undo_ms, settings.revivals = values.get("undo-period", DEFAULT_UNDO_MS), queue.revivals
     settings.replicas = _replicas(queue, values)
     settings.unreplicated = settings.replicas == 1 and queue.type == CLASSIC and not queue.hidden
     settings.quorum = queue.type == QUORUM

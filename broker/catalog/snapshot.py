@@ -1,5 +1,6 @@
 """The catalog as bytes. Everything is written in the order it was added, which is the same on every replica."""
 
+from copy import copy
 from dataclasses import fields
 from typing import TypeVar
 
@@ -37,8 +38,9 @@ def dump(state: State) -> bytes:
         snapshot.global_parameters.add(name=name, value_json=value_json)
     for vhost in state.vhosts.values():
         _dump_vhost(vhost, snapshot.hosts.add(id=vhost.id, limits=vhost.limits))
-    snapshot.queues.extend(map(_dump_queue, state.queues_by_id.values()))
-    snapshot.given_up.extend(map(_dump_queue, state.given_up.values()))
+    snapshot.queues.extend(map(dump_queue, state.placed_queues()))
+    snapshot.deleted_empty.extend(state.deleted_empty.values())
+    snapshot.given_up.extend(map(dump_queue, state.given_up.values()))
     return snapshot.SerializeToString(deterministic=True)
 
 
@@ -71,7 +73,7 @@ def _dump_vhost(vhost: VHost, host: pb.Snapshot.Host) -> None:
             )
 
 
-def _dump_queue(queue: Queue) -> pb.Snapshot.Queue:
+def dump_queue(queue: Queue) -> pb.Snapshot.Queue:
     return pb.Snapshot.Queue(
         id=queue.id,
         vhost=queue.vhost,
@@ -89,6 +91,8 @@ def _dump_queue(queue: Queue) -> pb.Snapshot.Queue:
         layout=queue.layout._asdict(),
         founding_settings=queue.founding_settings,
         settings_version=queue.settings_version,
+        revivals=queue.revivals,
+        deletion=queue.deletion,
     )
 
 
@@ -97,10 +101,11 @@ def load(state: State, data: bytes) -> None:
     snapshot = pb.Snapshot.FromString(data)
     check_supported(snapshot.level)
     old_nodes, old_access = _node_facts(state), _access_facts(state)
-    old_vhosts, old_queues = dict(state.vhosts), dict(state.queues_by_id)
+    old_vhosts, old_queues = dict(state.vhosts), {queue.id: queue for queue in state.placed_queues()}
     for table in (state.nodes, state.users, state.vhosts, state.queues_by_id, state.global_parameters):
         table.clear()
     state.placement, state.transient_queues, state.moving = Placement(), {}, {}
+    state.deleted, state.deleted_empty, state.deleted_empty_bytes = {}, {}, 0
 
     state.seeded, state.removed_directories = snapshot.seeded, list(snapshot.removed_directories)
     state.level = snapshot.level or FIRST_LEVEL
@@ -120,21 +125,27 @@ def load(state: State, data: bytes) -> None:
     for host in snapshot.hosts:
         state.vhosts[host.vhost.name] = _load_vhost(host, old_vhosts.get(host.vhost.name))
     for record in snapshot.queues:
-        queue = _load_queue(record, state.vhosts[record.vhost], state.level)
+        queue = load_queue(record, state.vhosts[record.vhost], state.level)
         if (old := old_queues.pop(queue.id, None)) is None:
             state.news.created.append(queue)
         else:
             if (old.settings_version, old.layout) != (queue.settings_version, queue.layout):
                 state.news.changed.append(old)
+            if not old.deletion and (queue.deletion or queue.revivals != old.revivals):
+                state.news.deleted.append(old)
             queue = _overwrite(old, queue)
-        state.enter_queue(queue)
+        (state.enter_deleted if queue.deletion else state.enter_queue)(queue)
+    state.news.created.sort(key=lambda queue: queue.id)  # Nodes found their replicas in that order.
+    for record in snapshot.deleted_empty:
+        state.enter_deleted_empty(copy(record))
 
     old_given_up, state.given_up, state.predecessors = state.given_up, {}, {}
     for record in snapshot.given_up:
         old_given_up.pop(record.id, None)
-        state.enter_given_up(_load_queue(record, state.vhosts[record.vhost], state.level))
+        state.enter_given_up(load_queue(record, state.vhosts[record.vhost], state.level))
 
-    state.news.deleted += [*old_queues.values(), *old_given_up.values()]
+    for old in (*old_queues.values(), *old_given_up.values()):
+        (state.news.discarded if old.deletion else state.news.deleted).append(old)
     state.news.nodes = _node_facts(state) != old_nodes
     state.news.access = _access_facts(state) != old_access
 
@@ -168,7 +179,7 @@ def _load_vhost(host: pb.Snapshot.Host, old: VHost | None) -> VHost:
     return vhost
 
 
-def _load_queue(record: pb.Snapshot.Queue, vhost: VHost, level: int) -> Queue:
+def load_queue(record: pb.Snapshot.Queue, vhost: VHost, level: int) -> Queue:
     owner = record.owner
     queue = Queue(
         id=record.id,
@@ -186,6 +197,8 @@ def _load_queue(record: pb.Snapshot.Queue, vhost: VHost, level: int) -> Queue:
         founders=tuple(Founder(founder.node, founder.directory_id) for founder in record.founders),
         layout=_load_layout(record.layout),
         settings_version=record.settings_version,
+        revivals=record.revivals,
+        deletion=copy(record.deletion) if record.HasField("deletion") else None,
         level=level,
     )
     queue.founding_settings.CopyFrom(record.founding_settings)

@@ -16,6 +16,7 @@ from leveret.broker.catalog.trail import Trail
 from leveret.broker.message.topics import TOPIC_EXCHANGE
 from leveret.broker.routing.exchange import Binding, Exchange
 from leveret.broker.schema import catalog_pb2 as pb
+from leveret.broker.schema.catalog_pb2 import Snapshot
 from leveret.broker.schema.history_pb2 import Event
 from leveret.raft.levels import FIRST_LEVEL
 from leveret.raft.names import is_first_worker, node_of, worker_index
@@ -43,6 +44,7 @@ class News:
     created: list[Queue] = field(default_factory=list)
     deleted: list[Queue] = field(default_factory=list)
     changed: list[Queue] = field(default_factory=list)
+    discarded: list[Queue] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     unused_exchanges: list[tuple[str, str]] = field(default_factory=list)  # Auto-deleted, by vhost and name.
     nodes: bool = False
@@ -55,7 +57,11 @@ class State:
         self.removed_directories: list[int] = []
         self.users: dict[str, User] = {}
         self.vhosts: dict[str, VHost] = {}
-        self.queues_by_id: dict[int, Queue] = {}  # In the order of their ids.
+        self.queues_by_id: dict[int, Queue] = {}
+        # Queues that can be undeleted, by id and the oldest first: those that keep their replicas, and the others.
+        self.deleted: dict[int, Queue] = {}
+        self.deleted_empty: dict[int, Snapshot.Queue] = {}
+        self.deleted_empty_bytes = 0
         # Queues whose data directories were replaced, by id. Each has a successor, which has its name.
         self.given_up: dict[int, Queue] = {}
         self.predecessors: dict[tuple[str, str], list[Queue]] = {}  # The same, by vhost and name.
@@ -158,7 +164,38 @@ class State:
         self.news.deleted.append(queue)
 
     def queue_of_group(self, group_id: int) -> Queue | None:
-        return self.queues_by_id.get(group_id) or self.given_up.get(group_id)
+        return self.placed_queue(group_id) or self.given_up.get(group_id)
+
+    def placed_queue(self, queue_id: int) -> Queue | None:
+        """One whose replicas the cluster looks after, as it does those of a queue that can be undeleted."""
+        return self.queues_by_id.get(queue_id) or self.deleted.get(queue_id)
+
+    def placed_queues(self) -> list[Queue]:
+        return [*self.queues_by_id.values(), *self.deleted.values()]
+
+    def enter_deleted(self, queue: Queue) -> None:
+        self.deleted[queue.id] = queue
+        self._count_layout(queue)
+
+    def leave_deleted(self, queue: Queue) -> None:
+        del self.deleted[queue.id]
+        self._discount_layout(queue)
+
+    def enter_deleted_empty(self, record: Snapshot.Queue) -> None:
+        self.deleted_empty[record.id] = record
+        self.deleted_empty_bytes += record.ByteSize()
+
+    def deleted_in(self, vhost: str) -> list[int]:
+        kept = [queue.id for queue in self.deleted.values() if queue.vhost == vhost]
+        return kept + [record.id for record in self.deleted_empty.values() if record.vhost == vhost]
+
+    def discard(self, queue_id: int) -> None:
+        """Forgets a deleted queue for good."""
+        if queue := self.deleted.get(queue_id):
+            self.leave_deleted(queue)
+            self.news.discarded.append(queue)
+        else:
+            self.deleted_empty_bytes -= self.deleted_empty.pop(queue_id).ByteSize()
 
     def make_way(self, queue: Queue) -> None:
         """Takes a queue off the lists, and leaves what goes by its name."""

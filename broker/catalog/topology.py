@@ -81,7 +81,7 @@ def declare_queue(state: State, change: pb.Change) -> Plan:
     _check_declaration(queue)
     if request.server_named and queue.type != CLASSIC:
         raise invalid(f"Cannot declare a server-named queue for type rabbit_{queue.type}_queue")
-    _check_room(vhost, request.name)
+    check_room(vhost, request.name)
     return lambda: state.create_queue(queue, change, change.node)
 
 
@@ -135,7 +135,7 @@ def _check_declaration(queue: Queue) -> None:
                 raise invalid(f"invalid property '{flag}' for {subject}")
 
 
-def _check_room(vhost: VHost, name: str) -> None:
+def check_room(vhost: VHost, name: str) -> None:
     """Hidden queues count, as they cost what others do."""
     limit = vhost.limits.get("max-queues")
     if limit is not None and len(vhost.queues) >= limit:
@@ -269,7 +269,7 @@ def declare_exchange(state: State, change: pb.Change) -> Plan:
     exchange = exchange_from(request)
     _check_text_argument("alternate-exchange", exchange.arguments, subject)
     if exchange.holding_queue is not None:
-        _check_room(vhost, exchange.holding_queue)
+        check_room(vhost, exchange.holding_queue)
     return lambda: state.create_exchange(vhost, exchange, change)
 
 

@@ -15,6 +15,7 @@ class QueueClients:
     def __init__(self, messenger: Messenger) -> None:
         self.by_id: dict[int, QueueClient] = {}
         self.boot = 0  # Set once the node has registered, before anything is sent.
+        self.next_sessions: dict[int, int] = {}  # For deleted queues, which remember the earlier ones if they return.
         self._messenger = messenger
         messenger.host.rollback_guard.on_peer_in_doubt = self._peer_in_doubt
 
@@ -29,7 +30,8 @@ class QueueClients:
         queue_client = self.by_id.get(queue.id)
         if queue_client is None:
             assert self.boot, "used a queue before registering"
-            queue_client = self.by_id[queue.id] = QueueClient(queue, self._messenger, self.boot << SESSION_BITS)
+            session = self.next_sessions.pop(queue.id, self.boot << SESSION_BITS)
+            queue_client = self.by_id[queue.id] = QueueClient(queue, self._messenger, session)
         return queue_client
 
     def route(

@@ -442,6 +442,8 @@ def refusal_error(reply: pb.Reply, queue_client: QueueClient) -> BrokerError:
         pb.Reply.TOO_MANY_NAMES: (ErrorKind.PRECONDITION_FAILED, "{} keeps positions for too many names already"),
         pb.Reply.NO_SUCH_NAME: (ErrorKind.NOT_FOUND, "no such reader of {}"),
         pb.Reply.MOVE_UNDER_WAY: (ErrorKind.RESOURCE_LOCKED, "messages are being moved from {} already"),
+        pb.Reply.NO_SUCH_PURGE: (ErrorKind.NOT_FOUND, "no such purge of {} is kept, or it has been undone already"),
+        pb.Reply.NO_ROOM: (ErrorKind.PRECONDITION_FAILED, "the length limit of {} would drop them: raise it first"),
         pb.Reply.NO_SUCH_MESSAGE: (ErrorKind.NOT_FOUND, "no such message in {}"),
         pb.Reply.MESSAGE_IN_USE: (
             ErrorKind.RESOURCE_LOCKED,

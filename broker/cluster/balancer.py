@@ -67,7 +67,7 @@ class Balancer:
         catalog, now = self._catalog.machine, self._messenger.host.now()
         if self._needs_plan and not (self._planned or self._submitted) and now >= self._planned_at + PLAN_SECONDS_MIN:
             down = [name for name in catalog.nodes if not self._messenger.reaches(name)]
-            self._planned.extend(plan_moves(catalog.queues_by_id.values(), catalog.nodes, down))
+            self._planned.extend(plan_moves(catalog.placed_queues(), catalog.nodes, down))
             self._needs_plan, self._planned_at = bool(self._planned), now  # Some may be overtaken by events.
         if self._planned and not self._submitted:
             self._began = {queue_id: self._began.get(queue_id, now) for queue_id in catalog.moving}

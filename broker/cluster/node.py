@@ -18,6 +18,7 @@ from leveret.broker.cluster.audit import Audit
 from leveret.broker.cluster.balancer import Balancer
 from leveret.broker.cluster.exclusive import ExclusiveQueues
 from leveret.broker.cluster.losses import Losses, printable
+from leveret.broker.cluster.reclaimer import Reclaimer
 from leveret.broker.cluster.roster import Roster
 from leveret.broker.cluster.upgrader import Upgrader
 from leveret.broker.cluster.view import ClusterView
@@ -77,6 +78,7 @@ class Node:
         self.upgrader = Upgrader(host, self.catalog_replica)
         self.roster = Roster(host, self.rpc, self.catalog)
         self.losses = Losses(self.messenger, self.rpc, self.catalog_replica, self.background)
+        self.reclaimer = Reclaimer(self.catalog_replica, self.replica_manager.replicas, self.queue_clients, self.alarms)
         self.stream_reading = StreamReading()
         self.browser = Browser(self.messenger, self.rpc, self.replica_manager.replicas)
         self.consumer_ids = count(1)
@@ -111,7 +113,7 @@ class Node:
         for group_id in sorted(self.host.store.logs.keys() | self.host.store.set_aside_groups):
             if group_id in self.catalog.given_up:
                 self.host.resume(group_id)
-            elif group_id != CATALOG_GROUP and group_id not in self.catalog.queues_by_id:
+            elif group_id != CATALOG_GROUP and self.catalog.placed_queue(group_id) is None:
                 self.host.erase(group_id)
         self.replica_manager.review_all()
         # Clients find the level that the node has taken up.
@@ -140,6 +142,7 @@ class Node:
         self.balancer.step_soon()
         if self.queue_clients.boot:
             self.losses.tick()
+            self.reclaimer.tick(self.host.wall_time_ms())
 
     def _describe(self, group_id: int) -> str:
         queue = self.catalog.queue_of_group(group_id)
@@ -176,7 +179,7 @@ class Node:
     def expects(self, group_id: int) -> bool:
         if group_id == CATALOG_GROUP:
             return self.host.formation.founding is not None
-        return group_id in self.catalog.queues_by_id
+        return self.catalog.placed_queue(group_id) is not None
 
     def objection(self, peer: str, directory_id: int) -> str | None:
         if directory_id in self.catalog.removed_directories:
@@ -252,13 +255,22 @@ class Node:
         self.exclusive_queues.deleted(queue)
         if leaving := self.replica_manager.replicas.get(queue.id):
             self.fates.deleted(queue, leaving)
+        is_kept = self.catalog.placed_queue(queue.id) is not None
+        if queue.deletion is not None and (replica := self.replica_manager.replicas.get(queue.id)):
+            replica.feeds.clear()
         if queue_client := self.queue_clients.by_id.pop(queue.id, None):
+            if is_kept:
+                self.queue_clients.next_sessions[queue.id] = queue_client.session + 1
             vhost = self.catalog.vhosts.get(queue.vhost)
             has_successor = vhost is not None and queue.name in vhost.queues
             # Without a lease this is old news: the name may have been declared again before the last publish.
             queue_client.queue_deleted(may_be_replaced=has_successor or not self.catalog_replica.is_current)
-        if queue.id not in self.catalog.given_up:
+        if not is_kept and queue.id not in self.catalog.given_up:
             self.host.erase(queue.id)
+
+    def queue_discarded(self, queue: Queue) -> None:
+        self.queue_clients.next_sessions.pop(queue.id, None)
+        self.host.erase(queue.id)
 
     def queue_changed(self, queue: Queue) -> None:
         self.replica_manager.review(queue.id)

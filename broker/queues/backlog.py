@@ -280,10 +280,17 @@ class Backlog(ReadyMessages):
 
     def load(self, state: QueueState) -> None:
         self._position = state.backlog_position
-        for run in state.ready:
-            self.put(Run.decode(run))
-        for span in state.spans:
-            self._put(Span.decode(span))
+        self.put_all(items_in(state))
+
+    def put_all(self, items: list[Item]) -> None:
+        for item in items:
+            self._put(item)
+
+
+def items_in(state: QueueState) -> list[Item]:
+    items: list[Item] = [Run.decode(run) for run in state.ready]
+    items += [Span.decode(span) for span in state.spans]
+    return items
 
 
 def _last_index(item: Item) -> int:

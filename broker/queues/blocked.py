@@ -39,15 +39,22 @@ class Blocked:
     __slots__ = ("_attempts", "_batch_cache", "_chunks", "count", "size")
 
     def __init__(self, saved: BlockedState, batch_cache: BatchCache) -> None:
-        self.count = saved.count
-        self.size = saved.size
+        self.count = 0
+        self.size = 0
         self._batch_cache = batch_cache
         self._chunks: dict[int, list[int]] = {}  # The masks of consecutive entries, of which one at least has any.
-        for index, mask in zip(saved.indexes, saved.masks, strict=True):
-            self._set_mask(index, int.from_bytes(mask, "little"))
         # By place, how often those were acquired and failed that had been delivered before the queue was ordered.
+        self._attempts: dict[int, tuple[int, int]] = {}
+        self.load(saved)
+
+    def load(self, saved: BlockedState) -> None:
+        """Adds to those that it has."""
+        self.count += saved.count
+        self.size += saved.size
+        for index, mask in zip(saved.indexes, saved.masks, strict=True):
+            self._set_mask(index, self._mask_at(index) | int.from_bytes(mask, "little"))
         values = saved.attempts[:]
-        self._attempts = {values[at]: (values[at + 1], values[at + 2]) for at in range(0, len(values), 3)}
+        self._attempts.update({values[at]: (values[at + 1], values[at + 2]) for at in range(0, len(values), 3)})
 
     def _mask_at(self, index: int) -> int:
         chunk = self._chunks.get(index >> CHUNK_BITS)

@@ -32,6 +32,9 @@ class LengthLimits:
                 size += batch.body_sizes[offset]
         return refused
 
+    def has_room_for(self, count: int, size: int) -> bool:
+        return count <= self._max_count and size <= self._max_size
+
     def must_drop(self, ready: ReadyMessages) -> bool:
         return self.drops_head and (ready.count > self._max_count or ready.size > self._max_size)
 

@@ -14,6 +14,7 @@ from leveret.broker.schema.history_pb2 import Actor, Fate
 from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
+from leveret.broker.schema.undo_pb2 import Remains
 from leveret.raft.entry import TERM_START, WITH_FOLLOWERS, Entry
 from leveret.raft.levels import FIRST_LEVEL, UnsupportedError, check_supported
 from leveret.raft.ranges import IndexRange
@@ -114,7 +115,8 @@ class BatchMachine(ABC):
         """Returns the offsets that are refused. A repeat shares the fate of its first copy, and is not stored."""
         header = batch.header
         offered: Sequence[int] = range(batch.count)
-        if self.deleted:
+        # One that is frozen takes publishes, as they may come from a node that knows of its undeleting.
+        if self.deleted and (header.forwarded or not self.is_frozen):
             self._take(batch, ())
             return forwarded_offsets(header)  # Their sources can keep them.
         if not header.forwarded and not header.deduplication_keys:
@@ -167,6 +169,11 @@ class BatchMachine(ABC):
                 if settings.level > self.level:
                     self.level = settings.level
                     self.repeats.leave_level_1(self.settings)
+                if settings.revivals > self.settings.revivals:
+                    for each in list(self.sessions):
+                        self._evict(each)
+                    self.deleted = False
+                self.deleted |= settings.is_deleted
                 self._configure(settings)
                 self.repeats.keys.forget(settings, self.now_ms)
         elif kind == "forget_sources":
@@ -183,13 +190,34 @@ class BatchMachine(ABC):
                 if command.evict.for_good:
                     del self.sessions[command.evict.node]
         elif self.deleted and kind != "forwarding":  # It is deleted only once its dead letters have left.
-            return Reply(refusal=Reply.GONE)
+            return Reply(refusal=Reply.GONE, remains=self.remains())
+        elif kind == "delete":
+            reply = self._perform_own(node, kind, command)
+            if self.deleted and (remains := self.remains()):
+                reply.remains.CopyFrom(remains)
+            return reply
         else:
             return self._perform_own(node, kind, command)
         return Reply()
 
     def _configure(self, settings: Settings) -> None:
         self.settings = settings
+
+    @property
+    def is_frozen(self) -> bool:
+        """It is deleted, and may be undeleted. Until then it lets go of no message that was not leaving already."""
+        return self.deleted and self.settings.undo_ms > 0
+
+    def remains(self) -> Remains | None:
+        """For the catalog, once it is deleted."""
+        if not (self.settings.undo_ms or self.settings.revivals):
+            return None
+        remains = self._contents()
+        remains.revivals = self.settings.revivals
+        return remains
+
+    def _contents(self) -> Remains:
+        return Remains()
 
     def snapshot(self) -> bytes:
         state = QueueState(
@@ -257,11 +285,14 @@ class BatchMachine(ABC):
     @property
     def message_bytes(self) -> int:
         """What counts against its vhost's limit."""
-        return self._own_pinned_bytes()
+        return 0 if self.deleted else self._own_pinned_bytes()
 
     @property
     def pinned_bytes(self) -> int:
-        return self._own_pinned_bytes() + self.pages.stored_bytes
+        return self._own_pinned_bytes() + self.pages.stored_bytes + self._purged_bytes()
+
+    def _purged_bytes(self) -> int:
+        return 0
 
     def pinned(self) -> Iterable[IndexRange]:
         return chain(self._own_pinned(), self.pages.pinned())

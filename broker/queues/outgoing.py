@@ -144,9 +144,9 @@ class Outgoing:
         self._tidy()
         return extracted
 
-    def purge_deferred(self) -> None:
+    def purge_deferred(self, frees_pages: bool) -> None:
         for heap in self.deferred.values():
-            heap.clear()
+            heap.clear(frees_pages)
         self._tidy()
 
     @property

@@ -6,7 +6,7 @@ from typing import Final
 
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.annotations import Annotations
-from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog
+from leveret.broker.queues.backlog import STEP_BYTES_MAX, Backlog, items_in
 from leveret.broker.queues.consumers import Consumer, ConsumerKey, Consumers
 from leveret.broker.queues.dealer import Dealer
 from leveret.broker.queues.departures import FATES, Departure, list_ready
@@ -16,6 +16,7 @@ from leveret.broker.queues.limits import LengthLimits
 from leveret.broker.queues.machine import BatchMachine
 from leveret.broker.queues.moves import MOVE_COMMANDS, Moves
 from leveret.broker.queues.outgoing import Outgoing
+from leveret.broker.queues.purges import Purges
 from leveret.broker.queues.ready import ReadyMessages
 from leveret.broker.queues.repeats import forwarded_offsets, offsets_kept_by_sources
 from leveret.broker.queues.retries import Retries, count_return, retry_delay_ms, waits_after
@@ -28,6 +29,7 @@ from leveret.broker.schema.history_pb2 import Fate
 from leveret.broker.schema.queue_pb2 import Reply
 from leveret.broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, MOVED, REJECTED, QueueState
 from leveret.broker.schema.settings_pb2 import Settings
+from leveret.broker.schema.undo_pb2 import Purge, Remains
 from leveret.raft.entry import Entry
 from leveret.raft.ranges import IndexRange
 
@@ -47,6 +49,7 @@ class QueueMachine(BatchMachine):
     retries: Retries
     outgoing: Outgoing
     moves: Moves
+    purges: Purges
     dropped: int
     ttl_ms: int | None
     _last_used_ms: int
@@ -92,13 +95,17 @@ class QueueMachine(BatchMachine):
     def _end(self, batch: StoredBatch) -> None:
         self.backlog.pass_entry(self.index, batch)
         self._catch_up()
-        if self.annotations.by_place and not (self.movable_count or self.is_sending or self.unacked_count):
+        if self.purges.deadline_ms <= self.now_ms:
+            self.purges.discard(lambda purge: purge.until_ms <= self.now_ms)
+        if self.annotations.by_place and not (self.movable_count or self.is_sending or self._has_set_aside):
             self.annotations.clear()
         self._last_used_ms = self._last_used_ms or self.now_ms
         if self._unused_until_ms <= self.now_ms:
             self.deleted = True
 
     def _catch_up(self) -> None:
+        if self.is_frozen:
+            return
         if self.retries.heap.count:
             self._end_waits()
         if self.keyed is not None:
@@ -125,7 +132,8 @@ class QueueMachine(BatchMachine):
             if self._retry_ms > self.now_ms:
                 break
             run = self.retries.pop()
-            if run.reason == ALIVE:
+            if run.reason in (ALIVE, MOVED):  # The latter was purged on its way, and has been brought back.
+                run.reason = ALIVE
                 self._put_back(run)
             else:
                 self.outgoing.add(run)
@@ -295,6 +303,12 @@ class QueueMachine(BatchMachine):
             self._dealer.redelivered_before = self.index
         elif kind == "purge":
             return self._purge()
+        elif kind == "unpurge":
+            return self._unpurge(command.unpurge)
+        elif kind == "list_purges":
+            return Reply(purges=[each.purge for each in self.purges.kept])
+        elif kind == "discard_purge":
+            return Reply(messages=self.purges.discard(lambda purge: command.discard_purge in (0, purge.id)))
         elif kind == "inspect":
             self._last_used_ms = self.now_ms
         self._catch_up()
@@ -378,16 +392,53 @@ class QueueMachine(BatchMachine):
         reply = Reply(messages=self.backlog.count + self.waiting_count)
         if reply.messages:
             self.list_contents(self.departure(Fate.PURGED), unacked_too=False)
-        if self.keyed is not None:
+        is_kept = reply.messages > 0 and self.settings.undo_ms > 0
+        if is_kept:
+            self._keep_purged(reply.messages)
+        elif self.keyed is not None:
             self.keyed.free_pages()
         self.backlog, self.keyed = Backlog(self.batch_cache), None
-        self.retries.heap.clear()
+        self.retries.heap.clear(frees_pages=not is_kept)
         self.retries.recount()
         self._order_by(self.settings.order_key)
         if self.outgoing.deferred:
-            self.outgoing.purge_deferred()
+            self.outgoing.purge_deferred(frees_pages=not is_kept)
             self.moves.purged(self.moves.move.under_way - self.outgoing.moving_count)
         return reply
+
+    def _keep_purged(self, count: int) -> None:
+        if self.keyed is not None:
+            self.keyed.order_by("", ())
+        self.backlog.close_spans()
+        contents, heaps = QueueState(), self.heaps
+        self.backlog.save(contents)
+        for heap in heaps:  # What waited for a target has no time, and so is due as soon as it is back.
+            contents.waiting.extend(heap.encode_runs())
+            contents.waiting_pages.extend(heap.encode_pages())
+        size, now_ms = self.backlog.size + sum([heap.size for heap in heaps]), self.now_ms
+        purge = Purge(id=self.index, purged_ms=now_ms, until_ms=now_ms + self.settings.undo_ms, is_latest=True)
+        purge.messages, purge.bytes = count, size
+        self.purges.add(purge, contents, chain(self.backlog.pinned(), *[heap.pinned() for heap in heaps]))
+
+    def _unpurge(self, purge_id: int) -> Reply:
+        self._catch_up()
+        purge = self.purges.find(purge_id)
+        if purge is None:
+            return Reply(refusal=Reply.NO_SUCH_PURGE)
+        count, size = self.backlog.count + purge.messages, self.backlog.size + purge.bytes
+        if self._limits.drops_head and not self._limits.has_room_for(count, size):  # They would be the first to go.
+            return Reply(refusal=Reply.NO_ROOM)
+        contents = self.purges.take(purge)
+        items = items_in(contents)
+        for item in items if self._has_changed_ttl else ():
+            item.change_ttl(self.ttl_ms)
+        self.retries.heap.load(contents.waiting, contents.waiting_pages)
+        self.retries.recount()
+        keyed = self._keyed()  # Even if it is not ordered now, since that takes in blocked messages by steps.
+        keyed.unsorted.put_all(items)
+        keyed.blocked.load(contents.order.blocked)
+        self._reorder(keyed, self.settings.order_key)
+        return Reply(purges=[purge])
 
     def _configure(self, settings: Settings) -> None:
         self.backlog.close_spans()
@@ -400,12 +451,17 @@ class QueueMachine(BatchMachine):
         self._order_by(settings.order_key)
 
     def _order_by(self, name: str) -> None:
+        if name != (self.keyed.name if self.keyed else ""):
+            self._reorder(self._keyed(), name)
+
+    def _keyed(self) -> KeyedBacklog:
         keyed = self.keyed
-        if name == (keyed.name if keyed else ""):
-            return
         if keyed is None:
             assert isinstance(self.backlog, Backlog)
             self.backlog = self.keyed = keyed = KeyedBacklog(self, self.backlog, state_pb.OrderState())
+        return keyed
+
+    def _reorder(self, keyed: KeyedBacklog, name: str) -> None:
         unacked = [run for each in self.consumers.by_key.values() for _, run in runs_in(each.unsettled.pieces)]
         keyed.order_by(name, chain(unacked, self.retries.alive_runs()))
 
@@ -441,9 +497,21 @@ class QueueMachine(BatchMachine):
         return sum(consumer.unsettled.count for consumer in self.consumers.by_key.values())
 
     @property
+    def _has_set_aside(self) -> bool:
+        return bool(self.unacked_count or self.purges.kept)
+
+    def _contents(self) -> Remains:
+        """Dead letters that are on their way leave before the catalog hears of the delete."""
+        count = self.backlog.count + self.unacked_count + self.waiting_count
+        size = self.backlog.size + sum([heap.size for heap in self.heaps])
+        return Remains(messages=count, bytes=size, is_empty=not (count or self.outgoing.count or self.purges.kept))
+
+    @property
     def is_sending(self) -> bool:
         """Whether its leader has messages to take to other queues, or to look for."""
-        return bool(self.outgoing.count) or (self.moves.is_searching and not self.deleted)
+        if self.deleted:
+            return bool(self.outgoing.count) and not self.settings.is_deleted
+        return bool(self.outgoing.count) or self.moves.is_searching
 
     @property
     def movable_count(self) -> int:
@@ -475,9 +543,11 @@ class QueueMachine(BatchMachine):
         return NEVER if is_in_use or self.deleted else self._last_used_ms + self._expires_ms
 
     def _own_deadline_ms(self) -> int:
+        if self.is_frozen:
+            return self.purges.deadline_ms
         if self._can_deal or self._limits.must_drop(self.backlog) or (self.keyed is not None and self.keyed.has_work):
             return 0
-        return min(self._expiry_ms, self._unused_until_ms, self._retry_ms)
+        return min(self._expiry_ms, self._unused_until_ms, self._retry_ms, self.purges.deadline_ms)
 
     @property
     def ledgers(self) -> list[Ledger[Run]]:
@@ -494,6 +564,9 @@ class QueueMachine(BatchMachine):
             runs += [run for _, run in runs_in([piece for piece in ledger.pieces if piece[3].index == index])]
         return any(offset in run.offsets for run in runs)
 
+    def _purged_bytes(self) -> int:
+        return self.purges.pinned_bytes
+
     def _own_pinned_bytes(self) -> int:
         size = self.backlog.size + MESSAGE_LOG_BYTES * self.backlog.count
         size += sum([heap.size + MESSAGE_LOG_BYTES * heap.count for heap in self.heaps])
@@ -501,6 +574,7 @@ class QueueMachine(BatchMachine):
 
     def _own_pinned(self) -> Iterator[IndexRange]:
         yield from self.backlog.pinned()
+        yield from self.purges.pinned()
         for heap in self.heaps:
             yield from heap.pinned()
         for index in {piece[3].index for ledger in self.ledgers for piece in ledger.pieces}:
@@ -512,6 +586,7 @@ class QueueMachine(BatchMachine):
         self.retries.save(state)
         self.annotations.save(state)
         self.outgoing.save(state, may_pack=self.level >= 2)
+        state.purges.extend(self.purges.kept)
         state.has_changed_ttl = self._has_changed_ttl
         state.last_used_ms = self._last_used_ms
         state.redelivered_before = self._dealer.redelivered_before
@@ -536,4 +611,5 @@ class QueueMachine(BatchMachine):
         self.dropped = state.dropped
         self.annotations = Annotations(state)
         self.moves = Moves(self, state.move)
+        self.purges = Purges(state, self.pages)
         self._order_by(self.settings.order_key)  # A new queue has only its settings.

@@ -71,8 +71,8 @@ class RunHeap:
         """The first runs, as far as they have been fetched."""
         return [slot for slot in heapq.nsmallest(most, self.slots) if slot[0] < self._first_paged]
 
-    def clear(self) -> None:
-        for _, _, page in self._paged:
+    def clear(self, frees_pages: bool) -> None:
+        for _, _, page in self._paged if frees_pages else ():
             self._pages.free(page.id)
         self.slots, self._paged = [], []
         self.count = self.size = 0

@@ -14,6 +14,7 @@ from leveret.broker.queues.run import Run
 from leveret.broker.queues.stored import NEVER, STRETCH_ENTRIES_MAX, ChunkedBatch, StoredBatch
 from leveret.broker.schema.queue_pb2 import Command, Position, Reply, Seek
 from leveret.broker.schema.queue_state_pb2 import QueueState, StreamState
+from leveret.broker.schema.undo_pb2 import Remains
 from leveret.raft.ranges import IndexRange
 
 # A segment is the unit of retention, and the most that a seek scans. It costs 32 bytes of memory.
@@ -118,7 +119,7 @@ class StreamMachine(BatchMachine):
         if settings.HasField("max_length_bytes"):  # The newest segment stays, however large.
             over = bisect_left(self._positions, self._next_position - settings.max_length_bytes)
             stale = max(stale, min(over, len(self._positions) - 1))
-        if stale > 0:
+        if stale > 0 and not self.is_frozen:
             for column in (self._indexes, self._offsets, self._positions, self._last_times_ms):
                 del column[:stale]
             kept_from = self._indexes[0] if self._indexes else NEVER
@@ -215,10 +216,15 @@ class StreamMachine(BatchMachine):
     def _evict(self, node: str) -> None:
         self.groups.leave([key for key in self.groups.by_member if key[0] == node])
 
+    def _contents(self) -> Remains:
+        """Its offsets are worth keeping even if retention has taken every message."""
+        is_empty = not (self.next_offset or self.stored_positions)
+        return Remains(messages=self.next_offset - self.first_offset, bytes=self.size, is_empty=is_empty)
+
     # Snapshots
 
     def _own_deadline_ms(self) -> int:
-        ages = self.settings.HasField("max_age_ms") and self._indexes
+        ages = self.settings.HasField("max_age_ms") and self._indexes and not self.is_frozen
         return self._last_times_ms[0] + self.settings.max_age_ms if ages else NEVER
 
     def _own_pinned_bytes(self) -> int:

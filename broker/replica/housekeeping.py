@@ -31,10 +31,10 @@ class Housekeeper:
             return
         commands = [Command(store_page=request) for request in machine.pages.requests(PAGES_UNDER_WAY_MAX)]
         if machine.level >= 2 and machine.now_ms > self._checked_ms + SOURCE_SILENCE_MS and self._catalog.is_current:
-            self._checked_ms, queues = machine.now_ms, self._catalog.machine.queues_by_id
+            self._checked_ms, placed = machine.now_ms, self._catalog.machine.placed_queue
             silent_since_ms = machine.now_ms - SOURCE_SILENCE_MS
             origins = machine.repeats.origins.items()
-            if gone := [source for source, each in origins if each.used_ms < silent_since_ms and source not in queues]:
+            if gone := [source for source, each in origins if each.used_ms < silent_since_ms and not placed(source)]:
                 commands.append(Command(forget_sources=Sources(ids=gone)))
         for command in commands:
             replica.propose(command)

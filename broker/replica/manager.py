@@ -23,6 +23,7 @@ from leveret.broker.replica.relocator import Relocator
 from leveret.broker.replica.returns import Returns
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.queue_pb2 import Command, Configure, Evict
+from leveret.broker.schema.undo_pb2 import Remains
 from leveret.broker.topics.machine import TopicMachine
 
 EXCLUSIVE_TIMEOUT_SECONDS: Final = 3.0  # After this, an unreachable node's exclusive queues are deleted.
@@ -50,7 +51,7 @@ class ReplicaManager:
         self._disconnect_seconds = disconnect_seconds
         self._forwarders: dict[int, Forwarder] = {}
         self._batch_caches: dict[BatchCache, None] = {}  # Those that keep a batch between turns, until the next tick.
-        self._deleting: set[int] = set()
+        self._deleting: dict[int, int] = {}  # By queue, the revivals after which it was last reported as deleted.
         self._housekeepers: dict[int, Housekeeper] = {}
         self._due: dict[int, None] = {}
         self._unsettled: dict[int, None] = {}  # Reviewed again at each tick.
@@ -81,9 +82,13 @@ class ReplicaManager:
             self._unsettled[queue_id] = None
             if not (machine.deleted and self._forwarders[queue_id].is_stuck):
                 return
-        if machine.deleted and queue_id not in self._deleting and self._queue_clients.boot:
-            self._deleting.add(queue_id)
-            self._catalog.submit(_as_asked(changes.delete_queue(queue_id), machine))
+        if machine.deleted and self._deleting.get(queue_id) != machine.settings.revivals and self._queue_clients.boot:
+            self._deleting[queue_id] = machine.settings.revivals
+            queue = self._catalog.machine.queue_of_group(queue_id)
+            if queue is not None and not machine.settings.is_deleted:
+                deletion = _as_asked(changes.delete_queue(queue_id), machine)
+                now_ms = self._messenger.host.wall_time_ms()
+                self._catalog.submit(changes.undoably(deletion, queue, machine.remains() or Remains(), now_ms))
 
     def departed(self, replica: LocalReplica) -> None:
         self.fates.departed(replica)
@@ -103,7 +108,7 @@ class ReplicaManager:
         self._counters.leader_changes += group.leadership is not None and group.replica.term > 1
         if not group.is_open:
             del self.replicas[group_id]
-            self._deleting.discard(group_id)
+            self._deleting.pop(group_id, None)
         if queue_client := self._queue_clients.by_id.get(group_id):
             queue_client.follow_local_replica()
 
@@ -148,7 +153,7 @@ class ReplicaManager:
     def _review_due(self) -> None:
         for queue_id in list(self._due)[:REVIEWS_MAX]:
             del self._due[queue_id]
-            replica, queue = self.replicas.get(queue_id), self._catalog.machine.queues_by_id.get(queue_id)
+            replica, queue = self.replicas.get(queue_id), self._catalog.machine.placed_queue(queue_id)
             if replica and queue and replica.is_leading and not self._review(replica, queue):
                 self._unsettled[queue_id] = None
         if self._due:

@@ -50,7 +50,7 @@ class Relocator:
         self._timer = None
         for queue_id in list(self._watched)[:STEPS_MAX]:
             del self._watched[queue_id]
-            replica, queue = self._replicas.get(queue_id), self._catalog.machine.queues_by_id.get(queue_id)
+            replica, queue = self._replicas.get(queue_id), self._catalog.machine.placed_queue(queue_id)
             if not (replica and queue and replica.is_leading):
                 self.successors.pop(queue_id, None)
             elif not self._catalog.is_current or self._move(replica, queue) or self._pass_on(replica):

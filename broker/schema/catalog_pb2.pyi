@@ -1,5 +1,6 @@
 from leveret.broker.schema import history_pb2 as _history_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
+from leveret.broker.schema import undo_pb2 as _undo_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -21,10 +22,11 @@ class Proposal(_message.Message):
     def __init__(self, node: _Optional[str] = ..., token: _Optional[int] = ..., sequence: _Optional[int] = ..., change: _Optional[_Union[Change, _Mapping]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("node", "down", "connection", "actor", "messages", "founders", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "record_events", "describe_node", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "give_up_queue", "open_topic_log", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
+    __slots__ = ("node", "down", "connection", "remains", "actor", "messages", "founders", "register", "remove_node", "set_draining", "drop_transient", "seed", "import_all", "move_queue", "finish_move", "set_replica", "raise_level", "record_events", "describe_node", "declare_queue", "amend_queue", "delete_queue", "renew_queue", "give_up_queue", "open_topic_log", "undelete_queue", "discard_queue", "declare_exchange", "delete_exchange", "bind", "unbind", "put_vhost", "delete_vhost", "set_vhost_limits", "put_user", "delete_user", "set_user_limits", "put_permission", "delete_permission", "put_topic_permission", "delete_topic_permission", "put_policy", "delete_policy", "put_parameter", "delete_parameter", "put_global_parameter", "delete_global_parameter", "end_session")
     NODE_FIELD_NUMBER: _ClassVar[int]
     DOWN_FIELD_NUMBER: _ClassVar[int]
     CONNECTION_FIELD_NUMBER: _ClassVar[int]
+    REMAINS_FIELD_NUMBER: _ClassVar[int]
     ACTOR_FIELD_NUMBER: _ClassVar[int]
     MESSAGES_FIELD_NUMBER: _ClassVar[int]
     FOUNDERS_FIELD_NUMBER: _ClassVar[int]
@@ -46,6 +48,8 @@ class Change(_message.Message):
     RENEW_QUEUE_FIELD_NUMBER: _ClassVar[int]
     GIVE_UP_QUEUE_FIELD_NUMBER: _ClassVar[int]
     OPEN_TOPIC_LOG_FIELD_NUMBER: _ClassVar[int]
+    UNDELETE_QUEUE_FIELD_NUMBER: _ClassVar[int]
+    DISCARD_QUEUE_FIELD_NUMBER: _ClassVar[int]
     DECLARE_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DELETE_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     BIND_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +74,7 @@ class Change(_message.Message):
     node: str
     down: _containers.RepeatedScalarFieldContainer[str]
     connection: Owner
+    remains: _undo_pb2.Remains
     actor: _history_pb2.Actor
     messages: int
     founders: _containers.RepeatedScalarFieldContainer[str]
@@ -91,6 +96,8 @@ class Change(_message.Message):
     renew_queue: int
     give_up_queue: int
     open_topic_log: str
+    undelete_queue: UndeleteQueue
+    discard_queue: int
     declare_exchange: Exchange
     delete_exchange: DeleteExchange
     bind: Binding
@@ -112,7 +119,7 @@ class Change(_message.Message):
     put_global_parameter: GlobalParameter
     delete_global_parameter: Name
     end_session: EndSession
-    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ..., messages: _Optional[int] = ..., founders: _Optional[_Iterable[str]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., record_events: _Optional[_Union[_history_pb2.Events, _Mapping]] = ..., describe_node: _Optional[_Union[DescribeNode, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., give_up_queue: _Optional[int] = ..., open_topic_log: _Optional[str] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., down: _Optional[_Iterable[str]] = ..., connection: _Optional[_Union[Owner, _Mapping]] = ..., remains: _Optional[_Union[_undo_pb2.Remains, _Mapping]] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ..., messages: _Optional[int] = ..., founders: _Optional[_Iterable[str]] = ..., register: _Optional[_Union[Register, _Mapping]] = ..., remove_node: _Optional[_Union[RemoveNode, _Mapping]] = ..., set_draining: _Optional[_Union[SetDraining, _Mapping]] = ..., drop_transient: _Optional[_Union[DropTransient, _Mapping]] = ..., seed: _Optional[_Union[User, _Mapping]] = ..., import_all: _Optional[_Union[Import, _Mapping]] = ..., move_queue: _Optional[_Union[MoveQueue, _Mapping]] = ..., finish_move: _Optional[_Union[FinishMove, _Mapping]] = ..., set_replica: _Optional[_Union[SetReplica, _Mapping]] = ..., raise_level: _Optional[int] = ..., record_events: _Optional[_Union[_history_pb2.Events, _Mapping]] = ..., describe_node: _Optional[_Union[DescribeNode, _Mapping]] = ..., declare_queue: _Optional[_Union[DeclareQueue, _Mapping]] = ..., amend_queue: _Optional[_Union[AmendQueue, _Mapping]] = ..., delete_queue: _Optional[int] = ..., renew_queue: _Optional[int] = ..., give_up_queue: _Optional[int] = ..., open_topic_log: _Optional[str] = ..., undelete_queue: _Optional[_Union[UndeleteQueue, _Mapping]] = ..., discard_queue: _Optional[int] = ..., declare_exchange: _Optional[_Union[Exchange, _Mapping]] = ..., delete_exchange: _Optional[_Union[DeleteExchange, _Mapping]] = ..., bind: _Optional[_Union[Binding, _Mapping]] = ..., unbind: _Optional[_Union[Binding, _Mapping]] = ..., put_vhost: _Optional[_Union[VHost, _Mapping]] = ..., delete_vhost: _Optional[_Union[Name, _Mapping]] = ..., set_vhost_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_user: _Optional[_Union[User, _Mapping]] = ..., delete_user: _Optional[_Union[Name, _Mapping]] = ..., set_user_limits: _Optional[_Union[Limits, _Mapping]] = ..., put_permission: _Optional[_Union[Permission, _Mapping]] = ..., delete_permission: _Optional[_Union[Permission, _Mapping]] = ..., put_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., delete_topic_permission: _Optional[_Union[TopicPermission, _Mapping]] = ..., put_policy: _Optional[_Union[Policy, _Mapping]] = ..., delete_policy: _Optional[_Union[Policy, _Mapping]] = ..., put_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., delete_parameter: _Optional[_Union[Parameter, _Mapping]] = ..., put_global_parameter: _Optional[_Union[GlobalParameter, _Mapping]] = ..., delete_global_parameter: _Optional[_Union[Name, _Mapping]] = ..., end_session: _Optional[_Union[EndSession, _Mapping]] = ...) -> None: ...
 
 class Name(_message.Message):
     __slots__ = ("name",)
@@ -268,6 +275,28 @@ class AmendQueue(_message.Message):
     replicas: int
     arguments: bytes
     def __init__(self, id: _Optional[int] = ..., type: _Optional[str] = ..., replicas: _Optional[int] = ..., arguments: _Optional[bytes] = ...) -> None: ...
+
+class UndeleteQueue(_message.Message):
+    __slots__ = ("id", "name", "without_bindings")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_BINDINGS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    name: str
+    without_bindings: bool
+    def __init__(self, id: _Optional[int] = ..., name: _Optional[str] = ..., without_bindings: _Optional[bool] = ...) -> None: ...
+
+class Deletion(_message.Message):
+    __slots__ = ("remains", "until_ms", "bindings", "settings")
+    REMAINS_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_MS_FIELD_NUMBER: _ClassVar[int]
+    BINDINGS_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    remains: _undo_pb2.Remains
+    until_ms: int
+    bindings: _containers.RepeatedCompositeFieldContainer[Binding]
+    settings: _settings_pb2.Settings
+    def __init__(self, remains: _Optional[_Union[_undo_pb2.Remains, _Mapping]] = ..., until_ms: _Optional[int] = ..., bindings: _Optional[_Iterable[_Union[Binding, _Mapping]]] = ..., settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ...) -> None: ...
 
 class Exchange(_message.Message):
     __slots__ = ("vhost", "name", "type", "durable", "auto_delete", "internal", "arguments")
@@ -437,7 +466,7 @@ class GlobalParameter(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value_json: _Optional[str] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues", "given_up", "audit", "level")
+    __slots__ = ("seeded", "next_queue_id", "nodes", "removed_directories", "accounts", "global_parameters", "hosts", "queues", "given_up", "deleted_empty", "audit", "level")
     class Node(_message.Message):
         __slots__ = ("name", "address", "directory_id", "boot", "draining", "token", "sequence", "former_tokens", "leaving", "zone", "workers")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -495,7 +524,7 @@ class Snapshot(_message.Message):
         arguments: bytes
         def __init__(self, type: _Optional[str] = ..., arguments: _Optional[bytes] = ...) -> None: ...
     class Queue(_message.Message):
-        __slots__ = ("id", "vhost", "name", "type", "durable", "auto_delete", "owner", "arguments", "replicated", "chosen_replicas", "former", "delays_for", "founders", "founding_settings", "settings_version", "layout")
+        __slots__ = ("id", "vhost", "name", "type", "durable", "auto_delete", "owner", "arguments", "replicated", "chosen_replicas", "former", "delays_for", "founders", "founding_settings", "settings_version", "layout", "revivals", "deletion")
         ID_FIELD_NUMBER: _ClassVar[int]
         VHOST_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -512,6 +541,8 @@ class Snapshot(_message.Message):
         FOUNDING_SETTINGS_FIELD_NUMBER: _ClassVar[int]
         SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
         LAYOUT_FIELD_NUMBER: _ClassVar[int]
+        REVIVALS_FIELD_NUMBER: _ClassVar[int]
+        DELETION_FIELD_NUMBER: _ClassVar[int]
         id: int
         vhost: str
         name: str
@@ -528,7 +559,9 @@ class Snapshot(_message.Message):
         founding_settings: _settings_pb2.Settings
         settings_version: int
         layout: Snapshot.Layout
-        def __init__(self, id: _Optional[int] = ..., vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., arguments: _Optional[bytes] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ..., delays_for: _Optional[str] = ..., founders: _Optional[_Iterable[_Union[Snapshot.Founder, _Mapping]]] = ..., founding_settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., layout: _Optional[_Union[Snapshot.Layout, _Mapping]] = ...) -> None: ...
+        revivals: int
+        deletion: Deletion
+        def __init__(self, id: _Optional[int] = ..., vhost: _Optional[str] = ..., name: _Optional[str] = ..., type: _Optional[str] = ..., durable: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., owner: _Optional[_Union[Owner, _Mapping]] = ..., arguments: _Optional[bytes] = ..., replicated: _Optional[bool] = ..., chosen_replicas: _Optional[int] = ..., former: _Optional[_Iterable[_Union[Snapshot.Form, _Mapping]]] = ..., delays_for: _Optional[str] = ..., founders: _Optional[_Iterable[_Union[Snapshot.Founder, _Mapping]]] = ..., founding_settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., layout: _Optional[_Union[Snapshot.Layout, _Mapping]] = ..., revivals: _Optional[int] = ..., deletion: _Optional[_Union[Deletion, _Mapping]] = ...) -> None: ...
     class Account(_message.Message):
         __slots__ = ("user", "limits", "session_epoch", "ended_sessions")
         class LimitsEntry(_message.Message):
@@ -591,6 +624,7 @@ class Snapshot(_message.Message):
     HOSTS_FIELD_NUMBER: _ClassVar[int]
     QUEUES_FIELD_NUMBER: _ClassVar[int]
     GIVEN_UP_FIELD_NUMBER: _ClassVar[int]
+    DELETED_EMPTY_FIELD_NUMBER: _ClassVar[int]
     AUDIT_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
     seeded: bool
@@ -602,6 +636,7 @@ class Snapshot(_message.Message):
     hosts: _containers.RepeatedCompositeFieldContainer[Snapshot.Host]
     queues: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
     given_up: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
+    deleted_empty: _containers.RepeatedCompositeFieldContainer[Snapshot.Queue]
     audit: _history_pb2.AuditState
     level: int
-    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., given_up: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., audit: _Optional[_Union[_history_pb2.AuditState, _Mapping]] = ..., level: _Optional[int] = ...) -> None: ...
+    def __init__(self, seeded: _Optional[bool] = ..., next_queue_id: _Optional[int] = ..., nodes: _Optional[_Iterable[_Union[Snapshot.Node, _Mapping]]] = ..., removed_directories: _Optional[_Iterable[int]] = ..., accounts: _Optional[_Iterable[_Union[Snapshot.Account, _Mapping]]] = ..., global_parameters: _Optional[_Iterable[_Union[GlobalParameter, _Mapping]]] = ..., hosts: _Optional[_Iterable[_Union[Snapshot.Host, _Mapping]]] = ..., queues: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., given_up: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., deleted_empty: _Optional[_Iterable[_Union[Snapshot.Queue, _Mapping]]] = ..., audit: _Optional[_Union[_history_pb2.AuditState, _Mapping]] = ..., level: _Optional[int] = ...) -> None: ...

@@ -1,6 +1,7 @@
 from leveret.broker.schema import history_pb2 as _history_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
 from leveret.broker.schema import topics_pb2 as _topics_pb2
+from leveret.broker.schema import undo_pb2 as _undo_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -114,11 +115,14 @@ class Forwarded(_message.Message):
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("topic", "subscribe", "adjust", "purge", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify", "set_position", "query_position", "set_sequence", "query_sequence", "join_group", "leave_group", "step_down")
+    __slots__ = ("topic", "subscribe", "adjust", "purge", "unpurge", "discard_purge", "list_purges", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify", "set_position", "query_position", "set_sequence", "query_sequence", "join_group", "leave_group", "step_down")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
     PURGE_FIELD_NUMBER: _ClassVar[int]
+    UNPURGE_FIELD_NUMBER: _ClassVar[int]
+    DISCARD_PURGE_FIELD_NUMBER: _ClassVar[int]
+    LIST_PURGES_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
     SEEK_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +153,9 @@ class Command(_message.Message):
     subscribe: Subscribe
     adjust: Adjust
     purge: bool
+    unpurge: int
+    discard_purge: int
+    list_purges: bool
     inspect: bool
     delete: Delete
     seek: Seek
@@ -175,7 +182,7 @@ class Command(_message.Message):
     join_group: Join
     leave_group: int
     step_down: int
-    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ..., set_position: _Optional[_Union[Position, _Mapping]] = ..., query_position: _Optional[bytes] = ..., set_sequence: _Optional[_Union[Position, _Mapping]] = ..., query_sequence: _Optional[bytes] = ..., join_group: _Optional[_Union[Join, _Mapping]] = ..., leave_group: _Optional[int] = ..., step_down: _Optional[int] = ...) -> None: ...
+    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., unpurge: _Optional[int] = ..., discard_purge: _Optional[int] = ..., list_purges: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ..., set_position: _Optional[_Union[Position, _Mapping]] = ..., query_position: _Optional[bytes] = ..., set_sequence: _Optional[_Union[Position, _Mapping]] = ..., query_sequence: _Optional[bytes] = ..., join_group: _Optional[_Union[Join, _Mapping]] = ..., leave_group: _Optional[int] = ..., step_down: _Optional[int] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
@@ -422,7 +429,7 @@ class StorePage(_message.Message):
     def __init__(self, id: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("resumption", "refusal", "messages", "consumers", "position", "index", "move", "held_keys", "key_count")
+    __slots__ = ("resumption", "refusal", "messages", "consumers", "position", "index", "remains", "purges", "move", "held_keys", "key_count")
     class Refusal(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         NONE: _ClassVar[Reply.Refusal]
@@ -431,6 +438,8 @@ class Reply(_message.Message):
         IN_USE: _ClassVar[Reply.Refusal]
         NOT_EMPTY: _ClassVar[Reply.Refusal]
         TOO_MANY_NAMES: _ClassVar[Reply.Refusal]
+        NO_SUCH_PURGE: _ClassVar[Reply.Refusal]
+        NO_ROOM: _ClassVar[Reply.Refusal]
         MOVE_UNDER_WAY: _ClassVar[Reply.Refusal]
         NO_SUCH_MESSAGE: _ClassVar[Reply.Refusal]
         MESSAGE_IN_USE: _ClassVar[Reply.Refusal]
@@ -441,6 +450,8 @@ class Reply(_message.Message):
     IN_USE: Reply.Refusal
     NOT_EMPTY: Reply.Refusal
     TOO_MANY_NAMES: Reply.Refusal
+    NO_SUCH_PURGE: Reply.Refusal
+    NO_ROOM: Reply.Refusal
     MOVE_UNDER_WAY: Reply.Refusal
     NO_SUCH_MESSAGE: Reply.Refusal
     MESSAGE_IN_USE: Reply.Refusal
@@ -451,6 +462,8 @@ class Reply(_message.Message):
     CONSUMERS_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
+    REMAINS_FIELD_NUMBER: _ClassVar[int]
+    PURGES_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
     HELD_KEYS_FIELD_NUMBER: _ClassVar[int]
     KEY_COUNT_FIELD_NUMBER: _ClassVar[int]
@@ -460,10 +473,12 @@ class Reply(_message.Message):
     consumers: int
     position: int
     index: int
+    remains: _undo_pb2.Remains
+    purges: _containers.RepeatedCompositeFieldContainer[_undo_pb2.Purge]
     move: Move
     held_keys: _containers.RepeatedCompositeFieldContainer[HeldKey]
     key_count: int
-    def __init__(self, resumption: _Optional[_Union[_topics_pb2.Resumption, _Mapping]] = ..., refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., move: _Optional[_Union[Move, _Mapping]] = ..., held_keys: _Optional[_Iterable[_Union[HeldKey, _Mapping]]] = ..., key_count: _Optional[int] = ...) -> None: ...
+    def __init__(self, resumption: _Optional[_Union[_topics_pb2.Resumption, _Mapping]] = ..., refusal: _Optional[_Union[Reply.Refusal, str]] = ..., messages: _Optional[int] = ..., consumers: _Optional[int] = ..., position: _Optional[int] = ..., index: _Optional[int] = ..., remains: _Optional[_Union[_undo_pb2.Remains, _Mapping]] = ..., purges: _Optional[_Iterable[_Union[_undo_pb2.Purge, _Mapping]]] = ..., move: _Optional[_Union[Move, _Mapping]] = ..., held_keys: _Optional[_Iterable[_Union[HeldKey, _Mapping]]] = ..., key_count: _Optional[int] = ...) -> None: ...
 
 class HeldKey(_message.Message):
     __slots__ = ("key", "place", "since_ms", "blocked", "arrived_ms")

@@ -1,6 +1,7 @@
 from leveret.broker.schema import queue_pb2 as _queue_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
 from leveret.broker.schema import topics_pb2 as _topics_pb2
+from leveret.broker.schema import undo_pb2 as _undo_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -26,7 +27,7 @@ DELIVERY_LIMIT: Reason
 MOVED: Reason
 
 class QueueState(_message.Message):
-    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "annotated", "order", "forwarding_numbers", "stream", "topics")
+    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "purges", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "annotated", "order", "forwarding_numbers", "stream", "topics")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOW_MS_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +52,7 @@ class QueueState(_message.Message):
     REDELIVERED_BEFORE_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
+    PURGES_FIELD_NUMBER: _ClassVar[int]
     WAITING_PAGES_FIELD_NUMBER: _ClassVar[int]
     PACKED_OUTGOING_FIELD_NUMBER: _ClassVar[int]
     DEFERRED_FIELD_NUMBER: _ClassVar[int]
@@ -85,6 +87,7 @@ class QueueState(_message.Message):
     redelivered_before: int
     dropped: int
     move: _queue_pb2.Move
+    purges: _containers.RepeatedCompositeFieldContainer[PurgeState]
     waiting_pages: _containers.RepeatedCompositeFieldContainer[RunPageState]
     packed_outgoing: bytes
     deferred: _containers.RepeatedCompositeFieldContainer[DeferredState]
@@ -95,7 +98,7 @@ class QueueState(_message.Message):
     forwarding_numbers: _containers.RepeatedScalarFieldContainer[int]
     stream: StreamState
     topics: _topics_pb2.TopicsState
-    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., annotated: _Optional[_Iterable[_Union[Annotated, _Mapping]]] = ..., order: _Optional[_Union[OrderState, _Mapping]] = ..., forwarding_numbers: _Optional[_Iterable[int]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ..., topics: _Optional[_Union[_topics_pb2.TopicsState, _Mapping]] = ...) -> None: ...
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., purges: _Optional[_Iterable[_Union[PurgeState, _Mapping]]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., annotated: _Optional[_Iterable[_Union[Annotated, _Mapping]]] = ..., order: _Optional[_Union[OrderState, _Mapping]] = ..., forwarding_numbers: _Optional[_Iterable[int]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ..., topics: _Optional[_Union[_topics_pb2.TopicsState, _Mapping]] = ...) -> None: ...
 
 class Annotated(_message.Message):
     __slots__ = ("index", "offset", "annotations")
@@ -106,6 +109,18 @@ class Annotated(_message.Message):
     offset: int
     annotations: bytes
     def __init__(self, index: _Optional[int] = ..., offset: _Optional[int] = ..., annotations: _Optional[bytes] = ...) -> None: ...
+
+class PurgeState(_message.Message):
+    __slots__ = ("purge", "contents", "firsts", "lasts")
+    PURGE_FIELD_NUMBER: _ClassVar[int]
+    CONTENTS_FIELD_NUMBER: _ClassVar[int]
+    FIRSTS_FIELD_NUMBER: _ClassVar[int]
+    LASTS_FIELD_NUMBER: _ClassVar[int]
+    purge: _undo_pb2.Purge
+    contents: QueueState
+    firsts: _containers.RepeatedScalarFieldContainer[int]
+    lasts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, purge: _Optional[_Union[_undo_pb2.Purge, _Mapping]] = ..., contents: _Optional[_Union[QueueState, _Mapping]] = ..., firsts: _Optional[_Iterable[int]] = ..., lasts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SessionState(_message.Message):
     __slots__ = ("node", "id", "sequence", "outcomes")

@@ -6,7 +6,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Settings(_message.Message):
-    __slots__ = ("level", "replicas", "unreplicated", "quorum", "auto_delete", "expires_ms", "message_ttl_ms", "max_length", "max_length_bytes", "overflow", "max_priority", "default_priority", "dead_letter_exchange", "dead_letter_routing_key", "dead_letter_at_least_once", "delivery_limit", "delivery_limit_is_default", "order_key", "single_active_consumer", "consumer_timeout_ms", "consumer_disconnected_timeout_ms", "retry", "retry_min_ms", "retry_max_ms", "retry_multiplier", "deduplicate", "deduplication_ttl_ms", "deduplication_size", "deduplication_keeps_ttl", "max_age_ms", "delays_for_exchange")
+    __slots__ = ("level", "replicas", "unreplicated", "quorum", "auto_delete", "expires_ms", "message_ttl_ms", "max_length", "max_length_bytes", "overflow", "max_priority", "default_priority", "dead_letter_exchange", "dead_letter_routing_key", "dead_letter_at_least_once", "delivery_limit", "delivery_limit_is_default", "order_key", "single_active_consumer", "consumer_timeout_ms", "consumer_disconnected_timeout_ms", "retry", "retry_min_ms", "retry_max_ms", "retry_multiplier", "deduplicate", "deduplication_ttl_ms", "deduplication_size", "deduplication_keeps_ttl", "max_age_ms", "delays_for_exchange", "undo_ms", "is_deleted", "revivals")
     class Overflow(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         DROP_HEAD: _ClassVar[Settings.Overflow]
@@ -56,6 +56,9 @@ class Settings(_message.Message):
     DEDUPLICATION_KEEPS_TTL_FIELD_NUMBER: _ClassVar[int]
     MAX_AGE_MS_FIELD_NUMBER: _ClassVar[int]
     DELAYS_FOR_EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    UNDO_MS_FIELD_NUMBER: _ClassVar[int]
+    IS_DELETED_FIELD_NUMBER: _ClassVar[int]
+    REVIVALS_FIELD_NUMBER: _ClassVar[int]
     level: int
     replicas: int
     unreplicated: bool
@@ -87,4 +90,7 @@ class Settings(_message.Message):
     deduplication_keeps_ttl: bool
     max_age_ms: int
     delays_for_exchange: str
-    def __init__(self, level: _Optional[int] = ..., replicas: _Optional[int] = ..., unreplicated: _Optional[bool] = ..., quorum: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., expires_ms: _Optional[int] = ..., message_ttl_ms: _Optional[int] = ..., max_length: _Optional[int] = ..., max_length_bytes: _Optional[int] = ..., overflow: _Optional[_Union[Settings.Overflow, str]] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., dead_letter_exchange: _Optional[str] = ..., dead_letter_routing_key: _Optional[bytes] = ..., dead_letter_at_least_once: _Optional[bool] = ..., delivery_limit: _Optional[int] = ..., delivery_limit_is_default: _Optional[bool] = ..., order_key: _Optional[str] = ..., single_active_consumer: _Optional[bool] = ..., consumer_timeout_ms: _Optional[int] = ..., consumer_disconnected_timeout_ms: _Optional[int] = ..., retry: _Optional[_Union[Settings.Retry, str]] = ..., retry_min_ms: _Optional[int] = ..., retry_max_ms: _Optional[int] = ..., retry_multiplier: _Optional[float] = ..., deduplicate: _Optional[bool] = ..., deduplication_ttl_ms: _Optional[int] = ..., deduplication_size: _Optional[int] = ..., deduplication_keeps_ttl: _Optional[bool] = ..., max_age_ms: _Optional[int] = ..., delays_for_exchange: _Optional[str] = ...) -> None: ...
+    undo_ms: int
+    is_deleted: bool
+    revivals: int
+    def __init__(self, level: _Optional[int] = ..., replicas: _Optional[int] = ..., unreplicated: _Optional[bool] = ..., quorum: _Optional[bool] = ..., auto_delete: _Optional[bool] = ..., expires_ms: _Optional[int] = ..., message_ttl_ms: _Optional[int] = ..., max_length: _Optional[int] = ..., max_length_bytes: _Optional[int] = ..., overflow: _Optional[_Union[Settings.Overflow, str]] = ..., max_priority: _Optional[int] = ..., default_priority: _Optional[int] = ..., dead_letter_exchange: _Optional[str] = ..., dead_letter_routing_key: _Optional[bytes] = ..., dead_letter_at_least_once: _Optional[bool] = ..., delivery_limit: _Optional[int] = ..., delivery_limit_is_default: _Optional[bool] = ..., order_key: _Optional[str] = ..., single_active_consumer: _Optional[bool] = ..., consumer_timeout_ms: _Optional[int] = ..., consumer_disconnected_timeout_ms: _Optional[int] = ..., retry: _Optional[_Union[Settings.Retry, str]] = ..., retry_min_ms: _Optional[int] = ..., retry_max_ms: _Optional[int] = ..., retry_multiplier: _Optional[float] = ..., deduplicate: _Optional[bool] = ..., deduplication_ttl_ms: _Optional[int] = ..., deduplication_size: _Optional[int] = ..., deduplication_keeps_ttl: _Optional[bool] = ..., max_age_ms: _Optional[int] = ..., delays_for_exchange: _Optional[str] = ..., undo_ms: _Optional[int] = ..., is_deleted: _Optional[bool] = ..., revivals: _Optional[int] = ...) -> None: ...

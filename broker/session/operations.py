@@ -12,7 +12,8 @@ from leveret.broker.cluster.node import Node
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.history_pb2 import Actor
-from leveret.broker.schema.queue_pb2 import Command, Delete, Reply
+from leveret.broker.schema.queue_pb2 import Command, Configure, Delete, Reply
+from leveret.broker.schema.undo_pb2 import Remains
 
 DELETE_TIMEOUT_SECONDS: Final = 5  # For a count. A queue that has lost its replicas must still be deletable.
 DEPARTURE_POLL_SECONDS: Final = 0.005
@@ -73,12 +74,12 @@ async def _inspect(node: Node, queue: Queue) -> Reply:
         if queue.id in node.catalog.queues_by_id:
             raise
     if reply.refusal:
-        await _remove_from_catalog(node, queue)
+        await _remove_from_catalog(node, queue, reply.remains)
     return reply
 
 
 async def _remove_from_catalog(
-    node: Node, queue: Queue, actor: Actor | None = None, messages: int | None = None
+    node: Node, queue: Queue, remains: Remains, actor: Actor | None = None, messages: int | None = None
 ) -> None:
     """Takes a deleted queue out of the catalog. Its leader does that too, once its last dead letters have left."""
     if queue.settings.HasField("dead_letter_exchange"):
@@ -86,7 +87,11 @@ async def _remove_from_catalog(
             async with asyncio.timeout(DELETE_TIMEOUT_SECONDS):
                 while queue.id in node.catalog.queues_by_id:
                     await asyncio.sleep(DEPARTURE_POLL_SECONDS)
-    await node.catalog_replica.change(changes.delete_queue(queue.id, actor, messages))
+    await _delete(node, queue, remains, changes.delete_queue(queue.id, actor, messages))
+
+
+async def _delete(node: Node, queue: Queue, remains: Remains, deletion: Change) -> None:
+    await node.catalog_replica.change(changes.undoably(deletion, queue, remains, node.view.wall_time_ms()))
 
 
 async def let_dead_letters_leave(node: Node, owner: Owner) -> None:
@@ -120,16 +125,23 @@ async def delete_queue(
     node: Node, queue: Queue, if_unused: bool = False, if_empty: bool = False, actor: Actor | None = None
 ) -> int:
     """Returns the number of messages that were ready."""
-    queue_client, is_conditional = node.queue_clients.of(queue), if_unused or if_empty
+    queue_client, is_conditional, revivals = node.queue_clients.of(queue), if_unused or if_empty, queue.revivals
     try:
         async with asyncio.timeout(None if is_conditional else DELETE_TIMEOUT_SECONDS):
             reply = await queue_client.ask(Command(delete=Delete(if_unused=if_unused, if_empty=if_empty, actor=actor)))
     except (BrokerError, TimeoutError):
         if is_conditional and queue.id in node.catalog.queues_by_id:
             raise
-        await node.catalog_replica.change(changes.delete_queue(queue.id, actor))
+        await _delete(node, queue, Remains(revivals=revivals), changes.delete_queue(queue.id, actor))
         return 0
     if reply.refusal not in (Reply.NONE, Reply.GONE):
         raise refusal_error(reply, queue_client)
-    await _remove_from_catalog(node, queue, actor, reply.messages)
+    await _remove_from_catalog(node, queue, reply.remains, actor, reply.messages)
     return reply.messages
+
+
+async def await_revival(node: Node, queue: Queue) -> None:
+    """Tells a queue that it has been undeleted. Its leader would too, a moment later."""
+    if queue.revivals and queue.id in node.catalog.queues_by_id:
+        configure = Configure(settings=queue.settings, version=queue.settings_version)
+        await node.queue_clients.of(queue).ask(Command(configure=configure))

@@ -24,7 +24,7 @@ def test_a_purge_gives_its_whole_count_and_cannot_be_cancelled_once_sent(console
         channel.basic_reject(channel.basic_get("q")[0].delivery_tag)
     console.visit("queues", vhost, "q")
     console.press("Purge")
-    expect(dialog).to_contain_text(f"Purge q in vhost {vhost}?Destroys 10 messages")
+    expect(dialog).to_contain_text(f"Purge q in vhost {vhost}?Removes 10 messages")
     page.route("**/api/queues/*/q/contents", lambda route: held.append(route))
     console.press("Purge", dialog)
     expect(dialog.get_by_role("button", name="Cancel")).to_be_disabled()

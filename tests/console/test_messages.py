@@ -111,7 +111,7 @@ def test_destroying_messages_asks_first(console, api, vhost, channel):
     console.page.locator("summary").first.click()
     for label in "Remove this message", "Purge", "Delete":
         console.press(label)
-        expect(console.dialog).to_contain_text("destroy", ignore_case=True)
+        expect(console.dialog).to_contain_text("destroy" if "this" in label else "undoes it", ignore_case=True)
         console.page.keyboard.press("Enter")
         expect(console.dialog).to_have_count(0)
     assert bodies(api, vhost, "q") == ["one", "two"]

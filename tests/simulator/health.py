@@ -7,7 +7,7 @@ from tests.simulator.loop import require
 
 
 def group_ids(cluster):
-    return [CATALOG_GROUP, *cluster.catalog.queues_by_id]
+    return [CATALOG_GROUP, *cluster.catalog.queues_by_id, *cluster.catalog.deleted]
 
 
 def ailment(cluster):
@@ -26,7 +26,7 @@ def ailment(cluster):
         leader, replicas = cluster.leader(group_id), cluster.replicas(group_id)
         if leader is None or not leader.leadership.may_change_members:
             return f"group {group_id} has no established leader"
-        wanted = len(directories) if group_id == CATALOG_GROUP else catalog.queues_by_id[group_id].settings.replicas
+        wanted = len(directories) if group_id == CATALOG_GROUP else catalog.placed_queue(group_id).settings.replicas
         members = leader.members.by_node
         if len(members) != min(wanted, len(directories)):
             return f"group {group_id} has the members {list(members)}, and should have {wanted}"

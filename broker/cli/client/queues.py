@@ -4,7 +4,7 @@ import time
 
 import click
 
-from leveret.broker.cli.client import contents
+from leveret.broker.cli.client import contents, undo
 from leveret.broker.cli.client.api import path, present
 from leveret.broker.cli.client.command import (
     POLL_SECONDS,
@@ -176,6 +176,18 @@ def rebalance(session: Session, wait: bool) -> None:
 
 queues = Noun(
     "queues",
-    [list_queues, show, declare, delete, purge, change, add_replica, remove_replica, rebalance, *contents.COMMANDS],
+    [
+        list_queues,
+        show,
+        declare,
+        delete,
+        purge,
+        change,
+        add_replica,
+        remove_replica,
+        rebalance,
+        *contents.COMMANDS,
+        *undo.COMMANDS,
+    ],
     help="List, change and look into queues and streams.",
 )

@@ -111,7 +111,7 @@ def changeable_source(call: Call) -> Queue:
     return queue
 
 
-async def _ask(call: Call, queue: Queue, command: Command) -> Reply:
+async def ask(call: Call, queue: Queue, command: Command) -> Reply:
     queue_client = call.node.queue_clients.of(queue)
     async with time_limit(no_answer(queue)):
         reply = await queue_client.ask(command)
@@ -189,7 +189,7 @@ async def _locate(call: Call, queue: Queue, ids: Sequence[str]) -> list[Place]:
 async def remove_message(call: Call) -> None:
     queue = changeable_source(call)
     [place] = await _locate(call, queue, [call.path["id"]])
-    await _ask(call, queue, Command(remove=place))
+    await ask(call, queue, Command(remove=place))
     await call.audit("message.removed", queue, id=call.path["id"])
 
 
@@ -198,7 +198,7 @@ async def list_held_keys(call: Call) -> object:
     queue, query = readable_queue(call), convert(dict(call.request.query), KeysQuery)
     if not queue.settings.order_key:
         raise invalid(f"{queue.subject} is not ordered by key")
-    reply = await _ask(call, queue, Command(held_keys=query.count))
+    reply = await ask(call, queue, Command(held_keys=query.count))
     items = [
         {
             "key": to_text(held.key),
@@ -216,7 +216,7 @@ async def forget_reader(call: Call) -> None:
     queue = _source(call)
     if queue.type != keys.STREAM:
         raise invalid("only a stream has named readers")
-    await _ask(call, queue, Command(forget_position=to_bytes(call.path["name"])))
+    await ask(call, queue, Command(forget_position=to_bytes(call.path["name"])))
     await call.audit("queue.reader.forgotten", queue, reader=call.path["name"])
 
 
@@ -266,7 +266,7 @@ async def _begin(call: Call, queue: Queue, body: RedriveBody, move: Move) -> web
     move.selection.CopyFrom(await chosen(call, queue, body))
     if gone := len({*(body.ids or ())}) - len(move.selection.places):
         move.problem = f"{gone:,} of the chosen messages had gone"
-    reply = await _ask(call, queue, Command(begin_move=move))
+    reply = await ask(call, queue, Command(begin_move=move))
     conditions = {name: getattr(body, name) or None for name in ("died_in", "reason", "state", "limit")}
     kind, chosen_count = "queue.moved" if move.target else "queue.redriven", len(move.selection.places) or None
     await call.audit(
@@ -277,14 +277,14 @@ async def _begin(call: Call, queue: Queue, body: RedriveBody, move: Move) -> web
 
 @routes("GET", QUEUE + "/move", QUEUE + "/redrive", tag=Tag.MANAGEMENT)
 async def show_move(call: Call) -> object:
-    move = (await _ask(call, changeable_source(call), Command(report_move=True))).move
+    move = (await ask(call, changeable_source(call), Command(report_move=True))).move
     return _progress(move) if move.id else {"state": "none"}
 
 
 @routes("DELETE", QUEUE + "/move", QUEUE + "/redrive", tag=Tag.MANAGEMENT)
 async def cancel_move(call: Call) -> None:
     queue = changeable_source(call)
-    if (await _ask(call, queue, Command(cancel_move=True))).move.cancelled:
+    if (await ask(call, queue, Command(cancel_move=True))).move.cancelled:
         await call.audit("queue.move.cancelled", queue)
 
 

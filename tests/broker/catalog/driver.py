@@ -24,6 +24,9 @@ class Recorder:
     def queue_deleted(self, queue):
         self.events.append(f"deleted {queue.name}")
 
+    def queue_discarded(self, queue):
+        self.events.append(f"discarded {queue.name}")
+
     def queue_changed(self, queue):
         self.events.append(f"changed {queue.name}")
 

@@ -192,7 +192,7 @@ def test_tls_is_verified_both_ways(start_cluster, leveret_at, tmp_path):
 
 def test_commands_say_what_they_destroy(leveret, shared_cluster, name):
     leveret("publish", "q", "a", "b", "c")
-    assert "Destroys 3 messages" in leveret("queues", "purge", "q", code=2).stderr
+    assert "Removes 3 messages" in leveret("queues", "purge", "q", code=2).stderr
     assert "q: 1 of 3 messages" in leveret("policies", "set", "cap", "q", "max-length=2").stderr
     channel = connect(shared_cluster[0], virtual_host=name).channel()
     wait_until(lambda: leveret.bodies("q") == ["b", "c"])

@@ -32,6 +32,7 @@ def impact(path):
 
 QUEUE = "/api/queues/{vhost}/{queue}"
 EXCHANGE = "/api/exchanges/{vhost}/{exchange}"
+DELETED = "/api/deleted-queues/{vhost}/{queue}"
 TO_QUEUE = "/api/bindings/{vhost}/e/{exchange}/q/{queue}"
 TO_EXCHANGE = "/api/bindings/{vhost}/e/{exchange}/e/{destination}"
 SHOVEL = "/api/shovels/vhost/{vhost}/{name}"
@@ -89,6 +90,12 @@ ROWS = [
     Row("GET", QUEUE + "/move", MANAGEMENT, permission=True),
     Row("DELETE", QUEUE + "/redrive", MANAGEMENT, permission=True, values={"queue": "log"}, status=400),
     Row("DELETE", QUEUE + "/move", MANAGEMENT, permission=True, values={"queue": "log"}, status=400),
+    *gets(MANAGEMENT, "/api/deleted-queues", "/api/deleted-queues/{vhost}"),
+    Row("POST", DELETED + "/undelete", MANAGEMENT, {"id": 1}, permission=True, status=404),
+    Row("DELETE", DELETED, MANAGEMENT, permission=True, status=404, values={"queue": "no"}),
+    Row("GET", QUEUE + "/purges", MANAGEMENT, permission=True),
+    Row("DELETE", QUEUE + "/purges", MANAGEMENT, permission=True),
+    Row("POST", QUEUE + "/unpurge", MANAGEMENT, {"id": 1}, permission=True, status=404),
     # Nodes and replicas. There is only one node, so those that would take it away name another.
     *gets(MONITORING, "/api/nodes/{node}/drain", "/api/rebalance/queues"),
     Row("PUT", "/api/nodes/{node}/drain", ADMINISTRATOR, **NO_SUCH_NODE),

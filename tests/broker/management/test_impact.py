@@ -35,12 +35,12 @@ def test_a_purge_counts_what_waits_for_a_retry_and_names_consumers(api, vhost, c
     channel.basic_qos(prefetch_count=1)
     channel.basic_consume("q", lambda *_: None, consumer_tag="packer")
     lines = told(api, "queues", vhost, "q", "contents")
-    assert lines[0].startswith("Destroys 10 messages") and lines[1:3] == [
+    assert lines[0].startswith("Removes 10 messages") and lines[1:3] == [
         "2 ready",
         "8 held for a retry or a dead letter",
     ]
     assert lines[3] == "It is in use, by 1 consumer." and lines[4].startswith("packer")
-    assert told(api, "queues", vhost, "q")[0].startswith("Destroys 11 messages")
+    assert told(api, "queues", vhost, "q")[0].startswith("Removes 11 messages")
     assert told(api, "vhosts", vhost)[0] == "Deletes 1 queue, with 11 messages."
     assert channel.queue_purge("q").method.message_count == 10
 

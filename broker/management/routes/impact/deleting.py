@@ -1,9 +1,12 @@
 """Purging, and deleting queues, exchanges, bindings and vhosts."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from leveret.broker.catalog.keys import TOPIC_LOG
 from leveret.broker.catalog.model import Queue, VHost
+from leveret.broker.cluster.alarms import DISK
+from leveret.broker.cluster.reclaimer import disk_shortfall
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census
 from leveret.broker.management.pacing import filtered
@@ -34,11 +37,30 @@ from leveret.broker.message.errors import BrokerError, ErrorKind
 routes = Routes()
 
 
-def _destroys(census: Census, queue: Queue, parts: Mapping[str, int]) -> Effect:
+def _why_final(call: Call, queue: Queue) -> str | None:
+    """Why a delete or a purge could not be undone."""
+    alarms = call.node.alarms
+    if not queue.durable:
+        return "the queue is not durable"
+    if not queue.settings.undo_ms:
+        return "a policy turns that off" if queue.level >= 2 else "not every node has been upgraded"
+    short = {node for node, raised in alarms.by_node.items() if DISK in raised}
+    short |= {call.node.name} if disk_shortfall(alarms.reading) else set()
+    return "the disk is short" if short.intersection(queue.layout.involved) else None
+
+
+def _takes(call: Call, census: Census, queue: Queue, parts: Mapping[str, int], undo: str) -> list[Effect]:
+    cause = _why_final(call, queue)
+    verb, period = "Destroys" if cause else "Removes", timedelta(seconds=queue.settings.undo_ms // 1000)
     if census.figures(queue).leader is None:
-        return Effect("loss", f"Destroys {messages(None)}: the queue has no leader to count them.")
-    items = [f"{amount:,} {state}" for state, amount in parts.items() if amount]
-    return Effect("loss", f"Destroys {messages(sum(parts.values()))}, and any that arrive before then.", items)
+        loss = Effect("loss", f"{verb} {messages(None)}: the queue has no leader to count them.")
+    else:
+        items = [f"{amount:,} {state}" for state, amount in parts.items() if amount]
+        loss = Effect("loss", f"{verb} {messages(sum(parts.values()))}, and any that arrive before then.", items)
+    if cause:
+        return [loss, Effect("risk", f"It cannot be undone: {cause}.")]
+    span = str(period).removesuffix(", 0:00:00")
+    return [loss, Effect("note", f"`leveret queues {undo}` undoes it within {span}, unless the disk runs short.")]
 
 
 async def _consumers(call: Call, census: Census, queue: Queue, text: str) -> list[Effect]:
@@ -59,7 +81,8 @@ async def purge(call: Call) -> object:
     queue = call.queue
     census = await census_of(call, [queue])
     figures = census.figures(queue)
-    effects = [_destroys(census, queue, {"ready": figures.ready, "held for a retry or a dead letter": figures.waiting})]
+    parts = {"ready": figures.ready, "held for a retry or a dead letter": figures.waiting}
+    effects = _takes(call, census, queue, parts, "unpurge")
     effects += await _consumers(call, census, queue, "It is in use, by {}.")
     if figures.unacked:
         effects.append(Effect("note", f"Spares {plural(figures.unacked, 'unacked message')}."))
@@ -77,7 +100,7 @@ async def delete_queue(call: Call) -> object:
         "held for a retry or a dead letter": figures.waiting,
     }
     sources = [binding.source for binding in vhost.router.bindings_to(queue.name)]
-    effects = [_destroys(census, queue, parts), *await exchanges_after(call, [queue])]
+    effects = [*_takes(call, census, queue, parts, "undelete"), *await exchanges_after(call, [queue])]
     effects += await _consumers(call, census, queue, "Cancels {}.")
     effects += about("note", f"Removes {plural(len(sources), 'binding')}, from:", sorted(set(sources)))
     senders = await filtered(lambda each: _dead_letters_reach(vhost, each, queue), vhost.queues.values())
@@ -155,6 +178,9 @@ async def delete_vhost(call: Call) -> object:
     if len(queues) < len(vhost.queues):
         effects += await _mqtt_losses(call)
     effects.append(Effect("loss", "Deletes all its exchanges, bindings, policies and permissions."))
+    kept = [queue.name for queue in call.context.catalog.deleted.values() if queue.vhost == vhost.name]
+    effects += about("loss", f"Gives up {plural(len(kept), 'deleted queue')} that could still be undeleted.", kept)
+    effects.append(Effect("risk", "It cannot be undone: no queue of a deleted vhost is kept."))
     answers = await call.context.ask(client_holdings, Selection(vhosts={vhost.name}))
     if connections := sum(each.connections for each in answers.values()):
         effects.append(Effect("risk", f"Closes {plural(connections, 'connection')}."))

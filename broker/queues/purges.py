@@ -1,0 +1,66 @@
+"""What purges have taken out of a queue. It stays in the log for a while, so that they can be undone."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Final
+
+from leveret.broker.queues.pages import Pages
+from leveret.broker.queues.run import MESSAGE_LOG_BYTES
+from leveret.broker.queues.stored import NEVER
+from leveret.broker.schema.queue_state_pb2 import PurgeState, QueueState
+from leveret.broker.schema.undo_pb2 import Purge
+from leveret.raft.ranges import IndexRange, merged
+
+PURGES_MAX: Final = 32  # For one queue. Each is part of every snapshot.
+
+
+class Purges:
+    __slots__ = ("_pages", "deadline_ms", "kept", "pinned_bytes")
+
+    def __init__(self, state: QueueState, pages: Pages) -> None:
+        self._pages = pages
+        # The oldest first. Copied, since any part of a parsed message keeps the whole of it in memory.
+        self.kept = [PurgeState.FromString(saved.SerializeToString()) for saved in state.purges]
+        self.deadline_ms = NEVER
+        self.pinned_bytes = 0
+        self._recount()
+
+    def _recount(self) -> None:
+        self.deadline_ms = min([each.purge.until_ms for each in self.kept], default=NEVER)
+        self.pinned_bytes = sum([each.purge.bytes + MESSAGE_LOG_BYTES * each.purge.messages for each in self.kept])
+
+    def add(self, purge: Purge, contents: QueueState, pinned: Iterable[IndexRange]) -> None:
+        """It takes over the pages that `contents` refers to."""
+        for earlier in self.kept:
+            earlier.purge.is_latest = False
+        ranges = merged(pinned)
+        firsts, lasts = [first for first, _ in ranges], [last for _, last in ranges]
+        self.kept.append(PurgeState(purge=purge, contents=contents, firsts=firsts, lasts=lasts))
+        if len(self.kept) > PURGES_MAX:  # The smallest goes, so that a job which keeps purging hides no accident.
+            smallest = min(self.kept[:-1], key=lambda each: each.purge.messages).purge.id
+            self.discard(lambda each: each.id == smallest)
+        self._recount()
+
+    def find(self, purge_id: int) -> Purge | None:
+        """Zero asks for the latest purge, and never for an earlier one: undoing twice must not reach further back."""
+        for each in self.kept:
+            if each.purge.id == purge_id or (not purge_id and each.purge.is_latest):
+                return each.purge
+        return None
+
+    def take(self, purge: Purge) -> QueueState:
+        """The caller takes over its pages."""
+        taken = self.kept.pop([each.purge.id for each in self.kept].index(purge.id))
+        self._recount()
+        return taken.contents
+
+    def discard(self, goes: Callable[[Purge], bool]) -> int:
+        """Returns how many messages went."""
+        going = [each.purge for each in self.kept if goes(each.purge)]
+        for purge in going:
+            for page in self.take(purge).waiting_pages:
+                self._pages.free(page.id)
+        return sum([purge.messages for purge in going])
+
+    def pinned(self) -> Iterator[IndexRange]:
+        for each in self.kept:
+            yield from zip(each.firsts, each.lasts, strict=True)

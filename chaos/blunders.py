@@ -1,0 +1,60 @@
+"""An operator who keeps deleting and purging a queue, and undoing that through another node."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Final
+
+from chaos.api import Api
+from chaos.workloads import Workload
+
+DELETED: Final = "/api/deleted-queues/%2F"
+
+
+class Blunderer:
+    """Messages are moved from the first queue to the second, which the blunders hit, and from there to the third.
+
+    Any request may fail and yet take effect later, so each turn looks at what there is to undo.
+    """
+
+    def __init__(self, api: Api, workload: Workload, nodes: Sequence[str], on_undone: Callable[[str], None]) -> None:
+        self._api = api
+        self._first, self._name, self._last = (queue.name for queue in workload.queues)
+        self._path = f"/api/queues/%2F/{self._name}"
+        self._nodes = cycle(nodes)
+        self._on_undone = on_undone
+        self._blunders = cycle(("", "/contents"))
+        self._has_purged = self._is_in_doubt = self._is_undone = False
+
+    def take_turn(self, may_move: bool, may_harm: bool) -> None:
+        node = next(self._nodes)
+        if self._undo(node) or not may_move:
+            return
+        if not self._api.ready(node, self._name):
+            self._is_undone = False
+            self._move(node, self._first, self._name)
+        elif may_harm and not self._is_undone:
+            blunder = next(self._blunders)
+            self._has_purged |= bool(blunder)
+            self._is_in_doubt |= not self._api.call(node, "DELETE", self._path + blunder) and bool(blunder)
+        else:
+            self._move(node, self._name, self._last)
+
+    def _undo(self, node: str) -> bool:
+        """Asking for the purges adds to the queue's log, which must come to rest, so it asks only with cause."""
+        if self._api.call(node, "POST", f"{DELETED}/{self._name}/undelete"):
+            return self._undone("undelete")
+        if (self._has_purged or self._is_in_doubt) and (listing := self._api.call(node, "GET", f"{self._path}/purges")):
+            self._has_purged = bool(listing.json())
+            for purge in listing.json():
+                if self._api.call(node, "POST", f"{self._path}/unpurge", {"id": purge["id"]}):
+                    return self._undone("unpurge")
+        return False
+
+    def _undone(self, how: str) -> bool:
+        self._is_undone = True
+        self._on_undone(how)
+        return True
+
+    def _move(self, node: str, source: str, target: str) -> None:
+        if self._api.ready(node, source):
+            self._api.call(node, "POST", f"/api/queues/%2F/{source}/move", {"to": target})
