@@ -10,8 +10,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final, Self
+
+import psutil
 
 HOST: Final = "127.0.0.1"
 PORTS: Final = range(20000, 32000)  # Below those that the system gives to outgoing connections.
@@ -84,6 +87,7 @@ class Node:
         inherited = {
             name: value for name, value in os.environ.items() if not name.startswith(("LEVERET_", "PYTHONPATH"))
         }
+        inherited["LEVERET_WORKERS"] = os.environ.get("LEVERET_WORKERS", "1")  # Tests need no more.
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
                 command, env=inherited | self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -105,8 +109,19 @@ class Node:
             return False
 
     def signal(self, number: int) -> None:
-        if self.process:
-            self.process.send_signal(number)
+        """To all its processes."""
+        for process in self.processes:
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+    @property
+    def processes(self) -> list[psutil.Process]:
+        """The one that was started, and then the workers that it supervises, if any."""
+        with suppress(psutil.NoSuchProcess):
+            if self.process and self.is_running:
+                main = psutil.Process(self.process.pid)
+                return [main, *main.children()]
+        return []
 
     def kill(self) -> None:
         self._end(signal.SIGKILL)
@@ -117,9 +132,14 @@ class Node:
 
     def _end(self, number: int) -> None:
         if self.process:
+            workers = self.processes[1:]
             self.process.send_signal(number)
             self.resume()
             self.process.wait(START_SECONDS)
+            for worker in workers:  # They are being killed, and hold the directory's lock until then.
+                with suppress(psutil.NoSuchProcess):
+                    while worker.status() != psutil.STATUS_ZOMBIE or worker.num_threads() > 1:
+                        time.sleep(0.005)
 
     def restart(self) -> None:
         self.kill()
@@ -177,7 +197,7 @@ class Cluster:
 
     def kill(self) -> None:
         for node in self.nodes:
-            node.signal(signal.SIGKILL)
+            node.pause()
         for node in self.nodes:
             node.kill()
 

@@ -14,6 +14,7 @@ from leveret.broker.catalog.trail import CLUSTER, DELETED_VHOSTS
 from leveret.broker.message.tables import FieldValue, Table, decode_table, encode_table, to_text
 from leveret.broker.schema import catalog_pb2 as pb
 from leveret.broker.schema.history_pb2 import Event
+from leveret.raft.names import is_first_worker
 
 TEXT_CHARACTERS_MAX: Final = 1024  # Of one detail.
 # The vhost's own users may see these. All others are for monitoring users.
@@ -23,7 +24,7 @@ _TENANT_SUBJECTS: Final = ("queue.", "exchange.", "binding.", "policy.", "messag
 _SILENT: Final = frozenset(
     (
         *("move_queue", "finish_move", "end_session", "open_topic_log", "import_all", "record_events"),
-        *("declare_queue", "delete_queue", "renew_queue", "give_up_queue", "drop_transient"),
+        *("declare_queue", "delete_queue", "renew_queue", "give_up_queue", "drop_transient", "describe_node"),
     )
 )
 _UNUSED: Final = "it was unused"
@@ -225,11 +226,9 @@ def _settings(state: State, kind: str, record: Any) -> Iterator[Event]:
 def _membership(state: State, kind: str, record: Any) -> Iterator[Event]:
     match kind:
         case "remove_node":
-            yield event("node.removed", "", record.name)
+            yield event("node.removed" if is_first_worker(record.name) else "worker.removed", "", record.name)
         case "set_draining":
             verb = "leaving" if record.leaving else "drained" if record.draining else "revived"
             yield event(f"node.{verb}", "", record.node)
-        case "describe_node" if state.nodes[record.node].workers:
-            yield event("node.changed", "", record.node, zone=record.zone, workers=record.workers)
         case "raise_level":
             yield event("cluster.upgraded", level=record)

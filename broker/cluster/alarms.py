@@ -8,6 +8,7 @@ from typing import Any, Final, NamedTuple
 
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import Rpc
+from leveret.raft.names import is_first_worker
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ CATCH_UP_DISK_SHARE: Final = 0.5  # Below it, the node's replicas stop catching 
 
 
 class Reading(NamedTuple):
-    """In bytes."""
+    """In bytes, for all of a node's workers together."""
 
     mem_used: int = 0
     mem_limit: int = 0
@@ -37,6 +38,7 @@ class Reading(NamedTuple):
     disk_reusable: int = 0  # Free inside the database file, beyond `disk_free`.
     mem_reusable: int = 0  # Free inside the interpreter, beyond `mem_used`. Objects can have it, but bodies cannot.
     mem_ceiling: int = sys.maxsize  # Above it, blocking publishers has not been enough.
+    workers: int = 1  # Each has an equal share of the budget.
 
     @property
     def disk_room(self) -> int:
@@ -96,8 +98,8 @@ class Alarms:
     def measured(self, reading: Reading) -> None:
         messenger, before = self._messenger, self.local
         memory = max(reading.mem_limit - reading.mem_reusable, int(reading.mem_limit * BUDGET_SHARE_MIN))
-        messenger.budget.resize(memory, reading.disk_free_limit)
-        messenger.budget.definitions_bytes = int(reading.mem_ceiling * DEFINITIONS_SHARE)
+        messenger.budget.resize(memory // reading.workers, reading.disk_free_limit // reading.workers)
+        messenger.budget.definitions_bytes = int(reading.mem_ceiling * DEFINITIONS_SHARE) // reading.workers
         self.reading = reading
         self._pace_catching_up(reading)
         was_critical = self.critical.get(messenger.name, frozenset())
@@ -145,7 +147,7 @@ class Alarms:
 
     def _heard(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         node, *raised = (str(part, "utf-8") for part in parts)
-        if raised and frozenset(raised) != self.by_node.get(node):
+        if raised and frozenset(raised) != self.by_node.get(node) and is_first_worker(node):
             logger.warning("Blocking publishers: %s is low on %s", node, " and ".join(raised))
         self._set(node, frozenset(raised))
         return ()

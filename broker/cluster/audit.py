@@ -19,6 +19,7 @@ from leveret.broker.message.tables import FieldValue, Table, decode_table
 from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.schema.catalog_pb2 import Change, Proposal
 from leveret.broker.schema.history_pb2 import Actor, Event, Events
+from leveret.raft.names import is_first_worker, node_of
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,15 @@ WATCH_SECONDS: Final = 0.5
 INTERNAL_USER: Final = "rmq-internal"  # As RabbitMQ calls itself.
 
 _PORT_ON: Final = re.compile(r":\d+ -> .*")  # A client that tries again has another port.
-_UNLOGGED: Final = ("queue.created", "exchange.created", "binding.created", "node.started", "cluster.", "alarm.")
+_UNLOGGED: Final = (
+    "queue.created",
+    "exchange.created",
+    "binding.created",
+    "node.started",
+    "worker.",
+    "cluster.",
+    "alarm.",
+)
 _NAME_HEADERS: Final = {"binding": "destination_name", "permission": "user", "topic": "user", "consumer": "queue"}
 
 
@@ -142,7 +151,7 @@ class Audit:
         headers: Table = {
             _NAME_HEADERS.get(subject, "name"): happened.name,
             "vhost": happened.vhost,
-            "node": self._messenger.name,
+            "node": node_of(self._messenger.name),
             "connection_name": actor.connection,
             "protocol": actor.protocol,
             "source_kind": "exchange" if subject == "binding" else "",
@@ -156,7 +165,8 @@ class Audit:
     # Nodes
 
     def alarm_changed(self, resource: str, is_set: bool) -> None:
-        self.note(event("alarm.set" if is_set else "alarm.cleared", "", self._messenger.name, source=resource))
+        if is_first_worker(self._messenger.name):  # All of them raise it.
+            self.note(event("alarm.set" if is_set else "alarm.cleared", "", self._messenger.name, source=resource))
 
     def watch_nodes(self) -> None:
         """The catalog's leader records that a node is out of its reach, or back."""
@@ -164,7 +174,7 @@ class Audit:
         messenger.loop.call_later(WATCH_SECONDS, self.watch_nodes)
         self._send_when_due()  # What happened before this node had joined, or before the cluster was upgraded.
         if group and group.is_authoritative and catalog.level >= 2 and not (self._is_sending or self._unsent):
-            for name in catalog.nodes:
+            for name in catalog.node_names:
                 if name not in catalog.trail.down and messenger.seconds_down(name) > DOWN_SECONDS:
                     self.note(event("node.down", "", name))
                 elif name in catalog.trail.down and messenger.reaches(name):

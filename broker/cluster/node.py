@@ -1,4 +1,4 @@
-"""One broker node: its catalog, its replicas and its queue clients, joined to a Raft host."""
+"""One worker of a node: its catalog, its replicas and its queue clients, joined to a Raft host."""
 
 from asyncio import Future
 from collections.abc import Callable, Sequence
@@ -40,6 +40,7 @@ from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.core.members import Member, Members
 from leveret.raft.group import Group, Service
 from leveret.raft.host import Host
+from leveret.raft.names import is_first_worker, node_of
 
 TICK_SECONDS: Final = 0.5
 FOUNDED_KEY: Final = "founded"  # The id of the last queue that this directory founded a replica of.
@@ -51,10 +52,13 @@ class RemovedError(Exception):
 
 @mypyc_attr(allow_interpreted_subclasses=True)  # The simulator watches what it serves.
 class Node:
-    def __init__(self, host: Host, address: str, disconnect_seconds: float = 10) -> None:
+    def __init__(
+        self, host: Host, address: str, disconnect_seconds: float = 10, zone: str = "", workers: int = 1
+    ) -> None:
         self.host = host
         self.roster_group = CATALOG_GROUP
         self.name = host.name
+        self.public_name = node_of(host.name)  # Its node's, which is all that clients and operators know.
         self.loop = host.loop
         self.turn = host.turn
         self.background = Background(host.loop)
@@ -90,6 +94,8 @@ class Node:
         self.heartbeat_echoed = self.catalog_replica.heartbeat_echoed
         self.answered = self.catalog_replica.answered
         self._address = address
+        self._description = zone, workers
+        self._owes_description = is_first_worker(self.name)
         self._directory_id = host.formation.directory_id
         self._founded = int(host.store.get(FOUNDED_KEY) or 0)
         self._catalog_waiter: Future[None] | None = None
@@ -116,15 +122,38 @@ class Node:
             elif group_id != CATALOG_GROUP and self.catalog.placed_queue(group_id) is None:
                 self.host.erase(group_id)
         self.replica_manager.review_all()
-        # Clients find the level that the node has taken up.
-        # The first queues get all their replicas only if their nodes are in the catalog.
-        while self.upgrader.is_rising or (
-            not self.catalog.seeded and any(peer not in self.catalog.nodes for peer in self.host.linked)
-        ):
+        self._describe_node()
+        while self._is_early:
             self._catalog_waiter = self.loop.create_future()
             await self._catalog_waiter
         if not self.catalog.seeded:
             await self.catalog_replica.submit(seed())
+
+    @property
+    def _is_early(self) -> bool:
+        """Clients find the level that the node has taken up, and the first queues every node, zone and worker."""
+        catalog = self.catalog
+        if not is_first_worker(self.name):
+            return not catalog.seeded
+        if self.upgrader.is_rising or (catalog.level >= 2 and not self.is_described):
+            return True
+        return not (catalog.seeded or all(self._is_complete(node_of(name)) for name in [self.name, *self.host.linked]))
+
+    def _is_complete(self, name: str) -> bool:
+        node = self.catalog.nodes.get(name)
+        return node is not None and (self.catalog.level < 2 or 0 < node.workers <= len(self.catalog.workers_of(name)))
+
+    @property
+    def is_described(self) -> bool:
+        """Whether the catalog has the zone and the number of workers that this process was started with."""
+        own = self.catalog.nodes.get(self.name)
+        return own is not None and bool(self.queue_clients.boot) and (own.zone, own.workers) == self._description
+
+    def _describe_node(self) -> None:
+        if self._owes_description and self.queue_clients.boot and self.catalog.level >= 2:
+            self._owes_description = False
+            if not self.is_described:
+                self.catalog_replica.submit(changes.describe_node(self.name, *self._description))
 
     def _register(self) -> Future[BrokerError | bool]:
         registering = self.catalog_replica.submit(changes.register(self._address, self._directory_id))
@@ -220,6 +249,7 @@ class Node:
 
     def _catalog_advanced(self) -> None:
         self.upgrader.review()
+        self._describe_node()
         if self._catalog_waiter:
             resolve(self._catalog_waiter, None)
 

@@ -1,6 +1,7 @@
 """What all requests to one node share, and how that node asks the others."""
 
 import logging
+import os
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -19,6 +20,7 @@ from leveret.broker.management.statistics import Statistics
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.shovel.supervisor import Supervisor
 from leveret.raft.histogram import Histogram
+from leveret.raft.names import node_of
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +56,10 @@ class Context:
         self.catalog = self.node.catalog
         self.listeners = list(listeners)
         self.has_joined = False
+        self.node_pid = os.getpid()  # Of the supervisor, if there is one.
+        self.worker_hindrance: Callable[[], str | None] = lambda: None
         self.maintenance = Maintenance(self.node)
-        self._readiness = Readiness(self.node.host, self.catalog)
+        self.readiness = Readiness(self.node.host, self.catalog)
         self.certificate_expiry: Callable[[], datetime] | None = None  # Set if there are TLS listeners.
         self.started_at = self.node.loop.time()
         self.statistics = Statistics(frontend)
@@ -78,13 +82,15 @@ class Context:
             return f"node {node.name} is stopping"
         if not node.view.has_majority:
             return self._cut_off
-        behind = self._readiness.replicas_behind()
-        return f"node {node.name} is catching up with its peers (replicas to go: {behind})" if behind else None
+        behind = self.readiness.replicas_behind()
+        if behind:
+            return f"node {node.name} is catching up with its peers (replicas to go: {behind})"
+        return self.worker_hindrance()
 
     @property
     def alarms(self) -> list[dict[str, str]]:
-        by_node = sorted(self.node.alarms.by_node.items())
-        return [{"node": node, "resource": resource} for node, resources in by_node for resource in sorted(resources)]
+        raised = {(node_of(name), each) for name, resources in self.node.alarms.by_node.items() for each in resources}
+        return [{"node": node, "resource": resource} for node, resource in sorted(raised)]
 
     @property
     def _cut_off(self) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import socket
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
@@ -15,6 +16,8 @@ from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.protocols.websocket import WebSocketServer
 from leveret.broker.server.protocols import PROTOCOLS
 from leveret.broker.server.settings import ALL_ADDRESSES, Address, Settings, flag, listeners_with
+from leveret.broker.server.workers.worker import Worker
+from leveret.raft.names import is_first_worker
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ class Port:
         self._option = option
         self._tls = tls
         self._server: asyncio.Server | None = None
+        self._is_shared = False
 
     def __str__(self) -> str:
         return f"{flag(self._option)[2:].upper()} on {self._address}"
@@ -51,6 +55,7 @@ class Port:
                 self._address.port,
                 backlog=LISTEN_BACKLOG,
                 start_serving=False,
+                reuse_port=self._is_shared,
                 ssl=self._tls,
                 ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
                 ssl_shutdown_timeout=CLOSE_SECONDS if self._tls else None,
@@ -58,6 +63,13 @@ class Port:
         except OSError as error:
             raise self._unavailable(error) from None
         return self._server
+
+    async def share(self, is_in_use: bool) -> None:
+        """With the node's other workers. That would hide another program's use of it, so it is tried alone first."""
+        if not is_in_use:
+            await self.take()
+            self.close()
+        self._is_shared = True
 
     async def open(self) -> None:
         try:
@@ -77,16 +89,32 @@ class Port:
         self._server = None
 
     def _unavailable(self, error: OSError) -> ListenError:
-        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-        return ListenError(
-            f"cannot listen on {self._address} ({reason}): stop what uses it, or change {flag(self._option)}"
-        )
+        return _unavailable(self._address, self._option, error)
+
+
+def _unavailable(address: Address, option: str, error: OSError) -> ListenError:
+    reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+    return ListenError(f"cannot listen on {address} ({reason}): stop what uses it, or change {flag(option)}")
+
+
+def claim_ports(settings: Settings) -> list[socket.socket]:
+    """Keeps the workers of two nodes from sharing a port, even while one of them is drained or waits for its peers."""
+    claims = []
+    for setting in (setting for protocol in PROTOCOLS for setting in protocol.listeners):
+        if address := getattr(settings, setting):
+            claims.append(socket.socket(socket.AF_UNIX))
+            try:
+                claims[-1].bind(f"\0leveret {address.port} {address.host:.80}")
+            except OSError as error:
+                raise _unavailable(address, setting, error) from None
+    return claims
 
 
 class Ports:
     """Takes the ports that the settings name, until the stack is closed."""
 
-    def __init__(self, settings: Settings, tls: SSLContext | None, stack: AsyncExitStack) -> None:
+    def __init__(self, settings: Settings, tls: SSLContext | None, stack: AsyncExitStack, worker: Worker) -> None:
+        self._worker = worker
         self.settings = settings
         self.messaging: list[Port] = []
         self._tls = tls
@@ -138,6 +166,8 @@ class Ports:
         tls = self._tls if setting in listeners_with("tls") else None
         port = Port(accept, getattr(self.settings, setting), setting, tls)
         self._stack.callback(port.close)
+        if self._worker.is_supervised and setting not in self._http_servers:
+            await port.share(is_in_use=bool(self._worker.board.is_open))
         await port.take()
         self._taken.add(setting)
         return port
@@ -147,12 +177,13 @@ async def follow_draining(frontend: Frontend, ports: Sequence[Port]) -> None:
     """A closed port is what every client and every load balancer understands."""
     roster, changed = frontend.node.roster, asyncio.Event()
     roster.drain_watchers.append(changed.set)
-    was_drained = False
+    was_drained, is_first = False, is_first_worker(frontend.node.name)
     while True:
         changed.clear()
         if roster.is_drained:
             was_drained = True
-            logger.warning("This node is drained, so it takes no clients")
+            if is_first:
+                logger.warning("This node is drained, so it takes no clients")
             for port in ports:
                 port.close()
             await frontend.close_all(frontend.sessions.drained_reason, CLIENT_GRACE_SECONDS)
@@ -165,5 +196,6 @@ async def follow_draining(frontend: Frontend, ports: Sequence[Port]) -> None:
                 await asyncio.sleep(RETRY_SECONDS)
                 continue
             was_drained = False
-            logger.info("The drain has ended, and this node takes clients again")
+            if is_first:
+                logger.info("The drain has ended, and this node takes clients again")
         await changed.wait()

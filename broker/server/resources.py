@@ -3,28 +3,30 @@
 import gc
 import shutil
 from asyncio import AbstractEventLoop
-from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Final
 
 import psutil
 
 from leveret.broker.cluster.alarms import CLEARING_SHARE, DISK, MEMORY, Alarms, Reading
+from leveret.broker.server.machine import available_memory
 from leveret.broker.server.process import reusable_heap_bytes, trim_heap
 from leveret.broker.server.settings import Settings
+from leveret.broker.server.workers.worker import Worker
 from leveret.raft.storage.file_disk import FileDisk
 from leveret.raft.storage.store import DEFAULT_LIMITS, Limits, Store
 
 # What still reaches the disk after the alarm: what a congested store has held back from the journal, what connections
 # have under way, and the pages that LMDB needs in order to delete.
 DISK_RESERVE_BYTES: Final = 512 << 20
+DISK_RESERVE_BYTES_PER_WORKER: Final = 128 << 20  # For each store beyond the first.
 DISK_RESERVE_MESSAGES: Final = 4  # Of the largest size: two under way, each stored twice for a moment.
 DISK_RESERVE_SHARE_MAX: Final = 0.5  # A small volume must still be of use.
 
 QUEUES_MAX: Final = 50_000  # By default. With more, a pass over all of them takes long enough to end a link.
 QUEUES_MIN: Final = 1000
 BYTES_PER_QUEUE: Final = 32 << 10  # About twice what an idle one takes, which leaves room for messages.
+BYTES_PER_DEFINITION: Final = 4 << 10  # What each further worker holds of every queue.
 
 # Of all the memory there is. What clients make the node keep for good must leave room for the budget's pools.
 CEILING_SHARE_MIN: Final = 0.75
@@ -45,8 +47,9 @@ TRIM_GROWTH_BYTES: Final = 16 << 20  # Less does not count as growth.
 
 class ResourceWatch:
     def __init__(
-        self, alarms: Alarms, disk: FileDisk, store: Store, settings: Settings, loop: AbstractEventLoop
+        self, alarms: Alarms, disk: FileDisk, store: Store, settings: Settings, loop: AbstractEventLoop, worker: Worker
     ) -> None:
+        self._worker = worker
         self._alarms = alarms
         self._disk = disk
         self._store = store
@@ -77,6 +80,7 @@ class ResourceWatch:
             self._relief_at = self._loop.time() + RELIEF_SECONDS
             self._relieve(raised, reading)
         margin = min(reading.disk_room - reading.disk_free_limit, reading.mem_limit - reading.mem_used)
+        margin //= self._worker.count  # The others may be filling it just as fast.
         self._store.when_grown(max(LOOK_BYTES_MIN, margin // 4), self._look_early)
         seconds = LOOK_SECONDS_MAX if raised else margin / FILL_BYTES_PER_SECOND_MAX
         self._timer = self._loop.call_later(min(max(seconds, LOOK_SECONDS_MIN), LOOK_SECONDS_MAX), self._look)
@@ -88,18 +92,23 @@ class ResourceWatch:
             self._memory_used = memory.rss - getattr(memory, "shared", 0)
         volume, settings = shutil.disk_usage(self._settings.data_dir), self._settings
         disk_limit = settings.disk_free_limit
+        own, slots = self._worker.slot, self._worker.board.used
+        own.memory_used, own.memory_reusable = max(0, self._memory_used - self._memory_reusable), self._memory_reusable
+        own.disk_owed, own.disk_reusable = self._store.owed_bytes, self._disk.reusable_bytes()
         if disk_limit is None:
             reserve = DISK_RESERVE_BYTES + DISK_RESERVE_MESSAGES * settings.max_message_size
+            reserve += DISK_RESERVE_BYTES_PER_WORKER * (self._worker.count - 1)
             disk_limit = min(reserve, int(volume.total * DISK_RESERVE_SHARE_MAX))
-        free = max(0, volume.free - self._store.owed_bytes)  # Blocking publishers does not stop these.
+        free = max(0, volume.free - sum(slot.disk_owed for slot in slots))  # Blocking publishers does not stop these.
         return Reading(
-            mem_used=max(0, self._memory_used - self._memory_reusable),
+            mem_used=sum(slot.memory_used for slot in slots),
             mem_limit=self._memory_limit,
-            mem_reusable=self._memory_reusable,
+            mem_reusable=sum(slot.memory_reusable for slot in slots),
             mem_ceiling=self._memory_ceiling,
             disk_free=free,
             disk_free_limit=disk_limit,
-            disk_reusable=self._disk.reusable_bytes(),
+            disk_reusable=sum(slot.disk_reusable for slot in slots),
+            workers=self._worker.count,
         )
 
     def _is_trim_due(self, reading: Reading) -> bool:
@@ -115,7 +124,8 @@ class ResourceWatch:
 
     def _trim(self) -> Reading:
         trim_heap()
-        is_near_limit = self._memory_used > self._memory_limit * (1 - CLEARING_SHARE)
+        held = sum(slot.memory_used + slot.memory_reusable for slot in self._worker.board.used)
+        is_near_limit = held > self._memory_limit * (1 - CLEARING_SHARE)
         self._memory_reusable = reusable_heap_bytes() if is_near_limit else 0
         reading = self._read()
         self._trimmed_to, self._trimmed_at = reading.mem_used, self._loop.time()
@@ -140,29 +150,11 @@ def _memory_ceiling(limit: int) -> int:
     return max(limit, int(ceiling))
 
 
-def queue_limit(settings: Settings) -> int:
-    return settings.max_queues or max(QUEUES_MIN, min(QUEUES_MAX, memory_limit(settings) // BYTES_PER_QUEUE))
+def queue_limit(settings: Settings, workers: int = 1) -> int:
+    affordable = memory_limit(settings) // (BYTES_PER_QUEUE + BYTES_PER_DEFINITION * (workers - 1))
+    return settings.max_queues or max(QUEUES_MIN, min(QUEUES_MAX, affordable))
 
 
-def store_limits(settings: Settings) -> Limits:
-    return DEFAULT_LIMITS.within(memory_limit(settings), shutil.disk_usage(settings.data_dir).total)
-
-
-def available_memory(root: Path = Path("/")) -> int:
-    """The machine's memory, or the limit of this process's container or service if that is less."""
-    limits = [psutil.virtual_memory().total]
-    for file in _cgroup_limit_files(root):
-        with suppress(OSError, ValueError):  # The group is not visible from here, or its limit is "max".
-            limits.append(int(file.read_text()))
-    return min(limits)
-
-
-def _cgroup_limit_files(root: Path) -> Iterator[Path]:
-    """For both versions of cgroups. The limit of any enclosing group applies too."""
-    memberships = root / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if not controllers or "memory" in controllers.split(","):
-            group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
-            for each in (group, *group.parents):
-                yield root / "sys/fs/cgroup" / controllers / each / name
+def store_limits(settings: Settings, workers: int = 1) -> Limits:
+    volume = shutil.disk_usage(settings.data_dir).total
+    return DEFAULT_LIMITS.within(memory_limit(settings) // workers, volume // workers)

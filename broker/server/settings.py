@@ -1,6 +1,7 @@
 """What a node can be told, defined once for flags, environment variables and the settings file."""
 
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -12,6 +13,7 @@ from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
 MESSAGE_BYTES_LIMIT: Final = 128 << 20
 SECRET_CHARACTERS_MIN: Final = 20
 PEER_TIMEOUT_SECONDS_MAX: Final = 20  # A failover must fit in the 30 s for which a client waits for a leader.
+WORKERS_MAX: Final = 64
 ALL_ADDRESSES: Final = "*"  # As a host to listen on: IPv4 and IPv6, as far as the machine has them.
 _NODE_NAME: Final = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 
@@ -52,6 +54,18 @@ def count(text: str) -> int:
     if not re.fullmatch(r"\s*[0-9]{1,9}\s*", text) or not int(text):
         raise ValueError(f"{text!r} is not a whole number above zero")
     return int(text)
+
+
+def worker_count(text: str) -> int:
+    if count(text) > (WORKERS_MAX if sys.platform == "linux" else 1):
+        raise ValueError(f"a node can have up to {WORKERS_MAX} workers on Linux, and one elsewhere")
+    return count(text)
+
+
+def zone_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text.strip()):
+        raise ValueError(f"{text!r} is not a zone's name, which is a letter or digit and up to 62 more, or '-_.'")
+    return text.strip().lower()
 
 
 def node_name(text: str) -> str:
@@ -174,6 +188,10 @@ def flag(name: str) -> str:
 @dataclass(frozen=True)
 class Settings:
     name: str = setting("n0", node_name, "NAME", "This node's name.")
+    zone: str | None = setting(None, zone_name, "NAME", "Where it is. A queue's replicas go to different zones.")
+    workers: int | None = setting(
+        None, worker_count, "N", "Its processes.  [default: as before, or half the cores for a new node]"
+    )
     peers: dict[str, Address] = setting("", peer_list, "NAME=HOST:PORT,...", "The cluster's nodes, this one included.")
     peer_listen: Address | None = setting(None, address, "HOST:PORT", "Where to listen, if not as in --peers.")
     peer_timeout: float = setting("1", peer_timeout, "SECONDS", "Take a peer for down when it is silent for this long.")

@@ -21,11 +21,16 @@ class TransportError(Exception):
 
 
 async def open_port(
-    address: str, identity: Identity, service: grpc.GenericRpcHandler, link_timeout: float
+    address: str,
+    identity: Identity,
+    service: grpc.GenericRpcHandler,
+    link_timeout: float,
+    is_shared: bool,
+    is_open: bool,
 ) -> grpc.aio.Server:
-    if obstacle := await asyncio.to_thread(_find_obstacle, address):
+    if not is_open and (obstacle := await asyncio.to_thread(_find_obstacle, address)):
         raise TransportError(f"Cannot listen for peers on {address}: {obstacle}")
-    server = grpc.aio.server(handlers=[service], options=server_options(link_timeout))
+    server = grpc.aio.server(handlers=[service], options=server_options(link_timeout, is_shared))
     credentials = grpc.ssl_server_credentials(
         [(identity.private_key, identity.certificate)], identity.authority, require_client_auth=True
     )

@@ -10,7 +10,7 @@ from leveret.raft.peers.transport import FRAME_BYTES_MAX
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 # The thread that waits for completions then also reads the dialled sockets, which spares each message a hand-over.
 os.environ.setdefault("GRPC_EXPERIMENTS", "-event_engine_client")
-# No child process uses gRPC, so starting one need not pause its threads.
+# Workers are forked before gRPC starts, so no fork need pause its threads.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import grpc
@@ -43,10 +43,10 @@ def _options(link_timeout: float) -> Options:
     )
 
 
-def server_options(link_timeout: float) -> Options:
+def server_options(link_timeout: float, is_shared: bool = False) -> Options:
     return (
         *_options(link_timeout),
-        ("grpc.so_reuseport", 0),  # Or a second node could bind the same port with no error.
+        ("grpc.so_reuseport", int(is_shared)),  # It would also let a second node bind the port with no error.
         ("grpc.http2.max_ping_strikes", 0),  # Pings never count as abuse.
     )
 

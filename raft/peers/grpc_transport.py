@@ -9,11 +9,13 @@ from typing import Final, TypeAlias
 
 from google.protobuf.message import DecodeError
 
+from leveret.raft.names import is_first_worker, node_of
 from leveret.raft.peers import tls
 from leveret.raft.peers.grpc_complaints import Complaints
 from leveret.raft.peers.grpc_link import GrpcLink, Stream, StreamError, receive, reporting_bugs, send
 from leveret.raft.peers.grpc_port import TransportError, open_port
 from leveret.raft.peers.grpc_runtime import channel_options, grpc
+from leveret.raft.peers.grpc_shared_port import SharedPort
 from leveret.raft.peers.resolver import Resolver, UnknownHostError
 from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, LinkListener
 from leveret.raft.schema.link_pb2 import Hello
@@ -22,9 +24,10 @@ __all__ = ["GrpcTransport", "TransportError"]
 
 SERVICE: Final = "raft.link.Peer"
 # Attempts overlap, so one whose packets were lost does not delay the next, and a slow one still has time to succeed.
-# These three are multiples of the link timeout, within which a round trip must fit.
+# These four are multiples of the link timeout, within which a round trip must fit.
 RETRY_INTERVAL: Final = 0.2
 CALL_TIMEOUT: Final = 4.5  # TCP, TLS, HTTP/2 and the hello take a round trip each.
+SEARCH_TIMEOUT: Final = 2 * CALL_TIMEOUT  # For one worker among several, which takes a few calls.
 KNOCK_LASTS: Final = 2 * CALL_TIMEOUT  # A node that still wants a link has knocked again by then.
 LEAVE_TIMEOUT_S: Final = 0.25  # Ample for a healthy peer to read the last frames; a frozen one must not delay a stop.
 
@@ -77,12 +80,16 @@ class GrpcTransport:
         self._running = self._has_stopped = False
         self._peers: dict[str, _Peer] = {}
         self._links: dict[str, GrpcLink] = {}
+        self._shared_ports: dict[str, SharedPort] = {}  # Of the nodes that are known to have several workers.
         self._waiting: dict[bytes, _WaitingHeartbeats] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._complaints = Complaints()
 
-    async def bind(self) -> None:
-        """Opens the peer port, or raises `TransportError`. Callers are turned away until `start`."""
+    async def bind(self, is_shared: bool = False, is_open: bool = False) -> None:
+        """Opens the peer port, or raises `TransportError`. Callers are turned away until `start`.
+
+        A port that `is_shared` with other workers may be one that another of them has opened.
+        """
         if len(self._secret) < tls.SECRET_CHARACTERS_MIN:
             raise TransportError(
                 f"The cluster secret must have at least {tls.SECRET_CHARACTERS_MIN} characters. "
@@ -97,7 +104,7 @@ class GrpcTransport:
             "Pieces": grpc.stream_stream_rpc_method_handler(self._answer_frames),
         }
         service = grpc.method_handlers_generic_handler(SERVICE, methods)
-        self._server = await open_port(self._listen, identity, service, self._link_timeout)
+        self._server = await open_port(self._listen, identity, service, self._link_timeout, is_shared, is_open)
 
     def start(self, listener: LinkListener) -> None:
         if self._has_stopped:  # A node may be told to stop before its first flush, which starts the transport.
@@ -133,6 +140,8 @@ class GrpcTransport:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        for port in list(self._shared_ports.values()):
+            await port.close()
         if server := self._server:
             self._server = None
             await server.stop(grace=None)
@@ -140,6 +149,7 @@ class GrpcTransport:
     # Knowing peers
 
     def _learn(self, name: str, address: str, known_until: float | None) -> None:
+        self._note_worker(name)
         if peer := self._peers.get(name):
             if known_until is None or peer.known_until is not None:
                 peer.known_until = known_until
@@ -149,6 +159,13 @@ class GrpcTransport:
         self._peers[name] = _Peer(name, Resolver(address), known_until)
         if self._running:
             self._spawn(self._keep_linked, self._peers[name])
+
+    def _note_worker(self, name: str) -> None:
+        if not is_first_worker(name) and (node := node_of(name)) not in self._shared_ports:
+            self._shared_ports[node] = SharedPort(node, self._ask_name, RETRY_INTERVAL * self._link_timeout)
+        if port := self._shared_ports.get(node_of(name)):
+            port.workers.add(name)
+            port.hurry()
 
     def _forget(self, name: str) -> None:
         self._complaints.forget(name)
@@ -170,6 +187,7 @@ class GrpcTransport:
         while self._running:
             if link := self._current_link(peer.name):
                 await link.ended.wait()
+                self._note_worker(peer.name)
             elif peer.known_until is not None and peer.known_until < self._loop.time():
                 self._forget(peer.name)
                 return
@@ -183,19 +201,20 @@ class GrpcTransport:
         """Dials or knocks once. If that opens a link, holds its connections for as long as it lasts."""
         if not self._needs_link(peer) or peer.handshake.locked():
             return
-        address, target = peer.resolver.address, ""
+        resolver, target = self._peers.get(node_of(peer.name), peer).resolver, ""  # Workers are where their node is.
         async with AsyncExitStack() as connections:
             try:
                 async with self._in_time():
-                    target = await peer.resolver.target()
-                call = self._dial if self._name < peer.name else self._knock
-                link = await call(peer, target, connections)
+                    target = await resolver.target()
+                call, count = (self._dial, 2) if self._name < peer.name else (self._knock, 1)
+                channels = await self._channels_to(peer, count, target, connections)
+                link = await call(peer, channels, connections) if channels else None
             except (StreamError, TimeoutError, UnknownHostError) as error:
                 if self._needs_link(peer):
                     report = self._complaints.unreachable if target else self._complaints.unknown_host
                     if _is_distrust(error):
                         report = self._complaints.wrong_secret
-                    report(peer.name, address, self._loop.time())
+                    report(peer.name, resolver.address, self._loop.time())
             else:
                 if link is not None:
                     await link.ended.wait()
@@ -203,27 +222,44 @@ class GrpcTransport:
     def _in_time(self) -> asyncio.Timeout:
         return asyncio.timeout(CALL_TIMEOUT * self._link_timeout)
 
-    async def _knock(self, peer: _Peer, target: str, connections: AsyncExitStack) -> None:
-        knock: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]
-        knock = self._new_channel(target, connections).unary_unary(f"/{SERVICE}/Knock")
-        hello = Hello(name=self._name, callee=peer.name, address=self._advertised, greeting=self._listener.greeting())
+    async def _channels_to(
+        self, peer: _Peer, count: int, target: str, connections: AsyncExitStack
+    ) -> list[grpc.aio.Channel]:
+        """None if another attempt is looking for them."""
+        port = self._shared_ports.get(node_of(peer.name))
+        if port is None:
+            return [self._new_channel(target, connections) for _ in range(count)]
+        async with asyncio.timeout(SEARCH_TIMEOUT * self._link_timeout):
+            return [] if port.is_sought(peer.name) else await port.channels(peer.name, count, target, connections)
+
+    async def _ask_name(self, target: str, connections: AsyncExitStack) -> tuple[str, grpc.aio.Channel]:
+        channel = self._new_channel(target, connections)
+        return (await self._call_knock(channel, Hello(name=self._name))).name, channel
+
+    async def _call_knock(self, channel: grpc.aio.Channel, hello: Hello) -> Hello:
+        knock: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(f"/{SERVICE}/Knock")
         try:
             async with self._in_time():
-                answer = await knock(hello.SerializeToString())
+                return _parse(await knock(hello.SerializeToString()))
         except grpc.RpcError as error:
             raise StreamError from error
-        hello = _parse(answer)
+
+    async def _knock(self, peer: _Peer, channels: list[grpc.aio.Channel], _: AsyncExitStack) -> None:
+        hello = Hello(name=self._name, callee=peer.name, address=self._advertised, greeting=self._listener.greeting())
+        hello = await self._call_knock(channels[0], hello)
         if self._needs_link(peer) and not self._is_welcome(peer, hello) and hello.greeting:
             self._listener.objection(peer.name, hello.greeting)  # It may show this node what is wrong with it.
 
-    async def _dial(self, peer: _Peer, target: str, connections: AsyncExitStack) -> GrpcLink | None:
+    async def _dial(
+        self, peer: _Peer, channels: list[grpc.aio.Channel], connections: AsyncExitStack
+    ) -> GrpcLink | None:
         async with self._in_time():
-            heartbeats = await self._new_stream("Beats", target, connections)
+            heartbeats = await self._new_stream("Beats", channels[0])
             offer = await _exchange(heartbeats, Hello(name=self._name, callee=peer.name))
         if not self._needs_link(peer) or peer.handshake.locked() or not self._is_welcome(peer, offer):
             return None
         async with peer.handshake, self._in_time():
-            frames = await self._new_stream("Pieces", target, connections)
+            frames = await self._new_stream("Pieces", channels[1])
             if not self._running:
                 return None
             objection = self._judge(peer.name, offer.greeting)
@@ -243,15 +279,15 @@ class GrpcTransport:
         return link
 
     def _new_channel(self, target: str, connections: AsyncExitStack) -> grpc.aio.Channel:
-        """A channel serves one call only."""
+        """It connects at its first call, and is not used again once a link or an attempt has ended."""
         options = (*channel_options(self._link_timeout), ("grpc.ssl_target_name_override", tls.HOST_NAME))
         channel = grpc.aio.secure_channel(target, self._credentials, options)
         connections.push_async_exit(channel)
         return channel
 
-    async def _new_stream(self, method: str, target: str, connections: AsyncExitStack) -> Stream:
+    async def _new_stream(self, method: str, channel: grpc.aio.Channel) -> Stream:
         begin: grpc.aio.StreamStreamMultiCallable[bytes, bytes]
-        begin = self._new_channel(target, connections).stream_stream(f"/{SERVICE}/{method}")
+        begin = channel.stream_stream(f"/{SERVICE}/{method}")
         call = begin()
         try:
             await call.wait_for_connection()
@@ -264,6 +300,9 @@ class GrpcTransport:
 
     def _is_welcome(self, peer: _Peer, answer: Hello) -> bool:
         self._complaints.answered(peer.name)
+        if answer.name != peer.name and node_of(answer.name) == node_of(peer.name):
+            self._note_worker(answer.name)
+            return False
         if answer.name != peer.name:
             self._complaints.wrong_node(peer.name, peer.resolver.address, answer.name, self._loop.time())
             return False

@@ -16,6 +16,7 @@ from leveret.raft.core.replica import Floor
 from leveret.raft.entry import DamageError
 from leveret.raft.group import Group
 from leveret.raft.message import Message
+from leveret.raft.names import node_of
 from leveret.raft.peers.peer import Peer
 from leveret.raft.schema import raft_pb2
 from leveret.raft.schema import rollback_pb2 as pb
@@ -59,9 +60,13 @@ class Census:
         present = {node for node in host.linked if self._has_data(node)}
         if not members.by_node:
             return ["its peers"]
-        if not self._needs_everyone and members.is_majority_with(present):
-            return []
         absent = sorted(members.by_node.keys() - present - {host.name})
+        whole = present - {
+            node_of(host.name),
+            *map(node_of, absent),
+        }  # Other nodes, with all their workers.
+        if not self._needs_everyone and members.is_majority_with(whole):
+            return []
         return [f"{node} (whose data directory is empty)" if node in self._rosters else node for node in absent]
 
     def _has_data(self, node: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Final, Protocol
 from leveret.raft.core.replica import Floor
 from leveret.raft.formation import Formation
 from leveret.raft.message import Message
+from leveret.raft.names import node_of
 from leveret.raft.peers.peer import Peer
 from leveret.raft.rollback import census
 from leveret.raft.rollback.census import LANE, Census, CensusHost
@@ -80,7 +81,7 @@ class RollbackGuard:
     def tick(self) -> None:
         self._ticks += 1
         roster = self._host.replicas.get(self._host.roster_group)
-        has_majority = roster and roster.members.is_majority_with(self._host.linked)
+        has_majority = roster and roster.members.is_majority_with(self._host.linked.keys() - {node_of(self._host.name)})
         self._ticks_with_majority = self._ticks_with_majority + 1 if has_majority else 0
         if self._census and (self._ticks % ASK_TICKS == 0 or not self._host.linked):
             self._census.ask()
@@ -155,7 +156,7 @@ class RollbackGuard:
             self.early[peer.name] = []
             peer.send(Message(kind=Message.TIMELINES, group=LANE), [self._memory.report()])
         else:
-            self._heard_from_peer()
+            self._heard_from_peer(peer.name)
 
     def link_ended(self, node: str) -> None:
         del self._greetings[node]
@@ -168,7 +169,7 @@ class RollbackGuard:
         peer = self._host.linked[node]
         if message.group != LANE:
             self._put_off[node, message.group] = None
-            self._heard_from_peer()
+            self._heard_from_peer(node)
         elif message.kind == Message.TIMELINES:
             self._compare(peer, parts[0])
             for early in self.early.pop(node, ()):
@@ -197,10 +198,13 @@ class RollbackGuard:
         if has_gone_back:
             self._doubt(f"This data directory is older than {peer.name} remembers it")
         if has_gone_back or self._greetings[peer.name].HasField("founding"):  # A new node has nothing to tell.
-            self._heard_from_peer()
+            self._heard_from_peer(peer.name)
 
-    def _heard_from_peer(self) -> None:
-        self._awaits_first_word = False
+    def _heard_from_peer(self, peer: str) -> None:
+        """Another worker of this node was restored with it, if it was. So its word counts only if there is no other."""
+        own, roster = node_of(self._host.name), self._host.replicas.get(self._host.roster_group)
+        if node_of(peer) != own or roster is None or roster.members.voters == [own]:
+            self._awaits_first_word = False
         self._review()
 
     def _met_survivor(self, survivor: str, cluster_id: str) -> None:

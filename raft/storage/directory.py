@@ -47,7 +47,7 @@ class DataDirectory:
             _refuse_foreign(path)
             directory = cls(path, os.open(path / LOCK_FILE, os.O_RDWR | os.O_CREAT, PRIVATE_FILE))
             try:
-                directory._claim()
+                directory.claim()
             except BaseException:
                 directory.close()
                 raise
@@ -92,7 +92,8 @@ class DataDirectory:
             os.close(self._lock)
             self._lock = None
 
-    def _claim(self) -> None:
+    def claim(self) -> None:
+        """Locks it, and reads its level. A child process shares the lock, and calls this to read the level anew."""
         assert self._lock is not None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -12,7 +12,10 @@ import psutil
 import pytest
 
 from leveret.broker.cluster.alarms import DISK, MEMORY, Reading, shortages
-from leveret.broker.server.resources import ResourceWatch, available_memory
+from leveret.broker.server.machine import available_memory
+from leveret.broker.server.resources import ResourceWatch
+from leveret.broker.server.workers.board import new_board
+from leveret.broker.server.workers.worker import Worker
 from leveret.raft.storage.file_disk import FileDisk
 from leveret.raft.storage.store import Store
 from tests.broker.management.client import Api
@@ -175,10 +178,11 @@ def test_what_a_checkpoint_has_yet_to_write_is_not_free_space(tmp_path, monkeypa
     with closing(asyncio.new_event_loop()) as loop, closing(FileDisk(tmp_path, loop, pytest.fail)) as disk:
         store, readings = Store(disk), []
         alarms = SimpleNamespace(local=frozenset(), measured=readings.append)
-        settings = SimpleNamespace(data_dir=tmp_path, memory_limit=1.0, disk_free_limit=96 * MIB)
-        ResourceWatch(alarms, disk, store, settings, loop).close()
+        settings = SimpleNamespace(name="n0", data_dir=tmp_path, memory_limit=1.0, disk_free_limit=96 * MIB)
+        worker = Worker(settings, 0, 1, new_board())
+        ResourceWatch(alarms, disk, store, settings, loop, worker).close()
         store.put("pending", bytes(10 * MIB))
-        ResourceWatch(alarms, disk, store, settings, loop).close()
+        ResourceWatch(alarms, disk, store, settings, loop, worker).close()
     assert [reading.disk_free // MIB for reading in readings] == [100, 90]
     assert [shortages(reading, frozenset()) for reading in readings] == [set(), {DISK}]
 

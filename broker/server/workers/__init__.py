@@ -1,0 +1,1 @@
+"""Running a node as several processes."""
