@@ -15,7 +15,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install editable run test slow-test upgrade-test console-test mqtt-test amqp10-test bench scale simulate chaos chaos-compose soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test slow-test upgrade-test console-test mqtt-test amqp10-test bench scale simulate chaos chaos-compose image-test kubernetes-test soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -68,6 +68,12 @@ chaos: $(INSTALLED) $(AMQP10_CLIENTS)  ## Check the promises under faults for a 
 chaos-compose: $(READY)  ## The same against the compose cluster
 	$(BIN)/python -m chaos --backend compose $(CHAOS)
 
+image-test: $(READY)  ## Test the image in RabbitMQ's place; needs Docker and root
+	$(BIN)/pytest -q tests/compatibility/image/test_rabbitmq.py
+
+kubernetes-test: $(READY)  ## Reproduce deploy/kubernetes.yml in containers, under load; needs Docker and root
+	$(BIN)/pytest -q -s tests/compatibility/image/test_kubernetes.py
+
 soak: $(INSTALLED) $(AMQP10_CLIENTS)  ## The same for at least 30 minutes and 300 faults
 	$(BIN)/python -m chaos --seconds 1800 --min-faults 300 --faults usual,upgrade $(CHAOS)
 
@@ -79,7 +85,8 @@ compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEED
 		{ echo "Install Node.js 18 or later and npm first (on Debian: apt-get install nodejs npm)"; exit 1; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
 	cd tests/compatibility/amqplib && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
-	$(BIN)/pytest -q tests/compatibility --ignore tests/compatibility/test_mosquitto.py --ignore tests/compatibility/amqp10 $(if $(SEEDS),--seeds $(SEEDS))
+	$(BIN)/pytest -q tests/compatibility --ignore tests/compatibility/test_mosquitto.py --ignore tests/compatibility/amqp10 \
+		--ignore tests/compatibility/image $(if $(SEEDS),--seeds $(SEEDS))
 
 simulate: $(INSTALLED)  ## Run 10,000 seeds of the simulator on all cores
 	$(COMPILED_PYTHON) -m tests.simulator --seeds 10000

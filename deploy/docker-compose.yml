@@ -7,6 +7,8 @@ x-node: &node
     dockerfile: deploy/Dockerfile
     args:
       - BASE_IMAGE
+      - PLAIN_PYTHON
+  user: "10001:10001"
   init: true
   restart: unless-stopped
   stop_grace_period: 30s

@@ -89,6 +89,7 @@ spec:
           ports:
             - {name: amqp, containerPort: 5672}
             - {name: http, containerPort: 15672}
+            - {name: metrics, containerPort: 15692}
             - {name: peer, containerPort: 25672}
           # A node answers /live while it waits for its peers, so waiting gets no node killed.
           startupProbe:

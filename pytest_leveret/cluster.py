@@ -85,7 +85,9 @@ class Node:
         command += ["--data-dir", str(self.data_dir), "--amqp", str(self.amqp), "--http", str(self.http), *self.options]
         command += [f"--{setting}={port}" for setting, port in self.listeners.items()]
         inherited = {
-            name: value for name, value in os.environ.items() if not name.startswith(("LEVERET_", "PYTHONPATH"))
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("LEVERET_", "RABBITMQ_", "PYTHONPATH"))
         }
         inherited["LEVERET_WORKERS"] = os.environ.get("LEVERET_WORKERS", "1")  # Tests need no more.
         with self.log_path.open("ab") as log:

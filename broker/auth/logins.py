@@ -28,6 +28,10 @@ GUESSES_WAITING_MAX: Final = 50  # They take half of a handshake's time. More ar
 REFUSALS_REMEMBERED: Final = 8  # For one user from one address.
 IPV6_NETWORK_BITS: Final = 64  # A host may take any address of its network.
 LOOPBACK_USER: Final = "guest"
+LOOPBACK_ADVICE: Final = (  # It must fit in AMQP's reply text.
+    f"{LOOPBACK_USER} may log in only on the node's own machine: use another user, or set "
+    "LEVERET_ALLOW_REMOTE_GUEST=true, or loopback_users.guest = false in rabbitmq.conf"
+)
 _JWT: Final = re.compile(r"e[wy][\w-]{8,}\.[\w-]+\.[\w-]*", re.ASCII)  # It begins with a brace, in Base64.
 
 Attempt = tuple[str, bytes]  # A stored hash, and the keyed digest of a password.
@@ -106,9 +110,12 @@ class Logins:
 
         return await self._log_in(name, from_loopback, look_up)
 
+    def is_too_far(self, name: str, from_loopback: bool) -> bool:
+        return name == LOOPBACK_USER and not (from_loopback or self._remote_guest)
+
     async def _log_in(self, name: str, from_loopback: bool, find: Callable[[], Awaitable[User | None]]) -> User | None:
         began = self._node.loop.time()
-        if from_loopback or self._remote_guest or name != LOOPBACK_USER:
+        if not self.is_too_far(name, from_loopback):
             if user := await find():
                 return user
             if not self._node.catalog_replica.is_current:

@@ -65,6 +65,7 @@ class LocalCluster:
             "amqp": f"127.0.0.1:{port}",
             "http": f"127.0.0.1:{port + HTTP_PORT_OFFSET}",
         }
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith("RABBITMQ_")}
         process = self._processes[name] = await asyncio.create_subprocess_exec(
             *(
                 sys.executable,
@@ -77,7 +78,7 @@ class LocalCluster:
             stdin=DEVNULL,
             stdout=PIPE,
             stderr=STDOUT,
-            env=os.environ | {"LEVERET_CLUSTER_SECRET": self._secret},
+            env=inherited | {"LEVERET_CLUSTER_SECRET": self._secret},
             start_new_session=True,  # Ctrl-C reaches this process alone, which then stops the nodes.
         )
         if self._stopping:

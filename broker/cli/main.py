@@ -5,7 +5,7 @@ from typing import Final
 
 import click
 
-_MODULES: Final = {
+COMMANDS: Final = {  # With the module of each.
     "audit": "client.history",
     "bench": "bench",
     "bindings": "client.routing",
@@ -36,12 +36,12 @@ class Commands(click.Group):
     """Imports only the command that is run, so that a client starts without the server."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name not in _MODULES:
+        if name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"leveret.broker.cli.{_MODULES[name]}"), name.replace("-", "_"))
+        command: click.Command = getattr(import_module(f"leveret.broker.cli.{COMMANDS[name]}"), name.replace("-", "_"))
         return command
 
 

@@ -1,10 +1,12 @@
 """The commands that run nodes."""
 
+import logging
 import os
 from pathlib import Path
 
 import click
 
+from leveret.broker.cli.client.output import printable
 from leveret.broker.server import sources
 
 
@@ -31,14 +33,17 @@ def serve(config: Path | None, **flags: str | bool | None) -> None:
     Each option is also a variable, such as LEVERET_DATA_DIR, and a key of the --config file, such as data-dir. A flag
     beats a variable, which beats the file. LEVERET_CLUSTER_SECRET and LEVERET_DEFAULT_PASSWORD have no flags.
     """
+    remarks: list[str] = []
     try:
-        settings = sources.load(flags, os.environ, config)
+        settings = sources.load(flags, os.environ, config, remarks.append)
     except ValueError as error:
         raise click.ClickException(str(error)) from None
 
     from leveret.broker.server import logs, run
 
     logs.configure_logging(settings)
+    for remark in remarks:
+        logging.getLogger(__name__).warning("%s", printable(remark))
     try:
         run.serve(settings)
     except run.StartError as error:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import BasicAuth, hdrs, web
 
-from leveret.broker.auth.logins import LOOPBACK_USER
+from leveret.broker.auth.logins import LOOPBACK_ADVICE, LOOPBACK_USER
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.refusals import refused
 from leveret.broker.management.call import NOBODY, Tag, actor_of
@@ -82,7 +82,9 @@ async def log_in(context: Context, request: web.Request, name: str, password: st
     if user is None:
         logger.warning("Refused the HTTP login of user %a from %s", name[:255], request.remote)
         await context.node.audit.refused_login(actor_of(request, NOBODY), name)
-        raise refused("Login failed")
+        raise refused(
+            LOOPBACK_ADVICE if context.frontend.logins.is_too_far(name, is_local(request)) else "Login failed"
+        )
     return user
 
 

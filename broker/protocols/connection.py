@@ -8,7 +8,7 @@ from typing import Any, Final, Protocol, cast
 
 from mypy_extensions import mypyc_attr
 
-from leveret.broker.auth.logins import Logins
+from leveret.broker.auth.logins import LOOPBACK_ADVICE, Logins
 from leveret.broker.budget.arrivals import READ_BYTES
 from leveret.broker.catalog.events import as_label
 from leveret.broker.catalog.model import User
@@ -152,9 +152,13 @@ class Connection(asyncio.BufferedProtocol):
         else:
             user = await logins.authenticate(name, password, is_loopback(source), source)
         if user is None:
-            logger.warning("Refused the login of user %a from %s", name[:255], source)
+            logger.warning("Refused the login of user %a from %s%s", name[:255], source, self.login_advice(name))
             await self._node.audit.refused_login(self.actor_for(""), name)
         return user
+
+    def login_advice(self, name: str) -> str:
+        """To end a refusal with."""
+        return f". {LOOPBACK_ADVICE}" if self._server.logins.is_too_far(name, is_loopback(self.peer[0])) else ""
 
     def actor_for(self, user: str) -> Actor:
         client = self.properties.get("connection_name") or self.properties.get("client_id")

@@ -25,6 +25,7 @@ from leveret.broker.management.metrics_port import serving_metrics
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.server.admin_reset import serve_requests
+from leveret.broker.server.control import Control
 from leveret.broker.server.definitions import DefinitionsError, InitialDefinitions
 from leveret.broker.server.fate_file import FateFile
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
@@ -164,6 +165,9 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         if tls:
             management.certificate_expiry = lambda: tls.certificate.not_valid_after_utc
             stack.callback(node.background.start(tls.follow_files()).cancel)
+        control = Control(management, ports, stack, worker)
+        if has_peers(settings, store):  # Scripts take `ping` to mean ready, and only waiting for peers can take long.
+            await control.open()
 
         if worker.is_supervised:
             stack.callback(node.background.start(worker.keep_in_step(management, address)).cancel)
@@ -175,6 +179,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
                 for port in messaging:
                     await port.open()
             management.has_joined = True
+            await control.open()
             management.links.start()
             node.audit.watch_nodes()
             listening = ", ".join(map(str, messaging + http)) or "no listeners"

@@ -196,6 +196,10 @@ class Settings:
     peer_listen: Address | None = setting(None, address, "HOST:PORT", "Where to listen, if not as in --peers.")
     peer_timeout: float = setting("1", peer_timeout, "SECONDS", "Take a peer for down when it is silent for this long.")
     data_dir: Path = setting("leveret-data", Path, "DIR", "Where this node keeps its data.")
+    rabbitmq_config: Path | None = setting(
+        None, Path, "DIR", "Read rabbitmq.conf and the rest here, and listen where RabbitMQ would."
+    )
+    control_file: Path | None = setting(None, Path, "FILE", "Write here what lets the image's rabbitmqctl in.")
     amqp: Address | None = setting("127.0.0.1:5672", listener, "HOST:PORT|off", "Where to listen for AMQP clients.")
     http: Address | None = setting("127.0.0.1:15672", listener, "HOST:PORT|off", "Where to listen for HTTP clients.")
     amqps: Address | None = optional_listener("AMQP clients over TLS", tls=True)

@@ -1,15 +1,17 @@
-"""Reads the settings from flags, variables and a TOML file, which count in that order."""
+"""Reads the settings from flags, variables, a TOML file and RabbitMQ's configuration, which count in that order."""
 
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import Field, fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import click
 
+from leveret.broker.server.rabbitmq.reading import translate
+from leveret.broker.server.rabbitmq.translation import Given
 from leveret.broker.server.secret import load_secret, read_secret
 from leveret.broker.server.settings import Settings, file_list, origin_list, pair_list, peer_list, word_list
 
@@ -24,13 +26,6 @@ CLIENT_VARIABLES: Final = frozenset(
 _SERVICE_VARIABLE: Final = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)=|PORT_\d+_(TCP|UDP|SCTP)|PORT=(tcp|udp|sctp)://)")
 
 
-class Given(NamedTuple):
-    name: str
-    text: str
-    source: str  # How an error refers to it.
-    base: Path = Path()  # What a relative path starts from.
-
-
 def key(name: str) -> str:
     return name.replace("_", "-")
 
@@ -39,12 +34,28 @@ def variable(name: str) -> str:
     return PREFIX + name.upper()
 
 
-def load(flags: Mapping[str, str | bool | None], environment: Mapping[str, str], file: Path | None) -> Settings:
-    """Raises ValueError, in words for the operator."""
+def load(
+    flags: Mapping[str, str | bool | None],
+    environment: Mapping[str, str],
+    file: Path | None,
+    remark: Callable[[str], object] = print,
+) -> Settings:
+    """Raises ValueError, in words for the operator. `remark` is told of what has no effect."""
     values = {name: _default(each) for name, each in FIELDS.items()}
     from_flags = [Given(name, str(value), f"--{key(name)}") for name, value in flags.items() if value is not None]
+    own: dict[str, Given] = {}
     for given in (*(_from_file(file) if file else ()), *_from_environment(environment), *from_flags):
-        values[given.name] = _parse(given)
+        values[given.name], own[given.name] = _parse(given), given
+    translation = translate(values["rabbitmq_config"], environment, own)
+    for given in translation.given.values():
+        # A secret in a variable would otherwise beat the file that Leveret's own setting names.
+        if overriding := own.get(given.name) or own.get(given.name + "_file"):
+            if given.source:
+                remark(f"{given.source} has no effect on {key(given.name)}, which {overriding.source} sets")
+        else:
+            values[given.name] = _parse(given)
+    for line in translation.remarks:
+        remark(line)
     if values["cluster_secret_file"] and not values["cluster_secret"]:
         values["cluster_secret"] = load_secret(values["cluster_secret_file"])
     if values["previous_cluster_secret_file"] and not values["previous_cluster_secret"]:

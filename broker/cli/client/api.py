@@ -49,10 +49,13 @@ def bearer(token: str) -> str:
 
 
 class Api:
-    def __init__(self, address: Address, authorization: str, tls_files: Mapping[str, str]) -> None:
+    def __init__(
+        self, address: Address, authorization: str, tls_files: Mapping[str, str], seconds: float | None = None
+    ) -> None:
+        """`seconds` replaces each request's own time limit."""
         if tls_files and not address.origin.startswith("https:"):
             raise Failure("--ca-file and --cert-file need an https:// URL; nothing was sent", Exit.USAGE)
-        self._address = address
+        self._address, self._seconds = address, seconds
         self._headers = {"Authorization": authorization, "Content-Type": "application/json"}
         self._pool = urllib3.connection_from_url(
             address.origin,
@@ -91,7 +94,7 @@ class Api:
         }:
             url += "?" + urlencode(given, errors="surrogateescape")
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=seconds)
+        timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=self._seconds or seconds)
         try:
             response = self._pool.urlopen(
                 method, url, data, {**self._headers, **headers}, redirect=False, timeout=timeout

@@ -51,7 +51,11 @@ def export(session: Session, file: Path, only_vhost: bool, for_rabbitmq: bool) -
         say(f"RabbitMQ cannot take {len(warnings)} of these. To move there, export with --for-rabbitmq.")
     if file == Path("-"):
         print_json(document)
-        return
+    else:
+        session.done(f"Wrote {write_definitions(document, file)}.")
+
+
+def write_definitions(document: View, file: Path) -> Path:
     if file.exists() and not file.is_file():
         raise click.UsageError("FILE must be a regular file; leave it out to write to a pipe")
     file = file.resolve()
@@ -64,7 +68,7 @@ def export(session: Session, file: Path, only_vhost: bool, for_rabbitmq: bool) -
             os.replace(draft.name, file)
         finally:
             Path(draft.name).unlink(missing_ok=True)
-    session.done(f"Wrote {file}.")
+    return file
 
 
 @command("import", "leveret definitions import backup.json --dry-run", "leveret definitions import backup.json")

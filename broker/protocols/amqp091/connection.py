@@ -126,7 +126,7 @@ class AmqpConnection(Connection):
             self._send(handshake.offer(self._server.heartbeat_seconds))
             return
         if has_capability(self.properties, "authentication_failure_close"):
-            detail = f"Login was refused using authentication mechanism {self.mechanism}."
+            detail = f"Login was refused using authentication mechanism {self.mechanism}{self.login_advice(name)}."
             self._send(m.ConnectionClose(403, AmqpError(ReplyCode.ACCESS_REFUSED, detail).reply_text))
         self.hang_up()
 

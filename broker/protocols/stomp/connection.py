@@ -93,7 +93,8 @@ class StompConnection(Connection):
         name = to_text(headers.get(b"login", b""))
         user = await self.log_in_optionally(name, to_text(headers.get(b"passcode", b"")), self._anonymous_user)
         if user is None:
-            raise refused(f"access refused for user '{name[:255]}'" if name else "CONNECT must include a login")
+            advice = self.login_advice(name)
+            raise refused(f"access refused for user '{name[:255]}'{advice}" if name else "CONNECT must include a login")
         session = await self.open_session(user, to_text(headers.get(b"host", b"")) or "/")
         if session is None:
             return
