@@ -31,7 +31,7 @@ _OPTIONS: Final = (
     *(*_TLS_OPTIONS, "heartbeat", "auth_mechanism"),
     *("connection_timeout", "channel_max", "frame_max", "depth", "fail_if_no_peer_cert"),
 )
-_LOGIN: Final = re.compile(r"^((?:[a-zA-Z0-9]+://)?[^:]*:)(?!//).*@", re.DOTALL)
+_LOGIN: Final = re.compile(r"^((?:[a-zA-Z0-9]+://)?+[^:]*+:).*@", re.DOTALL)
 _KEY_PASSWORD: Final = re.compile(r"([?&]password=)[^&]*")
 
 T = TypeVar("T")
@@ -221,5 +221,5 @@ def masked(value: Any, is_uri: bool = False) -> Any:
     if isinstance(value, list):
         return [masked(each, is_uri) for each in value]
     if is_uri and isinstance(value, str):
-        return _KEY_PASSWORD.sub(rf"\1{MASK}", _LOGIN.sub(rf"\1{MASK}@", value))
+        return _LOGIN.sub(rf"\1{MASK}@", _KEY_PASSWORD.sub(rf"\1{MASK}", value))
     return value

@@ -1,7 +1,7 @@
 """Links that bring an upstream's messages to an exchange or a queue here."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Final
@@ -123,20 +123,22 @@ class ExchangeLink(FederationLink):
 
 
 class Demand:
-    """Which queues have consumers anywhere in the cluster, other than links, whose priority is negative."""
+    """Which queues have consumers anywhere in the cluster, other than federation's, whose priority is negative."""
 
-    def __init__(self, sessions: Sessions) -> None:
+    def __init__(self, sessions: Sessions, links: Callable[[], Iterable[Link]]) -> None:
         self._sessions = sessions
+        self._links = links
         self._node = sessions.node
         self._queue_ids: set[int] = set()
         self._asked_at = float("-inf")
         self._node.rpc.answer_in_json(DEMAND_TOPIC, lambda _: list(self._here()))
 
     def _here(self) -> set[int]:
+        channels = [channel for session in self._sessions.open_sessions for channel in session.channels.values()]
+        channels += [link.source.channel for link in self._links() if isinstance(link.source, LocalEndpoint)]
         return {
             consumer.subscription.queue_client.queue.id
-            for session in self._sessions.open_sessions
-            for channel in session.channels.values()
+            for channel in channels
             for consumer in channel.consumers.by_tag.values()
             if not isinstance(priority := (consumer.arguments or {}).get("x-priority"), int) or priority >= 0
         }

@@ -52,6 +52,7 @@ class Link(ABC):
         self._failures = 0  # In a row.
         self._forwarded = 0  # By earlier attempts.
         self._pump: Pump | None = None
+        self.source: Endpoint | None = None
         self._destination: Endpoint | None = None
         self._status: dict[str, Any] = {}
         self._set_state("starting")
@@ -125,7 +126,7 @@ class Link(ABC):
             destination = await self._open(self._destinations, stack)
             source = await self._open(self._sources, stack)
             pump = Pump(source, destination, self.node.messenger.budget.shovels)
-            self._pump, self._destination = pump, destination
+            self._pump, self.source, self._destination = pump, source, destination
             stack.push_async_callback(self._stop, pump)
             working = asyncio.ensure_future(self.work(source, destination, pump))
             ends: list[asyncio.Future[Any]] = [source.ended, destination.ended, working]
@@ -144,7 +145,8 @@ class Link(ABC):
         try:
             await pump.stop(CLOSE_SECONDS)
         finally:
-            self._pump, self._destination, self._forwarded = None, None, self.forwarded
+            self._forwarded = self.forwarded
+            self._pump = self.source = self._destination = None
             self.attempt_ended(pump)
 
     async def discard(self) -> None:

@@ -45,9 +45,9 @@ class LocalEndpoint(Endpoint):
         self._session = SessionContext(
             node, sessions.replies, sessions.tenants, self._flow, user, node.catalog.vhosts[self.vhost]
         )
-        self._channel = Channel(ChannelContext(self._session, 0, self))
-        self._channel.select_confirms()
-        self._declarations = Declarations(self._channel.declarer, self._session)
+        self.channel = Channel(ChannelContext(self._session, 0, self))
+        self.channel.select_confirms()
+        self._declarations = Declarations(self.channel.declarer, self._session)
         self._shapes = Shapes()
         self._got: asyncio.Future[bool] = node.loop.create_future()
 
@@ -65,7 +65,7 @@ class LocalEndpoint(Endpoint):
             raise self._refusal(error) from None
 
     async def consume(self, queue: str, tag: str, prefetch: int, arguments: Table) -> None:
-        consumers = self._channel.consumers
+        consumers = self.channel.consumers
         consumers.set_prefetch(prefetch)
         try:
             consumers.start(await consumers.subscribe(tag, queue, arguments, no_ack=False))
@@ -73,12 +73,12 @@ class LocalEndpoint(Endpoint):
             raise self._refusal(error) from None
 
     async def cancel(self) -> None:
-        for tag in list(self._channel.consumers.by_tag):
-            await self._channel.consumers.cancel(tag)
+        for tag in list(self.channel.consumers.by_tag):
+            await self.channel.consumers.cancel(tag)
 
     async def get(self, queue: str) -> bool:
         self._got = self._session.node.loop.create_future()
-        self._channel.steps.submit(partial(self._channel.getter.get, queue, False))
+        self.channel.steps.submit(partial(self.channel.getter.get, queue, False))
         return await self._got
 
     def is_stream(self, name: str) -> bool:
@@ -94,12 +94,12 @@ class LocalEndpoint(Endpoint):
             self._flow.room_made()
 
     def ack(self, first_tag: int, last_tag: int) -> None:
-        self._channel.steps.submit(partial(self._channel.consumers.acked, first_tag, last_tag))
+        self.channel.steps.submit(partial(self.channel.consumers.acked, first_tag, last_tag))
 
     def publish(self, messages: MessageBatch, mandatory: bool) -> None:
         if self._session.node.catalog.vhosts.get(self.vhost) is not self._session.vhost:
             self.failed(BrokerError(ErrorKind.NOT_FOUND, f"vhost '{self.vhost}' was deleted"), None)
-        steps = self._channel.steps
+        steps = self.channel.steps
         steps.submit(self._session.node.alarms.disk_wait)
         steps.submit(partial(self._publish, messages, mandatory), size=messages.size)
 
@@ -120,10 +120,10 @@ class LocalEndpoint(Endpoint):
             bursts.append(Burst(exchange, key, traits, messages.slice(at, at + count), mandatory))
             at += count
         if self.only_queue is None:
-            return self._channel.publisher.publish(bursts)
+            return self.channel.publisher.publish(bursts)
         targets = [self._session.node.queue_clients.of(self._session.vhost.queue(self.only_queue))]
         routes = [Routed(burst, metadata_of(burst.traits, False), targets, ()) for burst in bursts]
-        return self._channel.publisher.send_all(routes)
+        return self.channel.publisher.send_all(routes)
 
     def _traits_of(self, properties: bytes) -> Traits:
         shape = self._shapes.by_size.get(len(properties))
@@ -133,10 +133,10 @@ class LocalEndpoint(Endpoint):
 
     async def close(self) -> None:
         try:
-            await self._channel.hand_over(pb.UNSEEN)
+            await self.channel.hand_over(pb.UNSEEN)
         finally:
-            self._channel.abort(pb.UNSEEN)
-            self._sessions.past_traffic.add(self._channel.context.traffic)
+            self.channel.abort(pb.UNSEEN)
+            self._sessions.past_traffic.add(self.channel.context.traffic)
 
     # Called by the channel
 
@@ -163,7 +163,7 @@ class LocalEndpoint(Endpoint):
 
     def failed(self, error: BrokerError, cause: object) -> None:
         self.end(str(error))
-        self._channel.abort(pb.UNSEEN)
+        self.channel.abort(pb.UNSEEN)
 
     def crashed(self) -> None:
         logger.exception("A link failed")

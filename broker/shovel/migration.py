@@ -24,6 +24,7 @@ LANES: Final = 8
 PREFETCH: Final = 500  # For each lane. At most so many of a queue's messages arrive twice if the node dies.
 ROUNDS_MAX: Final = 3  # Unless it follows. Dead letters may enter a queue that was emptied earlier.
 REFUSED_SECONDS_MAX: Final = 3.0
+FAILURES_MAX: Final = 3  # In a row. Before 4.3, RabbitMQ may count each try against a message's delivery limit.
 RETRY_SECONDS: Final = 10.0  # For a queue with a problem, while it follows.
 TAKEOVER_SECONDS: Final = 30.0  # By then a source has taken back what a lost node's lanes held.
 ACQUIRED_COUNT: Final = "x-acquired-count"
@@ -36,6 +37,7 @@ class Job:
     moved: int = 0
     left: int | None = None  # At the source, when that was last looked at.
     problem: str | None = None
+    failures: int = 0
     is_due: bool = False  # It waits for a lane, or has one.
     retry_at: float = 0
     offset: int | None = None  # Where a stream's source is to be read on.
@@ -90,7 +92,8 @@ class MigrationLinks:
 
     def _begin_round(self) -> None:
         for job in self._jobs:
-            if not job.is_due and (not self._follows or job.retry_at <= self._loop.time()):
+            is_resting = self._follows and job.retry_at > self._loop.time()
+            if not (job.is_due or is_resting or job.failures >= FAILURES_MAX):
                 job.is_due = True
                 self._due.put_nowait(job)
 
@@ -112,6 +115,7 @@ class Lane(Link):
         moved, self._noted = self.forwarded - self._noted, self.forwarded
         if job := self._job:
             job.moved += moved
+            job.failures = 0 if moved else job.failures
             if job.left and job.kind != "stream":
                 job.left = max(0, job.left - moved)
 
@@ -120,6 +124,7 @@ class Lane(Link):
         self.note_progress()
         job, self._job = self._job, None
         job.problem, job.is_due = problem, False
+        job.failures = job.failures + 1 if problem else 0
         job.retry_at = self.node.loop.time() + RETRY_SECONDS if problem else 0
         self._due.task_done()
 

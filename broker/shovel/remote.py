@@ -32,6 +32,7 @@ class RemoteEndpoint(Endpoint):
         channel.on_batch = lambda first_tag, messages: self.on_messages(first_tag, messages)
         channel.on_confirm = self._confirmed
         channel.on_notice = self._noticed
+        channel.on_oversize = lambda size: self.end(f"a message of {size} bytes is above --max-message-size")
 
     @classmethod
     async def open(cls, uri: str, name: str, max_message_bytes: int) -> "RemoteEndpoint":
@@ -106,14 +107,20 @@ class RemoteEndpoint(Endpoint):
     def _noticed(self, method: m.Method) -> None:
         self.end(GONE if isinstance(method, m.BasicReturn) else CANCELLED)
 
+    def _give_back(self) -> None:
+        """What a closing channel gives back would count against the queue's delivery limit."""
+        if self._channel.arriving[0] > self._acked_through and not self._reads_stream:
+            self._channel.send(m.BasicNack(0, multiple=True, requeue=True))
+
     async def close(self) -> None:
         try:
             with suppress(LinkError, BrokerError):
                 self.pause(False)
-                await self.cancel()
-                if self._channel.last_tag > self._acked_through and not self._reads_stream:
-                    # What a closing channel gives back would count against the queue's delivery limit.
-                    self._channel.send(m.BasicNack(0, multiple=True, requeue=True))
+                if self._tag:
+                    cancelled = self._channel.request(m.BasicCancel(self._tag))
+                    self._give_back()  # At once too, as all that is on its way may take too long to read.
+                    await cancelled
+                self._give_back()
                 await self._channel.close()
                 await self._connection.close()
         finally:

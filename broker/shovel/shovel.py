@@ -18,6 +18,7 @@ from leveret.broker.message.properties import (
     with_headers,
 )
 from leveret.broker.message.tables import Table
+from leveret.broker.protocols.amqp091.codec import methods as m
 from leveret.broker.session.session import Sessions
 from leveret.broker.shovel.buffer import ExchangeBuffer
 from leveret.broker.shovel.endpoint import Endpoint
@@ -112,6 +113,8 @@ class ShovelLink(Link):
                 await destination.ready_count(shovel.dest_queue)
             else:
                 await destination.ensure_queue(shovel.dest_queue, dict(shovel.dest_queue_args))
+        elif exchange:
+            await destination.declare(m.ExchangeDeclare(exchange, "direct", passive=True))
         if exchange is not None or key is not None:
             self._route = rerouting(exchange, key)
         pump.transform = self._transformed

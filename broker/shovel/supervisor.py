@@ -38,7 +38,9 @@ class Supervisor:
     def __init__(self, sessions: Sessions) -> None:
         self._sessions = sessions
         self._node = sessions.node
-        self._demand = Demand(sessions)
+        self._demand = Demand(
+            sessions, lambda: [link for _, link, _ in self._running.values() if isinstance(link, Link)]
+        )
         self._plans: dict[LinkId, Plan] = {}
         self._running: dict[LinkId, Running] = {}
         self._ending: dict[LinkId, tuple[Running, asyncio.Task[None]]] = {}

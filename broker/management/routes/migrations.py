@@ -1,18 +1,21 @@
 """Moving a vhost's messages from another broker, or to one."""
 
 import asyncio
-from typing import Final
+from typing import Annotated, Final
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from leveret.broker.catalog import changes, shovels
+from leveret.broker.catalog.keys import INTEGER_MAX, STREAM
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.catalog.shovels import MIGRATION, Migration, Name, QueueKind
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.listing import View, list_views, show
 from leveret.broker.management.routes.shovels import definition, links_of
 from leveret.broker.management.table import Routes
+from leveret.broker.message.tables import to_bytes
+from leveret.broker.schema.queue_pb2 import Command, Position
 from leveret.broker.shovel import streams
 from leveret.broker.shovel.endpoint import Endpoint, LinkError, NotFoundError
 from leveret.broker.shovel.link import opened
@@ -111,3 +114,28 @@ async def _count(endpoint: Endpoint, name: str, kind: QueueKind) -> View | None:
         return None
     view = {"messages": counts.message_count, "consumers": counts.consumer_count}
     return view | {"end": await streams.end_of(endpoint, name)} if kind == "stream" else view
+
+
+class Tracking(Struct):
+    """As RabbitMQ gives it: by name, each reader's last offset and each publisher's highest id."""
+
+    offsets: dict[Name, Annotated[int, Meta(ge=0, le=INTEGER_MAX)]] = {}
+    writers: dict[Name, int] = {}
+
+
+@routes("PUT", f"{ONE}/tracking/{{queue}}", tag=Tag.ADMINISTRATOR)
+async def take_over_tracking(call: Call) -> None:
+    """It moves none of them back."""
+    stream, tracking = call.queue, await call.body(Tracking)
+    call.node.catalog_replica.require_level(shovels.LEVEL, "a migration")
+    if stream.type != STREAM or not all(0 <= highest < 1 << 64 for highest in tracking.writers.values()):
+        raise invalid("only a stream has offsets and writers, and a writer's id has 64 bits")
+    ask = call.node.queue_clients.of(stream).ask
+    for name, offset in tracking.offsets.items():
+        position = Position(name=to_bytes(name), offset=offset + 1)
+        is_behind = (await ask(Command(query_position=position.name))).position < position.offset
+        if is_behind and (await ask(Command(set_position=position))).refusal:
+            raise invalid(f"{stream.subject} keeps positions for too many names already")
+    for name, highest in tracking.writers.items():
+        if (await ask(Command(query_sequence=to_bytes(name)))).position < highest:
+            await ask(Command(set_sequence=Position(name=to_bytes(name), offset=highest)))

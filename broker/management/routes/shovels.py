@@ -16,6 +16,7 @@ from leveret.broker.message.errors import BrokerError
 from leveret.broker.shovel.federation import consumer_tag
 from leveret.broker.shovel.plans import LinkId, Plan, plans_of
 from leveret.broker.shovel.shovel import describe
+from leveret.raft.names import node_of
 
 ONE_SHOVEL: Final = "/api/shovels/vhost/{vhost}/{name}"
 ONE_UPSTREAM: Final = "/api/federation-upstreams/{vhost}/{name}"
@@ -36,7 +37,7 @@ async def links_of(call: Call, *kinds: str) -> list[tuple[LinkId, Plan, View]]:
     for node, answer in answers.items():
         for link, status in answer:
             if link not in statuses or status["state"] != "paused":
-                statuses[link] = status | {"node": node}
+                statuses[link] = status | {"node": node_of(node)}
     links = []
     for link, plan in sorted(plans, key=lambda each: each[0]):
         view: View = {"node": None, "timestamp": None, "vhost": link.vhost, "state": "paused"} | statuses.get(link, {})

@@ -49,6 +49,8 @@ class Channel:
         # In place of `on_messages`, for who needs routes too. It is told the first tag.
         self.on_batch: Callable[[int, MessageBatch], None] | None = None
         self.on_notice: Callable[[m.BasicReturn | m.BasicCancel], None] = lambda _: None
+        self.on_oversize: Callable[[int], None] = lambda _: None
+        self.is_skipping = False  # All messages, since one that was too large.
         self.fails_alone = False  # Otherwise a refusal on it ends the connection.
         self.replies: deque[asyncio.Future[m.Method]] = deque()
         self.messages: list[Message] = []
@@ -87,9 +89,15 @@ class Channel:
     def arrived(self, body: bytes) -> None:
         if self.on_batch is None:
             self.messages.append((*self.arriving, self.properties, body))
-        elif self.route:
+        elif self.route and not self.is_skipping:
             self.parts += self.route, self.properties, body
             self.last_tag = self.arriving[0]
+
+    def skip_rest(self) -> None:
+        """The connection stays, so that they can be given back without counting as failed."""
+        if not self.is_skipping:
+            self.is_skipping = True
+            self.on_oversize(self.missing_bytes)
 
     def hand_over(self) -> None:
         if self.on_batch:
@@ -193,7 +201,7 @@ class Connection(asyncio.Protocol):
                 channel.missing_bytes -= size
                 body = data[start:end]
                 if channel.missing_bytes or channel.pieces:
-                    channel.pieces.append(body)
+                    channel.pieces.append(b"" if channel.is_skipping else body)
                     if channel.missing_bytes > 0:
                         continue
                     body, channel.pieces = b"".join(channel.pieces), []
@@ -204,7 +212,7 @@ class Connection(asyncio.Protocol):
                 if not channel.missing_bytes:
                     channel.arrived(b"")
                 elif channel.missing_bytes > self.max_message_bytes:
-                    return self.abort(f"a message of {channel.missing_bytes} bytes is above --max-message-size")
+                    channel.skip_rest()
             elif kind == METHOD and data.startswith(m.BasicDeliver.wire_id, start):
                 tag_at = start + 5 + data[start + 4]
                 channel.arriving = _TAG.unpack_from(data, tag_at)[0], data[tag_at + 8] == 1

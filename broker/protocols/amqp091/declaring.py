@@ -11,6 +11,8 @@ from leveret.broker.session.declaring import Declarer
 from leveret.broker.session.replies import REPLY_PREFIX
 
 COUNT_MAX: Final = 2**32 - 1
+# What a RabbitMQ that federates from here collects messages with. It checks hops and loops again when they arrive.
+FEDERATION_TYPE: Final = "x-federation-upstream"
 
 
 class Declarations:
@@ -53,7 +55,7 @@ class Declarations:
             change = changes.declare_exchange(
                 self._vhost,
                 method.exchange,
-                method.type,
+                "fanout" if method.type == FEDERATION_TYPE else method.type,
                 durable=method.durable,
                 auto_delete=method.auto_delete,
                 internal=method.internal,

@@ -199,7 +199,7 @@ def random_change(rng, catalog, importable=False):
         changes.set_vhost_limits(vhost, {"max-queues": pick([-1, 4]), "max-connections": 2}),
         changes.put_permission(vhost, name, other, "", "."),
         changes.put_topic_permission(vhost, name, other, "{username}", ""),
-        changes.put_parameter(vhost, "shovel", name, definition),
+        changes.put_parameter(vhost, "shovel", name, definition, pick([None, True, False])),
         changes.put_global_parameter(name, definition),
     ]
     if importable or rng.random() < 0.7:

@@ -176,6 +176,7 @@ ROWS = [
     Row("GET", MIGRATION, MONITORING, status=404),
     Row("PUT", MIGRATION, ADMINISTRATOR, status=400),
     *(Row("DELETE", each, ADMINISTRATOR, status=404) for each in (MIGRATION, f"{MIGRATION}/started")),
+    Row("PUT", MIGRATION + "/tracking/{queue}", ADMINISTRATOR, {"offsets": {"a": 0}}, values={"queue": "log"}),
     Row("POST", "/api/migration-counts", ADMINISTRATOR, {"uri": "amqp:///home", "queues": {"orders": "queue"}}),
     # Policies and parameters
     *gets(POLICYMAKER, "/api/policies", "/api/policies/{vhost}", "/api/policies/{vhost}/{name}"),

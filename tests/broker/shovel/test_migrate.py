@@ -148,6 +148,7 @@ def test_a_full_queue_fails_alone_and_keeps_its_messages(move):
     other.publish("fine", b"1")
     result = move("--from", "--yes", code=1)
     assert rows(result, "verdict") == {"full": "failed", "fine": "verified"}
+    assert f"length limits, by: {other.vhost}/full 1." in move.said
     assert (move.here.bodies("full", 2), other.bodies("full", 1)) == ([b"1", b"2"], [b"3"])
 
 

@@ -17,7 +17,7 @@ from leveret.broker.cli.client.failures import Failure
 from leveret.broker.cli.client.impact import effects_of, tell
 from leveret.broker.cli.client.migration import watching
 from leveret.broker.cli.client.migration.brokers import PASSWORD_VARIABLE, Brokers
-from leveret.broker.cli.client.migration.plan import MIGRATION_USER, Plan, full_name, has_setting, some
+from leveret.broker.cli.client.migration.plan import MIGRATION_USER, Plan, full_name, settings_of, some
 from leveret.broker.cli.client.migration.verdict import Tally
 from leveret.broker.cli.client.migration.watching import patiently
 from leveret.broker.cli.client.output import View, print_table, progress, say
@@ -101,6 +101,8 @@ def _preview(session: Session, brokers: Brokers, plan: Plan) -> View:
         tell([each for each in effects_of(session, "definitions", plan.document) if each["kind"] == "loss"])
         explain(report, is_done=False)
     differences = plan.differences()
+    if overflowing := some(_overflows(brokers, counts)):
+        differences.append(f"With what they hold already, these will pass their length limits, by: {overflowing}.")
     if consumed := some(full_name(each) for each in counts if each["consumers"]):
         differences.append(f"The source's consumers will go on taking a share of: {consumed}.")
     for difference in differences:
@@ -112,6 +114,15 @@ def _preview(session: Session, brokers: Brokers, plan: Plan) -> View:
         "messages": messages,
         "differences": differences,
     } | report
+
+
+def _overflows(brokers: Brokers, counts: list[View]) -> Iterator[str]:
+    waiting = {(each["vhost"], each["name"]): each["messages"] for each in counts}
+    for queue in brokers.destination.get("queues"):
+        limits = [each for each in settings_of(queue, "max-length") if isinstance(each, int)]
+        coming = waiting.get((queue["vhost"], queue["name"]), 0)
+        if limits and coming and (excess := (queue.get("messages_ready") or 0) + coming - min(limits)) > 0:
+            yield f"{full_name(queue)} {excess:,}"
 
 
 @contextmanager
@@ -161,17 +172,36 @@ def _move(brokers: Brokers, plan: Plan, idle_seconds: float | None) -> list[Tall
     statuses = watching.stop(brokers, vhosts)
     with progress("Counting"):
         for vhost in vhosts:
+            # Read before the counts, so that it speaks of no message that has not been copied.
+            tracking = _tracking(brokers, tallies[vhost])
             source, destination = count(vhost)
             by_name = {each["name"]: each for each in statuses.get(vhost, {}).get("queues", [])}
             for tally in tallies[vhost]:
                 tally.source_after, tally.destination_after = source[tally.name], destination[tally.name]
                 tally.progress = by_name.get(tally.name)
+                if tally.name in tracking and tally.destination_after and tally.has_same_end:
+                    target = path("migrations", vhost, "tracking", tally.name)
+                    patiently(partial(brokers.here.put, target, tracking[tally.name]))
     return [tally for each in tallies.values() for tally in each]
+
+
+def _tracking(brokers: Brokers, tallies: list[Tally]) -> dict[str, View]:
+    """By stream, how far its named readers and publishers have got."""
+    found = {}
+    for tally in tallies:
+        if tally.kind == "stream" and brokers.direction == "from":
+            try:
+                tracking = brokers.other.get(path("stream", tally.vhost, tally.name, "tracking"))
+            except Failure:
+                say(f"Stored offsets of {tally.name}, if any, stay behind: they need rabbitmq_stream_management.")
+            else:
+                found[tally.name] = {field: tracking.get(field) or {} for field in ("offsets", "writers")}
+    return found
 
 
 def _conclude(session: Session, brokers: Brokers, plan: Plan, tallies: list[Tally], has_vhost: bool) -> None:
     queues = patiently(lambda: brokers.here.get("queues"))
-    dropping = {(each["vhost"], each["name"]) for each in queues if has_setting(each, *_DROPPING)}
+    dropping = {(each["vhost"], each["name"]) for each in queues if settings_of(each, *_DROPPING)}
     for tally in tallies:
         tally.can_drop = (tally.vhost, tally.name) in dropping
     rows = [tally.view() for tally in tallies]

@@ -98,6 +98,9 @@ class Plan:
         }
         self._choose_users(exported["users"], only_vhost)
         self._leave_out_buffers()
+        self.document["exchanges"] = [
+            each for each in self.document["exchanges"] if not each["name"].startswith("amq.")
+        ]
         if not self._goes_back:
             self._pause_links()
         for queue in self.document["queues"]:
@@ -121,6 +124,7 @@ class Plan:
         self.document["users"] = [each for each in users if each["name"] not in kept]
         self.document["permissions"] = [each for each in self.document["permissions"] if each["user"] != MIGRATION_USER]
         self._remark("These users keep the passwords and tags that they have at the destination", kept)
+        self.remarks = [each for each in self.remarks if not any(f"password of user '{name}'" in each for name in kept)]
         self._remark(
             "These users come without a password",
             (each["name"] for each in self.document["users"] if not each["password_hash"]),
@@ -164,7 +168,7 @@ class Plan:
         )
         self._remark(
             "Messages start their time to live afresh, as in",
-            (full_name(each) for each in queues if has_setting(each, "message-ttl")),
+            (full_name(each) for each in queues if settings_of(each, "message-ttl")),
         )
         self._remark(
             "Streams are copied, and stay at the source too. Their messages get new arrival times",
@@ -205,10 +209,11 @@ class Plan:
                 yield f"Connections that use {protocol}: {count:,}. The destination has no {needed} listener."
 
 
-def has_setting(queue: View, *keys: str) -> bool:
-    return any(
-        f"x-{key}" in queue["arguments"] or key in (queue.get("effective_policy_definition") or {}) for key in keys
-    )
+def settings_of(queue: View, *keys: str) -> list[object]:
+    """The values that its arguments and its policies give."""
+    policy = queue.get("effective_policy_definition") or {}
+    values = [value for key in keys for value in (queue["arguments"].get(f"x-{key}"), policy.get(key))]
+    return [value for value in values if value is not None]
 
 
 def _limits_of_going_back() -> Iterator[str]:

@@ -44,6 +44,10 @@ class Tally:
         copied = (self.progress or {}).get("offset") or 0
         return max(0, self._level(self.source_after) - copied)
 
+    @property
+    def has_same_end(self) -> bool:
+        return self._level(self.source_after) == self._level(self.destination_after)
+
     def judge(self) -> tuple[Verdict, str]:
         progress = self.progress or {}
         if self.destination_after is None:
@@ -65,7 +69,7 @@ class Tally:
             return "failed", f"{expected:,} should have arrived, unless a client took some or they expired"
         if self.kind == "stream":
             ends = self._level(self.source_after), self._level(self.destination_after)
-            return "verified", "" if ends[0] == ends[1] or not ends[
+            return "verified", "" if self.has_same_end or not ends[
                 0
             ] else "its offsets differ: it ends at {:,} at the source, and at {:,} now".format(*ends)
         if self.source_after and self.source_after["consumers"]:

@@ -131,6 +131,7 @@ class StreamClient:
 
     def log_in(self, vhost="/", frame_max=1 << 20, **credentials):
         assert self.ask(17, string_map({"connection_name": "test"}))[0] == OK
+        assert self.ask(18)[0] == OK
         assert self.authenticate(**credentials) == OK
         self.expect(20)
         self.send(frame(20, struct.pack("!II", frame_max, 0)))
