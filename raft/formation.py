@@ -82,11 +82,11 @@ class Formation:
         self.founding = founding
         self._store.put("founding", founding.SerializeToString())
 
-    def secede(self, random: Random) -> None:
+    def secede(self, founding: pb.Membership) -> None:
         """Founds another cluster, which no node with the old one's data can link with."""
         self._replaced.append(self.cluster_id)
         self._store.put("replaced", " ".join(self._replaced).encode())
-        self.adopt(Members([Member(self._name, new_replica_id(random))]).encode())
+        self.adopt(founding)
 
 
 def stored_name(store: Store) -> str:

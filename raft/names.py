@@ -4,6 +4,7 @@ Raft's members are workers. A node's first worker has the node's name, and the o
 no node's own name can hold. So a node with one worker is simply that worker.
 """
 
+from collections.abc import Iterable
 from typing import Final
 
 SEPARATOR: Final = "."
@@ -23,3 +24,8 @@ def worker_index(worker: str) -> int:
 
 def is_first_worker(worker: str) -> bool:
     return SEPARATOR not in worker
+
+
+def nodes_of(workers: Iterable[str]) -> list[str]:
+    """Each once, in their order."""
+    return list(dict.fromkeys(map(node_of, workers)))

@@ -9,6 +9,7 @@ from typing import Final
 
 from leveret.broker.budget.pool import Pool, Wake
 from leveret.broker.message.errors import BrokerError, ErrorKind
+from leveret.raft.names import node_of
 
 UNMEASURED_BYTES = 1 << 30  # Stands for the memory and the disk limit until they are known.
 
@@ -62,7 +63,8 @@ class Budget:
         """Refuses one more lasting object on that node or, with None, on all. Waiting for it could take for ever."""
         for name in self.out_of_memory:
             if node in (None, name):
-                raise BrokerError(kind, f"node {name} is out of memory, and takes no more {what} until some is freed")
+                detail = f"node {node_of(name)} is out of memory, and takes no more {what} until some is freed"
+                raise BrokerError(kind, detail)
 
     def disks_take(self, is_forwarded: bool) -> bool:
         return self._takes_forwarded if is_forwarded else self._takes_published

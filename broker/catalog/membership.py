@@ -73,7 +73,8 @@ def is_vacated(state: State, name: str) -> bool:
         return False
     if is_first_worker(name):
         return state.workers_of(name) == [name]
-    return state.nodes[node_of(name)].leaving or not any(name in q.layout.involved for q in state.given_up.values())
+    kept = [*state.given_up.values(), *state.deleted.values()]
+    return state.nodes[node_of(name)].leaving or not any(name in queue.layout.involved for queue in kept)
 
 
 def remove_node(state: State, change: pb.Change) -> Plan:

@@ -87,8 +87,17 @@ class State:
     def node_names(self) -> list[str]:
         return list(filter(is_first_worker, self.nodes))
 
+    @property
+    def has_zones(self) -> bool:
+        """Whether the nodes differ in their zones."""
+        return len({self.nodes[name].zone for name in self.node_names}) > 1
+
     def workers_of(self, node: str) -> list[str]:
         return sorted((name for name in self.nodes if node_of(name) == node), key=worker_index)
+
+    def held_by(self, node: str) -> int:
+        """The durable queues that it has, or may have, a replica of."""
+        return sum(self.placement.held[name] for name in self.workers_of(node))
 
     def node(self, name: str) -> Node:
         """By the name that operators know."""

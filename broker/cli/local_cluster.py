@@ -78,7 +78,7 @@ class LocalCluster:
             stdin=DEVNULL,
             stdout=PIPE,
             stderr=STDOUT,
-            env=inherited | {"LEVERET_CLUSTER_SECRET": self._secret},
+            env={"LEVERET_WORKERS": "1", **inherited, "LEVERET_CLUSTER_SECRET": self._secret},  # They share the cores.
             start_new_session=True,  # Ctrl-C reaches this process alone, which then stops the nodes.
         )
         if self._stopping:

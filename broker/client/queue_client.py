@@ -19,6 +19,7 @@ from leveret.broker.message.properties import encode_route
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.schema.queue_pb2 import Command, Reply
+from leveret.raft.names import node_of
 
 BATCH_BYTES = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
 ROUND_WEIGHT_BYTES = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
@@ -399,7 +400,9 @@ class QueueClient:
 
     def _home_down_error(self) -> BrokerError:
         subject = f"durable {self.queue.subject}" if self.queue.durable else self.queue.subject
-        return BrokerError(ErrorKind.NOT_FOUND, f"home node '{self._home}' of {subject} is down or inaccessible")
+        return BrokerError(
+            ErrorKind.NOT_FOUND, f"home node '{node_of(self._home)}' of {subject} is down or inaccessible"
+        )
 
     def _start_over(self, error: BrokerError) -> None:
         """Begins a new session. Its first batch makes the queue cancel the consumers of the old one."""

@@ -39,6 +39,7 @@ class Reading(NamedTuple):
     mem_reusable: int = 0  # Free inside the interpreter, beyond `mem_used`. Objects can have it, but bodies cannot.
     mem_ceiling: int = sys.maxsize  # Above it, blocking publishers has not been enough.
     workers: int = 1  # Each has an equal share of the budget.
+    worker_mem_used: int = 0  # This worker's part.
 
     @property
     def disk_room(self) -> int:

@@ -7,10 +7,11 @@ from typing import Any, Final, NamedTuple
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.model import Queue
-from leveret.broker.catalog.refusals import invalid, missing
+from leveret.broker.catalog.refusals import invalid
 from leveret.broker.cluster.node import Node
 from leveret.broker.cluster.spreading import plan_leaders
 from leveret.broker.schema.history_pb2 import Actor
+from leveret.raft.names import node_of, nodes_of
 
 ELECTION_WAITS: Final = (0.1, 0.4, 1.5)  # In seconds, before a queue without a leader is held to have no majority.
 NAMES_SHOWN_MAX: Final = 5
@@ -92,9 +93,7 @@ class Maintenance:
         """A running node only begins to leave. Returns the queues that `force` may have cost messages."""
         node = self._node
         await node.catalog_replica.current()
-        if name not in self._catalog.nodes:
-            raise missing(f"node '{name}'")
-        if node.messenger.reaches(name):
+        if any(map(node.messenger.reaches, self._catalog.workers_of(self._catalog.node(name).name))):
             await node.catalog_replica.change(changes.by(actor, changes.set_draining(name, True, leaving=True)))
             return []
         stranded = await self._stranded_without(name)
@@ -110,7 +109,9 @@ class Maintenance:
 
     async def _stranded_without(self, name: str) -> dict[Queue, list[Copy]]:
         queues = self._catalog.queues_by_id.values()
-        stranded = {queue: list[Copy]() for queue in queues if queue.durable and name in queue.layout.involved}
+        stranded = {
+            queue: list[Copy]() for queue in queues if queue.durable and name in nodes_of(queue.layout.involved)
+        }
         for seconds in (0, *ELECTION_WAITS):
             if stranded:
                 await asyncio.sleep(seconds)
@@ -126,7 +127,7 @@ class Maintenance:
         if not copies:
             return None
         best = max(copies)
-        remaining = sum(voter != leaving and voter in self._catalog.nodes for voter in best.voters)
+        remaining = sum(node_of(voter) != leaving and voter in self._catalog.nodes for voter in best.voters)
         return best.node if remaining <= len(best.voters) // 2 else None
 
     async def _ask_all(self, topic: str, question: object) -> dict[str, Any]:

@@ -1,17 +1,19 @@
 """What all the nodes say about the queues, put together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Final, NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from leveret.broker.catalog.model import Queue
+from leveret.broker.catalog.placement import critical_zones
 from leveret.broker.management.context import Context
 from leveret.broker.management.figures import LAG_ENTRIES_MAX, Figures
 from leveret.broker.management.lost_queues import Lost
 from leveret.broker.management.rates import Numbers, added
 from leveret.broker.management.table import Routes
 from leveret.broker.management.trends import Growth
+from leveret.raft.names import node_of
 
 T = TypeVar("T")
 
@@ -78,11 +80,19 @@ async def take_census(context: Context, queues: Iterable[Queue] | None = None) -
     return Census(context, reports, silent=(asked & context.catalog.nodes.keys()) - reports.keys())
 
 
+def is_needed(node: str, voter_count: int, online: Collection[str]) -> bool:
+    """Whether the voters that are online make no majority without the node."""
+    others = sum(node_of(name) != node for name in online)
+    return others < len(online) and others <= voter_count // 2
+
+
 class Census:
     def __init__(self, context: Context, reports: dict[str, Report], silent: set[str]) -> None:
         self.reports = reports
         self.now_ms = context.node.view.wall_time_ms()
-        self.node_count = len(context.catalog.nodes)
+        self.node_count = len(context.catalog.node_names)
+        self._nodes, self._has_zones = context.catalog.nodes, context.catalog.has_zones
+        self._critical_zones: dict[tuple[str, ...], list[str]] = {}
         self._groups = context.node.view.groups
         self._reached_by = {name: report.linked - silent for name, report in reports.items()}
         self._figures: dict[int, Figures] = {}
@@ -129,6 +139,14 @@ class Census:
             return sum(report.readers.get(queue.id, 0) for report in self.reports.values())
         return self.figures(queue).consumers
 
+    def critical_zones(self, queue: Queue, figures: Figures) -> list[str]:
+        """Those whose loss it would not survive. A queue that is not durable is not meant to."""
+        if not (self._has_zones and queue.durable):
+            return []
+        if figures.voters not in self._critical_zones:
+            self._critical_zones[figures.voters] = critical_zones(figures.voters, self._nodes)
+        return self._critical_zones[figures.voters]
+
     def concerns(self, queue: Queue, standing: Standing) -> list[str]:
         """What an operator should look into."""
         state, figures, online = standing
@@ -141,6 +159,8 @@ class Census:
             concerns.append("replica_lagging")
         if len(figures.voters) == 1 and self.node_count > 1 and queue.durable:
             concerns.append("unreplicated")
+        if self.critical_zones(queue, figures):
+            concerns.append("zone_critical")
         if figures.ready and queue.type != "stream":
             growth = self.growth(queue)
             if growth.last_rose and not figures.consumers:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Final, Generic, NamedTuple, TypeVar
@@ -17,10 +17,11 @@ from leveret.broker.management.leases import Lease
 from leveret.broker.management.pacing import time_limit
 from leveret.broker.management.sessions import Sessions
 from leveret.broker.management.statistics import Statistics
+from leveret.broker.management.worker_metrics import FurtherCounters
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.shovel.supervisor import Supervisor
 from leveret.raft.histogram import Histogram
-from leveret.raft.names import node_of
+from leveret.raft.names import node_of, nodes_of
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Context:
         self.catalog = self.node.catalog
         self.listeners = list(listeners)
         self.has_joined = False
+        self.further_counters = FurtherCounters()
         self.node_pid = os.getpid()  # Of the supervisor, if there is one.
         self.worker_hindrance: Callable[[], str | None] = lambda: None
         self.maintenance = Maintenance(self.node)
@@ -112,8 +114,12 @@ class Context:
         assert question.topic not in self.node.rpc.handlers, "a question would displace another handler"
         self.node.rpc.handlers[question.topic] = respond
 
+    def silent_nodes(self, answered: Container[str]) -> list[str]:
+        """Those with a worker that has not answered."""
+        return sorted(nodes_of(name for name in self.catalog.nodes if name not in answered))
+
     async def ask(self, question: Question[Q, A], query: Q, nodes: Iterable[str] | None = None) -> dict[str, A]:
-        """The answers by node, of all nodes unless told. One that is down or silent is left out."""
+        """The answers by worker, of all unless told. One that is down or silent is left out."""
         names, own = sorted(self.catalog.nodes if nodes is None else nodes), self.node.name
         others = [name for name in names if name != own]
         asking = self.node.background.start(

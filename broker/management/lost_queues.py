@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.state import State
+from leveret.raft.names import node_of
 
 REMEMBERED_MS: Final = 600_000  # Or for as long as the node is down.
 REMEMBERED_MAX: Final = 1000
@@ -31,7 +32,7 @@ class LostQueues:
         for queue, name, boot in self._watched:
             node = catalog.nodes.get(name)
             if queue.id not in catalog.queues_by_id and not (node and node.boot == boot and self._reaches(name)):
-                self.by_id[queue.id] = Lost(queue.vhost, queue.name, name, now_ms)
+                self.by_id[queue.id] = Lost(queue.vhost, queue.name, node_of(name), now_ms)
         self._watched = [
             (queue, name, node.boot)
             for name, node in catalog.nodes.items()

@@ -2,6 +2,7 @@
 
 import platform
 import resource
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Final, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, Final, NamedTuple
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 
 from leveret.broker.catalog.keys import CLASSIC, QUORUM, STREAM
 from leveret.broker.catalog.model import Queue
@@ -19,7 +21,9 @@ from leveret.broker.management.pacing import mapped
 from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, counts_of
 from leveret.broker.management.routes.overview import open_files
 from leveret.broker.management.statistics import CHURN
+from leveret.broker.management.worker_metrics import ADDED_GAUGES, Key, Part
 from leveret.raft.histogram import Histogram
+from leveret.raft.names import nodes_of
 
 CONTENT_TYPE: Final = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -92,17 +96,63 @@ class _Collected(Collector):
         return self._families
 
 
-async def render(context: Context, per_object: bool) -> bytes:
-    """The figures are read on the loop, and turned into text on a thread."""
-    node, statistics = context.node, context.statistics
+async def _collect(context: Context, per_object: bool) -> tuple[list[Metric], list[tuple[Sequence[Series], list[Row]]]]:
+    """This worker's own."""
+    statistics = context.statistics
     await statistics.refresh()
-    tables = [
+    tables: list[tuple[Sequence[Series], list[Row]]] = [
         (_LED, await _rows(context, statistics.figures, _led_row)),
-        (_HELD, await _rows(context, node.view.replicas, _held_row)),
+        (_HELD, await _rows(context, context.node.view.replicas, _held_row)),
     ]
     if per_object:
         tables.append(((_PUBLISHED,), await _rows(context, statistics.counts, _published_row)))
-    families = list(_node_families(context, per_object, led=len(tables[0][1])))
+    return list(_node_families(context, per_object, led=len(tables[0][1]))), tables
+
+
+def _key(family: Metric, sample: Sample) -> Key:
+    return family.name, sample.name, tuple(sample.labels.items())
+
+
+async def own_part(context: Context, per_object: bool) -> Part:
+    families, tables = await _collect(context, per_object)
+    part = Part(context.node.queue_clients.boot, [], [], [])
+    for family in families:
+        if family.type != "gauge" or family.name in ADDED_GAUGES:
+            samples = part.gauges if family.type == "gauge" else part.counters
+            samples += [(_key(family, sample), float(sample.value)) for sample in family.samples]
+    for _, rows in tables:
+        part.tables.append(await mapped(lambda row: (row[0].id, list(map(float, row[1]))), rows))
+    return part
+
+
+def _add_samples(families: list[Metric], context: Context, parts: Mapping[str, Part]) -> None:
+    context.further_counters.add(parts, context.node.queue_clients.boot)
+    more = Counter(context.further_counters.totals)
+    for part in parts.values():
+        more.update(dict(part.gauges))
+    for family in families if more else ():
+        family.samples = [each._replace(value=each.value + more.pop(_key(family, each), 0)) for each in family.samples]
+
+
+def _with_rows(
+    rows: list[Row], more: Iterable[tuple[int, list[float]]], queues: Mapping[int, Queue], add: bool
+) -> list[Row]:
+    """Without `add`, a queue that two workers have while it moves counts once."""
+    merged = dict(rows)
+    for queue_id, values in more:
+        if queue := queues.get(queue_id):
+            merged[queue] = [values[0] + merged[queue][0]] if add and queue in merged else values
+    return list(merged.items())
+
+
+async def render(context: Context, per_object: bool, parts: Mapping[str, Part]) -> bytes:
+    """`parts` are the other workers'. The figures are read on the loop, and turned into text on a thread."""
+    node, queues = context.node, context.catalog.queues_by_id
+    families, tables = await _collect(context, per_object)
+    _add_samples(families, context, parts)
+    for part in parts.values():
+        for (series, rows), more in zip(tables, part.tables, strict=True):
+            rows[:] = _with_rows(rows, more, queues, add=series == (_PUBLISHED,))
 
     def as_text() -> bytes:
         of_queues = (family for series, rows in tables for family in _queue_families(series, rows, per_object))
@@ -204,7 +254,8 @@ def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Met
     yield from _traffic_families(context, per_object)
     yield from _resource_families(context)
     yield _single("leveret_ready", "1 while the node can serve clients", context.hindrance is None)
-    yield _single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one does not reach", len(node.view.down))
+    down = nodes_of(node.view.down)
+    yield _single("rabbitmq_unreachable_cluster_peers_count", "Nodes that this one does not reach", len(down))
     yield _single("leveret_raft_leader_changes_total", "Elections that this node won", counters.leader_changes)
     yield _single("leveret_dead_letters_total", "Messages dead-lettered", counters.dead_lettered)
     yield _single(

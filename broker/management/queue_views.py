@@ -12,6 +12,7 @@ from leveret.broker.management import views
 from leveret.broker.management.census import Census
 from leveret.broker.management.listing import View
 from leveret.broker.management.rates import LEVELS, MESSAGE_STATS, message_stats, with_rates
+from leveret.raft.names import node_of, nodes_of, worker_index
 
 DECLARED_FIELDS: Final = ("name", "vhost", "type", "durable")
 
@@ -19,7 +20,7 @@ DECLARED_FIELDS: Final = ("name", "vhost", "type", "durable")
 def describe(census: Census, queue: Queue) -> View:
     state, figures, online = standing = census.standing(queue)
     lags, oldest_ms, settings = figures.lags or {}, figures.oldest_ms, queue.settings
-    members = figures.voters + figures.learners
+    members, leader = figures.voters + figures.learners, figures.leader and node_of(figures.leader)
     counted: View = {
         **with_rates(LEVELS, (figures.ready + figures.unacked, figures.ready, figures.unacked), census.trend(queue)),
         "messages_ready_growth": census.growth(queue).per_second,
@@ -35,17 +36,19 @@ def describe(census: Census, queue: Queue) -> View:
         "consumer_utilisation": float(figures.has_credit),
         "oldest_message_at": oldest_ms,
         "oldest_message_age": None if oldest_ms is None else max(0, census.now_ms - oldest_ms) / 1000,
-        "replica_lag": {node: lags.get(node, 0) for node in members},
+        "replica_lag": {node_of(name): lags.get(name, 0) for name in members},
     }
     return {
         **views.queue(queue),
         "exclusive": queue.owner is not None,
         "state": state,
-        "node": figures.leader or next(iter(members), None),
-        "leader": figures.leader,
-        "members": members,
-        "online": online,
-        "joining": figures.learners,
+        "node": leader or next(map(node_of, members), None),
+        "leader": leader,
+        "leader_worker": worker_index(figures.leader) if figures.leader else None,
+        "members": nodes_of(members),
+        "online": nodes_of(online),
+        "joining": nodes_of(figures.learners),
+        "critical_zones": census.critical_zones(queue, figures),
         "policy": queue.policy and queue.policy.name,
         "operator_policy": queue.operator_policy and queue.operator_policy.name,
         "effective_policy_definition": queue.effective_definition,

@@ -18,5 +18,5 @@ def compatible_properties(node: Node) -> dict[str, str]:
         "information": "Leveret, a clustered message broker that is compatible with RabbitMQ",
         "platform": f"Python {platform.python_version()}",
         "cluster_name": node.catalog.cluster_name,
-        "node": node.name,
+        "node": node.public_name,
     }

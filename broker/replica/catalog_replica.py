@@ -77,7 +77,7 @@ class CatalogReplica:
     def holding_back(self, level: int) -> dict[str, str]:
         """The nodes that keep the cluster below a level, as far as this one can tell, each with the reason."""
         host, reasons = self._messenger.host, dict[str, str]()
-        for name in sorted(self.machine.nodes) if self.machine.level < level else ():
+        for name in sorted(self.machine.node_names) if self.machine.level < level else ():
             peer = host.linked.get(name)
             if peer is None and name != host.name:
                 reasons[name] = "is out of reach"

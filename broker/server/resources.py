@@ -109,6 +109,7 @@ class ResourceWatch:
             disk_free_limit=disk_limit,
             disk_reusable=sum(slot.disk_reusable for slot in slots),
             workers=self._worker.count,
+            worker_mem_used=own.memory_used,
         )
 
     def _is_trim_due(self, reading: Reading) -> bool:

@@ -212,7 +212,7 @@ class Sessions:
 
     @property
     def drained_reason(self) -> str:
-        return f"node {self.node.name} is drained for maintenance"
+        return f"node {self.node.public_name} is drained for maintenance"
 
     def traffic(self) -> Traffic:
         """Of all the clients that this node has had."""

@@ -9,6 +9,7 @@ import pytest
 from leveret.broker.catalog import changes
 from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.schema import queue_pb2 as pb
+from leveret.raft.core.members import Member, Members
 from leveret.raft.formation import Formation
 from leveret.raft.group import Group
 from leveret.raft.storage.store import Store
@@ -282,7 +283,7 @@ def test_deleting_a_queue_deletes_what_its_earlier_directory_would_return(story)
 def greeting_of_recovered_copy(story, name):
     store = Store(copy_of(story.machines[name]).disk, story.limits)
     formation = Formation(name, [], store, Random(0))
-    formation.secede(Random(0))
+    formation.secede(Members([Member(name, 1)]).encode())
     return formation.greeting().SerializeToString()
 
 

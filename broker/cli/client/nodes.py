@@ -30,10 +30,21 @@ NODE_COLUMNS: Final[Columns] = {
 }
 
 
+def node_columns(nodes: list[View]) -> Columns:
+    """Zones and workers show only in a cluster that has some."""
+    columns = dict(NODE_COLUMNS)
+    if any(node.get("zone") for node in nodes):
+        columns["zone"] = "zone"
+    if any(len(node.get("workers", ())) > 1 for node in nodes):
+        columns["workers"] = lambda node: len(node["workers"])
+    return columns
+
+
 @command("list", "leveret nodes")
 def list_nodes(session: Session) -> None:
     """List the cluster's nodes."""
-    session.table(session.api.get("nodes"), NODE_COLUMNS)
+    nodes = session.api.get("nodes")
+    session.table(nodes, node_columns(nodes))
 
 
 @command("drain", "leveret nodes drain n1")

@@ -7,16 +7,24 @@ import click
 
 from leveret.broker.cli.client.command import Session, command
 from leveret.broker.cli.client.failures import Exit
-from leveret.broker.cli.client.nodes import NODE_COLUMNS, state_of
+from leveret.broker.cli.client.nodes import node_columns, state_of
 from leveret.broker.cli.client.output import View, print_json, print_table, printable
 
 RISKS: Final = frozenset({"no_majority", "no_leader", "replica_missing", "replica_lagging"})  # The rest may be meant.
 QUEUES_SHOWN_MAX: Final = 20
+ZONE_QUEUES_SHOWN_MAX: Final = 5
 _QUEUE_FIELDS: Final = ("vhost", "name", "state", "online", "concerns")
+_ZONE_FIELD: Final = "critical_zones"
 
 
 def problems_of(overview: View, nodes: list[View], at_risk: list[View]) -> list[str]:
     problems = [f"{node['name']} is {state_of(node)}" for node in nodes if state_of(node) in ("down", "cut off")]
+    problems += [
+        f"worker {worker['index']} of {node['name']} is down"
+        for node in nodes
+        for worker in node.get("workers", ())
+        if node["running"] and not worker["running"]
+    ]
     problems += [f"{node['name']} does not reach {other}" for node in nodes for other in node["partitions"]]
     problems += [
         f"{each['node']} is short of {each['resource']}, which blocks publishers" for each in overview["alarms"]
@@ -31,18 +39,40 @@ def status(session: Session) -> None:
     It exits with 6 if a node is down or cut off, an alarm is raised, or a queue lacks a leader or a replica.
     """
     overview, nodes = session.api.get("overview"), session.api.get("nodes")
-    concerning = session.api.get("queues", concerns=True, columns=",".join(_QUEUE_FIELDS))
+    concerning = session.api.get("queues", concerns=True, columns=",".join((*_QUEUE_FIELDS, _ZONE_FIELD)))
     at_risk = [queue for queue in concerning if RISKS.intersection(queue["concerns"])]
     others = [queue for queue in concerning if RISKS.isdisjoint(queue["concerns"])]
     problems = problems_of(overview, nodes, at_risk)
     if session.as_json:
         view = {"healthy": not problems, "problems": problems, "alarms": overview["alarms"], "nodes": nodes}
-        view["feature_level"] = _feature_level(overview)
+        view["feature_level"], view["zone_losses"] = _feature_level(overview), _zone_losses(overview, concerning)
         print_json(view | {"queues_at_risk": at_risk, "queues_with_other_concerns": others})
     else:
         _print(overview, nodes, problems, at_risk + others)
     if problems:
         sys.exit(Exit.UNHEALTHY)
+
+
+def _zone_losses(overview: View, queues: list[View]) -> list[View]:
+    """For each zone whose loss would stop something, what that is."""
+    stopped: dict[str, list[View]] = {zone: [] for zone in overview.get(_ZONE_FIELD, ())}
+    for queue in queues:
+        for zone in queue.get(_ZONE_FIELD, ()):
+            stopped.setdefault(zone, []).append({"vhost": queue["vhost"], "name": queue["name"]})
+    return [
+        {"zone": zone, "stops_cluster": zone in overview.get(_ZONE_FIELD, ()), "queues": its}
+        for zone, its in sorted(stopped.items())
+    ]
+
+
+def _print_zone_loss(loss: View) -> None:
+    if loss["stops_cluster"]:
+        click.echo(f"losing zone {loss['zone']} would stop the cluster, as it has half of the nodes or more")
+    if queues := loss["queues"]:
+        names = ", ".join(queue["name"] for queue in queues[:ZONE_QUEUES_SHOWN_MAX])
+        more = len(queues) - ZONE_QUEUES_SHOWN_MAX
+        rest = f" and {more:,} more: leveret status --json" if more > 0 else ""
+        click.echo(printable(f"would not survive the loss of zone {loss['zone']}: {names}{rest}"))
 
 
 def _feature_level(overview: View) -> View:
@@ -61,8 +91,10 @@ def _print(overview: View, nodes: list[View], problems: list[str], queues: list[
     level = _feature_level(overview)
     holdouts = " and ".join(f"{name} {reason}" for name, reason in level["held_back_by"].items())
     click.echo(printable(f"feature level: {level['level']}" + (f", while {holdouts}" if holdouts else "")))
+    for loss in _zone_losses(overview, queues):
+        _print_zone_loss(loss)
     click.echo()
-    print_table(nodes, NODE_COLUMNS)
+    print_table(nodes, node_columns(nodes))
     if queues:
         click.echo()
         print_table(queues[:QUEUES_SHOWN_MAX], {field: field for field in _QUEUE_FIELDS})

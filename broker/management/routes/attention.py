@@ -44,7 +44,7 @@ async def show_attention(call: Call) -> object:
     return {
         "lost": {"count": len(lost), "queues": lost[-QUEUES_NAMED_MAX:]},
         "node_count": census.node_count,
-        "unreachable_nodes": sorted(call.context.catalog.nodes.keys() - census.reports.keys()),
+        "unreachable_nodes": call.context.silent_nodes(census.reports),
         "messages_ready": sum(map(ready, waiting)),
         "longest": [queue_views.describe(census, queue) for queue in longest(waiting)],
         "concerns": {

@@ -22,6 +22,7 @@ from leveret.broker.protocols.connection import Connection
 from leveret.broker.session.channel import Channel
 from leveret.broker.session.handler import Consumer
 from leveret.broker.session.session import Session
+from leveret.raft.names import worker_index, worker_name
 
 CLOSE_REASON: Final = "Closed via management plugin"  # Some clients match RabbitMQ's words.
 SEARCHED: Final = ("name", "user_provided_name", "user", "consumer_tag")
@@ -64,12 +65,8 @@ def selection_of(call: Call, name: str | None = None) -> Selection:
 Answers = Mapping[str, list[View]]  # By node.
 
 
-def _silent(call: Call, answered: Container[str]) -> list[str]:
-    return sorted(name for name in call.context.catalog.nodes if name not in answered)
-
-
 def no_such_client(call: Call, answered: Container[str], kind: str) -> BrokerError:
-    if silent := _silent(call, answered):
+    if silent := call.context.silent_nodes(answered):
         return unavailable(f"no node that answered has that {kind}, and {', '.join(silent)} did not answer")
     return missing(f"{kind} '{call.path[kind]}'")
 
@@ -92,7 +89,9 @@ async def _list(call: Call, answers: Answers) -> web.Response:
     total = len(views)
     if wanted := call.option("search", str, "").casefold():
         views = await filtered(lambda view: any(wanted in text.casefold() for text in _searchable(view)), views)
-    return await list_items(call, views, lambda view: view, total_count=total, unreachable_nodes=_silent(call, answers))
+    return await list_items(
+        call, views, lambda view: view, total_count=total, unreachable_nodes=call.context.silent_nodes(answers)
+    )
 
 
 # Connections
@@ -110,7 +109,8 @@ def _describe_connection(context: Context, connection: Connection, session: Sess
         **_connection_details(connection),
         "user": session.context.user.name,
         "vhost": session.context.vhost.name,
-        "node": context.node.name,
+        "node": context.node.public_name,
+        "worker": worker_index(context.node.name),
         "state": _state(context, connection),
         "type": "network",
         "protocol": connection.protocol,
@@ -195,7 +195,8 @@ def _channel_details(connection: Connection, channel: Channel) -> View:
         "name": f"{connection.name} ({number})",
         "number": number,
         "user": session.user.name,
-        "node": session.node.name,
+        "node": session.node.public_name,
+        "worker": worker_index(session.node.name),
         "user_provided_name": connection.properties.get("connection_name"),
     }
 
@@ -284,7 +285,8 @@ async def _consumers(context: Context, selection: Selection, census: Census | No
         if queue:
             figures = known.figures(queue)
             if queue.settings.single_active_consumer:
-                is_chosen = figures.active_consumer == (view["channel_details"]["node"], consumer_id)
+                worker = worker_name(view["channel_details"]["node"], view["channel_details"].get("worker", 0))
+                is_chosen = figures.active_consumer == (worker, consumer_id)
                 status = "single_active" if is_chosen else "waiting"
             if view["offset"] is not None and figures.leader:
                 lag = max(0, figures.next_offset - view["offset"])

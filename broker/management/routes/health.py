@@ -12,12 +12,13 @@ from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management.call import Call, Tag
-from leveret.broker.management.census import RUNNING, Standing, take_census
+from leveret.broker.management.census import RUNNING, Standing, is_needed, take_census
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.listing import View
 from leveret.broker.management.pacing import filtered
 from leveret.broker.management.routes.overview import named_node, node_view, open_files
 from leveret.broker.management.table import Routes
+from leveret.raft.names import nodes_of
 
 CHECKS: Final = "/api/health/checks/"
 LEADERLESS: Final = CHECKS + "quorum-queues-without-elected-leaders/"
@@ -113,7 +114,7 @@ async def check_certificate(call: Call) -> object:
 
 @routes("GET", CHECKS + "reached-target-cluster-size", tag=Tag.MANAGEMENT)
 async def check_cluster_size(call: Call) -> object:
-    down = call.node.view.down
+    down = nodes_of(call.node.view.down)
     return verdict(f"this node does not reach {', '.join(down)}" if down else None)
 
 
@@ -122,15 +123,17 @@ async def check_quorum_critical(call: Call) -> object:
     node = call.node
 
     def is_critical(voters: int, online: list[str]) -> bool:
-        return voters > 1 and node.name in online and len(online) <= voters // 2 + 1
+        return voters > 1 and is_needed(node.name, voters, online)
 
     queues = list(node.catalog.queues_by_id.values())
     critical = await _queues_that(call, queues, lambda each: is_critical(len(each.figures.voters), each.online))
     if critical:
         return _failed_for(call, "Stopping this node would leave queues without a majority", critical)
     voters = node.view.catalog_voters
-    is_needed = is_critical(len(voters), list(filter(node.view.reaches, voters)))
-    return verdict("Stopping this node would leave the cluster without a majority" if is_needed else None, queues=[])
+    holds_majority = is_critical(len(voters), list(filter(node.view.reaches, voters)))
+    return verdict(
+        "Stopping this node would leave the cluster without a majority" if holds_majority else None, queues=[]
+    )
 
 
 @routes("GET", LEADERLESS + "all-vhosts", LEADERLESS + "all-vhosts/pattern/{pattern}", tag=Tag.MANAGEMENT)

@@ -16,6 +16,7 @@ from leveret.broker.management.pacing import filtered, slices, time_limit
 from leveret.broker.management.routes.overview import named_node
 from leveret.broker.management.table import Routes
 from leveret.broker.message.errors import BrokerError
+from leveret.raft.names import node_of, nodes_of
 
 REPLICAS: Final = "/api/queues/quorum/{vhost}/{queue}/replicas/"
 ON_NODE: Final = "/api/queues/quorum/replicas/on/{node}/"
@@ -61,20 +62,21 @@ async def remove_node(call: Call) -> object:
 
 async def _progress(call: Call, node: Node) -> View:
     duties = await call.context.maintenance.duties()
-    return _node_view(call, call.context.catalog.nodes.get(node.name, node), duties.get(node.name))
+    return _node_view(call, call.context.catalog.nodes.get(node.name, node), duties)
 
 
-def _node_view(call: Call, node: Node, duties: Duties | None) -> View:
+def _node_view(call: Call, node: Node, duties: dict[str, Duties]) -> View:
     """`leaders` counts only the queues that another node could lead. A node that is silent has no figures."""
     catalog = call.context.catalog
-    led = filter(None, map(catalog.queues_by_id.get, duties.led if duties else ()))
+    own = [each for name, each in duties.items() if node_of(name) == node.name]
+    led = filter(None, (catalog.queues_by_id.get(queue_id) for each in own for queue_id in each.led))
     return {
         "name": node.name,
         "state": "leaving" if node.leaving else "drained" if node.draining else "in_service",
-        "running": duties is not None,
-        "replicas": catalog.placement.held[node.name],
-        "leaders": duties and sum(len(queue.layout.assigned_nodes) > 1 for queue in led),
-        "connections": duties and duties.connections,
+        "running": bool(own),
+        "replicas": catalog.held_by(node.name),
+        "leaders": sum(len(queue.layout.assigned_nodes) > 1 for queue in led) if own else None,
+        "connections": sum(each.connections for each in own) if own else None,
     }
 
 
@@ -98,10 +100,10 @@ async def show_balance(call: Call) -> object:
         "leaders_to_move": hand_overs,
         "leaders_misplaced": len(call.context.maintenance.misplaced_leaders(duties)),
         "moving": [
-            _named(queue) | {"from": queue.layout.holders, "to": queue.layout.assigned_nodes}
+            _named(queue) | {"from": nodes_of(queue.layout.holders), "to": nodes_of(queue.layout.assigned_nodes)}
             for queue in moving[:MOVES_SHOWN_MAX]
         ],
-        "nodes": [_node_view(call, node, duties.get(name)) for name, node in sorted(catalog.nodes.items())],
+        "nodes": [_node_view(call, catalog.node(name), duties) for name in sorted(catalog.node_names)],
     }
 
 
@@ -112,7 +114,9 @@ async def show_balance(call: Call) -> object:
 @routes("DELETE", REPLICAS + "delete", tag=Tag.ADMINISTRATOR)
 async def set_replica(call: Call) -> object:
     queue_id, replica = call.queue.id, await call.body(Replica)
-    await call.change(changes.set_replica(queue_id, replica.node, call.request.method == "POST"))
+    await call.change(
+        changes.set_replica(queue_id, call.context.catalog.node(replica.node).name, call.request.method == "POST")
+    )
     return None
 
 
@@ -122,7 +126,7 @@ async def grow(call: Call) -> object:
     vhosts, names = compile_pattern(growth.vhost_pattern), compile_pattern(growth.queue_pattern)
 
     def is_chosen(queue: Queue) -> bool:
-        assigned_nodes = queue.layout.assigned_nodes
+        assigned_nodes = nodes_of(queue.layout.assigned_nodes)
         if not queue.durable or not (queue.replicated or len(assigned_nodes) > 1) or name in assigned_nodes:
             return False
         is_wanting = growth.strategy == "all" or len(assigned_nodes) % 2 == 0
@@ -135,7 +139,7 @@ async def grow(call: Call) -> object:
 async def shrink(call: Call) -> object:
     name = named_node(call).name
     queues = await filtered(
-        lambda queue: name in queue.layout.assigned_nodes and queue.settings.replicas > 1, _queues(call)
+        lambda queue: name in nodes_of(queue.layout.assigned_nodes) and queue.settings.replicas > 1, _queues(call)
     )
     return await _set_replicas(call, queues, name, present=False)
 

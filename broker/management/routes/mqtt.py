@@ -21,6 +21,7 @@ from leveret.broker.schema.queue_pb2 import Command, Reply
 from leveret.broker.schema.topics_pb2 import TopicCommand
 from leveret.broker.topics.machine import TopicMachine
 from leveret.broker.topics.sessions import TopicSession
+from leveret.raft.names import node_of
 
 MQTT: Final = "/api/mqtt/{vhost}"
 
@@ -57,7 +58,7 @@ async def mqtt_totals(context: Context, selection: Selection) -> list[View] | No
         "messages": sum(await mapped(lambda session: session.mailbox.count, machine.by_client.values())),
         "retained": machine.retained.count,
         "message_bytes": machine.blocks.live_bytes,
-        "leader": context.node.name,
+        "leader": context.node.public_name,
     }
     return [totals]
 
@@ -66,7 +67,7 @@ def _describe(session: TopicSession) -> View:
     return {
         "client_id": to_text(session.client_id),
         "user": session.user,
-        "node": session.node or None,
+        "node": node_of(session.node) or None,
         "messages": session.mailbox.count,
         "subscriptions": sorted(map(to_text, session.filters)),
         "expires_at": None if session.expires_ms == NEVER else session.expires_ms,

@@ -4,6 +4,7 @@ import os
 import resource
 from collections import Counter
 from contextlib import suppress
+from typing import Final
 
 import psutil
 from msgspec import Struct
@@ -11,7 +12,8 @@ from msgspec import Struct
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.keys import TOPIC_LOG_NAME
 from leveret.broker.catalog.model import Node, Queue
-from leveret.broker.catalog.refusals import missing
+from leveret.broker.catalog.placement import critical_zones
+from leveret.broker.catalog.state import State
 from leveret.broker.cluster.alarms import DISK, MEMORY
 from leveret.broker.management import history
 from leveret.broker.management.call import Call, Tag
@@ -27,6 +29,9 @@ from leveret.broker.management.table import Routes
 from leveret.broker.routing.exchange import EXCHANGE_TYPES
 from leveret.broker.version import VERSION
 from leveret.raft.levels import LATEST_LEVEL
+from leveret.raft.names import is_first_worker, node_of, nodes_of, worker_index
+
+_COUNTED: Final = ("connections", "queue_leaders", "queue_replicas")
 
 routes = Routes()
 
@@ -69,7 +74,8 @@ async def show_overview(call: Call) -> object:
         "cluster_name": catalog.cluster_name,
         "node": context.node.name,
         "has_majority": context.node.view.has_majority,
-        "unreachable_nodes": sorted(catalog.nodes.keys() - answers.keys()),
+        "unreachable_nodes": context.silent_nodes(answers),
+        "critical_zones": critical_zones(context.node.view.catalog_voters, catalog.nodes) if catalog.has_zones else [],
         "alarms": context.alarms,
         "feature_level": {
             "level": catalog.level,
@@ -104,7 +110,7 @@ def _cluster_figures(context: Context, answers: dict[str, Totals]) -> View:
         "queues_without_figures": max(0, len(context.catalog.queues_by_id) - led),
         "message_stats": message_stats(*summed("traffic")),
         "churn_rates": with_rates(list(CHURN), *summed("churn")),
-        "listeners": [listener for totals in answers.values() for listener in totals.listeners],
+        "listeners": [listener for name in answers if is_first_worker(name) for listener in answers[name].listeners],
     }
 
 
@@ -188,7 +194,8 @@ async def node_view(context: Context, _: None) -> View:
             lags.update(figures.lags)
     return {
         "uptime": int((node.loop.time() - context.started_at) * 1000),
-        "os_pid": str(os.getpid()),
+        "os_pid": str(context.node_pid),
+        "worker": {"os_pid": str(os.getpid()), "mem_used": reading.worker_mem_used},
         "product_version": VERSION,
         "max_feature_level": node.view.supported_level,
         "mem_used": reading.mem_used,
@@ -215,33 +222,51 @@ def _outline_node(node: Node, is_running: bool) -> View:
         "name": node.name,
         "type": "disc",
         "address": node.address,
+        "zone": node.zone or None,
         "running": is_running,
         "being_drained": node.draining,
     }
 
 
-def _describe_node(node: Node, answers: dict[str, View]) -> View:
-    own = answers.get(node.name, {})
-    return {
+def _describe_node(catalog: State, node: Node, answers: dict[str, View]) -> View:
+    """The first worker speaks for the node, except in what adds up."""
+    workers = catalog.workers_of(node.name)
+    own = [answers[name] for name in workers if name in answers]
+    view: View = {
         **_outline_node(node, bool(own)),
-        "partitions": [name for name in answers if own and name != node.name and name not in own["linked"]],
-        "replica_lag": sum(answer["follower_lag"].get(node.name, 0) for answer in answers.values()),
-        **own,
+        "partitions": nodes_of(
+            name for each in own for name in answers if node_of(name) != node.name and name not in each["linked"]
+        ),
+        "replica_lag": sum(answer["follower_lag"].get(name, 0) for answer in answers.values() for name in workers),
+        "workers": [_describe_worker(catalog.nodes[name], node, answers.get(name)) for name in workers],
     }
+    if own:
+        lags = Counter[str]()
+        for name, lag in (pair for each in own for pair in each["follower_lag"].items()):
+            lags[node_of(name)] += lag
+        view |= own[0] | {field: sum(each[field] or 0 for each in own) for field in (*_COUNTED, "fd_used", "fd_total")}
+        view |= {"follower_lag": lags, "linked": [name for name in nodes_of(own[0]["linked"]) if name != node.name]}
+        view.pop("worker", None)
+    return view
+
+
+def _describe_worker(worker: Node, node: Node, answer: View | None) -> View:
+    view = {"index": worker_index(worker.name), "running": bool(answer), "retiring": worker.leaving > node.leaving}
+    return view | ({field: answer[field] for field in _COUNTED} | answer.get("worker", {}) if answer else {})
 
 
 @routes("GET", "/api/nodes", tag=Tag.MONITORING)
 async def list_nodes(call: Call) -> object:
-    nodes = [node for _, node in sorted(call.node.catalog.nodes.items())]
+    nodes = list(map(call.node.catalog.node, sorted(call.node.catalog.node_names)))
     if not call.option("figures", bool, True):  # The links tell who is up, however busy the peers are.
         return await list_views(call, [_outline_node(node, call.node.view.reaches(node.name)) for node in nodes])
     answers = await call.context.ask(node_view, None)
-    return await list_views(call, [_describe_node(node, answers) for node in nodes])
+    return await list_views(call, [_describe_node(call.node.catalog, node, answers) for node in nodes])
 
 
 @routes("GET", "/api/nodes/{node}", tag=Tag.MONITORING)
 async def show_node(call: Call) -> object:
-    return columns(call)(_describe_node(named_node(call), await call.context.ask(node_view, None)))
+    return columns(call)(_describe_node(call.node.catalog, named_node(call), await call.context.ask(node_view, None)))
 
 
 @routes("GET", "/api/nodes/{node}/memory", tag=Tag.MONITORING)
@@ -252,6 +277,4 @@ async def show_node_memory(call: Call) -> object:
 
 
 def named_node(call: Call) -> Node:
-    if call.path["node"] not in call.node.catalog.nodes:
-        raise missing(f"node '{call.path['node']}'")
-    return call.node.catalog.nodes[call.path["node"]]
+    return call.node.catalog.node(call.path["node"])

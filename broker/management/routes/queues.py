@@ -21,6 +21,7 @@ from leveret.broker.management.routes.clients import consumers_of
 from leveret.broker.management.table import Routes
 from leveret.broker.queues.stream import StreamMachine
 from leveret.broker.session import operations
+from leveret.raft.names import node_of, nodes_of
 
 QUEUE: Final = "/api/queues/{vhost}/{queue}"
 
@@ -52,7 +53,7 @@ async def list_queues(call: Call) -> object:
 def _filters_by_figures(call: Call) -> list[Callable[[Census, Queue], object]]:
     filters: list[Callable[[Census, Queue], object]] = []
     if node := call.option("node", str, ""):
-        filters.append(lambda census, queue: node in census.figures(queue).voters)
+        filters.append(lambda census, queue: node in nodes_of(census.figures(queue).voters))
     if call.option("concerns", bool, False):
         filters.append(lambda census, queue: census.concerns(queue, census.standing(queue)))
     if call.option("unused", bool, False):
@@ -110,7 +111,7 @@ async def queue_samples(context: Context, query: tuple[int, int]) -> list[histor
 @routes("PUT", QUEUE, tag=Tag.MANAGEMENT)
 async def declare_queue(call: Call) -> object:
     node, record = call.node, await call.body(QueueRecord, vhost=call.vhost.name, name=call.path["queue"])
-    if record.node and record.node not in node.catalog.nodes:
+    if record.node and record.node not in node.catalog.node_names:
         raise invalid(f"no node '{record.node}'")
     change = record.change(record.node or node.name, node.view.down)
     node.access.check_change(call.user, change)
@@ -154,7 +155,7 @@ async def describe_replicas(call: Call, queue: Queue) -> list[View]:
     rows = {name: row for name, row in answers.items() if row}
     for name in figures.voters + figures.learners:
         membership = "voter" if name in figures.voters else "promotable"
-        rows.setdefault(name, {"Node Name": name, "Raft State": "noproc", "Membership": membership})
+        rows.setdefault(name, {"Node Name": node_of(name), "Raft State": "noproc", "Membership": membership})
     return [row for _, row in sorted(rows.items())]
 
 
@@ -166,7 +167,7 @@ async def replica_status(context: Context, query: tuple[int, bool]) -> View | No
         return None
     group = replica.group
     row = {
-        "Node Name": context.node.name,
+        "Node Name": context.node.public_name,
         "Raft State": "leader" if group.leadership else "follower" if group.leader else "candidate",
         "Membership": "voter" if group.replica.is_voter else "promotable",
         "Last Log Index": group.raft_log.last_index,

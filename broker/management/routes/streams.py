@@ -66,7 +66,7 @@ def _channels(context: Context, selection: Selection) -> Iterator[tuple[View, St
                 "name": connection.name,
                 "user_provided_name": connection.properties.get("connection_name"),
                 "user": session.context.user.name,
-                "node": context.node.name,
+                "node": context.node.public_name,
                 "peer_host": connection.peer[0],
                 "peer_port": connection.peer[1],
             }

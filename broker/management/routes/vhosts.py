@@ -39,7 +39,7 @@ async def _describe(call: Call, census: Census, vhost: VHost) -> View:
         "protected_from_deletion": vhost.protected,
         "tracing": vhost.tracing,
         "cluster_state": {
-            name: "running" if name in census.reports else "nodedown" for name in call.node.catalog.nodes
+            name: "running" if name in census.reports else "nodedown" for name in call.node.catalog.node_names
         },
         **levels,
         "message_stats": stats,

@@ -27,7 +27,6 @@ from leveret.broker.replica.browser import listed_as
 from leveret.broker.replica.finder import Finder, Found
 from leveret.broker.schema.browsing_pb2 import Listed
 from leveret.broker.schema.history_pb2 import Fate, Fates
-from leveret.raft.names import node_of
 
 FATES_MAX: Final = 1000  # The latest, from each node and in the answer.
 NOTICES_MAX: Final = 1000
@@ -97,7 +96,7 @@ async def explain(call: Call) -> object:
         "fates": shown(list(fates.values())),
         "unread": shown([each for each in notices.values() if each["messages"]]),
         "unsearched": sorted(queue.delays_for or queue.name for queue in unsearched),
-        "silent_nodes": sorted({node_of(name) for name in call.node.catalog.nodes if name not in memories}),
+        "silent_nodes": call.context.silent_nodes(memories),
         "complete_since": max(began_ms, *(memory.forgotten_ms for memory in memories.values())),
     }
 

@@ -173,7 +173,7 @@ class Amqp10Connection(Connection):
         limits = e.uint(FRAME_BYTES_MAX), e.ushort(self._channel_max), e.uint(1000 * IDLE_SECONDS)
         extensions = e.NOTHING, e.NOTHING, e.array_of(d.SYMBOL, _CAPABILITIES), e.NOTHING
         described = e.symbol_map({name: e.string(value) for name, value in properties.items()})
-        self.socket.send(frame(0, p.OPEN, e.string(self._node.name), e.NOTHING, *limits, *extensions, described))
+        self.socket.send(frame(0, p.OPEN, e.string(self._node.public_name), e.NOTHING, *limits, *extensions, described))
 
     # Frames
 

@@ -29,6 +29,7 @@ from leveret.broker.routing.exchange import Binding
 from leveret.broker.schema.queue_pb2 import Reply
 from leveret.broker.session.channel import Channel
 from leveret.broker.session.replies import REPLY_PREFIX
+from leveret.raft.names import node_of, nodes_of
 
 REQUEST_BYTES_MAX: Final = 128 << 10
 REQUESTS_CREDIT: Final = 64
@@ -272,8 +273,8 @@ def _describe(queue: Queue, counts: Reply, leader: str, nodes: Sequence[str]) ->
             "auto_delete": e.boolean(queue.auto_delete),
             "exclusive": e.boolean(queue.owner is not None),
             "arguments": as_map(encode_table(queue.arguments), d.STRING),
-            "leader": e.string(leader),
-            "replicas": e.array_of(d.STRING, [node.encode() for node in nodes]),
+            "leader": e.string(node_of(leader)),
+            "replicas": e.array_of(d.STRING, [node.encode() for node in nodes_of(nodes)]),
             "message_count": e.ulong(counts.messages),
             "consumer_count": e.uint(counts.consumers),
         }

@@ -60,6 +60,7 @@ class Worker:
         if self.is_first:
             self.board.address, self.board.is_prepared = address.encode(), True
             management.node_pid, management.worker_hindrance = os.getppid(), self._hindrance
+            management.further_counters.has_missed_their_start = bool(self.board.is_open)
         while True:
             if self.slot.is_behind:
                 self.slot.is_behind = management.readiness.replicas_behind()

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from leveret.broker.catalog.model import Queue
 from leveret.broker.management.call import Call, Tag
-from leveret.broker.management.census import RUNNING, Census, take_census
+from leveret.broker.management.census import RUNNING, Census, is_needed, take_census
 from leveret.broker.management.context import Context
 from leveret.broker.management.pacing import filtered, slices
 from leveret.broker.management.routes.clients import Selection, no_such_client, selected, selection_of, unacked_in
@@ -25,6 +25,7 @@ from leveret.broker.management.routes.impact.effects import (
 from leveret.broker.management.routes.overview import named_node
 from leveret.broker.management.routes.users import PERMISSION, USER
 from leveret.broker.management.table import Routes
+from leveret.raft.names import node_of, nodes_of
 
 routes = Routes()
 
@@ -74,7 +75,7 @@ async def _closing(call: Call, selection: Selection, nodes: Collection[str]) -> 
     if unacked:
         text = f"Gives back {plural(unacked, 'unacked message')}, which may count towards a delivery limit."
         effects.append(Effect("note", text))
-    silent = [] if selection.name else sorted(set(nodes) - answers.keys())
+    silent = [] if selection.name else sorted(nodes_of(set(nodes) - answers.keys()))
     return effects + about("risk", "These nodes did not answer. Their clients' queues may be deleted too:", silent)
 
 
@@ -98,22 +99,22 @@ async def drain(call: Call) -> object:
     name, census = named_node(call).name, await take_census(call.context)
     serving = [each for each in call.context.catalog.nodes.values() if each.name in census.reports]
     effects = [Effect("note", "It hands over its leaderships and takes no more clients. It still votes and stores.")]
-    if all(each.draining for each in serving if each.name != name):
+    if all(each.draining for each in serving if node_of(each.name) != name):
         effects.append(Effect("loss", "No other node is in service, so no client can connect until one is."))
     if name in census.reports:
-        effects += await _closing(call, Selection(), [name])
+        effects += await _closing(call, Selection(), call.context.catalog.workers_of(name))
     return answer(effects + await _stopping(call, census, name))
 
 
 async def _stopping(call: Call, census: Census, name: str) -> list[Effect]:
     """A drain is mostly the step before a stop."""
 
-    def is_needed(voters: Collection[str], online: Collection[str]) -> bool:
-        return name in online and len(online) == len(voters) // 2 + 1
+    def breaks(voters: Collection[str], online: Collection[str]) -> bool:
+        return len(online) > len(voters) // 2 and is_needed(name, len(voters), online)
 
     def needs_it(queue: Queue) -> bool:
         _, figures, online = census.standing(queue)
-        return not queue.owner and is_needed(figures.voters, online)
+        return not queue.owner and breaks(figures.voters, online)
 
     needing = await filtered(needs_it, call.context.catalog.queues_by_id.values())
     durable, transient = [placed(each) for each in needing if each.durable], [e for e in needing if not e.durable]
@@ -121,7 +122,7 @@ async def _stopping(call: Call, census: Census, name: str) -> list[Effect]:
     for lost in await destruction(census, transient, "non-durable queue", "Stopping it would delete"):
         effects.append(Effect("risk", lost.text, lost.items, lost.more))
     voters = call.node.view.catalog_voters
-    if len(voters) > 1 and is_needed(voters, [voter for voter in voters if voter in census.reports]):
+    if len(voters) > 1 and breaks(voters, [voter for voter in voters if voter in census.reports]):
         effects.append(Effect("risk", "The cluster's majority needs this node. Do not stop it."))
     return effects
 
@@ -129,14 +130,14 @@ async def _stopping(call: Call, census: Census, name: str) -> list[Effect]:
 @routes("GET", "/api/impact/nodes/{node}", tag=Tag.ADMINISTRATOR)
 async def remove_node(call: Call) -> object:
     name, census, catalog = named_node(call).name, await take_census(call.context), call.context.catalog
-    transient = [queue for queue in catalog.transient_queues_on(name) if not queue.owner]
-    effects = await destruction(census, transient, "non-durable queue")
+    transient = [each for worker in catalog.workers_of(name) for each in catalog.transient_queues_on(worker)]
+    effects = await destruction(census, [each for each in transient if not each.owner], "non-durable queue")
     if name in census.reports:
-        effects.append(Effect("note", f"Its {plural(catalog.placement.held[name], 'replica')} move to other nodes."))
-        return answer(effects + await _closing(call, Selection(), [name]))
+        effects.append(Effect("note", f"Its {plural(catalog.held_by(name), 'replica')} move to other nodes."))
+        return answer(effects + await _closing(call, Selection(), call.context.catalog.workers_of(name)))
 
     def is_stranded(queue: Queue) -> bool:
-        return queue.durable and name in queue.layout.involved and census.standing(queue).state != RUNNING
+        return queue.durable and name in nodes_of(queue.layout.involved) and census.standing(queue).state != RUNNING
 
     stranded = list(map(placed, await filtered(is_stranded, catalog.queues_by_id.values())))
     return answer(effects + about("loss", "These have no majority without it, and lose messages if forced:", stranded))
