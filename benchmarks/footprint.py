@@ -22,8 +22,8 @@ def disk_mib(node: Node) -> int:
 
 def footprint(cluster: Cluster) -> tuple[int, int]:
     """The heap and the disk of the node that has the most of each."""
-    running = [(node, node.process.pid) for node in cluster.nodes if node.process and node.is_running]
-    return max(heap_mib(pid) for _, pid in running), max(disk_mib(node) for node, _ in running)
+    running = [node for node in cluster.nodes if node.is_running]
+    return max(sum(heap_mib(each.pid) for each in node.processes) for node in running), max(map(disk_mib, running))
 
 
 async def watched(cluster: Cluster, work: Awaitable[object]) -> list[tuple[int, int]]:

@@ -21,7 +21,7 @@ def wipe(data_dir: Path, random: Random) -> str:
 
 
 def flip(data_dir: Path, random: Random) -> str:
-    path = data_dir / "store" / random.choice(FILES)
+    path = _choose_file(data_dir, random)
     pages = _written_pages(path)
     chosen = random.sample(pages, min(len(pages), random.randint(1, FLIPS_MAX)))
     with path.open("r+b") as file:
@@ -34,11 +34,17 @@ def flip(data_dir: Path, random: Random) -> str:
 
 
 def truncate(data_dir: Path, random: Random) -> str:
-    path = data_dir / "store" / random.choice(FILES)
+    path = _choose_file(data_dir, random)
     start, length = random.choice(_written_pages(path) or [(0, 1)])
     with path.open("r+b") as file:
         size = file.truncate(start + random.randrange(length))
     return f"{path.name} to {size} bytes"
+
+
+def _choose_file(data_dir: Path, random: Random) -> Path:
+    """Each worker has a store."""
+    name = random.choice(FILES)
+    return random.choice(sorted(data_dir.glob(f"**/store/{name}")))
 
 
 def _written_pages(path: Path) -> list[tuple[int, int]]:

@@ -76,6 +76,12 @@ def _pause(scene: Scene) -> Iterator[Harm]:
 
 
 @contextmanager
+def _stop_worker(scene: Scene, kills: bool) -> Iterator[Harm]:
+    with scene.backend.worker_stopped(scene.nodes[0], scene.random.getrandbits(16), kills):
+        yield Harm(scene.nodes[:1])
+
+
+@contextmanager
 def _isolate(scene: Scene) -> Iterator[Harm]:
     victim, *others = scene.nodes
     with scene.backend.cut([(victim, other) for other in others] + [(other, victim) for other in others]):
@@ -184,6 +190,8 @@ FAULTS: Final = {
     "kill-follower": Fault(_kill, "follower"),
     "kill-all": Fault(partial(_kill, count=len(NODES))),
     "pause": Fault(_pause, "leader"),
+    "kill-worker": Fault(partial(_stop_worker, kills=True), "leader", Means.WORKERS),
+    "freeze-worker": Fault(partial(_stop_worker, kills=False), "leader", Means.WORKERS),
     "isolate": Fault(_isolate, "leader", Means.LINKS, isolates=True),
     "cut-link": Fault(_cut_link, "leader", Means.LINKS),
     "cut-direction": Fault(_cut_direction, "leader", Means.LINKS),

@@ -19,6 +19,7 @@ import psutil
 HOST: Final = "127.0.0.1"
 PORTS: Final = range(20000, 32000)  # Below those that the system gives to outgoing connections.
 START_SECONDS: Final = 60
+WORKERS: Final = int(os.environ.get("LEVERET_WORKERS") or 1)  # Of each node, unless a test sets another number.
 PROGRAM: Final = (sys.executable, "-P", "-m", "leveret.broker")  # -P keeps the working directory off its import path.
 
 
@@ -52,6 +53,7 @@ class Node:
         self.amqp, self.http, self.peer = Port(), Port(), Port()
         self.program: Sequence[str] = PROGRAM
         self.listeners: dict[str, Port] = {}  # Those of other protocols, by setting.
+        self.workers = WORKERS
         self.peers = ""
         self.env = dict(env)
         self.options = list(options)
@@ -89,7 +91,8 @@ class Node:
             for name, value in os.environ.items()
             if not name.startswith(("LEVERET_", "RABBITMQ_", "PYTHONPATH"))
         }
-        inherited["LEVERET_WORKERS"] = os.environ.get("LEVERET_WORKERS", "1")  # Tests need no more.
+        if self.program == PROGRAM:
+            inherited["LEVERET_WORKERS"] = str(self.workers)
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(
                 command, env=inherited | self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log

@@ -24,6 +24,7 @@ class Means(Enum):
     VOLUMES = auto()
     CLOCKS = auto()
     DIRECTORIES = auto()
+    WORKERS = auto()  # Each node then has several.
     RELEASES = auto()  # The nodes then begin on the first release.
 
 
@@ -79,6 +80,10 @@ class Backend(ABC):
     @abstractmethod
     def cut(self, directions: Collection[tuple[str, str]]) -> AbstractContextManager[None]:
         """LINKS: nothing passes from the first node of a pair to the second. Clients are not affected."""
+
+    def worker_stopped(self, node: str, place: int, kills: bool) -> AbstractContextManager[None]:
+        """WORKERS: kills one of a node's, or freezes it for the block."""
+        raise NotImplementedError
 
     def port(self, node: str, listener: str) -> int:
         """On 127.0.0.1."""

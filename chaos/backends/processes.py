@@ -4,7 +4,7 @@ import shutil
 import signal
 import threading
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -21,12 +21,15 @@ from leveret.testing.cluster import PROGRAM, Cluster, Node
 
 
 class Processes(Backend):
-    offers = frozenset({Means.LINKS, Means.VOLUMES, Means.CLOCKS, Means.DIRECTORIES, Means.RELEASES})
+    offers = frozenset(Means) - {Means.PLUG}
     offers_to_all = frozenset({Means.LINKS, Means.CLOCKS, Means.DIRECTORIES})
     listeners = ("mqtt", "stomp", "stream")
 
     def __init__(self, stack: ExitStack, directory: Path, means: Collection[Means]) -> None:
         cluster = Cluster(directory, len(NODES), listeners=self.listeners)
+        if Means.WORKERS in means:
+            for each in cluster.nodes:
+                each.workers = max(2, each.workers)
         self._ports = {node.name: node.listeners for node in cluster.nodes}
         self._nodes = {node.name: node for node in cluster.nodes}
         self._running = set(NODES)  # As far as was asked for.
@@ -94,6 +97,21 @@ class Processes(Backend):
         finally:
             self._nodes[node].resume()
 
+    @contextmanager
+    def worker_stopped(self, node: str, place: int, kills: bool) -> Iterator[None]:
+        processes = self._nodes[node].processes
+        workers = processes[1:] or processes  # A node of the first release is its only one.
+        victims = [workers[place % len(workers)]] if workers else []
+        for victim in victims:
+            with suppress(psutil.NoSuchProcess):
+                victim.send_signal(signal.SIGKILL if kills else signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            for victim in victims:
+                with suppress(psutil.NoSuchProcess):
+                    victim.resume()
+
     def install(self, node: str, *, latest: bool) -> None:
         self._nodes[node].program = PROGRAM if latest else program_of(FIRST_RELEASE)
         self._nodes[node].listeners = self._ports[node] if latest else {}
@@ -109,13 +127,13 @@ class Processes(Backend):
                 node.start(wait=False)
 
     def usage(self, node: str) -> Usage | None:
-        process, store = self._nodes[node].process, self._nodes[node].data_dir / "store"
-        if not process or process.returncode is not None:
+        processes, data_dir = self._nodes[node].processes, self._nodes[node].data_dir
+        if not processes:
             return None
         try:
-            memory = psutil.Process(process.pid).memory_info()
+            memory = sum((each := process.memory_info()).rss - each.shared for process in processes)
             with self._mounts:
-                return Usage(memory.rss - memory.shared, sum(path.stat().st_blocks * 512 for path in store.iterdir()))
+                return Usage(memory, sum(path.stat().st_blocks * 512 for path in data_dir.glob("**/store/*")))
         except (psutil.Error, OSError):
             return None
 
@@ -170,6 +188,7 @@ class Processes(Backend):
         first = self._nodes[node]
         twin = Node(node, self._spare.parent, first.env, first.options)
         twin.data_dir, twin.log_path = self._spare, first.log_path.with_name("twins.log")
+        twin.workers = first.workers
         twin.peers = first.peers.replace(str(first.peer), str(twin.peer))
         twin.start(wait=False)
         try:

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import click
 
@@ -11,10 +12,10 @@ from tests.simulator.scenario import SEEDS, Failure, simulate
 FAILURES_SHOWN = 25
 
 
-def _try(seed):
+def _try(workers, seed):
     began = time.process_time()
     try:
-        outcome = simulate(seed).events
+        outcome = simulate(seed, workers=workers).events
     except Failure as failure:
         outcome = str(failure)
     return outcome, time.process_time() - began
@@ -25,13 +26,14 @@ def _try(seed):
 @click.option("--seeds", default=SEEDS, help="How many seeds to run.")
 @click.option("--first", default=0, help="The first of them.")
 @click.option("--jobs", type=int, help="Processes to use. One a core by default.")
-def main(seed, seeds, first, jobs):
+@click.option("--workers", default=1, help="Of each node. With several, that number changes too.")
+def main(seed, seeds, first, jobs, workers):
     if seed is not None:
-        click.echo(simulate(seed, echo=True).trace.digest.hexdigest())
+        click.echo(simulate(seed, echo=True, workers=workers).trace.digest.hexdigest())
         return
     events, failures, cpu_seconds = Counter(), 0, 0
     with ProcessPoolExecutor(jobs) as pool:
-        for outcome, seconds in pool.map(_try, range(first, first + seeds), chunksize=10):
+        for outcome, seconds in pool.map(partial(_try, workers), range(first, first + seeds), chunksize=10):
             cpu_seconds += seconds
             if isinstance(outcome, str):
                 failures += 1

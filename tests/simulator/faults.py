@@ -8,6 +8,7 @@ from leveret.broker.cluster.alarms import Reading
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
+from leveret.raft.names import node_of
 from leveret.raft.storage import records
 from tests.simulator import health
 from tests.simulator.directories import DirectoryFaults
@@ -55,6 +56,13 @@ class Faults(DirectoryFaults):
         self._kinds += self._rng.choice(([], [self.restore_copy]))
         sudden = self._rng.choice((self.crash, self.isolate, self.hand_over))
         self._ambushes = {"membership": (sudden, 0.2), "snapshot_entries": (sudden, 0.1), "install": (sudden, 0.2)}
+        self._ambushes_left = 3
+
+    def resizing(self):
+        """Nodes come back with more workers or fewer."""
+        sudden = self._rng.choice((self.crash, self.crash_node, self.isolate, self.pause))
+        self._kinds, self._gap_seconds = [self.resize, self.resize, self.amend, sudden], 0.4
+        self._ambushes = {"membership": (sudden, 0.2), "install": (sudden, 0.2)}
         self._ambushes_left = 3
 
     def mishaps(self):
@@ -143,6 +151,15 @@ class Faults(DirectoryFaults):
     def crash(self, machine):
         machine.stop(silently=self._rng.random() < 0.3)
         self._clock.after(self._while(), machine.start)
+
+    def crash_node(self, machine):
+        for name, each in self._cluster.machines.items():
+            if node_of(name) == node_of(machine.name):
+                self.crash(each)
+
+    def resize(self, machine):
+        self._cluster.workers[node_of(machine.name)] = self._rng.randint(1, 3)
+        self.crash_node(machine)
 
     def crash_all(self, _):
         for machine in self._cluster.machines.values():
@@ -324,11 +341,13 @@ class Faults(DirectoryFaults):
         return True
 
     def remove_node(self, machine):
-        if len(self._cluster.machines) <= 3:
+        machines = self._cluster.machines
+        if len(self._cluster.nodes) <= 3:
             self._strike(self.add_node, machine.name)
-        if len(self._cluster.machines) <= 3 or not self._may_lose(machine, None):
+        own = [each for name, each in machines.items() if node_of(name) == machine.name]
+        if len(self._cluster.nodes) <= 3 or not own or not all(self._may_lose(each, None) for each in own):
             return False
-        asker = self._cluster.machines[self._rng.choice(self._others(machine))].process
+        asker = machines[self._rng.choice([name for name in machines if node_of(name) != machine.name])].process
         self._change(asker, changes.remove_node(machine.name))
         self._clock.after(0.5, self._discard_once_removed, machine.name)
         return True

@@ -2,6 +2,7 @@
 
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.raft import group as group_limits
+from leveret.raft.names import is_first_worker, nodes_of
 from leveret.raft.storage import records
 from tests.simulator.loop import require
 
@@ -22,18 +23,22 @@ def ailment(cluster):
     directories = {process.name: process.host.formation.directory_id for process in cluster.processes}
     if directories != {name: node.directory_id for name, node in catalog.nodes.items()}:
         return "the catalog does not list the nodes as they are"
+    if any(len(catalog.workers_of(node)) != cluster.workers[node] for node in cluster.nodes):
+        return "a node has too few workers, or too many"
     for group_id in group_ids(cluster):
         leader, replicas = cluster.leader(group_id), cluster.replicas(group_id)
         if leader is None or not leader.leadership.may_change_members:
             return f"group {group_id} has no established leader"
         wanted = len(directories) if group_id == CATALOG_GROUP else catalog.placed_queue(group_id).settings.replicas
         members = leader.members.by_node
-        if len(members) != min(wanted, len(directories)):
+        places = members if group_id == CATALOG_GROUP else nodes_of(members)
+        if not len(members) == len(places) == min(wanted, len(directories if places is members else cluster.nodes)):
             return f"group {group_id} has the members {list(members)}, and should have {wanted}"
         for node, member in members.items():
-            if node not in replicas or member != (node, replicas[node].replica.id, True):
+            votes = group_id != CATALOG_GROUP or is_first_worker(node)
+            if node not in replicas or member != (node, replicas[node].replica.id, votes):
                 return f"{node} is not yet a voter of group {group_id}"
-            if not replicas[node].replica._may_stand:
+            if votes and not replicas[node].replica._may_stand:
                 return f"{node} still lacks some of what it has forgotten of group {group_id}"
             if replicas[node].members.by_node != members:
                 return f"{node} does not know the members of group {group_id}"

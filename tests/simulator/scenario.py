@@ -24,6 +24,8 @@ PLOTS = {
     Faults.mishaps: 4,
     Faults.full_disks: 3,
 }
+# A cluster on the first release has no further workers.
+PLOTS_WITH_WORKERS = {**PLOTS, Faults.rolling_upgrade: 0, Faults.resizing: 8}
 WORKLOADS = {
     QueueWorkload: 6,
     StreamWorkload: 2,
@@ -40,29 +42,30 @@ QUIET_SECONDS = 1.0
 
 
 class Failure(Exception):
-    def __init__(self, seed, cause):
-        super().__init__(seed, cause)
+    def __init__(self, seed, cause, workers=1):
+        super().__init__(seed, cause, workers)
         self.seed, self.cause = seed, cause
+        self._options = f"--seed {seed}" + f" --workers {workers}" * (workers > 1)
 
     def __str__(self):
-        return f"seed {self.seed}: {self.cause}\nReplay it with: python -m tests.simulator --seed {self.seed}"
+        return f"seed {self.seed}: {self.cause}\nReplay it with: python -m tests.simulator {self._options}"
 
 
 def choose_plot(rng, plots=PLOTS):
     return rng.choices(list(plots), list(plots.values()))[0]
 
 
-def simulate(seed, echo=False, plots=PLOTS, workloads=WORKLOADS):
+def simulate(seed, echo=False, plots=None, workloads=WORKLOADS, workers=1):
     """Returns the cluster as it ended, or raises Failure."""
-    cluster = Cluster(seed, echo)
-    plot = choose_plot(cluster.rng, plots)
+    cluster = Cluster(seed, echo, workers)
+    plot = choose_plot(cluster.rng, plots or (PLOTS if workers == 1 else PLOTS_WITH_WORKERS))
     cluster.trace.message(f"plot: {plot.__name__}")
     limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
         with cluster.running(limits):
             _play(cluster, plot, workloads)
     except Exception as error:
-        raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}") from error
+        raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}", workers) from error
     return cluster
 
 

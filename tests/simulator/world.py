@@ -1,7 +1,7 @@
 """Simulated machines, each running the production store, Raft host and broker node."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import contextmanager
 from dataclasses import replace
 from random import Random
@@ -12,6 +12,7 @@ from leveret.broker.catalog import changes
 from leveret.broker.cluster.node import Node, RemovedError
 from leveret.raft.host import Host
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL, Levels
+from leveret.raft.names import is_first_worker, node_of, worker_index, worker_name
 from leveret.raft.storage.store import Limits, Store
 from tests.simulator import thresholds
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
@@ -78,7 +79,7 @@ class Machine:
         self.world = world
         self.name = name
         self.listed = listed
-        self.process = None
+        self.process = self.directory_id = None
         self.release_level = world.release_level  # The highest feature level of the release that is installed.
         self.clock_error = 0.0
         self.disk_seconds = world.disk_seconds
@@ -107,6 +108,7 @@ class Machine:
         if self.process is None and self.name in self.world.machines:
             self.world.trace.message(f"{self.name} starts")
             self.process = Process(self)
+            self.directory_id = self.process.host.formation.directory_id
             self.world.launch(self.process)
 
     def stop(self, *, cleanly=False, silently=False):
@@ -165,7 +167,7 @@ class World:
         require(self.clock.run_until(condition, seconds, step=0.001), "waited in vain")
 
     def add_machines(self, *names):
-        listed = [*self.machines, *names]
+        listed = [*self.nodes, *names]
         for name in names:
             self.machines[name] = Machine(self, name, listed)
             self.machines[name].start()
@@ -173,6 +175,10 @@ class World:
     def happened(self, event, node, group_id=None):
         self.events[event] += 1
         self.on_event(event, node, group_id)
+
+    @property
+    def nodes(self):
+        return list(filter(is_first_worker, self.machines))
 
     @property
     def processes(self):
@@ -197,8 +203,11 @@ class WatchedNode(Node):
 
 
 class Cluster(World):
-    def __init__(self, seed, echo=False):
+    def __init__(self, seed, echo=False, workers=1):
         super().__init__(seed, echo)
+        self.workers = defaultdict(lambda: workers)  # By node, how many it is to have from its next start.
+        if workers > 1:
+            self._tend_workers()
         # Only where consumers are never given up on can a needless redelivery be told from a fair one.
         self.evicts_the_unreachable = self.rng.random() < 0.4
         self.clocks_are_right = True
@@ -207,7 +216,24 @@ class Cluster(World):
         self.on_amend = lambda queue_name, replicas: None
 
     def application(self, process):
-        return WatchedNode(self.invariants, process.host, process.name, 0.7 if self.evicts_the_unreachable else 1000)
+        patience, node = 0.7 if self.evicts_the_unreachable else 1000, node_of(process.name)
+        return WatchedNode(self.invariants, process.host, process.name, patience, "", self.workers[node])
+
+    def _tend_workers(self):
+        """As a first worker and its supervisor do. Each further worker is a machine, and so meets faults of its own."""
+        self.clock.after(0.05, self._tend_workers)
+        for first in self.processes:
+            if is_first_worker(first.name) and first.node.is_described and not first.node.removed.done():
+                catalog = first.node.catalog
+                for name, machine in list(self.machines.items()):
+                    if node_of(name) == first.name != name and machine.directory_id in catalog.removed_directories:
+                        self.discard(name)
+                        self.events["worker retired"] += 1
+                wanted = range(catalog.nodes[first.name].workers)
+                for index in sorted({*wanted, *map(worker_index, catalog.workers_of(first.name))}):
+                    if (name := worker_name(first.name, index)) not in self.machines:
+                        self.machines[name] = Machine(self, name, self.machines[first.name].listed)
+                        self.machines[name].start()
 
     def launch(self, process):
         process.node.background.start(self._serve(process))
@@ -221,7 +247,8 @@ class Cluster(World):
             await process.node.removed
         except RemovedError:
             pass
-        self.clock.after(0, self.discard, process.name)
+        if is_first_worker(process.name):
+            self.clock.after(0, self.discard, process.name)
 
     def _supervise(self, process):
         if process.alive:
@@ -229,8 +256,8 @@ class Cluster(World):
             self.machines[process.name].start()
 
     def discard(self, name):
-        if machine := self.machines.pop(name, None):
-            machine.stop()
+        for each in [each for each in self.machines if name in (each, node_of(each))]:
+            self.machines.pop(each).stop()
 
     @property
     def serving(self):
