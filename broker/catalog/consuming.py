@@ -13,7 +13,7 @@ FILTER_VALUES_MAX: Final = 4096  # They travel with each request for more messag
 
 
 class StreamStart(NamedTuple):
-    kind: Literal["first", "last", "next", "offset", "time", "age"]
+    kind: Literal["first", "last", "last batch", "next", "offset", "time", "age"]
     value: int = 0  # An offset, or milliseconds: since 1970 for a time, before now for an age.
 
 

@@ -88,6 +88,7 @@ class Node:
         self.consumer_ids = count(1)
         self.exclusive_queues = ExclusiveQueues(self.name, self.queue_clients, self.catalog_replica)
         self.access_watchers: list[Callable[[], None]] = []
+        self.on_stream_deleted: Callable[[], None] | None = None
         self.removed = self.roster.removed
         self.displaced: Future[None] = host.loop.create_future()  # The catalog ignores this process, which must end.
         self.heartbeat_mark = self.catalog_replica.heartbeat_mark
@@ -288,6 +289,8 @@ class Node:
         is_kept = self.catalog.placed_queue(queue.id) is not None
         if queue.deletion is not None and (replica := self.replica_manager.replicas.get(queue.id)):
             replica.feeds.clear()
+        if self.on_stream_deleted and queue.type == "stream":
+            self.turn.gather.add(self.on_stream_deleted)
         if queue_client := self.queue_clients.by_id.pop(queue.id, None):
             if is_kept:
                 self.queue_clients.next_sessions[queue.id] = queue_client.session + 1

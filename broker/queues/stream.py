@@ -37,11 +37,16 @@ class StreamMachine(BatchMachine):
     _skip_to: int  # It takes effect with the next message, so that the stream never ends in a gap.
     sequences: dict[bytes, int]  # By a publisher's name, its highest id. The longest silent comes first.
     groups: ReaderGroups
+    _last_batch_count: int
     _partial: dict[int, Sequence[int]]  # By index, the messages of entries that were not taken whole.
 
     @property
     def first_offset(self) -> int:
         return self._offsets[0] if self._offsets else self.next_offset
+
+    @property
+    def last_batch_offset(self) -> int:
+        return self.next_offset - (self._last_batch_count or 1)
 
     @property
     def size(self) -> int:
@@ -94,6 +99,7 @@ class StreamMachine(BatchMachine):
                 self._last_times_ms.append(self._last_times_ms[-1] if self._last_times_ms else 0)
                 self._segment_began_ms = self.now_ms
             self.next_offset += len(offsets)
+            self._last_batch_count = len(offsets) if self.level >= 2 else 0
             self.enqueued += len(offsets)
             self._next_position += batch.stored_bytes
             self._last_times_ms[-1] = max(self._last_times_ms[-1], self.now_ms)  # Sorted, even if a clock goes back.
@@ -166,6 +172,8 @@ class StreamMachine(BatchMachine):
                 offset = 0
             case "last":
                 offset = self.next_offset - 1
+            case "last_batch":
+                offset = self.last_batch_offset
             case "offset":
                 offset = seek.offset
             case _:
@@ -246,6 +254,7 @@ class StreamMachine(BatchMachine):
             partial=[Run(index, offsets).encode() for index, offsets in self._partial.items()],
             stored_positions=[Position(name=name, offset=offset) for name, offset in self.stored_positions.items()],
             sequences=[Position(name=name, offset=highest) for name, highest in self.sequences.items()],
+            last_batch_count=self._last_batch_count,
             groups=[group.encode() for group in self.groups.by_name.values()],
         )
         state.stream.CopyFrom(stream)
@@ -264,4 +273,5 @@ class StreamMachine(BatchMachine):
         self._partial = {saved.index: Run.decode(saved).offsets for saved in stream.partial}
         self.stored_positions = {position.name: position.offset for position in stream.stored_positions}
         self.sequences = {sequence.name: sequence.offset for sequence in stream.sequences}
+        self._last_batch_count = stream.last_batch_count
         self.groups = ReaderGroups(stream.groups)

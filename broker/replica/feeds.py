@@ -57,10 +57,10 @@ class DeliveryBatch:
             runs += first, count, acquired, failed
         self.messages.extend(messages)
 
-    def add_chunk(self, chunk: ServedChunk, newest_offset: int) -> None:
+    def add_chunk(self, chunk: ServedChunk, last_batch_offset: int) -> None:
         """It travels as one message, whose parts are those of a delivery in the stream protocol."""
         self.runs += chunk.first, chunk.count, 0, 0
-        self.messages.append(newest_offset.to_bytes(8, "big"), chunk.header, chunk.data)
+        self.messages.append(last_batch_offset.to_bytes(8, "big"), chunk.header, chunk.data)
 
 
 def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
@@ -139,7 +139,7 @@ class StreamReading:
                 ready = self._ready(shared_as, cursor, batch, taken, feed.request.wants_chunks)
                 deliveries.read_bytes += ready.size
                 if isinstance(ready, EntryChunks):
-                    self._select_chunks(feed, ready, deliveries, machine.next_offset - 1)
+                    self._select_chunks(feed, ready, deliveries, machine.last_batch_offset)
                 else:
                     self._select(feed, cursor.offset, ready, deliveries)
                 feed.position = offset
@@ -160,7 +160,7 @@ class StreamReading:
         return ready
 
     @staticmethod
-    def _select_chunks(feed: Feed, entry: EntryChunks, deliveries: DeliveryBatch, newest_offset: int) -> None:
+    def _select_chunks(feed: Feed, entry: EntryChunks, deliveries: DeliveryBatch, last_batch_offset: int) -> None:
         """A chunk has no gaps, so a filter can only trim its ends. Clients drop what else they do not want."""
         values, base = entry.filter_values, entry.chunks[0].first
         for chunk in entry.chunks:
@@ -174,7 +174,7 @@ class StreamReading:
                 while first < stop and not feed.wants(values[stop - 1 - base]):
                     stop -= 1
             if first < stop:
-                deliveries.add_chunk(chunk.between(first, stop), newest_offset)
+                deliveries.add_chunk(chunk.between(first, stop), last_batch_offset)
             deliveries.passed = 0 if first < stop == end else end
 
     @staticmethod

@@ -235,16 +235,18 @@ class Delete(_message.Message):
     def __init__(self, if_unused: _Optional[bool] = ..., if_empty: _Optional[bool] = ..., actor: _Optional[_Union[_history_pb2.Actor, _Mapping]] = ...) -> None: ...
 
 class Seek(_message.Message):
-    __slots__ = ("first", "last", "offset", "name")
+    __slots__ = ("first", "last", "offset", "last_batch", "name")
     FIRST_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LAST_BATCH_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     first: bool
     last: bool
     offset: int
+    last_batch: bool
     name: bytes
-    def __init__(self, first: _Optional[bool] = ..., last: _Optional[bool] = ..., offset: _Optional[int] = ..., name: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, first: _Optional[bool] = ..., last: _Optional[bool] = ..., offset: _Optional[int] = ..., last_batch: _Optional[bool] = ..., name: _Optional[bytes] = ...) -> None: ...
 
 class Position(_message.Message):
     __slots__ = ("name", "offset")

@@ -347,7 +347,7 @@ class ConsumerState(_message.Message):
     def __init__(self, node: _Optional[str] = ..., id: _Optional[int] = ..., prefetch: _Optional[int] = ..., priority: _Optional[int] = ..., exclusive: _Optional[bool] = ..., cancelled: _Optional[bool] = ..., active: _Optional[bool] = ..., next_delivery: _Optional[int] = ..., unsettled: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., place_in_line: _Optional[int] = ..., packed_unsettled: _Optional[bytes] = ...) -> None: ...
 
 class StreamState(_message.Message):
-    __slots__ = ("indexes", "offsets", "last_times_ms", "positions", "next_offset", "next_position", "segment_began_ms", "partial", "stored_positions", "skip_to", "sequences", "groups")
+    __slots__ = ("indexes", "offsets", "last_times_ms", "positions", "next_offset", "next_position", "segment_began_ms", "partial", "stored_positions", "skip_to", "sequences", "groups", "last_batch_count")
     INDEXES_FIELD_NUMBER: _ClassVar[int]
     OFFSETS_FIELD_NUMBER: _ClassVar[int]
     LAST_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
@@ -360,6 +360,7 @@ class StreamState(_message.Message):
     SKIP_TO_FIELD_NUMBER: _ClassVar[int]
     SEQUENCES_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    LAST_BATCH_COUNT_FIELD_NUMBER: _ClassVar[int]
     indexes: _containers.RepeatedScalarFieldContainer[int]
     offsets: _containers.RepeatedScalarFieldContainer[int]
     last_times_ms: _containers.RepeatedScalarFieldContainer[int]
@@ -372,7 +373,8 @@ class StreamState(_message.Message):
     skip_to: int
     sequences: _containers.RepeatedCompositeFieldContainer[_queue_pb2.Position]
     groups: _containers.RepeatedCompositeFieldContainer[ReaderGroupState]
-    def __init__(self, indexes: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., last_times_ms: _Optional[_Iterable[int]] = ..., positions: _Optional[_Iterable[int]] = ..., next_offset: _Optional[int] = ..., next_position: _Optional[int] = ..., segment_began_ms: _Optional[int] = ..., partial: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., stored_positions: _Optional[_Iterable[_Union[_queue_pb2.Position, _Mapping]]] = ..., skip_to: _Optional[int] = ..., sequences: _Optional[_Iterable[_Union[_queue_pb2.Position, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[ReaderGroupState, _Mapping]]] = ...) -> None: ...
+    last_batch_count: int
+    def __init__(self, indexes: _Optional[_Iterable[int]] = ..., offsets: _Optional[_Iterable[int]] = ..., last_times_ms: _Optional[_Iterable[int]] = ..., positions: _Optional[_Iterable[int]] = ..., next_offset: _Optional[int] = ..., next_position: _Optional[int] = ..., segment_began_ms: _Optional[int] = ..., partial: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., stored_positions: _Optional[_Iterable[_Union[_queue_pb2.Position, _Mapping]]] = ..., skip_to: _Optional[int] = ..., sequences: _Optional[_Iterable[_Union[_queue_pb2.Position, _Mapping]]] = ..., groups: _Optional[_Iterable[_Union[ReaderGroupState, _Mapping]]] = ..., last_batch_count: _Optional[int] = ...) -> None: ...
 
 class ReaderGroupState(_message.Message):
     __slots__ = ("name", "partition", "nodes", "consumers", "holder", "is_handing_over")

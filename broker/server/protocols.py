@@ -10,8 +10,8 @@ from leveret.broker.protocols.connection import Connection
 from leveret.broker.protocols.frontend import Frontend
 from leveret.broker.protocols.mqtt.connection import MqttConnection
 from leveret.broker.protocols.stomp.connection import StompConnection
-from leveret.broker.protocols.stream.addresses import Addresses, Advertised, Endpoint
-from leveret.broker.protocols.stream.connection import StreamConnection
+from leveret.broker.protocols.stream.addresses import Advertised, Endpoint
+from leveret.broker.protocols.stream.connection import serve_streams
 from leveret.broker.server.settings import ALL_ADDRESSES, Address, Settings
 
 
@@ -28,7 +28,7 @@ def _start_stream(frontend: Frontend, settings: Settings) -> Callable[[], Connec
         _endpoint(settings.stream, settings.stream_advertise),
         _endpoint(settings.stream_tls, settings.stream_tls_advertise),
     )
-    return partial(StreamConnection, frontend, Addresses(frontend.node, own))
+    return serve_streams(frontend, own)
 
 
 def _endpoint(listener: Address | None, advertised: Address | None) -> Endpoint | None:

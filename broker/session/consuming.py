@@ -144,6 +144,8 @@ class Consumers:
                 seek.first = True
             case "last", _:
                 seek.last = True
+            case "last batch", _:
+                seek.last_batch = True
             case "offset", offset:
                 seek.offset = offset
             case "time", time_ms:

@@ -62,7 +62,7 @@ class StreamChannel:
         self._node = session.context.node
         self._channel = session.open_channel(1, self)
         self._streams = Streams(self._channel)
-        self._activator = Activator(self._streams, self._socket)
+        self.activator = Activator(self._streams, self._socket)
         self._deliver_version = 1
         self.publishers = Publishers(session, self._channel, self._socket, message_max)
         self.readers: dict[int, StreamReader] = {}
@@ -114,7 +114,7 @@ class StreamChannel:
         elif key == Key.CONSUMER_UPDATE | RESPONSE:
             correlation_id, code = frame.u32(), frame.u16()
             start = frame.start() if code == Code.OK and frame.at < frame.end else None
-            self._meanwhile(self._activator.answered(correlation_id, start), frame.size)
+            self._meanwhile(self.activator.answered(correlation_id, start), frame.size)
         elif key not in self._requests:
             raise w.malformed(f"there is no command {frame.key:#06x} of version {frame.version} on an open connection")
         elif self._requests[key].is_question:
@@ -244,7 +244,7 @@ class StreamChannel:
         self._send(w.response(Key.SUBSCRIBE, correlation_id, Code.OK))
         reader.start(self._lost)
         if isinstance(subscription, GroupSubscription):
-            self._activator.watch(Member(reader.id, subscription, start))
+            self.activator.watch(Member(reader.id, subscription, start))
 
     def _credit(self, subscription_id: int, count: int) -> None:
         if reader := self.readers.get(subscription_id):
@@ -310,19 +310,24 @@ class StreamChannel:
         return w.u16(OffsetKind.OFFSET) + w.u64(await self._streams.resolve(stream, start))
 
     async def _stats(self, request: Frame) -> bytes:
-        """A reader can start at any message, so each counts as a chunk here."""
-        reply = await self._streams.ask(await self._streams.find(request.string(), "read"), Command(seek=Seek()))
-        first, last = (reply.position - reply.messages, reply.position - 1) if reply.messages else (-1, -1)
-        stats = {"first_chunk_id": first, "last_chunk_id": last, "committed_chunk_id": last, "committed_offset": last}
-        return w.array([w.string(name) + w.u64(value) for name, value in stats.items()])
+        stream = await self._streams.find(request.string(), "read")
+        chunk = await self._streams.resolve(stream, StreamStart("last batch"))
+        reply = await self._streams.ask(stream, Command(seek=Seek()))
+        stats = {
+            "first_chunk_id": reply.position - reply.messages,
+            "last_chunk_id": chunk,
+            "committed_chunk_id": chunk,
+            "committed_offset": reply.position - 1,
+        }
+        return w.array([w.string(name) + w.u64(value if reply.messages else -1) for name, value in stats.items()])
 
     # Streams that the client can use no more
 
-    def tick(self) -> None:
+    def drop_deleted(self) -> None:
+        """A reader hears of that from its subscription."""
         for publisher in list(self.publishers.by_id.values()):
             if publisher.stream.id not in self._node.catalog.queues_by_id:
                 self._drop(publisher.stream)
-        self._activator.tick()
 
     def _recheck_access(self) -> None:
         for publisher in list(self.publishers.by_id.values()):

@@ -1,7 +1,8 @@
 """One connection of the stream protocol: its handshake, its heartbeats and its end."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from leveret.broker.catalog.model import User
@@ -10,10 +11,22 @@ from leveret.broker.message.tables import to_text
 from leveret.broker.protocols.connection import Connection, ServerContext
 from leveret.broker.protocols.identity import compatible_properties
 from leveret.broker.protocols.stream import wire as w
-from leveret.broker.protocols.stream.addresses import Addresses, Endpoint
+from leveret.broker.protocols.stream.addresses import Addresses, Advertised, Endpoint
 from leveret.broker.protocols.stream.channel import StreamChannel
 from leveret.broker.protocols.stream.reader import Frame, FrameReader
 from leveret.broker.protocols.stream.wire import FRAME_BYTES_MAX, RESPONSE, Code, Key, StreamError
+
+
+def serve_streams(server: ServerContext, own: Advertised) -> Callable[[], Connection]:
+    """What it returns makes a connection."""
+
+    def drop_deleted() -> None:
+        for connection in list(server.connections):
+            if isinstance(connection, StreamConnection) and connection.channel:
+                connection.channel.drop_deleted()
+
+    server.sessions.node.on_stream_deleted = drop_deleted
+    return partial(StreamConnection, server, Addresses(server.sessions.node, own))
 
 
 class StreamConnection(Connection):
@@ -74,7 +87,7 @@ class StreamConnection(Connection):
         super().tick()
         if self.channel and self.session:
             try:
-                self.channel.tick()
+                self.channel.activator.tick()
             except BrokerError as error:
                 self.fail(error)
 
@@ -188,7 +201,10 @@ class StreamConnection(Connection):
             say_farewell()
 
     def fail(self, error: BrokerError) -> None:
-        self._end(error, w.frame(Key.CLOSE, w.u32(1), w.u16(w.code_of(error)), w.string(error.detail)))
+        """RabbitMQ sends a close only for a bad frame, and its client for Node.js crashes on one."""
+        code = w.code_of(error)
+        is_told = code in (Code.UNKNOWN_FRAME, Code.FRAME_TOO_LARGE)
+        self._end(error, w.frame(Key.CLOSE, w.u32(1), w.u16(code), w.string(error.detail)) if is_told else b"")
 
     def _end(self, error: BrokerError, last_frame: bytes) -> None:
         if not self._has_ended:

@@ -53,8 +53,8 @@ class StreamReader:
             return
         while subscription.inbox and self.credit and socket.has_room:
             delivery = subscription.take_chunk()
-            newest_offset, header, data = delivery.messages.message()
-            lead = newest_offset if self.deliver_version == 2 else b""
+            last_batch_offset, header, data = delivery.messages.message()
+            lead = last_batch_offset if self.deliver_version == 2 else b""
             size = _DELIVER.size - 4 + len(lead) + CHUNK_HEADER_BYTES + len(data)
             socket.deliver(_DELIVER.pack(size, Key.DELIVER, self.deliver_version, self.id) + lead + header)
             socket.deliver(data)

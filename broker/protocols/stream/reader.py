@@ -85,7 +85,7 @@ class Frame:
             return StreamStart("time", 0 if time_ms >> 63 else time_ms)
         if kind > OffsetKind.TIME:
             raise malformed(f"{kind} is no type of offset")
-        return (None, StreamStart("first"), StreamStart("last"), StreamStart("next"))[kind]
+        return (None, StreamStart("first"), StreamStart("last batch"), StreamStart("next"))[kind]
 
 
 class FrameReader:

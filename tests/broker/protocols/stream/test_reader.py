@@ -25,6 +25,7 @@ from tests.broker.protocols.stream.wire_client import (
     string_map,
     sub_batch,
 )
+from tests.support import assert_no_internal_errors
 
 CODECS = [None, cramjam.gzip.compress, cramjam.snappy.compress, cramjam.lz4.compress, cramjam.zstd.compress]
 MESSAGE = b"\0\x53\x70\xc0\2\1\x41\0\x53\x73\xc0\4\1\xa1\1a\0\x53\x74\xc1\6\2\xa1\1k\x54\1\0\x53\x75\xa0\2hi"
@@ -102,8 +103,7 @@ def test_no_chunk_has_more_entries_than_its_header_can_count():
     assert [number for number, _, _ in read(wire, random.Random(5))] == list(range(ENTRIES_MAX + 2))
 
 
-def test_mutated_requests_never_cause_an_internal_error(client, connect):
-    """The cluster's fixture looks through the logs too."""
+def test_mutated_requests_never_cause_an_internal_error(client, connect, shared_cluster):
     group = string_map({"single-active-consumer": "true", "name": "g", "super-stream": "all", "filter.0": "a"})
     requests = {
         1: b"\1" + string("p") + string("s"),
@@ -133,5 +133,7 @@ def test_mutated_requests_never_cause_an_internal_error(client, connect):
         fuzzer = connect()
         chosen = [sized(mutated(each[4:], rng)) if rng.random() < 0.2 else each for each in rng.choices(frames, k=15)]
         fuzzer.send(b"".join(chosen) + frame(99))
-        assert fuzzer.closing_code() != 15
+        while fuzzer.read():
+            pass
     assert client.subscribe("s") == OK
+    assert_no_internal_errors(shared_cluster)

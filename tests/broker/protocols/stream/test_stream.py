@@ -59,7 +59,7 @@ def test_every_kind_of_offset_is_exact_on_any_node(client, connect):
     wait_until(lambda: time.time() * 1000 > first_time_ms + 1)
     client.publish(numbered(10, 20))
     reader = connect(1)
-    starts = {FIRST: 0, LAST: 19, at_offset(7): 7, at_time(first_time_ms + 1): 10, at_time(-5): 0}
+    starts = {FIRST: 0, LAST: 10, at_offset(7): 7, at_time(first_time_ms + 1): 10, at_time(-5): 0}
     for start, offset in starts.items():
         assert resolve(reader, start) == offset
         assert reader.subscribe("s", start) == OK
@@ -73,7 +73,7 @@ def test_every_kind_of_offset_is_exact_on_any_node(client, connect):
     assert string("first_chunk_id") + bytes(8) in stats and string("committed_offset") + (20).to_bytes(8) in stats
 
 
-def test_a_chunk_costs_a_credit_and_version_2_tells_the_newest_offset(client):
+def test_a_chunk_costs_a_credit_and_version_2_tells_where_the_last_begins(client):
     for body in numbered(0, 3):
         client.publish([body])
     assert client.ask(27, array([struct.pack("!HHH", DELIVER, 1, 2)]))[0] == OK
@@ -251,7 +251,7 @@ def test_metadata_names_the_leader_and_a_deletion_is_announced(client, connect, 
     assert client.expect(METADATA_UPDATE) == other.expect(METADATA_UPDATE) == b"\0\6" + string("s")
     assert client.declare("s") == other.subscribe("s") == NO_STREAM
     api.delete(connection)
-    assert client.closing_code() == 6
+    assert client.read() is None
 
 
 def test_permissions_are_checked_and_checked_again(client, connect, api, vhost, name):
@@ -266,7 +266,7 @@ def test_permissions_are_checked_and_checked_again(client, connect, api, vhost, 
     api.put(path("permissions", vhost, name), {"configure": "", "write": "", "read": ""})
     user.expect(METADATA_UPDATE)
     user.store("s", "billing", 1)
-    assert user.closing_code() == REFUSED
+    assert user.read() is None
     assert client.authenticate(name, "secret") == 21
     api.delete(path("users", name))
 
