@@ -113,7 +113,7 @@ def _queue_deleted(queue: Queue, change: pb.Change) -> Event:
         "queue.deleted",
         queue.vhost,
         queue.name,
-        _is_transient(queue),
+        _is_transient(queue) and not messages,
         type=queue.type,
         messages=messages,
         reason=reason,
@@ -220,7 +220,8 @@ def _settings(state: State, kind: str, record: Any) -> Iterator[Event]:
             yield event("operator.policy.cleared" if record.operator else "policy.cleared", record.vhost, record.name)
         case "put_parameter" | "delete_parameter" | "put_global_parameter" | "delete_global_parameter":
             verb, component = "set" if kind.startswith("put") else "cleared", getattr(record, "component", "global")
-            yield event(f"parameter.{verb}", getattr(record, "vhost", ""), record.name, component=component)
+            vhost, paused = getattr(record, "vhost", ""), getattr(record, "paused", False) or None
+            yield event(f"parameter.{verb}", vhost, record.name, component=component, paused=paused)
 
 
 def _membership(state: State, kind: str, record: Any) -> Iterator[Event]:

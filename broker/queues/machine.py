@@ -173,6 +173,7 @@ class BatchMachine(ABC):
                     for each in list(self.sessions):
                         self._evict(each)
                     self.deleted = False
+                    self.departures.append(Departure(Fate.UNDONE, self.settings.revivals, self.now_ms, "deleted"))
                 self.deleted |= settings.is_deleted
                 self._configure(settings)
                 self.repeats.keys.forget(settings, self.now_ms)

@@ -1,11 +1,15 @@
 """What purges have taken out of a queue. It stays in the log for a while, so that they can be undone."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final
 
+from leveret.broker.queues.backlog import items_in
+from leveret.broker.queues.blocked import Blocked
 from leveret.broker.queues.pages import Pages
-from leveret.broker.queues.run import MESSAGE_LOG_BYTES
-from leveret.broker.queues.stored import NEVER
+from leveret.broker.queues.run import MESSAGE_LOG_BYTES, Run
+from leveret.broker.queues.run_heap import RunHeap
+from leveret.broker.queues.stored import NEVER, BatchCache
 from leveret.broker.schema.queue_state_pb2 import PurgeState, QueueState
 from leveret.broker.schema.undo_pb2 import Purge
 from leveret.raft.ranges import IndexRange, merged
@@ -64,3 +68,21 @@ class Purges:
     def pinned(self) -> Iterator[IndexRange]:
         for each in self.kept:
             yield from zip(each.firsts, each.lasts, strict=True)
+
+    def runs_at(self, index: int, batch_cache: BatchCache) -> list[Run]:
+        """Their messages in that entry. Changes nothing."""
+        runs: list[Run] = []
+        for each in self.kept:
+            place = bisect_right(each.firsts, index) - 1
+            if place < 0 or each.lasts[place] < index:
+                continue
+            for item in items_in(each.contents):
+                if isinstance(item, Run):
+                    runs += [item] if item.index == index else []
+                elif item.index <= index <= item.last_index and (run := item.run_at(index, batch_cache[index])):
+                    runs.append(run)
+            waiting = RunHeap(self._pages)
+            waiting.load(each.contents.waiting, each.contents.waiting_pages)
+            runs += waiting.runs_at(index)
+            runs.append(Run(index, Blocked(each.contents.order.blocked, batch_cache).offsets_at(index)))
+        return runs

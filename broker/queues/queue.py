@@ -428,6 +428,7 @@ class QueueMachine(BatchMachine):
         count, size = self.backlog.count + purge.messages, self.backlog.size + purge.bytes
         if self._limits.drops_head and not self._limits.has_room_for(count, size):  # They would be the first to go.
             return Reply(refusal=Reply.NO_ROOM)
+        self.departures.append(Departure(Fate.UNDONE, purge.id, self.now_ms, "purged"))
         contents = self.purges.take(purge)
         items = items_in(contents)
         for item in items if self._has_changed_ttl else ():

@@ -15,7 +15,7 @@ from leveret.broker.internode.messenger import Messenger
 from leveret.broker.internode.rpc import RPC_LANE
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import identifier_of
-from leveret.broker.queues.departures import Departure, Identifiers
+from leveret.broker.queues.departures import LISTED_BYTES_MAX, Departure, Identifiers
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.replica.local_replica import LocalReplica
 from leveret.broker.schema.cluster_pb2 import PeerMessage
@@ -26,7 +26,7 @@ TOPIC: Final = "fates"
 FATES_BYTES: Final = 16 << 20
 COPIES: Final = 2  # On other nodes.
 SHARE_SECONDS: Final = 0.01  # Between messages to those nodes. The first after a pause goes at once.
-DELETED_READS_MAX: Final = 8  # Queues whose messages are read between two ticks, however many are deleted.
+DELETED_READ_BYTES_MAX: Final = 16 << 20  # Between two ticks, however many queues are deleted.
 
 
 class FateLog:
@@ -38,7 +38,7 @@ class FateLog:
         self._catalog = catalog
         self._unshared: list[bytes] = []
         self._timer: TimerHandle | None = None
-        self._deleted_reads = 0
+        self._deleted_bytes = 0
         self._number = 0
         self._vhosts_may_be_gone = False
 
@@ -56,10 +56,10 @@ class FateLog:
         machine = replica.machine
         if not (replica.is_leading and isinstance(machine, QueueMachine)):
             return
-        departure = Departure(Fate.DELETED, 0, self._messenger.host.wall_time_ms(), None)
-        machine.list_contents(departure, unacked_too=True, reads=self._deleted_reads < DELETED_READS_MAX)
+        departure = Departure(Fate.DELETED, machine.settings.revivals, self._messenger.host.wall_time_ms(), None)
+        machine.list_contents(departure, unacked_too=True, reads=self._deleted_bytes < DELETED_READ_BYTES_MAX)
         if departure.count:
-            self._deleted_reads += 1
+            self._deleted_bytes += min(machine.pinned_bytes, LISTED_BYTES_MAX)
             self._read(queue, replica, departure, is_alone=True)
             machine.batch_cache.clear()
 
@@ -129,7 +129,7 @@ class FateLog:
         return ()
 
     def tick(self) -> None:
-        self._deleted_reads = 0
+        self._deleted_bytes = 0
         if self.log.partitions and self._vhosts_may_be_gone and self._catalog.seeded:
             self._vhosts_may_be_gone = False
             scopes = {vhost.scope for vhost in self._catalog.vhosts.values()}

@@ -11,6 +11,7 @@ from asyncio import AbstractEventLoop
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from os import SEEK_END
 from pathlib import Path
 from typing import Final
 
@@ -98,7 +99,8 @@ class FateFile:
 
 
 def _append(path: Path, record: bytes) -> None:
-    with path.open("ab") as file:
+    with path.open("r+b") as file:  # If it has gone, the next write must begin with a snapshot.
+        file.seek(0, SEEK_END)
         file.write(_HEADER.pack(len(record), zlib.crc32(record)))
         file.write(record)
 

@@ -112,6 +112,8 @@ def test_the_alarm_of_a_dead_node_lapses_and_returns_with_it(start_cluster):
     before = contents(cluster[0], "orders")  # Through the probes' node, so after any that it took.
     assert Publisher(cluster[0]).publish_until_blocked("orders") == "low on disk"
     assert contents(cluster[0], "orders") == before
+    [alarm] = wait_until(lambda: Api(cluster[0]).get("/api/audit?kind=alarm.set")["items"])
+    assert (alarm["name"], alarm["details"]["source"]) == ("n2", "disk")
 
     cluster[2].kill()
     wait_until(lambda: publisher.poll() is None)

@@ -14,6 +14,7 @@ from tests.broker.management.client import Api, holds, path
 from tests.broker.protocols.amqp10.wire_client import WireClient, data
 from tests.broker.protocols.mqtt.wire_client import MqttClient
 from tests.broker.protocols.stomp.wire_client import StompClient
+from tests.broker.protocols.stream.wire_client import OK, StreamClient, publish_frame, sized, sub_batch
 from tests.support import CLASSIC, STREAM, connect, wait_until
 
 
@@ -169,6 +170,40 @@ def test_why_knows_every_way_out_of_a_queue(shared_cluster, api, vhost, channel)
     assert "Fates are known back to 20" in leveret("why", "done", code=4).stderr
 
 
+def test_why_follows_a_purge_and_a_delete_and_their_undoing(api, vhost, channel):
+    channel.queue_declare("work", durable=True)
+    bulk = channel.connection.channel()
+    for number in range(20_000):
+        send(bulk, "work", f"m{number}")
+    wait_until(lambda: channel.queue_declare("work", passive=True).method.message_count == 20_000)
+    channel.basic_get("work", auto_ack=True)
+    channel.queue_purge("work")
+    assert story(api, vhost, "m0") == []
+    assert story(api, vhost, "m1") == [("purged", "work"), ("now purged", "work")]
+    assert story(api, vhost, "m19999") == [("now purged", "work")]
+    [unread] = api.get(path("why", vhost, "m19999"))["unread"]
+    assert unread["fate"] == "purged" and 0 < unread["messages"] < 12_000
+
+    def undone():
+        return [each["undone"] for each in api.get(path("why", vhost, "m1"))["fates"]]
+
+    api.post(path("queues", vhost, "work", "unpurge"), {})
+    channel.queue_delete("work")
+    await_story(api, vhost, "m1", ("purged", "work"), ("deleted", "work"), ("now deleted", "work"))
+    assert undone() == [True, False]
+    api.post(path("deleted-queues", vhost, "work", "undelete"), {"name": "back"})
+    await_story(api, vhost, "m19999", ("now ready", "back"))
+    wait_until(lambda: undone() == [True, True])
+
+
+def test_a_consumer_timeout_is_audited(api, vhost, channel):
+    channel.queue_declare("slow", durable=True)
+    send(channel, "slow", "m")
+    channel.basic_consume("slow", lambda *_: None, consumer_tag="sleeper", arguments={"x-consumer-timeout": 1})
+    [event] = wait_until(lambda: events(api, vhost, kind="consumer.timeout"))
+    holds(event, name="slow", client="billing", details={"consumer_tag": "sleeper", "timeout_ms": 1})
+
+
 def test_why_and_the_firehose_follow_each_protocol(shared_cluster, api, vhost, channel):
     api.put(path("vhosts", vhost), {"tracing": True})
     assert api.get(path("vhosts", vhost))["tracing"]
@@ -212,6 +247,19 @@ def test_why_and_the_firehose_follow_each_protocol(shared_cluster, api, vhost, c
     api.put(path("vhosts", vhost), {"tracing": False})
     send(channel, "work", "quiet")
     assert channel.queue_declare("traces", passive=True).method.message_count == 0
+
+
+def test_why_finds_what_the_stream_protocol_stored_in_its_own_encoding(shared_cluster, api, vhost):
+    own_id = uuid.uuid4()
+    ids = {"zipped": e.string("zipped"), "4711": e.ulong(4711), str(own_id): b"\x98" + own_id.bytes}
+    with closing(StreamClient(shared_cluster[2])) as client:
+        assert client.log_in(vhost) == client.create("s") == client.declare("s") == OK
+        for number, (text, encoded) in enumerate(ids.items()):
+            message = e.composite(0x73, encoded) + data(b"")
+            client.send(publish_frame([(number, sub_batch([message]) if text == "zipped" else sized(message))]))
+            client.confirms(1)
+    assert [[each["id"] for each in api.get(path("why", vhost, id))["now"]] for id in ids] == [["0"], ["1"], ["2"]]
+    holds(events(api, vhost, queue="s")[0], kind="queue.created", protocol="stream", user="guest")
 
 
 def test_a_tenant_sees_only_its_own_history(shared_cluster, api, vhost, channel, name):
@@ -266,9 +314,9 @@ def test_history_outlives_the_node_that_saw_it_and_then_all_nodes(start_cluster)
     channel.queue_declare("lone", durable=True, arguments=CLASSIC | {"x-max-length": 0})
     send(channel, "lone", "pushed")
     send(channel, "nowhere", "lost", "amq.direct")
+    api.put(path("policies", "/", "final"), {"pattern": "", "definition": {"undo-period": 0}})
     for queue in ("work", "scrap"):
         channel.queue_declare(queue, durable=True)
-        api.put(path("policies", "/", "no-undo"), {"pattern": "", "definition": {"max-length": 9}})
         send(channel, queue, queue)
     channel.queue_delete("scrap")
     channel.queue_purge("work")
@@ -279,7 +327,7 @@ def test_history_outlives_the_node_that_saw_it_and_then_all_nodes(start_cluster)
         await_story(api, "/", "pushed", ("maxlen", "lone"))
         await_story(api, "/", "lost", ("unroutable", "amq.direct"))
         await_story(api, "/", "waiting", ("now ready", "work"))
-        assert story(api, "/", "work")[0] == ("purged", "work") and story(api, "/", "scrap")[0] == ("deleted", "scrap")
+        assert story(api, "/", "work") + story(api, "/", "scrap") == [("purged", "work"), ("deleted", "scrap")]
         done = [(each["kind"], each["name"], each["user"]) for each in events(api, kind="queue")]
         assert done[-2:] == [("queue.deleted", "scrap", "guest"), ("queue.purged", "work", "guest")]
 

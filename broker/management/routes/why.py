@@ -76,18 +76,19 @@ async def explain(call: Call) -> object:
         return any(access.permits(user, vhost.name, each, "exchange", exchange or "") for each in ("read", "write"))
 
     queues = [queue for queue in vhost.queues.values() if queue.type != keys.TOPIC_LOG]
+    queues += [queue for queue in call.node.catalog.deleted.values() if queue.vhost == vhost.name]
     queues = await filtered(lambda queue: is_wanted(None if queue.hidden else queue.name, queue.delays_for), queues)
     now, unsearched = await _search(call.context, queues, ids, query.seconds)
     memories = await call.context.ask(remembered_fates, (vhost.scope, ids))
     fates = {key: each for memory in memories.values() for key, each in memory.fates}
     notices = {key: each for memory in memories.values() for key, each in memory.notices}
-    undone = {(each["queue_id"], each["entry"]) for each in notices.values() if each["fate"] == "undone"}
+    undone = {(each["queue_id"], each["entry"], each["undoes"]) for each in notices.values()}
 
     def shown(views: list[View]) -> list[View]:
         views = sorted((each for each in views if is_wanted(each["queue"], each["exchange"])), key=_order)
         for each in views:
-            place = each.pop("queue_id"), each.pop("entry")
-            each["undone"] = each["fate"] in ("purged", "deleted") and place in undone
+            each["undone"] = (each.pop("queue_id"), each.pop("entry"), each["fate"]) in undone
+            del each["undoes"]
         return views[-FATES_MAX:]
 
     began_ms = min(memory.began_ms for memory in memories.values())
@@ -162,7 +163,7 @@ def _present(queue: Queue, found: Found) -> View:
     listed, (exchange, routing_key) = listed_as(met), decode_route(met.batch.route_of(met.offset))
     state = "stored" if queue.type == keys.STREAM else Listed.State.Name(listed.state).lower()
     return {
-        "state": "purged" if found.is_purged else state,
+        "state": "deleted" if queue.deletion else "purged" if found.is_purged else state,
         "queue": None if queue.hidden else queue.name,
         "exchange": queue.delays_for or exchange,
         "routing_key": routing_key,
@@ -215,6 +216,7 @@ def _past(fate: Fate, exchange: str | None, routing_key: str | None) -> View:
         "routing_key": routing_key,
         "moved_to": to if fate.kind == Fate.MOVED else None,
         "dead_letter_exchange": None if fate.kind == Fate.MOVED else to,
+        "undoes": to if fate.kind == Fate.UNDONE else None,
         "queue_id": fate.queue_id,
         "entry": fate.entry,
     }
