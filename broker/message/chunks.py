@@ -5,7 +5,6 @@ or not. A message is meant to be AMQP 1.0 sections, but nothing looks inside it 
 """
 
 from typing import Any, Final
-from zlib import crc32
 
 import cramjam
 from librt.strings import BytesWriter, read_u16_be, read_u32_be, write_u16_be, write_u32_be, write_u64_be
@@ -21,6 +20,7 @@ SIZE_BYTES: Final = 4
 SUB_BATCH: Final = 0x80  # In an entry's first byte, before three bits that name the compression.
 SUB_BATCH_HEADER_BYTES: Final = 11  # That byte, the count, and the sizes before and after compression.
 CHUNK_HEADER_BYTES: Final = 48
+_SIZE_AT: Final = 36
 _MAGIC_AND_VERSION: Final = 0x50
 _NO_PROPERTIES: Final = bytes(2)
 _CODECS: Final[dict[int, Any]] = {1: cramjam.gzip, 2: cramjam.snappy, 3: cramjam.lz4, 4: cramjam.zstd}
@@ -96,7 +96,7 @@ def pack_messages(messages: list[bytes]) -> bytes:
     return data.getvalue()
 
 
-def chunk_header(offset: int, time_ms: int, entries: int, count: int, data: bytes, crc: int | None = None) -> bytes:
+def chunk_header(offset: int, time_ms: int, entries: int, count: int, size: int, crc: int) -> bytes:
     head = BytesWriter()
     write_u16_be(head, _MAGIC_AND_VERSION << 8)  # The type is zero, for users' messages.
     write_u16_be(head, entries)
@@ -104,10 +104,14 @@ def chunk_header(offset: int, time_ms: int, entries: int, count: int, data: byte
     write_u64_be(head, time_ms)
     write_u64_be(head, 1)  # The epoch, which only RabbitMQ's replicas read.
     write_u64_be(head, offset)
-    write_u32_be(head, crc32(data) if crc is None else crc)
-    write_u32_be(head, len(data))
+    write_u32_be(head, crc)
+    write_u32_be(head, size)
     write_u64_be(head, 0)  # It has no trailer, and no Bloom filter.
     return head.getvalue()
+
+
+def data_size(header: bytes) -> int:
+    return read_u32_be(header, _SIZE_AT)
 
 
 def properties_for(message: bytes, filter_value: bytes, enveloper: Enveloper) -> bytes:

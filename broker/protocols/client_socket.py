@@ -56,6 +56,14 @@ class ClientSocket(Flow):
         self._unwritten_bytes += len(frames)
         self.has_room = self._unwritten_bytes < WRITE_BUFFER_BYTES
 
+    def deliver_uncopied(self, data: memoryview) -> None:
+        """Like `deliver`, for so many bytes that a write of their own costs less than joining them to the rest."""
+        self._write_frames()
+        if not self.is_closing and not self._has_ended:
+            self.send_queue.write(data)
+        self._unwritten_bytes += len(data)
+        self.has_room = self.has_room and self._unwritten_bytes < WRITE_BUFFER_BYTES
+
     @property
     def is_closing(self) -> bool:
         return self.transport.is_closing()
@@ -72,11 +80,15 @@ class ClientSocket(Flow):
 
     def flush(self) -> None:
         super().flush()
-        frames, self._frames, self._unwritten_bytes = self._frames, [], 0
-        if frames and not self.is_closing and not self._has_ended:
-            self.send_queue.write(b"".join(frames))
+        self._unwritten_bytes = 0
+        self._write_frames()
         if not self.has_room and not self._is_stuck and not self.is_closing:
             self.unstuck()
+
+    def _write_frames(self) -> None:
+        frames, self._frames = self._frames, []
+        if frames and not self.is_closing and not self._has_ended:
+            self.send_queue.write(b"".join(frames))
 
     def end_writing(self) -> None:
         self.flush()

@@ -32,7 +32,7 @@ class SendQueue:
     def size(self) -> int:
         return self._transport.get_write_buffer_size() + self._sliced_bytes
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         self.written_bytes += len(data)
         if self._has_tls and (self._slices or len(data) > TLS_SLICE_BYTES):
             view, self._slices = memoryview(data), self._slices or deque()

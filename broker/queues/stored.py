@@ -101,11 +101,11 @@ class StoredBatch:
 class ChunkedBatch(StoredBatch):
     """A stream's entry that came by the stream protocol. Applying and serving it touch none of its messages."""
 
-    __slots__ = ("_data", "_enveloper", "_unpacked")
+    __slots__ = ("_enveloper", "_unpacked", "data")
 
     def __init__(self, entry: Entry) -> None:
         super().__init__(entry)
-        self._data = entry.data
+        self.data = entry.data  # It ends with that of its chunks.
         self._unpacked: list[bytes] = []
         self._enveloper: Enveloper | None = None
         for row in self.header.chunks.rows:
@@ -114,10 +114,10 @@ class ChunkedBatch(StoredBatch):
 
     def chunk_data(self) -> list[bytes]:
         """For each of its rows."""
-        at, pieces = len(self._data) - self._packed.sizes[1], list[bytes]()
+        at, pieces = len(self.data) - self._packed.sizes[1], list[bytes]()
         for row in self.header.chunks.rows:
             size: int = row.size
-            pieces.append(self._data[at : at + size])
+            pieces.append(self.data[at : at + size])
             at += size
         return pieces
 

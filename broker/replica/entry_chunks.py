@@ -1,29 +1,33 @@
 """An entry of a stream, as readers get it over the stream protocol."""
 
 from collections.abc import Sequence
+from zlib import crc32
 
 from leveret.broker.message.amqp10.rendering import Renderer
-from leveret.broker.message.chunks import ENTRIES_MAX, FILTER_HEADER, chunk_header, pack_messages, unpack
+from leveret.broker.message.chunks import ENTRIES_MAX, FILTER_HEADER, chunk_header, data_size, pack_messages, unpack
 from leveret.broker.message.properties import header_value
 from leveret.broker.message.tables import to_bytes
 from leveret.broker.queues.stored import ChunkedBatch, StoredBatch
 
 
 class ServedChunk:
-    __slots__ = ("count", "data", "first", "header", "time_ms")
+    """Its data is the end of `carrier`, which may be a whole entry, to spare a copy."""
 
-    def __init__(self, first: int, time_ms: int, entries: int, count: int, data: bytes, crc: int | None) -> None:
-        self.first, self.time_ms, self.count, self.data = first, time_ms, count, data
-        self.header = chunk_header(first, time_ms, entries, count, data, crc)
+    __slots__ = ("carrier", "count", "first", "header", "time_ms")
+
+    def __init__(self, first: int, time_ms: int, count: int, header: bytes, carrier: bytes) -> None:
+        self.first, self.time_ms, self.count, self.header, self.carrier = first, time_ms, count, header, carrier
 
     def between(self, first: int, stop: int) -> "ServedChunk":
         if stop - first == self.count:
             return self
-        return _chunk_of(first, self.time_ms, unpack(self.data)[first - self.first : stop - self.first])
+        messages = unpack(self.carrier[-data_size(self.header) :])
+        return _chunk_of(first, self.time_ms, messages[first - self.first : stop - self.first])
 
 
 def _chunk_of(first: int, time_ms: int, messages: list[bytes]) -> ServedChunk:
-    return ServedChunk(first, time_ms, len(messages), len(messages), pack_messages(messages), None)
+    data, count = pack_messages(messages), len(messages)
+    return ServedChunk(first, time_ms, count, chunk_header(first, time_ms, count, count, len(data), crc32(data)), data)
 
 
 def filter_value_of(properties: bytes) -> bytes | None:
@@ -51,10 +55,12 @@ class EntryChunks:
                 messages = batch.unpacked()
                 self._make(offset, batch.time_ms, [messages[at] for at in taken])
             else:
-                for row, data in zip(batch.header.chunks.rows, batch.chunk_data(), strict=True):
-                    self.chunks.append(ServedChunk(offset, batch.time_ms, row.entries, row.count, data, row.crc))
+                rows = batch.header.chunks.rows[:]
+                for row, carrier in zip(rows, [batch.data] if len(rows) == 1 else batch.chunk_data(), strict=True):
+                    header = chunk_header(offset, batch.time_ms, row.entries, row.count, row.size, row.crc)
+                    self.chunks.append(ServedChunk(offset, batch.time_ms, row.count, header, carrier))
                     offset += row.count
-        self.size = sum([len(chunk.data) + 256 for chunk in self.chunks]) + 64 * len(self.filter_values)
+        self.size = sum([len(chunk.carrier) + 256 for chunk in self.chunks]) + 64 * len(self.filter_values)
 
     def _make(self, offset: int, time_ms: int, messages: list[bytes]) -> None:
         for at in range(0, len(messages), ENTRIES_MAX):

@@ -60,7 +60,7 @@ class DeliveryBatch:
     def add_chunk(self, chunk: ServedChunk, last_batch_offset: int) -> None:
         """It travels as one message, whose parts are those of a delivery in the stream protocol."""
         self.runs += chunk.first, chunk.count, 0, 0
-        self.messages.append(last_batch_offset.to_bytes(8, "big"), chunk.header, chunk.data)
+        self.messages.append(last_batch_offset.to_bytes(8, "big"), chunk.header, chunk.carrier)
 
 
 def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:

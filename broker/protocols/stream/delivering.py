@@ -5,11 +5,12 @@ from struct import Struct
 from typing import Final
 
 from leveret.broker.client.chunk_subscription import ChunkSubscription
-from leveret.broker.message.chunks import CHUNK_HEADER_BYTES
+from leveret.broker.message.chunks import SIZE_BYTES, data_size
 from leveret.broker.protocols.client_socket import ClientSocket
 from leveret.broker.protocols.stream.wire import Key
 from leveret.broker.session.channel import Channel
 
+UNCOPIED_BYTES_MIN: Final = 64 << 10
 _DELIVER: Final = Struct("!IHHB")  # The size, the key, the version and the subscription's id.
 
 
@@ -53,11 +54,15 @@ class StreamReader:
             return
         while subscription.inbox and self.credit and socket.has_room:
             delivery = subscription.take_chunk()
-            last_batch_offset, header, data = delivery.messages.message()
-            lead = last_batch_offset if self.deliver_version == 2 else b""
-            size = _DELIVER.size - 4 + len(lead) + CHUNK_HEADER_BYTES + len(data)
-            socket.deliver(_DELIVER.pack(size, Key.DELIVER, self.deliver_version, self.id) + lead + header)
-            socket.deliver(data)
+            last_batch_offset, header, carrier = delivery.messages.message()
+            lead, size = last_batch_offset if self.deliver_version == 2 else b"", data_size(header)
+            frame_bytes = _DELIVER.size - SIZE_BYTES + len(lead) + len(header) + size
+            head = _DELIVER.pack(frame_bytes, Key.DELIVER, self.deliver_version, self.id) + lead + header
+            if size < UNCOPIED_BYTES_MIN:
+                socket.deliver(head + carrier[-size:])
+            else:
+                socket.deliver(head)
+                socket.deliver_uncopied(memoryview(carrier)[-size:])
             self.credit -= 1
             count += delivery.count
         if count:

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from leveret.broker.client.chunk_builder import ChunkBuilder
-from leveret.broker.message.chunks import unpack
+from leveret.broker.message.chunks import data_size, unpack
 from leveret.broker.protocols.stream.reader import FrameReader, Publishes
 from leveret.broker.queues import stream
 from leveret.broker.queues.stream import StreamMachine
@@ -32,7 +32,8 @@ def served(machine, reading, offset, filters):
     feed, found = Feed(NODE, PeerMessage(wants_chunks=True, filter_values=filters), offset, 1 << 30), {}
     while feed.position < machine.next_offset:
         deliveries = reading.deliveries(feed, machine, 1, *machine.stretch(feed.position, feed.cursor))
-        for _, header, data in deliveries.messages.messages():
+        for _, header, carrier in deliveries.messages.messages():
+            data = carrier[-data_size(header) :]
             chunk = parse_chunk(b"\0" + header + data)
             assert chunk.offset > max(found, default=offset - 1) and chunk.messages == unpack(data)
             found.update(enumerate(chunk.messages, chunk.offset))

@@ -88,6 +88,18 @@ def test_a_chunk_costs_a_credit_and_version_2_tells_where_the_last_begins(client
     assert client.expect(0x8009) == b"\0\4\x09"
 
 
+def test_a_reader_that_stalls_gets_large_chunks_whole_and_in_order(client, connect):
+    reader, bodies = connect(1), [bytes([number]) * 900_000 for number in range(20)]
+    assert reader.subscribe("s") == reader.subscribe("s", subscription=1) == OK
+    for body in bodies:
+        client.publish([body, b"small"])
+    chunks = [reader.chunk() for _ in range(40)]
+    for subscription in 0, 1:
+        assert [each.messages for each in chunks if each.subscription == subscription] == [
+            [body, b"small"] for body in bodies
+        ]
+
+
 def test_a_named_publisher_is_deduplicated_through_any_node(client, connect):
     first, second = connect(1), connect(2)
     assert first.declare("s", "shop") == second.declare("s", "shop") == OK
