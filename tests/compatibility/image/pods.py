@@ -1,5 +1,8 @@
 """Does with Docker what Kubernetes would do with deploy/kubernetes.yml, from which it takes every figure."""
 
+import socket
+import socketserver
+import struct
 import os
 import re
 import secrets
@@ -18,7 +21,30 @@ from tests.support import wait_until
 MANIFEST = Path(__file__).parents[3] / "deploy" / "kubernetes.yml"
 NAMESPACE = "shop"
 SUBNET = "10.244.77"
+GATEWAY = f"{SUBNET}.1"
 SECRET = {"cluster-secret": secrets.token_hex(24), "password": secrets.token_hex(16)}
+
+
+class ClusterDns(socketserver.UDPServer):
+    """Knows the cluster's domain, and drops every other query, as behind a firewall."""
+
+    def __init__(self):
+        super().__init__((GATEWAY, 53), None)
+        self.records = {}
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def finish_request(self, request, client):
+        query, labels, at = request[0], [], 12
+        while length := query[at]:
+            labels.append(query[at + 1 : at + 1 + length].decode().lower())
+            at += 1 + length
+        if labels[-2:] != ["cluster", "local"]:
+            return
+        address, answer = self.records.get(".".join(labels)), b""
+        if address and query[at + 1 : at + 3] == b"\0\1":  # An A record is wanted.
+            answer = struct.pack("!HHHIH", 0xC00C, 1, 1, 30, 4) + socket.inet_aton(address)
+        header = struct.pack("!5H", 0x8580 if address else 0x8583, 1, bool(answer), 0, 0)
+        self.socket.sendto(query[:2] + header + query[12 : at + 5] + answer, client)
 
 
 class StatefulSet:
@@ -36,8 +62,9 @@ class StatefulSet:
         self.logs = []
         self.killed_by_probes = []
         self._hosts = count(10)
-        pool = IPAMConfig(pool_configs=[IPAMPool(subnet=f"{SUBNET}.0/24")])
+        pool = IPAMConfig(pool_configs=[IPAMPool(subnet=f"{SUBNET}.0/24", gateway=GATEWAY)])
         self.network = engine.networks.create(f"pods-{secrets.token_hex(3)}", ipam=pool)
+        self.dns = ClusterDns()
 
     def endpoints(self):
         """The addresses behind the clients' service."""
@@ -64,9 +91,7 @@ class StatefulSet:
                 folder.chmod(0o2775)
         limits, (mount,) = self.container["securityContext"], self.container["volumeMounts"]
         address, domain = f"{SUBNET}.{next(self._hosts)}", f"{NAMESPACE}.svc.cluster.local"
-        endpoint = self.engine.api.create_endpoint_config(
-            aliases=[f"{name}.{self.spec['serviceName']}.{domain}"], ipv4_address=address
-        )
+        endpoint = self.engine.api.create_endpoint_config(ipv4_address=address)
         container = self.engine.containers.run(
             self.image,
             detach=True,
@@ -82,9 +107,11 @@ class StatefulSet:
             healthcheck={"test": ["NONE"]},
             network=self.network.name,
             networking_config={self.network.name: endpoint},
+            dns=[GATEWAY],
             dns_search=[domain, "svc.cluster.local", "cluster.local"],
             dns_opt=["ndots:5"],
         )
+        self.dns.records[f"{name}.{self.spec['serviceName']}.{domain}"] = address  # Until then, the old one.
         self.pods[name] = Pod(self, name, container, address)
 
     def delete(self, name, is_graceful=True):
@@ -120,7 +147,10 @@ class StatefulSet:
             pod.deleted.set()
             self.logs.append(pod.container.logs().decode())
             pod.container.remove(force=True, v=True)
+        self.dns.shutdown()
+        self.dns.server_close()
         self.network.remove()
+        (self.root / "pods.log").write_text("\n".join(self.logs))
 
 
 class Pod:
