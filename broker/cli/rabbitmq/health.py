@@ -86,6 +86,13 @@ def is_running(shell: Shell) -> None:
 
 
 @verb()
+def is_booting(shell: Shell) -> None:
+    shell.announce(f"Asking node {shell.node} for its boot status ...")
+    booted = "is fully booted (check with is_running), stopped or has not started booting yet"
+    shell.succeed(f"RabbitMQ on node {shell.node} {'is booting' if _hindrance(shell, 'virtual-hosts') else booted}")
+
+
+@verb()
 def check_port_connectivity(shell: Shell, *, address: str | None = None) -> None:
     shell.announce(f"Testing TCP connections to all active listeners on node {shell.node} ...")
     listeners = sorted(_own_listeners(shell), key=lambda each: each["port"])

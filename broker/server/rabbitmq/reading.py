@@ -106,7 +106,10 @@ def _entries(directory: Path, environment: Mapping[str, str]) -> Iterator[tuple[
 def _terms(text: str, place: str) -> Iterator[tuple[str, Entry]]:
     """Erlang terms are not parsed. A few plain values are picked out, and the rest is reported."""
     for match in _TERM.finditer(text):
-        yield _TERMS[match[1]], Entry(match[2] or match[3] or "none", f"{match[1]} ({place})")
+        entry = Entry(match[3] or "none" if match[2] is None else match[2], f"{match[1]} ({place})")
+        if match[1].startswith("default_") and re.search("rabbitmq_(mqtt|stomp)", text):  # Those use the same names.
+            raise ValueError(f"{entry.source} could be the broker's or a plugin's: say it in rabbitmq.conf")
+        yield _TERMS[match[1]], entry
     rest = re.sub(r'"(?:[^"\\]|\\.)*"', "", _TERM.sub("", text))
     if security := _SECURITY_TERM.search(rest):
         refuse(Entry("", f"{security[0]} ({place})"), "reading it from Erlang terms. It can be said in rabbitmq.conf")

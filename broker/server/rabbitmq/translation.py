@@ -43,9 +43,9 @@ class Translation:
 
     def take_flag(self, key: str) -> bool | None:
         entry = self.take(key)
-        if entry and entry.value not in ("true", "false", "on", "off"):
+        if entry and entry.value.lower() not in ("true", "false", "on", "off"):
             raise ValueError(f"{entry.source}: it must be true or false")
-        return entry.value in ("true", "on") if entry else None
+        return entry.value.lower() in ("true", "on") if entry else None
 
     def give(self, name: str, text: str, entry: Entry) -> None:
         self.given[name] = Given(name, text, entry.source, entry.base)

@@ -179,6 +179,7 @@ def test_security_that_is_lacking_stops_the_start(load, conf):
         ({"conf": "cluster_formation.peer_discovery_backend = k8s"}, "LEVERET_PEERS"),
         ({"conf": "definitions.import_backend = https"}, "not downloaded"),
         ({"files": {"advanced.config": "[{rabbit, [{auth_backends, [x]}]}]."}}, "auth_backends .* asks for security"),
+        ({"files": {"rabbitmq.config": '[{rabbitmq_mqtt, [{default_pass, <<"hush">>}]}].'}}, "or a plugin's"),
         ({"files": {"enabled_plugins/x": ""}}, "is a directory"),
         ({"files": {"enabled_plugins": "rabbitmq_mqtt"}}, "is not a list"),
         ({"RABBITMQ_SSL_CERTFILE": "/c.pem"}, "asks for security"),
