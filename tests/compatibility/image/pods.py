@@ -1,12 +1,12 @@
 """Does with Docker what Kubernetes would do with deploy/kubernetes.yml, from which it takes every figure."""
 
-import socket
-import socketserver
-import struct
 import os
 import re
 import secrets
 import shutil
+import socket
+import socketserver
+import struct
 import threading
 import time
 from itertools import count
