@@ -54,6 +54,7 @@ class Audit:
         self._recorded: Future[None] = messenger.loop.create_future()  # For those that are unsent.
         self._timer: TimerHandle | None = None
         self._is_sending = False
+        self._watched: Future[None] | None = None  # The last event about a node.
         catalog.machine.on_events = self._applied
 
     async def record(
@@ -173,12 +174,12 @@ class Audit:
         messenger, catalog, group = self._messenger, self._catalog.machine, self._catalog.group
         messenger.loop.call_later(WATCH_SECONDS, self.watch_nodes)
         self._send_when_due()  # What happened before this node had joined, or before the cluster was upgraded.
-        if group and group.is_authoritative and catalog.level >= 2 and not (self._is_sending or self._unsent):
+        if group and group.is_authoritative and catalog.level >= 2 and (self._watched is None or self._watched.done()):
             for name in catalog.node_names:
                 if name not in catalog.trail.down and messenger.seconds_down(name) > DOWN_SECONDS:
-                    self.note(event("node.down", "", name))
+                    self._watched = self.note(event("node.down", "", name))
                 elif name in catalog.trail.down and messenger.reaches(name):
-                    self.note(event("node.up", "", name))
+                    self._watched = self.note(event("node.up", "", name))
 
 
 def _in_words(happened: Event) -> str:
