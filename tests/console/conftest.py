@@ -1,5 +1,8 @@
+import shutil
+from contextlib import contextmanager
+
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.chromium import chromium, log_in
 from tests.broker.management.conftest import api, channel, vhost  # noqa: F401
@@ -10,9 +13,21 @@ PATIENCE_MS = 30_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--firefox", action="store_true", help="drive firefox-esr in place of chromium")
+
+
+@contextmanager
+def firefox():
+    """Over WebDriver BiDi, which needs neither a driver nor Playwright's own build."""
+    program = shutil.which("firefox-esr") or pytest.exit("firefox-esr is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+
+
 @pytest.fixture(scope="session")
-def browser():
-    with chromium() as browser:
+def browser(request):
+    with (firefox if request.config.getoption("firefox") else chromium)() as browser:
         yield browser
 
 
@@ -21,9 +36,9 @@ def open_console(browser):
     """Gives a console that is logged out. Any error that the test has not taken from `errors` fails it."""
     opened = []
 
-    def open_on(node, **options):
-        opened.append(Console(browser.new_page(base_url=node.http_url, **options)))
-        opened[-1].page.goto("/")
+    def open_on(node_or_url, **options):
+        opened.append(Console(browser.new_page(base_url=getattr(node_or_url, "http_url", node_or_url), **options)))
+        opened[-1].page.goto("./")
         return opened[-1]
 
     yield open_on

@@ -8,7 +8,9 @@ from tests.broker.management.client import holds, path
 from tests.support import connect
 
 PASSWORD = "kettle-on-at-five"
-COMMON_PAGES = ["Overview", "Queues", "Exchanges", "Connections", "Channels", "Consumers"]
+COMMON_PAGES = ["Overview", "Queues", "Exchanges", "Connections", "Channels", "Consumers", "Stream clients"]
+COMMON_PAGES += ["Find a message", "Deleted queues", "Audit trail", "Limits"]
+MONITORING_PAGES = ["Cluster", "MQTT sessions", "Links"]
 
 
 def test_a_new_user_sees_their_vhost_and_leaves_no_password_behind(console, api, name):
@@ -56,8 +58,8 @@ def test_a_new_user_sees_their_vhost_and_leaves_no_password_behind(console, api,
     [
         ("management", []),
         ("policymaker", ["Policies"]),
-        ("monitoring", ["Cluster"]),
-        ("administrator", ["Cluster", "Policies", "Vhosts", "Users", "Definitions"]),
+        ("monitoring", MONITORING_PAGES),
+        ("administrator", [*MONITORING_PAGES, "Policies", "Vhosts", "Users", "Definitions"]),
     ],
 )
 def test_each_tag_is_offered_what_it_may_see_and_it_fits_a_phone(

@@ -5,16 +5,23 @@ import { clock } from "./lib/format.js";
 import { redraw, SLOW_MS, staleSource, start, watch } from "./lib/live.js";
 import { currentRoute } from "./lib/route.js";
 import { checkSession, followSession, logOut, may, session } from "./lib/session.js";
+import { auditPage } from "./pages/audit.js";
 import { channelPage, channelsPage, connectionPage, connectionsPage, consumersPage } from "./pages/clients.js";
 import { clusterPage } from "./pages/cluster.js";
 import { definitionsPage } from "./pages/definitions.js";
+import { deletedPage } from "./pages/deleted.js";
 import { exchangePage } from "./pages/exchange.js";
 import { exchangesPage } from "./pages/exchanges.js";
+import { findPage } from "./pages/find.js";
+import { limitsPage } from "./pages/limits.js";
+import { linksPage } from "./pages/links.js";
 import { loginPage } from "./pages/login.js";
+import { mqttPage } from "./pages/mqtt.js";
 import { overviewPage } from "./pages/overview.js";
 import { policiesPage } from "./pages/policies.js";
 import { queuePage } from "./pages/queue.js";
 import { queuesPage } from "./pages/queues.js";
+import { streamClientsPage } from "./pages/streams.js";
 import { userPage, usersPage } from "./pages/users.js";
 import { vhostsPage } from "./pages/vhosts.js";
 import { closeDialog, drawDialog, notify } from "./parts/dialog.js";
@@ -33,9 +40,18 @@ const MENU = [
     section("connections", "Connections", "management", connectionsPage, connectionPage),
     section("channels", "Channels", "management", channelsPage, channelPage),
     section("consumers", "Consumers", "management", consumersPage),
+    section("mqtt", "MQTT sessions", "monitoring", mqttPage),
+    section("stream-clients", "Stream clients", "management", streamClientsPage, streamClientsPage),
+    section("links", "Links", "monitoring", linksPage, linksPage),
+  ],
+  [
+    section("find", "Find a message", "management", findPage),
+    section("deleted-queues", "Deleted queues", "management", deletedPage),
+    section("audit", "Audit trail", "management", auditPage),
   ],
   [
     section("policies", "Policies", "policymaker", policiesPage),
+    section("limits", "Limits", "management", limitsPage),
     section("vhosts", "Vhosts", "administrator", vhostsPage),
     section("users", "Users", "administrator", usersPage, userPage),
     section("definitions", "Definitions", "administrator", definitionsPage),

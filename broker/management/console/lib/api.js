@@ -1,5 +1,6 @@
 // Requests to the node that served the page.
 
+import { sentence } from "./format.js";
 import { parseJson, writeJson } from "./json.js";
 
 const ANSWER_MS = 40_000; // Longer than the node waits for a queue, so that its own reason arrives first.
@@ -44,7 +45,7 @@ export async function send(method, target, body, patienceMs = ANSWER_MS) {
   const isOurs = response.headers.get("Content-Type")?.startsWith("application/json"); // A proxy's refusal is not.
   const reason = (isOurs && JSON.parse(text).reason) || `the answer was ${response.status} ${response.statusText}`;
   if (response.status === 401) dispatchEvent(new Event("refused"));
-  throw new ApiError(reason[0].toUpperCase() + reason.slice(1), response.status);
+  throw new ApiError(sentence(reason), response.status);
 }
 
 export async function request(...parameters) {

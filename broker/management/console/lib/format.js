@@ -19,6 +19,7 @@ export const moment = known((ms) => new Date(ms).toLocaleString("sv")); // Swedi
 export const list = (names) => new Intl.ListFormat("en-GB").format(names);
 export const plural = (amount, noun) => `${count(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");
+export const sentence = (text) => text[0].toUpperCase() + text.slice(1);
 export const literal = (value) => (typeof value === "string" && value ? value : writeJson(value));
 export const atLeast = (amount, isPartial) => (!isPartial ? count(amount) : amount ? `≥ ${count(amount)}` : UNKNOWN);
 export const rateOf = (item, name) => item.message_stats?.[`${name}_details`]?.rate;

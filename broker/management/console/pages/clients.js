@@ -4,18 +4,19 @@ import { path, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, moment, rate, rateOf } from "../lib/format.js";
 import { watch } from "../lib/live.js";
-import { go } from "../lib/route.js";
+import { currentRoute, go } from "../lib/route.js";
 import { may, session } from "../lib/session.js";
 import { amount, countColumn, rateColumn } from "../parts/cells.js";
 import { clientName, consumerColumns, consumerKey } from "../parts/consumers.js";
 import { askToDestroy } from "../parts/dialog.js";
 import {
   column,
+  filter,
   inChosenVhost,
+  listCard,
   pagedTable,
   search,
   table,
-  toolbar,
   vhostFilter,
   watchPage,
   watchVhostNames,
@@ -25,6 +26,7 @@ import {
   card,
   channelLink,
   chip,
+  connectionLink,
   facts,
   figures,
   heading,
@@ -44,9 +46,14 @@ const STATES = {
   closing: ["note", "Closing"],
 };
 
+const PROTOCOLS = [
+  ["", "All protocols"],
+  ...["AMQP 0-9-1", "AMQP 1-0", "MQTT", "STOMP", "stream"].map((name) => [name, name]),
+];
+
 const stateOf = ({ state }) => status(...STATES[state]);
 const throughput = (value) => `${bytes(value)}/s`;
-const connectionLink = ({ name }) => link(path`connections/${name}`, shortName(name));
+const nodeOf = ({ node, worker }) => (worker ? `${node}, worker ${worker}` : node);
 const modes = ({ confirm, transactional }) => [confirm && chip("confirms"), transactional && chip("transactions")];
 const flowed = (title, name) =>
   column(title, (connection) => amount(connection[name].rate, throughput), "number wide", `${name}.rate`);
@@ -54,11 +61,17 @@ const flowed = (title, name) =>
 const WHO = [
   column("User", (item) => item.user, "wide", "user"),
   column("Vhost", (item) => quiet(item.vhost), "wide", "vhost"),
-  column("Node", (item) => quiet(item.node), "wide", "node"),
+  column("Node", (item) => quiet(nodeOf(item)), "wide", "node"),
 ];
 
 const CONNECTION_COLUMNS = [
-  column("Client", (each) => [connectionLink(each), clientName(each)], "", "name"),
+  column(
+    "Client",
+    (each) => [connectionLink(each), clientName(each), each.client_id && chip(each.client_id)],
+    "",
+    "name",
+  ),
+  column("Protocol", ({ protocol }) => protocol, "folds whole", "protocol"),
   ...WHO,
   column("State", stateOf, "", "state"),
   countColumn("Channels", "channels"),
@@ -81,7 +94,7 @@ const channelColumns = (who) => [
 const clientSearch = () => search("Search by client name, user or address", "search");
 
 function listPage(title, controls, content) {
-  return [heading(title), h("section.card", toolbar(controls), content)];
+  return [heading(title), listCard(controls, content)];
 }
 
 const none = (things) =>
@@ -92,8 +105,10 @@ const none = (things) =>
 export const connectionsPage = () =>
   listPage(
     "Connections",
-    clientSearch(),
-    pagedTable(watchPage("connections"), CONNECTION_COLUMNS, { none: none("connections") }),
+    [clientSearch(), filter("protocol", "Protocol", PROTOCOLS)],
+    pagedTable(watchPage("connections", { protocol: currentRoute().query.protocol }), CONNECTION_COLUMNS, {
+      none: none("connections"),
+    }),
   );
 
 export const channelsPage = () =>
@@ -142,9 +157,12 @@ export function connectionPage(name) {
 
 const connectionFacts = (connection) =>
   facts({
+    Protocol: connection.protocol,
+    "Client id": connection.client_id,
+    Container: connection.container_id,
     User: `${connection.user}, by ${connection.auth_mechanism}`,
     Vhost: connection.vhost,
-    Node: `${connection.node}, at ${connection.host}:${connection.port}`,
+    Node: `${nodeOf(connection)}, at ${connection.host}:${connection.port}`,
     Since: moment(connection.connected_at),
     Encryption: connection.ssl_protocol ?? "None",
     Heartbeat: connection.timeout ? `${connection.timeout} s` : "Off",

@@ -1,22 +1,50 @@
 // Which node leads and holds what.
 
-import { path, request } from "../lib/api.js";
+import { path, request, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, plural } from "../lib/format.js";
+import { bytes, count, duration, list, plural } from "../lib/format.js";
 import { hurry, watch } from "../lib/live.js";
 import { currentRoute } from "../lib/route.js";
 import { may } from "../lib/session.js";
 import { act, ask } from "../parts/dialog.js";
+import { checkbox, fieldError, input } from "../parts/forms.js";
 import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
-import { column, filter, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
-import { button, callout, card, facts, heading, loaded, meter, queueLink, quiet, status } from "../parts/widgets.js";
+import { column, filter, pagedTable, search, table, toolbar, watchPage } from "../parts/table.js";
+import {
+  button,
+  callout,
+  card,
+  chip,
+  facts,
+  heading,
+  inVhost,
+  loaded,
+  meter,
+  queueLink,
+  quiet,
+  status,
+} from "../parts/widgets.js";
 
+const NAMED_MAX = 5;
 const PLACEMENT_FIELDS = "name,vhost,leader,members,online,joining,replica_lag";
+
+const WORKER_COLUMNS = [
+  column("Worker", ({ index, running, retiring }) =>
+    retiring
+      ? status("note", `${index}, retiring`)
+      : running
+        ? status("good", `${index}`)
+        : status("bad", `${index}, down`),
+  ),
+  column("Leads", (worker) => count(worker.queue_leaders), "number"),
+  column("Clients", (worker) => count(worker.connections), "number"),
+  column("Memory", (worker) => bytes(worker.mem_used), "number"),
+];
 
 export function clusterPage() {
   const [nodes, balance] = [watchNodes(), watch("rebalance/queues").data];
   const queues = watchPage("queues", { columns: PLACEMENT_FIELDS, concern: currentRoute().query.concern });
-  const concerns = ["no_majority", "replica_missing", "replica_lagging", "unreplicated"];
+  const concerns = ["no_majority", "replica_missing", "replica_lagging", "unreplicated", "zone_critical"];
   const choices = [["", "All queues"], ...concerns.map((name) => [name, CONCERNS[name].label])];
   const dutiesOf = (node) => balance?.nodes.find(({ name }) => name === node.name);
   return [
@@ -55,7 +83,7 @@ function nodeCard(node, duties) {
     { key: node.name, class: !node.running && "down", "aria-label": `Node ${node.name}` },
     h(
       "header",
-      h("h2", node.name),
+      h("div.title", h("h2", node.name), node.zone && chip(`zone ${node.zone}`)),
       duties?.state === "leaving" && node.running ? status("note", "Leaving") : nodeStatus(node),
     ),
     facts({
@@ -63,11 +91,14 @@ function nodeCard(node, duties) {
       "Replica lag": `${count(node.replica_lag)} log ${node.replica_lag === 1 ? "entry" : "entries"}`,
       Address: node.address || null,
     }),
+    node.running && node.workers?.length > 1 && table(WORKER_COLUMNS, node.workers, { key: ({ index }) => index }),
     may("administrator") &&
-      (node.running || node.being_drained) &&
       h(
         "div.actions",
-        node.being_drained ? button("Return to service", () => undrain(node)) : button("Drain", () => askToDrain(node)),
+        node.being_drained
+          ? button("Return to service", () => undrain(node))
+          : node.running && button("Drain", () => askToDrain(node)),
+        !(duties?.state === "leaving" && node.running) && button("Remove", () => askToRemove(node), "risky"),
       ),
   );
 }
@@ -96,6 +127,42 @@ function askToDrain({ name }) {
     async submit() {
       await request("PUT", path`nodes/${name}/drain`);
       return `${name} is draining.`;
+    },
+  });
+}
+
+function askToRemove({ name, running }) {
+  const target = path`nodes/${name}`;
+  const course = running
+    ? "It is drained, its replicas move off, and it exits. Until then, Return to service calls that off."
+    : "It is removed at once, and its queues make new replicas elsewhere.";
+  ask({
+    title: `Remove ${name} from the cluster?`,
+    action: "Remove",
+    isDestructive: true,
+    body: () => [
+      h("p", `${course} Its data directory can never join again.`),
+      !running &&
+        checkbox("force", "Even if queues have no majority without it", {
+          hint: "They may lose messages. Tick this only if the node has really stopped.",
+        }),
+      input("name", "Type its name to go on", { required: true }),
+    ],
+    impact: () => ({ target }),
+    async submit(values) {
+      if (values.name !== name) throw fieldError("name", "That is not its name.");
+      const { state, queues_with_losses: harmed } = await request(
+        "DELETE",
+        withQuery(target, { force: Boolean(values.force) }),
+      );
+      hurry();
+      if (state !== "removed") return ["note", `${name} is leaving.`];
+      if (!harmed.length) return `${name} is removed.`;
+      const first = list(harmed.slice(0, NAMED_MAX).map(inVhost));
+      return [
+        "warning",
+        `${name} is removed. ${plural(harmed.length, "queue")} may have lost messages, such as ${first}.`,
+      ];
     },
   });
 }

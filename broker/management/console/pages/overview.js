@@ -1,12 +1,15 @@
 // Is my data safe, and is anything backing up?
 
+import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { atLeast, bytes, clock, count, duration, list, plural, rate, rateOf } from "../lib/format.js";
 import { staleSource, watch } from "../lib/live.js";
 import { may } from "../lib/session.js";
 import { readyWithTrend } from "../parts/cells.js";
 import { historyCharts } from "../parts/chart.js";
-import { CONCERNS, nodeStatus, watchNodes } from "../parts/health.js";
+import { CONCERNS, nodeStatus, stoppedWorkers, watchNodes } from "../parts/health.js";
+import { LIMITS } from "../parts/limits.js";
+import { isPaused, isTroubled } from "../parts/links.js";
 import { column, table } from "../parts/table.js";
 import { callout, card, figures, heading, icon, inVhost, link, loaded, queueLink, quiet } from "../parts/widgets.js";
 
@@ -19,11 +22,14 @@ export function overviewPage() {
     loaded(overview, (cluster) =>
       loaded(attention, (queues) => {
         const down = nodes.data?.filter((node) => !node.running).map(({ name }) => name) ?? cluster.unreachable_nodes;
-        const state = { ...cluster, ...queues, down };
+        const cutOff = nodes.data?.filter(({ partitions }) => partitions?.length) ?? [];
+        const state = { ...cluster, ...queues, down, cutOff };
         const problems = [
           ...clusterProblems(state, nodes.data ?? []),
           lostProblem(state),
           ...queueProblems(state),
+          ...limitProblems(),
+          ...(may("monitoring") ? linkProblems() : []),
         ].filter(Boolean);
         return [
           h("div.columns", verdict("Is my data safe?", safety(state)), verdict("Is anything backing up?", flow(state))),
@@ -92,6 +98,10 @@ function safety(state) {
       `${absent}${short ? `${are(short)} short of a replica.` : "Every queue has a majority."}`,
     ];
   }
+  if (state.cutOff.length) {
+    const names = list(state.cutOff.map(({ name }) => name));
+    return ["warning", "Safe, with less to spare", `Not every node can be reached from ${names}.`];
+  }
   if (node_count === 1)
     return ["note", "As safe as one disk", "This node is alone. Three nodes survive the loss of any one."];
   if (lagging) return ["warning", "Safe, with less to spare", `${have(lagging)} a replica that is catching up.`];
@@ -132,13 +142,21 @@ function verdict(question, answer) {
 const problem = (level, title, meaning, subjects) =>
   h("li", { key: title }, icon(level), h("div", h("strong", title), " ", quiet(meaning), h("p.subjects", subjects)));
 
-function clusterProblems({ down, alarms }, nodes) {
-  const cutOff = nodes.filter(({ partitions }) => partitions?.length);
+function clusterProblems({ down, cutOff, alarms, critical_zones: zones = [] }, nodes) {
   return [
     ...down.map((name) => problem("bad", `Node ${name} is down`, "It has stopped, or this node cannot reach it.")),
     ...alarms.map(({ node, resource }) =>
       problem("bad", `Node ${node} is low on ${resource}`, "All publishers are blocked. Consuming and purging go on."),
     ),
+    ...nodes
+      .filter((node) => stoppedWorkers(node).length)
+      .map(({ name }) => problem("warning", `A worker of node ${name} is down`, "Its replicas count as missing.")),
+    zones.length > 0 &&
+      problem(
+        "warning",
+        "The cluster depends on one zone",
+        `It has no majority without ${zones.join(", or without ")}.`,
+      ),
     ...cutOff.map(({ name, partitions }) =>
       problem("warning", `Node ${name} is cut off`, `It cannot reach ${list(partitions)}.`),
     ),
@@ -163,6 +181,44 @@ function queueProblems({ concerns }) {
     const more = total > queues.length && link(`queues?concern=${name}`, `and ${count(total - queues.length)} more`);
     return problem(level, label, meaning, [queues.map(queueLink), more]);
   });
+}
+
+const SUBJECTS_MAX = 5;
+
+/** Nothing, unless there are some. */
+function problemOf(items, level, title, meaning, subject) {
+  const more = items.length > SUBJECTS_MAX && quiet(`and ${count(items.length - SUBJECTS_MAX)} more`);
+  return items.length > 0 && problem(level, title, meaning, [items.slice(0, SUBJECTS_MAX).map(subject), more]);
+}
+
+function limitProblems() {
+  const reached = (watch("vhost-usage").data ?? []).filter((row) => row.reached);
+  return [...Map.groupBy(reached, ({ limit }) => LIMITS[limit])].map(([{ label, consequence }, rows]) =>
+    problemOf(rows, "warning", `Limit reached: ${label.toLowerCase()}`, consequence, ({ vhost }) =>
+      link("limits", `vhost ${vhost}`),
+    ),
+  );
+}
+
+function linkProblems() {
+  const [shovels, federation, migrations] = ["shovels", "federation-links", "migrations"].map(
+    (target) => watch(target).data ?? [],
+  );
+  const [shovel, federated] = [({ name }) => link("links", name), (each) => link("links/federation", each[each.type])];
+  const migration = ({ vhost }) => link(path`links/migrations/${vhost}`, `vhost ${vhost}`);
+  const stuck = "Messages wait at the source.";
+  return [
+    problemOf(shovels.filter(isTroubled), "warning", "Shovel held up", stuck, shovel),
+    problemOf(federation.filter(isTroubled), "warning", "Federation held up", stuck, federated),
+    problemOf(migrations.filter(isTroubled), "warning", "Migration held up", stuck, migration),
+    problemOf(
+      migrations.filter((each) => !isPaused(each) && !isTroubled(each)),
+      "note",
+      "Migration under way",
+      "Messages are moving between brokers.",
+      migration,
+    ),
+  ];
 }
 
 function currentRates(cluster) {

@@ -1,21 +1,25 @@
 // One queue or stream.
 
-import { request } from "../lib/api.js";
+import { path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, literal, plural } from "../lib/format.js";
+import { bytes, count, duration, list, literal, moment, plural, visible } from "../lib/format.js";
 import { watch } from "../lib/live.js";
-import { go, queuePath } from "../lib/route.js";
+import { queuePath } from "../lib/route.js";
+import { may } from "../lib/session.js";
 import { SETTINGS } from "../parts/arguments.js";
+import { auditTrail } from "../parts/audit.js";
 import { askToBind, BINDING_COLUMNS, bindingKey, FROM } from "../parts/bindings.js";
 import { messageBrowser } from "../parts/browser.js";
 import { readyWithTrend } from "../parts/cells.js";
+import { askToAddReplica, askToChange, askToRemoveReplica } from "../parts/changes.js";
 import { historyCharts } from "../parts/chart.js";
 import { consumerColumns, consumerKey } from "../parts/consumers.js";
-import { askToDestroy } from "../parts/dialog.js";
 import { CONCERNS, queueStatus } from "../parts/health.js";
 import { askToMove, askToRedrive, askToRedriveOne, moveProgress } from "../parts/moves.js";
 import { askToPublish } from "../parts/publish.js";
+import { publisherColumns, streamClientKey } from "../parts/streams.js";
 import { column, pagedTable, table, watchPage } from "../parts/table.js";
+import { askToDelete, askToPurge, purgesCard, undeleteOffer } from "../parts/undo.js";
 import {
   button,
   callout,
@@ -23,9 +27,9 @@ import {
   chip,
   figures,
   heading,
-  inVhost,
   link,
   loaded,
+  messageLink,
   quiet,
   status,
   tabs,
@@ -34,12 +38,13 @@ import {
 const DURATIONS = /(ttl|expires|max-age|timeout|retry-min|retry-max)$/;
 
 const isStream = (queue) => queue.type === "stream";
+const mayPlace = (queue) => may("administrator") && queue.durable && !queue.exclusive;
 
 export function queuePage(vhost, name = "", tab) {
   const target = queuePath({ vhost, name });
   const source = watch(target);
   const queue = source.data;
-  const messages = `${target}/messages`;
+  const view = tab === "messages" ? contents : tab === "audit" ? audit : details;
   return [
     heading(name, {
       above: [link("queues", "Queues"), " in vhost ", vhost],
@@ -55,18 +60,21 @@ export function queuePage(vhost, name = "", tab) {
           each.startsWith("dead_letters") &&
             queue.dead_letter_problem &&
             ` The latest cause: ${queue.dead_letter_problem}.`,
+          each === "zone_critical" && ` That holds for ${list(queue.critical_zones)}.`,
         ),
       ),
       figures(isStream(queue) ? streamFigures(queue) : queueFigures(queue)),
       tabs(
         [
           [target, "Details"],
-          [messages, "Messages"],
+          [`${target}/messages`, "Messages"],
+          [`${target}/audit`, "Audit trail"],
         ],
-        tab === "messages" ? messages : target,
+        view === details ? target : `${target}/${tab}`,
       ),
-      h("div.page", { key: tab }, tab === "messages" ? contents(queue) : details(queue)),
+      h("div.page", { key: tab }, view(queue)),
     ]),
+    source.error?.status === 404 && missing({ vhost, name }),
   ];
 }
 
@@ -82,6 +90,7 @@ function flags({ type, durable, auto_delete, exclusive }) {
 function actions(queue) {
   return [
     button("Publish", () => askToPublish({ vhost: queue.vhost, queue: queue.name })),
+    button("Change", () => askToChange(queue)),
     !isStream(queue) && [
       button("Redrive", () => askToRedrive(queue)),
       button("Move", () => askToMove(queue)),
@@ -137,14 +146,48 @@ function details(queue) {
         ),
       consumers,
     ]),
+    isStream(queue) && card("Stream protocol publishers", publishers(queue)),
+    queue.settings["order-key"] && card("Held keys", heldKeys(queue)),
     queue.stored_offsets?.length > 0 && card("Named readers", readers(queue)),
-    h("div.columns", card("Replicas", replicas(queue)), card("Settings in force", settings(queue))),
+    h(
+      "div.columns",
+      card("Replicas", replicas(queue), mayPlace(queue) && button("Add replica", () => askToAddReplica(queue))),
+      card("Settings in force", settings(queue)),
+    ),
     card(
       "Bindings",
       pagedTable(watchPage(`${target}/bindings`), [FROM, ...BINDING_COLUMNS], { key: bindingKey }),
       button("Add binding", bind),
     ),
   ];
+}
+
+const trail = ({ vhost, name }) => auditTrail(path`audit/${vhost}`, { queue: name }, { withSubject: false });
+
+const audit = (queue) => [queue.durable && !isStream(queue) && purgesCard(queue), card("Audit trail", trail(queue))];
+
+const missing = (queue) => [undeleteOffer(queue), card("Audit trail", trail(queue))];
+
+function publishers({ vhost, name }) {
+  return pagedTable(watchPage(path`stream/publishers/${vhost}/${name}`), publisherColumns({ withStream: false }), {
+    key: streamClientKey,
+    none: "There are none. Publishers of other protocols are under Channels.",
+  });
+}
+
+function heldKeys(queue) {
+  if (queue.figures_missing) return callout("note", "They can be listed once it has a leader again.");
+  const columns = [
+    column("Key", ({ key }) => h("code", visible(key))),
+    column("Held by message", ({ id }) => messageLink(queue, id)),
+    column("Since", ({ held_since }) => moment(held_since), "folds"),
+    column("Waiting behind", ({ messages_blocked }) => count(messages_blocked), "number"),
+  ];
+  return loaded(watch(`${queuePath(queue)}/keys`), ({ keys_held, items }) => [
+    table(columns, items, { key: ({ key }) => key, none: "No message holds a key." }),
+    keys_held > items.length &&
+      h("footer.pager", h("span", `The ${items.length} held longest, of ${count(keys_held)}.`)),
+  ]);
 }
 
 function readers({ stored_offsets }) {
@@ -156,7 +199,8 @@ function readers({ stored_offsets }) {
   return table(columns, stored_offsets, {});
 }
 
-function replicas({ members, online, joining, leader, replica_lag }) {
+function replicas(queue) {
+  const { members, online, joining, leader, replica_lag } = queue;
   const state = (node) => {
     if (joining.includes(node)) return status("note", "Joining");
     return online.includes(node) ? status("good", node === leader ? "Leader" : "Follower") : status("bad", "Down");
@@ -165,6 +209,9 @@ function replicas({ members, online, joining, leader, replica_lag }) {
     column("Node", (node) => node),
     column("State", state),
     column("Entries behind", (node) => count(replica_lag?.[node]), "number"),
+    mayPlace(queue) &&
+      members.length > 1 &&
+      column("Actions", (node) => button("Remove", () => askToRemoveReplica(queue, node)), "buttons"),
   ];
   return table(columns, members.toSorted(), { key: (node) => node, none: "No replica has reported yet." });
 }
@@ -195,20 +242,4 @@ function settings(queue) {
     column("From", ({ origin, isIgnored }) => (isIgnored ? status("warning", origin) : quiet(origin))),
   ];
   return table(columns, inForce, { none: "No argument or policy sets anything." });
-}
-
-function askToPurge(queue) {
-  const target = `${queuePath(queue)}/contents`;
-  askToDestroy(`Purge ${inVhost(queue)}?`, "Purge", target, async () => {
-    await request("DELETE", target);
-    return `${queue.name} is purged.`;
-  });
-}
-
-function askToDelete(queue) {
-  askToDestroy(`Delete ${inVhost(queue)}?`, "Delete", queuePath(queue), async () => {
-    await request("DELETE", queuePath(queue));
-    go("queues");
-    return `${queue.name} is deleted.`;
-  });
 }

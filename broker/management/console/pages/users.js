@@ -8,6 +8,7 @@ import { go } from "../lib/route.js";
 import { ask, askToDestroy } from "../parts/dialog.js";
 import { editGuard, findIn } from "../parts/edits.js";
 import { checkbox, fieldError, input, vhostSelect } from "../parts/forms.js";
+import { askForLimits, limitsInWords, USER } from "../parts/limits.js";
 import { column, pagedTable, search, table, toolbar, watchPage, watchVhostNames } from "../parts/table.js";
 import { button, callout, card, chip, heading, link, loaded, pairs, quiet } from "../parts/widgets.js";
 
@@ -60,7 +61,7 @@ export function usersPage() {
           .join(", ") ??
         (permissions && quiet("none")),
     ),
-    column("Limits", ({ limits }) => pairs(limits), "wide"),
+    column("Limits", ({ limits }) => limitsInWords(limits), "wide"),
   ];
   return [
     heading("Users", { actions: button("New user", () => askForUser(), "primary") }),
@@ -74,13 +75,17 @@ export function usersPage() {
 
 export function userPage(name) {
   // From the list, since /api/users/without-permissions is not the user of that name.
-  const source = watch(withQuery("users", { name, columns: "name,tags" }));
+  const source = watch(withQuery("users", { name, columns: "name,tags,limits" }));
   const user = source.data?.find((each) => each.name === name);
   return [
     heading(name, {
       above: link("users", "Users"),
-      beside: user && tagsOf(user),
-      actions: user && [button("Edit", () => askForUser(user)), button("Delete", () => askToDelete(name), "risky")],
+      beside: user && [tagsOf(user), quiet(limitsInWords(user.limits))],
+      actions: user && [
+        button("Edit", () => askForUser(user)),
+        button("Limits", () => askForLimits(USER, name, user.limits)),
+        button("Delete", () => askToDelete(name), "risky"),
+      ],
     }),
     loaded(source, () =>
       user

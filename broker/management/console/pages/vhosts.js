@@ -5,14 +5,16 @@ import { watch } from "../lib/live.js";
 import { ask } from "../parts/dialog.js";
 import { editGuard, findIn } from "../parts/edits.js";
 import { checkbox, fieldError, input, select } from "../parts/forms.js";
+import { askForLimits, limitsInWords, VHOST } from "../parts/limits.js";
 import { column, pagedTable, search, toolbar, watchPage } from "../parts/table.js";
-import { button, chip, heading, link, pairs, quiet } from "../parts/widgets.js";
+import { button, chip, heading, link, quiet } from "../parts/widgets.js";
 
 const NO_TYPE = "undefined"; // The API's word for it.
 
 export function vhostsPage() {
   const byVhost = Map.groupBy(watch("permissions?columns=user,vhost").data ?? [], ({ vhost }) => vhost);
   const limits = watch("vhost-limits").data;
+  const limitsOf = ({ name }) => limits?.find(({ vhost }) => vhost === name)?.value;
   const title = ({ name, protected_from_deletion, description }) => [
     link(withQuery("queues", { vhost: name }), visible(name)),
     protected_from_deletion && chip("protected"),
@@ -25,13 +27,14 @@ export function vhostsPage() {
     );
   const buttons = (vhost) => [
     button("Edit", () => askForVhost(vhost)),
+    limits && button("Limits", () => askForLimits(VHOST, vhost.name, limitsOf(vhost))),
     button("Delete", () => askToDelete(vhost), "risky"),
   ];
   const columns = [
     column("Name", title, "", "name"),
     column("Users", users, "wide"),
     column("Default type", ({ default_queue_type: type }) => (type === NO_TYPE ? quiet("none") : type), "wide"),
-    column("Limits", ({ name }) => pairs(limits?.find(({ vhost }) => vhost === name)?.value), "wide"),
+    column("Limits", (vhost) => limitsInWords(limitsOf(vhost)), "wide"),
     column("Messages", (vhost) => atLeast(vhost.messages, vhost.queues_without_figures), "number", "messages"),
     column("Actions", buttons, "buttons"),
   ];

@@ -1,7 +1,8 @@
 // The settings of queues, explained. Each is a policy key, and with "x-" before it an argument.
 
 import { h } from "../lib/dom.js";
-import { input, jsonObject, select, textarea } from "./forms.js";
+import { writeJson } from "../lib/json.js";
+import { fieldError, input, jsonObject, select, textarea } from "./forms.js";
 
 const setting = (label, meaning, kind, applies = "queue") => ({ label, meaning, kind, applies });
 
@@ -28,6 +29,7 @@ export const SETTINGS = {
   "delayed-retry-type": setting("Delayed retry", "Which requeued messages wait first.", ["all", "failed", "returned"]),
   "delayed-retry-min": setting("First retry after", "Milliseconds. A delayed retry needs it.", "number"),
   "message-deduplication": setting("Deduplication", "Stores a repeated message id only once.", ["true"]),
+  "order-key": setting("Order by key", "The header whose value keeps messages in order, or routing-key.", "text"),
   "max-age": setting("Retention by age", "Such as 7D or 12h. By default all is kept.", "text", "stream"),
 };
 
@@ -42,27 +44,40 @@ export function blameArgument(reason, values) {
   return key && (values[key] ? key : "arguments");
 }
 
-export function argumentFields(isStream) {
+const valueOf = (kind, text) => (kind === "number" ? Number(text) : kind[0] === "true" ? true : text);
+
+/** `present` has the arguments of a queue that exists. Those that no field can hold exactly are left to the JSON. */
+export function argumentFields(isStream, present) {
+  const others = { ...present };
+  if (others["x-dead-letter-routing-key"] && others["x-dead-letter-exchange"] === "")
+    delete others["x-dead-letter-exchange"];
   const field = ([key, { label, meaning, kind, applies }]) => {
     if (applies === (isStream ? "queue" : "stream")) return null;
-    const hint = [FORM_MEANINGS[key] ?? meaning, " ", h("code", `x-${key}`)];
-    if (Array.isArray(kind)) return select(key, label, [["", "Not set"], ...kind], { hint });
-    return input(key, label, { hint, type: kind });
+    const text = String(others[`x-${key}`] ?? "");
+    const fits = text && valueOf(kind, text) === others[`x-${key}`] && (!Array.isArray(kind) || kind.includes(text));
+    if (fits) delete others[`x-${key}`];
+    const props = { hint: [FORM_MEANINGS[key] ?? meaning, " ", h("code", `x-${key}`)], value: fits ? text : "" };
+    if (Array.isArray(kind)) return select(key, label, [["", "Not set"], ...kind], props);
+    return input(key, label, { ...props, type: kind });
   };
+  const fields = Object.entries(SETTINGS).map(field);
+  const value = Object.keys(others).length ? writeJson(others) : "";
   return h(
     "details",
+    { open: Boolean(present) },
     h("summary", isStream ? "Retention and other arguments" : "Limits, dead letters and other arguments"),
-    h("div.row", Object.entries(SETTINGS).map(field)),
-    textarea("arguments", "Other arguments", { hint: "A JSON object.", rows: 2 }),
+    h("div.row", fields),
+    textarea("arguments", "Other arguments", { hint: "A JSON object.", rows: 2, value }),
   );
 }
 
 export function argumentsFrom(values) {
-  const given = {};
+  const given = jsonObject(values.arguments, "arguments");
   for (const [key, { kind }] of Object.entries(SETTINGS)) {
-    const text = values[key];
-    if (text) given[`x-${key}`] = kind === "number" ? Number(text) : kind[0] === "true" ? true : text;
+    if (!values[key]) continue;
+    if (`x-${key}` in given) throw fieldError(key, "It is among the other arguments too. Keep one of the two.");
+    given[`x-${key}`] = valueOf(kind, values[key]);
   }
-  if (given["x-dead-letter-routing-key"]) given["x-dead-letter-exchange"] ??= "";
-  return { ...given, ...jsonObject(values.arguments, "arguments") };
+  if (values["dead-letter-routing-key"]) given["x-dead-letter-exchange"] ??= "";
+  return given;
 }

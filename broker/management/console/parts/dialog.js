@@ -5,20 +5,29 @@ import { redraw, refresh } from "../lib/live.js";
 import { session } from "../lib/session.js";
 import { markingProblem, valuesOf } from "./forms.js";
 import { watchImpact } from "./impact.js";
-import { callout } from "./widgets.js";
+import { button, callout } from "./widgets.js";
 
 const NOTICE_MS = { good: 6000, note: 12_000, warning: 20_000, bad: 20_000 };
+const UNDO_MS = 60_000;
 const TYPING_MS = 300;
 let noticeTimer, typingTimer;
 let dialog = null;
 
-/** A report is the words for a success, or a pair of a level and words. */
+/** A report is the words for a success, or a list of a level, words and perhaps a function that undoes it. */
 export function notify(report) {
-  const [level, text] = Array.isArray(report) ? report : ["good", report];
+  const [level, text, undo] = Array.isArray(report) ? report : ["good", report];
   const notices = document.getElementById("notices");
-  render(notices, callout(level, text));
+  const dismiss = () => render(notices);
+  const offer =
+    undo &&
+    h(
+      "div.actions",
+      button("Undo", () => (dismiss(), undo()), "primary"),
+      button("Dismiss", dismiss),
+    );
+  render(notices, text && callout(level, text, offer));
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => render(notices), NOTICE_MS[level]);
+  noticeTimer = setTimeout(dismiss, undo ? UNDO_MS : NOTICE_MS[level]);
 }
 
 /** For a change that needs no question. `change` gives its report. */

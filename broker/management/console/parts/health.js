@@ -29,6 +29,7 @@ export const CONCERNS = {
     "Unreplicated",
     "Durable, but on one node only: losing its disk loses the messages.",
   ),
+  zone_critical: concern("warning", "Depends on one zone", "Losing that zone would leave it without a majority."),
   dropped_messages: concern(
     "note",
     "Dropped messages",
@@ -41,11 +42,15 @@ export function queueStatus({ concerns }) {
   return gravest ? status(CONCERNS[gravest].level, CONCERNS[gravest].label) : status("good", "Healthy");
 }
 
+export const stoppedWorkers = ({ running, workers = [] }) =>
+  workers.filter((each) => running && !each.running && !each.retiring);
+
 export function nodeStatus(node) {
   if (!node.running) return status("bad", "Down");
   if (node.has_majority === false) return status("bad", "No majority");
   if (node.mem_alarm) return status("bad", "Memory alarm");
   if (node.disk_free_alarm) return status("bad", "Disk alarm");
+  if (stoppedWorkers(node).length) return status("warning", "Worker down");
   if (node.partitions?.length) return status("warning", `Cut off from ${node.partitions.join(", ")}`);
   return node.being_drained ? status("note", "Drained") : status("good", "Running");
 }

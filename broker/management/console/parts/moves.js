@@ -2,7 +2,7 @@
 
 import { request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, moment, plural } from "../lib/format.js";
+import { count, moment, plural, sentence } from "../lib/format.js";
 import { hurry, ONCE, refresh, watch } from "../lib/live.js";
 import { currentRoute, go, queuePath } from "../lib/route.js";
 import { conditionsOnShow, deathFields, stateField } from "./conditions.js";
@@ -88,7 +88,7 @@ export function moveProgress(queue) {
     move.state === "done" && !move.moved ? "warning" : LEVELS[move.state],
     h("strong", `${move.to ? `Move to ${move.to}` : "Redrive"} ${move.state}. `),
     `${plural(move.moved, "message")} moved and ${count(move.stayed)} stayed, of ${count(move.total)} in the queue. `,
-    move.problem && `${move.problem[0].toUpperCase()}${move.problem.slice(1)}. `,
+    move.problem && `${sentence(move.problem)}. `,
     `Begun by ${move.user} at ${moment(move.began_at)}. `,
     move.state === "running" && button("Cancel", cancel),
   );

@@ -56,12 +56,29 @@ export function watchPage(target, parameters = {}, everyMs = NORMAL_MS) {
   return watch(withQuery(target, { ...paging, ...parameters }), everyMs, { slot: `${target} for ${place}` });
 }
 
-export function pagedTable(source, columns, { key, none }) {
+/** As `watchPage`, for a list that came whole. */
+export function pageOf(all) {
+  const { name = "", page = 1 } = currentRoute().query;
+  const found = all.filter((item) => item.name.toLowerCase().includes(name.toLowerCase()));
+  const items = found.slice((page - 1) * PAGE_SIZE, page * PAGE_SIZE);
+  const counts = { item_count: items.length, filtered_count: found.length, total_count: all.length };
+  return {
+    data: {
+      items,
+      page: Number(page),
+      page_size: PAGE_SIZE,
+      page_count: Math.ceil(found.length / PAGE_SIZE),
+      ...counts,
+    },
+  };
+}
+
+export function pagedTable(source, columns, { key, none, missing = "Any clients there are missing here." }) {
   return loaded(source, (page) => {
     const silent = page.unreachable_nodes ?? [];
     const nothing = page.total_count ? "Nothing matches." : silent.length ? "The other nodes have none." : none;
     return [
-      silent.length > 0 && callout("warning", `${list(silent)} did not answer. Any clients there are missing here.`),
+      silent.length > 0 && callout("warning", `${list(silent)} did not answer. ${missing}`),
       table(columns, page.items, { key, none: nothing }),
       pager(page),
     ];
@@ -82,21 +99,24 @@ function pager({ page, page_count, page_size, item_count, filtered_count }) {
 }
 
 export const toolbar = (...controls) => h("div.toolbar", { role: "search" }, controls);
+export const listCard = (controls, content) => h("section.card", toolbar(controls), content);
 
-let typing;
+const typing = {};
 
 export function search(label, parameter = "name") {
   const oninput = ({ target }) => {
-    clearTimeout(typing);
-    typing = setTimeout(() => target.isConnected && setQuery({ [parameter]: target.value, page: null }), TYPING_MS);
+    clearTimeout(typing[parameter]);
+    typing[parameter] = setTimeout(
+      () => target.isConnected && setQuery({ [parameter]: target.value, page: null }),
+      TYPING_MS,
+    );
   };
   const value = currentRoute().query[parameter];
   return h("input", { type: "search", "aria-label": label, placeholder: label, value, oninput, spellcheck: "false" });
 }
 
 /** `choices` are pairs of a value and its label. */
-export function filter(parameter, label, choices) {
-  const chosen = currentRoute().query[parameter] ?? "";
+export function filter(parameter, label, choices, chosen = currentRoute().query[parameter] ?? "") {
   const onchange = ({ target }) => setQuery({ [parameter]: target.value, page: null });
   const option = ([value, text]) => h("option", { key: value, value, selected: value === chosen }, text);
   return h("select", { "aria-label": label, value: chosen, onchange }, choices.map(option));

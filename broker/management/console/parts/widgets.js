@@ -1,6 +1,6 @@
 // Small pieces that many pages use.
 
-import { path } from "../lib/api.js";
+import { path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { literal, visible } from "../lib/format.js";
 import { exchangePath, queuePath } from "../lib/route.js";
@@ -28,6 +28,8 @@ export const exchangeName = (name) => visible(name) || "(default)";
 export const inVhost = ({ name, vhost }) => `${visible(name)} in vhost ${visible(vhost)}`;
 export const queueLink = (queue) => link(queuePath(queue), visible(queue.name));
 export const exchangeLink = (exchange) => link(exchangePath(exchange), exchangeName(exchange.name));
+export const messageLink = (queue, id) => link(withQuery(`${queuePath(queue)}/messages`, { cursor: id }), id);
+export const connectionLink = ({ name }) => link(path`connections/${name}`, shortName(name));
 export const channelLink = ({ name }) => link(path`channels/${name}`, shortName(name));
 /** A connection is named "client -> server", and the server's half says little. */
 export const shortName = (name) => name.replace(/ -> \S+/, "");
