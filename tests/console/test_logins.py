@@ -51,7 +51,7 @@ def test_it_works_under_a_path_of_an_https_proxy(proxy_url, api, vhost, channel,
     fill(channel, "a/b", 2)
     console = open_console(proxy_url, ignore_https_errors=True)
     log_in(console.page)
-    expect(console.page.get_by_role("alert")).to_have_text("Login failed")  # Nobody is local through a proxy.
+    expect(console.page.get_by_role("alert")).to_contain_text("only on the node's own machine")
     console.expect_refusals("401")
     log_in(console.page, vhost, "secret")
     console.expect_heading("Overview")

@@ -11,7 +11,7 @@ from leveret.broker.catalog.model import VHost
 from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
-from leveret.broker.management.listing import View, columns, list_views
+from leveret.broker.management.listing import View, columns, list_items, list_views
 from leveret.broker.management.pacing import SLICE_ITEMS, slices
 from leveret.broker.management.records import VHostRecord, limits_in
 from leveret.broker.management.routes.overview import add_up
@@ -114,7 +114,8 @@ async def list_vhost_usage(call: Call) -> object:
         for limit, value in vhost.limits.items():
             row = {"vhost": vhost.name, "limit": limit, "value": value, "used": used[limit]}
             rows.append(row | {"reached": used[limit] >= value} | more.get(limit, {}))
-    return await list_views(call, rows)
+    silent = {name for reports in by_vhost.values() for name in call.context.silent_nodes(reports)}
+    return await list_items(call, rows, lambda row: row, unreachable_nodes=sorted(silent))
 
 
 @routes("PUT", LIMIT, tag=Tag.ADMINISTRATOR)

@@ -58,7 +58,13 @@ export function clusterPage() {
     loaded(nodes, (all) => [
       h(
         "div.nodes",
-        all.map((node) => nodeCard(node, dutiesOf(node))),
+        all.map((node) =>
+          nodeCard(
+            node,
+            dutiesOf(node),
+            all.some((each) => each.has_majority),
+          ),
+        ),
       ),
       card("Replicas", [
         toolbar(search("Search queues"), filter("concern", "Concern", choices)),
@@ -68,7 +74,9 @@ export function clusterPage() {
   ];
 }
 
-function nodeCard(node, duties) {
+/** Only leaders know of a lag, so without a majority it is unknown. */
+function nodeCard(node, duties, hasMajority) {
+  const lag = hasMajority ? node.replica_lag : null;
   const held = node.queue_replicas ?? duties?.replicas;
   const gauge = (text, share) => [text, meter(share)];
   const running = () => ({
@@ -88,7 +96,7 @@ function nodeCard(node, duties) {
     ),
     facts({
       ...(node.running ? running() : { Holds: plural(held, "replica") }),
-      "Replica lag": `${count(node.replica_lag)} log ${node.replica_lag === 1 ? "entry" : "entries"}`,
+      "Replica lag": `${count(lag)} log ${lag === 1 ? "entry" : "entries"}`,
       Address: node.address || null,
     }),
     node.running && node.workers?.length > 1 && table(WORKER_COLUMNS, node.workers, { key: ({ index }) => index }),

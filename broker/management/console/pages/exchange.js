@@ -166,7 +166,8 @@ function diagram(exchange, inbound, outbound, trial) {
   });
   if (!internal) sources.unshift({ kind: "others", label: "Publishers" });
   if (alternate_exchange) destinations.push(alternateBox(exchange, trial));
-  if (!destinations.length) destinations.push({ kind: "others", label: "Nothing: messages are dropped" });
+  const unbound = name === "amq.topic" ? "Only MQTT subscribers, if any" : "Nothing: messages are dropped";
+  if (!destinations.length) destinations.push({ kind: "others", label: unbound });
   const box = ({ kind, label, keys, isReached }) =>
     h(
       "li.box",

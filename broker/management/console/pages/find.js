@@ -97,7 +97,6 @@ const presentColumns = (vhost) => [
 ];
 
 const fateColumns = (vhost) => [
-  column("Time", ({ time }) => moment(time), "folds"),
   place(vhost),
   column("What", ({ fate, moved_to, dead_letter_exchange: exchange, undone }) => [
     FATES[fate] ?? words(fate),
@@ -105,5 +104,6 @@ const fateColumns = (vhost) => [
     exchange !== null && [", and dead-lettered to exchange ", exchangeLink({ vhost, name: exchange })],
     undone && chip("undone"),
   ]),
+  column("When", ({ time }) => moment(time), "folds"),
   ROUTING_KEY,
 ];

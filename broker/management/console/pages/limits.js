@@ -29,16 +29,16 @@ export function limitsPage() {
     return [status("warning", "Reached"), h("small.below", LIMITS[row.limit].consequence)];
   }
   const columns = [
-    column("Vhost", ({ vhost }) => visible(vhost), "", "vhost"),
     column(
       "Limit",
       ({ limit, refused }) => [
         LIMITS[limit].label,
         refused > 0 && h("small.below", `${plural(refused, "message")} refused`),
       ],
-      "folds",
+      "",
       "limit",
     ),
+    column("Vhost", ({ vhost }) => visible(vhost), "folds", "vhost"),
     column("Used", use),
     column("State", state),
   ];

@@ -2,7 +2,7 @@
 
 import { path, request } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { count, sentence, visible } from "../lib/format.js";
+import { count, visible } from "../lib/format.js";
 import { hurry, watch } from "../lib/live.js";
 import { currentRoute } from "../lib/route.js";
 import { may } from "../lib/session.js";
@@ -89,7 +89,7 @@ function shovels(vhosts) {
     column("From", (shovel) => end(shovel, "src"), "folds"),
     column("To", (shovel) => end(shovel, "dest"), "folds"),
     NODE,
-    countColumn("Forwarded", "forwarded", "number folds"),
+    countColumn("Forwarded", "forwarded"),
     countColumn("On the way", "pending"),
     may("policymaker") && column("Actions", buttons, "buttons"),
   ];
@@ -159,7 +159,7 @@ function federation(vhosts) {
     column("State", linkState, "", "status"),
     column("Upstream", ({ upstream, uri }) => h("span", visible(upstream), h("small.below", uri)), "folds", "upstream"),
     NODE,
-    countColumn("Forwarded", "forwarded", "number folds"),
+    countColumn("Forwarded", "forwarded"),
     may("policymaker") && column("Actions", toggle, "buttons"),
   ];
   return listCard(
@@ -188,7 +188,7 @@ function migrations() {
 }
 
 function migratedState({ left, problem }) {
-  if (problem) return status("warning", sentence(problem));
+  if (problem) return status("warning", problem);
   return left === 0 ? status("good", "Done") : status("note", left === null ? "Not yet seen" : "Moving");
 }
 
@@ -210,7 +210,7 @@ function migrationPage(vhost) {
       actions: mayStop && button("Stop", () => askToStop(target), "risky"),
     }),
     loaded(source, (migration) => [
-      migration.reason && callout("warning", sentence(migration.reason)),
+      migration.reason && callout("warning", migration.reason),
       !migration.node && callout("note", "No node that answered is running it, so its counts are not known."),
       figures({
         "Queues done": migrationProgress(migration),

@@ -208,7 +208,7 @@ function replicas(queue) {
   const columns = [
     column("Node", (node) => node),
     column("State", state),
-    column("Entries behind", (node) => count(replica_lag?.[node]), "number"),
+    column("Entries behind", (node) => count(replica_lag?.[node]), "number folds"),
     mayPlace(queue) &&
       members.length > 1 &&
       column("Actions", (node) => button("Remove", () => askToRemoveReplica(queue, node)), "buttons"),

@@ -13,7 +13,8 @@ const PAGE_EVENTS = 50;
 function subject(event) {
   const { kind, name, vhost } = event;
   const named = name && (kind.startsWith("queue.") ? queueLink(event) : visible(name));
-  return [named, vhost && !kind.startsWith("vhost.") && quiet(` in ${visible(vhost)}`)];
+  const place = vhost && !kind.startsWith("vhost.") && quiet(` in vhost ${visible(vhost)}`);
+  return (named || place) && h("span", named, place);
 }
 
 function actor({ user, protocol, connection, client, node }) {
@@ -22,10 +23,10 @@ function actor({ user, protocol, connection, client, node }) {
 }
 
 const columns = (withSubject) => [
-  column("Time", ({ time }) => moment(time), "time"),
-  column("Event", ({ kind, repeats }) => [h("code", kind), repeats > 0 && chip(`${count(repeats + 1)} times`)]),
-  withSubject && column("Subject", subject, "folds"),
-  column("By", actor, "folds"),
+  column("Time", ({ time }) => moment(time), "whole"),
+  column("Event", ({ kind, repeats }) => [kind, repeats > 0 && chip(`${count(repeats + 1)} times`)]),
+  withSubject && column("Subject", subject, "folds long"),
+  column("By", actor, "folds whole"),
   column("Details", ({ details }) => pairs(details), "folds inline"),
 ];
 

@@ -1,7 +1,7 @@
 // The states of shovels, federation links and migrations, in words.
 
 import { h } from "../lib/dom.js";
-import { count, sentence } from "../lib/format.js";
+import { count } from "../lib/format.js";
 import { meter, status } from "./widgets.js";
 
 const STATES = {
@@ -19,14 +19,18 @@ const stateOf = (link) => link.state ?? link.status;
 const reasonOf = (link) => link.reason ?? link.error;
 
 export const isPaused = (link) => ["paused", "stopping", "finished"].includes(stateOf(link));
-export const isTroubled = (link) => !isPaused(link) && Boolean(reasonOf(link) || link.problems);
+export const isTroubled = (link) => !isPaused(link) && Boolean(reasonOf(link) || link.problems || !link.node);
 
 export function linkStatus(link) {
+  if (stateOf(link) === "starting" && !link.node) return status("warning", "No node reports it");
   const isHeldUp = stateOf(link) === "running" && isTroubled(link);
   return isHeldUp ? status("warning", "Held up") : status(...STATES[stateOf(link)]);
 }
 
-export const linkState = (link) => [linkStatus(link), reasonOf(link) && h("small.below", sentence(reasonOf(link)))];
+export const linkState = (link) => [
+  linkStatus(link),
+  isTroubled(link) && reasonOf(link) && h("small.below", reasonOf(link)),
+];
 
 /** Only the node that runs a migration has its counts. */
 export const countsOf = (migration) => (migration.node ? migration : {});
