@@ -9,7 +9,7 @@ from leveret.raft.schema import raft_pb2 as pb
 
 # The compact form is this byte, with which no protobuf begins, then a byte each for the kind and the flag, and then
 # numbers of eight bytes: the group and, unless the message only wraps its parts, the other fields in their order.
-_COMPACT: Final = 0
+COMPACT: Final = 0
 _NUMBERS_AT: Final = 3
 _NUMBER_BYTES: Final = 8
 _FIELDS: Final = 10
@@ -83,7 +83,7 @@ class Message:
         if level < 2:
             return self._as_protobuf().SerializeToString()
         writer = BytesWriter()
-        writer.append(_COMPACT)
+        writer.append(COMPACT)
         writer.append(self.kind)
         writer.append(int(self.flag))
         write_u64_le(writer, self.group)
@@ -104,7 +104,7 @@ class Message:
 
     @staticmethod
     def decode(data: bytes) -> "Message":
-        if not data or data[0] != _COMPACT:
+        if not data or data[0] != COMPACT:
             return _from_protobuf(pb.Message.FromString(data))
         message = Message(data[1], _number(data, 0), flag=data[2] != 0)
         if message._has_fields:

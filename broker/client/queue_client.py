@@ -11,6 +11,7 @@ from leveret.broker.client.batch_builder import BatchBuilder, MessageMetadata, O
 from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.counters import Traffic
 from leveret.broker.internode.futures import resolve
+from leveret.broker.internode.kinds import ANSWER, DELIVER, PROPOSAL
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.chunks import Chunk
@@ -23,7 +24,6 @@ from leveret.raft.names import node_of
 
 BATCH_BYTES = 256 << 10  # A batch is sealed once it is this large, so that one message pins little else.
 ROUND_WEIGHT_BYTES = 1 << 20  # Work that dwarfs the cost of a round of replication, and so gets its own.
-SETTLE_DELAY_SECONDS: Final = 0.01  # How long acks that nobody waits for may wait to share a publish's flush.
 REMEMBERED_REPLIES_MAX: Final = 100  # A queue keeps its replies until the next batch. For more, one is sent at once.
 LOCATE_SECONDS_MIN: Final = 0.01
 LOCATE_SECONDS_MAX: Final = 0.32
@@ -81,7 +81,6 @@ class QueueClient:
         self._may_be_replaced = False
         self._waiting_since: float | None = None
         self._locating: TimerHandle | None = None
-        self._timeout: TimerHandle | None = None
         self._home = queue.founders[0].node  # Where it was last led.
         self._home_is_down = False
         self.follow_local_replica()
@@ -112,7 +111,7 @@ class QueueClient:
             builder = self._open_builder()
         elif builder is None:
             builder = self._builder = BatchBuilder()
-            self._timeout = self._timeout or self.messenger.loop.call_later(SETTLE_DELAY_SECONDS, self._stop_waiting)
+            self.messenger.ack_timer.add(self.queue.id, self._stop_waiting)
         builder.add_settle(consumer, settlement, first, last)
 
     def command(self, command: Command, on_reply: OnReply | None = None) -> None:
@@ -161,7 +160,6 @@ class QueueClient:
         return builder
 
     def _stop_waiting(self) -> None:
-        self._timeout = None
         if self._builder:
             self._open_builder()
 
@@ -242,15 +240,15 @@ class QueueClient:
 
     def _propose(self, leader: str, builder: BatchBuilder) -> None:
         self._sent = builder.sequence
-        self.messenger.send(leader, self.queue.id, _PROPOSE, (builder.data,))
+        self.messenger.send(leader, self.queue.id, PROPOSAL, (builder.data,))
 
     # Receiving
 
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
         kind = message.kind
-        if kind == PeerMessage.ANSWER:
+        if kind == ANSWER:
             self.answered(Answer.decode(message, parts))
-        elif kind in (PeerMessage.DELIVER, PeerMessage.CANCELLED):
+        elif kind == DELIVER or kind == PeerMessage.CANCELLED:
             if subscriber := self.subscribers.get(message.consumer):
                 subscriber.receive(node, message, parts)
         elif kind == PeerMessage.FLUSHED:
@@ -439,6 +437,3 @@ class QueueClient:
 def _may_join(builder: BatchBuilder, metadata: MessageMetadata) -> bool:
     is_alike = builder.immediate == metadata.immediate and builder.is_forwarded == (metadata.origin is not None)
     return is_alike and builder.size < BATCH_BYTES and builder.chunks is None
-
-
-_PROPOSE: Final = PeerMessage(kind=PeerMessage.PROPOSE)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Final
 
+from leveret.broker.internode.kinds import ANSWER
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
@@ -23,9 +24,9 @@ class Answer:
 
     def encode(self) -> PeerMessage:
         """The messages travel beside it."""
-        message = PeerMessage(
-            kind=PeerMessage.ANSWER, session=self.session, sequence=self.sequence, unflushed=self.unflushed
-        )
+        message = PeerMessage(kind=ANSWER, session=self.session, sequence=self.sequence)
+        if self.unflushed:
+            message.unflushed = True
         if self.outcomes:
             message.outcomes.extend([outcome.encode() for outcome in self.outcomes])
         if self.got:
@@ -34,9 +35,9 @@ class Answer:
 
     @staticmethod
     def decode(message: PeerMessage, parts: Sequence[bytes]) -> "Answer":
-        answer = Answer(
-            message.session, message.sequence, message.unflushed, list(map(Outcome.decode, message.outcomes[:]))
-        )
+        answer = Answer(message.session, message.sequence, message.unflushed, [])
+        if outcomes := message.outcomes:
+            answer.outcomes = [Outcome.decode(outcome) for outcome in outcomes[:]]
         if parts:
             answer.got, answer.messages = message.got[:], MessageBatch(parts)
         return answer

@@ -5,6 +5,8 @@ from functools import partial
 
 from leveret.broker.budget.budget import Budget
 from leveret.broker.budget.pool import Pool, Wake
+from leveret.broker.internode.ack_timer import AckTimer
+from leveret.broker.internode.kinds import PROPOSAL
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.host import Host
@@ -19,6 +21,7 @@ class Messenger:
         self.loop = host.loop
         self.turn = host.turn
         self.budget = Budget(host.loop)
+        self.ack_timer = AckTimer(host.loop)
         self.active_groups: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
         self.awaited: dict[int, None] = {}  # Queues that a queue client may be waiting for.
         self._receive = receive
@@ -32,7 +35,8 @@ class Messenger:
         if node == self.name:
             self._receive(node, group_id, message, parts)
         else:
-            self.host.send_to_application(node, group_id, (message.SerializeToString(), *parts))
+            header = b"" if message is PROPOSAL else message.SerializeToString()
+            self.host.send_to_application(node, group_id, [header, *parts])
 
     def may_deliver(self, node: str, wake: Wake) -> bool:
         """Whether the link has room for more deliveries. If not, `wake` is called when it has."""
@@ -55,7 +59,7 @@ class Messenger:
 
     def received(self, node: str, group_id: int, parts: list[bytes]) -> None:
         self.active_groups[group_id] = None
-        self._receive(node, group_id, PeerMessage.FromString(parts[0]), parts[1:])
+        self._receive(node, group_id, PeerMessage.FromString(parts[0]) if parts[0] else PROPOSAL, parts[1:])
 
     def reaches(self, node: str) -> bool:
         return node == self.name or node in self.host.linked

@@ -22,7 +22,8 @@ class Dealer:
     def deal(self, ready: ReadyMessages, head: Run) -> None:
         """Deals the first run round the consumers of the highest priority, one message each in turn."""
         lines = self._consumers.lines
-        takers = list(islice(lines[max(lines)], head.count))
+        line = lines[max(lines)]
+        takers = [next(iter(line))] if len(line) == 1 or head.count == 1 else list(islice(line, head.count))
         hands = len(takers)
         run = ready.take(hands * min([taker.credit for taker in takers]))
         if hands == 1:

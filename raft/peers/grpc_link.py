@@ -134,6 +134,8 @@ class GrpcLink:
             if not self._leaving:
                 self._handler.frame_received(frame)
                 await asyncio.sleep(0)  # What the frame set off goes first: asking for the next one takes a while.
+                if self._frame_ready.done():  # So does the answer.
+                    await asyncio.sleep(0)
 
     async def _write_heartbeats(self) -> None:
         while True:

@@ -4,9 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final
 
+from librt.strings import BytesWriter, read_u32_le, write_u32_le
+
 from leveret.raft.levels import Levels
-from leveret.raft.message import Message
-from leveret.raft.parts import Packed, Part, pack
+from leveret.raft.message import COMPACT, Message
+from leveret.raft.parts import NUMBER_BYTES, Packed, Part, pack
 from leveret.raft.peers.transport import FRAME_BYTES_MAX
 from leveret.raft.schema.raft_pb2 import Contents
 
@@ -66,7 +68,7 @@ class Outbox:
         self._begin_frame()
         for callback in callbacks:
             callback()
-        parts[0] = Contents(part_counts=counts).SerializeToString()
+        parts[0] = _encode_counts(counts, self._levels.in_force)
         return pack(parts)
 
     def _take_turns(self) -> bool:
@@ -83,6 +85,22 @@ class Outbox:
             if lane:
                 lanes[group] = lane
         return True
+
+
+def _encode_counts(counts: list[int], level: int) -> bytes:
+    if level < 2:
+        return Contents(part_counts=counts).SerializeToString()
+    writer = BytesWriter()
+    writer.append(COMPACT)
+    for count in counts:
+        write_u32_le(writer, count)
+    return writer.getvalue()
+
+
+def decode_counts(contents: bytes) -> list[int]:
+    if contents[0] != COMPACT:
+        return Contents.FromString(contents).part_counts[:]
+    return [read_u32_le(contents, at) for at in range(1, len(contents), NUMBER_BYTES)]
 
 
 def _fragments_of(parts: Sequence[Part]) -> Iterator[list[Part]]:
@@ -105,7 +123,7 @@ class Inbox:
 
     def messages_in(self, frame: bytes) -> list[tuple[Message, list[bytes]]]:
         packed, start, messages = Packed(frame), 1, []
-        for count in Contents.FromString(packed.part(0)).part_counts[:]:
+        for count in decode_counts(packed.part(0)):
             message = Message.decode(packed.part(start))
             if message.kind != Message.FRAGMENT:
                 messages.append((message, packed.parts(start + 1, start + count)))

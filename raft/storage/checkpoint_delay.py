@@ -8,7 +8,8 @@ from leveret.raft.storage.limits import Limits
 
 ROOM_SHARE_MIN: Final = 1 / 8  # Of a checkpoint's size. With less, snapshots would follow each other too closely.
 HELD_TO_WASTED_RATIO: Final = 3
-SHED_TO_HELD_RATIO: Final = 3  # So at most a quarter of what passes through is written to the table.
+SHED_TO_HELD_RATIO: Final = 10  # So less than a tenth of what passes through is written to the table,
+SHED_TO_HELD_LIMIT_RATIO: Final = 3  # unless the journal would grow too long.
 
 
 class CheckpointDelay:
@@ -32,7 +33,8 @@ class CheckpointDelay:
         self.shed_bytes += shed_bytes
         most = max(limits.checkpoint_bytes, min(limits.held_bytes, HELD_TO_WASTED_RATIO * self._wasted_bytes))
         step = int(limits.checkpoint_bytes * ROOM_SHARE_MIN)
-        if held_bytes + step > most or self.shed_bytes >= max(limits.shed_bytes, SHED_TO_HELD_RATIO * held_bytes):
+        worth_bytes = min(SHED_TO_HELD_RATIO * held_bytes, SHED_TO_HELD_LIMIT_RATIO * limits.held_bytes)
+        if held_bytes + step > most or self.shed_bytes >= max(limits.shed_bytes, worth_bytes):
             return False
         self.due_bytes = max(limits.checkpoint_bytes, held_bytes + step)
         return True

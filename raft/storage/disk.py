@@ -52,8 +52,11 @@ class Disk(Protocol):
     def read_journal(self, file: int) -> FileContent:
         """The whole file, valid until the next write. Raises DamageError if it is missing or cut short. Blocks."""
 
-    def write_journal(self, write: JournalWrite, seal: Seal | None, done: Done) -> None:
-        """Writes and flushes, in the order of the calls. `seal` follows unless another write comes soon."""
+    def write_journal(self, write: JournalWrite, seal: Seal | None, done: Done) -> bool:
+        """Writes and flushes, in the order of the calls. `seal` follows unless another write comes soon.
+
+        True if it is durable already, in which case `done` is not called.
+        """
 
     def trim_journal(self, file: int) -> None:
         """Cuts a file that has grown back to its first size, in order with the writes."""

@@ -109,9 +109,9 @@ class FileDisk:
     def read_journal(self, file: int) -> FileContent:
         return self._with_room(self._journal[file].read)
 
-    def write_journal(self, write: JournalWrite, seal: Seal | None, done: Done) -> None:
-        # A flush may queue behind a commit's. The last write has no seal, and may come after the loop has closed.
-        self._flusher.write(write, seal, done, may_block=seal is not None and not self._is_committing)
+    def write_journal(self, write: JournalWrite, seal: Seal | None, done: Done) -> bool:
+        may_block = not self._is_committing and self._failure is None  # A flush may queue behind a commit's.
+        return self._flusher.write(write, seal, done, may_block)
 
     def trim_journal(self, file: int) -> None:
         self._flusher.trim(file)

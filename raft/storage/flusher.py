@@ -44,19 +44,19 @@ class Flusher:
         self._written_at = 0.0
         self._has_timer = False
 
-    def write(self, write: JournalWrite, seal: Seal | None, done: Done, may_block: bool) -> None:
+    def write(self, write: JournalWrite, seal: Seal | None, done: Done, may_block: bool) -> bool:
         started = self._written_at = perf_counter()
         self._seal = seal
         if not self._has_timer:
             self._seal_in(SEAL_AFTER_SECONDS)
         may_block = may_block and self._was_quick and started >= self._penalty_ends and self.worker.is_idle
-        if may_block and self._write_on_loop(write):
-            seconds = self._note_flush(started)
-            if not self._was_quick:
-                self._penalty_ends = started + SLOW_PENALTY * seconds
-            self._loop.call_soon(self._deliver, done)
-        else:
+        if not (may_block and self._write_on_loop(write)):
             self.worker.submit(partial(self._flush_on_thread, write, done))
+            return False
+        seconds = self._note_flush(started)
+        if not self._was_quick:
+            self._penalty_ends = started + SLOW_PENALTY * seconds
+        return True
 
     def trim(self, file: int) -> None:
         if self._files[file].size > FIRST_SIZE_BYTES:

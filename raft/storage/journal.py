@@ -6,11 +6,12 @@ header does the same from the first page of the other file, where it outlives th
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from enum import IntEnum
 from struct import Struct
 from typing import Final, NamedTuple
 
+from librt.strings import BytesWriter, write_i64_le, write_u32_le, write_u64_le
 from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 
@@ -27,6 +28,7 @@ BATCH: Final = Struct(f"<{SALT_BYTES}sQQQQQQ")
 HEADER_BYTES: Final = BATCH.size + CHECKSUM.size
 OPERATION: Final = Struct("<BQQIQ")  # Kind, slot, number, bytes of detail, bytes of body.
 ROW: Final = Struct("<QqBI")  # The detail of one entry: term, time, kind, bytes of data.
+ROW_BYTES: Final = ROW.size
 
 
 class Kind(IntEnum):
@@ -62,7 +64,7 @@ def _header_checksum(fields: bytes, file: int, offset: int) -> bytes:
     return CHECKSUM.pack(checksum(fields, offset * len(FILES) + file))
 
 
-def _joint_checksum(parts: Sequence[bytes]) -> int:
+def _joint_checksum(parts: list[bytes]) -> int:
     """As of their concatenation."""
     if len(parts) == 1:
         return checksum(parts[0])
@@ -90,7 +92,7 @@ class Journal:
     def restart(self, sequence: int) -> None:
         """Begins afresh, with everything up to `sequence` in the table."""
         self.sequence = self.ready = self._sent = self.durable = self.checkpointed = sequence
-        self._operations: list[bytes] = []
+        self._operations = BytesWriter()
         self._bodies: list[bytes] = []
         self._ready_operations = self._ready_bodies = 0
         self._file = 0
@@ -103,25 +105,36 @@ class Journal:
     def unwritten_bytes(self) -> int:
         return self.added_bytes - self._durable_bytes
 
-    def add(self, kind: Kind, slot: int, number: int = 0, detail: bytes = b"", body: bytes = b"") -> None:
-        self._operations += OPERATION.pack(kind, slot, number, len(detail), len(body)), detail
+    def add(self, kind: int, slot: int, number: int = 0, detail: bytes = b"", body: bytes = b"") -> None:
+        self._begin_operation(kind, slot, number, len(detail), len(body))
+        self._operations.write(detail)
         if body:
             self._bodies.append(body)
-        self.sequence += 1
 
-    def add_entries(self, kind: Kind, slot: int, first_index: int, entries: list[Entry]) -> int:
+    def add_entries(self, kind: int, slot: int, first_index: int, entries: list[Entry]) -> int:
         """Returns the memory that the entries take."""
-        rows = []
-        size = 0
+        size, operations = 0, self._operations
         for entry in entries:
-            rows.append(ROW.pack(entry.term, entry.time_ms, entry.kind, len(entry.data)))
-            self._bodies.append(entry.data)
             size += len(entry.data)
-        self._operations.append(OPERATION.pack(kind, slot, first_index, len(rows) * ROW.size, size))
-        self._operations += rows
-        self.sequence += 1
+        self._begin_operation(kind, slot, first_index, len(entries) * ROW_BYTES, size)
+        for entry in entries:
+            write_u64_le(operations, entry.term)
+            write_i64_le(operations, entry.time_ms)
+            operations.append(entry.kind)
+            write_u32_le(operations, len(entry.data))
+            self._bodies.append(entry.data)
         self.added_bytes += size
-        return size + len(rows) * ENTRY_OVERHEAD_BYTES
+        return size + len(entries) * ENTRY_OVERHEAD_BYTES
+
+    def _begin_operation(self, kind: int, slot: int, number: int, detail_bytes: int, body_bytes: int) -> None:
+        """Writes an OPERATION, with no call that is not compiled."""
+        operations = self._operations
+        operations.append(kind)
+        write_u64_le(operations, slot)
+        write_u64_le(operations, number)
+        write_u32_le(operations, detail_bytes)
+        write_u64_le(operations, body_bytes)
+        self.sequence += 1
 
     def end_turn(self) -> None:
         self.ready, self._ready_bytes = self.sequence, self.added_bytes
@@ -129,14 +142,20 @@ class Journal:
         self._ready_bodies = len(self._bodies)
 
     def write(self) -> int:
-        """Starts writing what is ready, unless a write is under way. Returns the bytes of padding that it took."""
+        """Starts writing what is ready, unless a write is under way. Returns the bytes of padding that it took.
+
+        If that ends at once, it is for the caller to `notify`.
+        """
         if self._sent != self.durable or self.ready == self._sent:
             return 0
         if self._switch_wanted:
             assert self._last_in_file[1 - self._file] <= self.checkpointed, "reused a file that recovery needs"
             self._file, self._offset, self._switch_wanted = 1 - self._file, self._page_bytes, False
-        operations, bodies = b"".join(self._operations[: self._ready_operations]), self._bodies[: self._ready_bodies]
-        del self._operations[: self._ready_operations], self._bodies[: self._ready_bodies]
+        added, bodies = self._operations.getvalue(), self._bodies[: self._ready_bodies]
+        operations = added[: self._ready_operations]
+        self._operations = BytesWriter()
+        self._operations.write(added[self._ready_operations :])
+        del self._bodies[: self._ready_bodies]
         self._ready_operations = self._ready_bodies = 0
 
         sizes = len(operations), total_size(bodies)
@@ -149,7 +168,8 @@ class Journal:
         self._offset += size + padding
         self._sent = self._last_in_file[self._file] = self.ready
         self._sent_bytes = self._ready_bytes
-        self._disk.write_journal(write, self._seal_sent, self._written)
+        if self._disk.write_journal(write, self._seal_sent, self._written):
+            self._note_durable()
         return padding
 
     def _seal_sent(self) -> JournalWrite:
@@ -178,9 +198,12 @@ class Journal:
             waiters.popleft()[1]()
 
     def _written(self) -> None:
+        self._note_durable()
+        self._on_written()
+
+    def _note_durable(self) -> None:
         self.durable, self._durable_bytes = self._sent, self._sent_bytes
         self.flushes += 1
-        self._on_written()
 
 
 class _Batch(NamedTuple):

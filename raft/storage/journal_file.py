@@ -26,6 +26,7 @@ class JournalFile:
         self.path = path
         self.size = path.stat().st_size if path.exists() else 0
         self._descriptor: int | None = None
+        self._needs_full_flush = needs_full_flush()
 
     def prepare(self) -> None:
         if not self._is_whole():
@@ -60,7 +61,7 @@ class JournalFile:
                 if error.errno != errno.EINVAL or not fcntl.fcntl(self._open(), fcntl.F_GETFL) & _DIRECT:
                     raise
                 fcntl.fcntl(self._open(), fcntl.F_SETFL, _FLAGS)  # This disk takes only larger direct writes.
-        if needs_full_flush():
+        if self._needs_full_flush:
             flush(self._open())
 
     def trim(self) -> None:

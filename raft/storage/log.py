@@ -18,7 +18,7 @@ from leveret.raft.storage.records import Header, Snapshot, State
 from leveret.raft.storage.sweep import Sweep
 
 NO_TAIL: Final = -1
-APPEND: Final = Kind.APPEND  # Looking up a member of an enum is slow.
+APPEND: Final = Kind.APPEND.value  # Looking up a member of an enum is slow.
 
 
 @dataclass(slots=True)
@@ -251,7 +251,7 @@ class Log:
         self._tail = []
         self._tail_first = self._tail_end = NO_TAIL
 
-    def _record_entries(self, kind: Kind, first_index: int, entries: list[Entry]) -> None:
+    def _record_entries(self, kind: int, first_index: int, entries: list[Entry]) -> None:
         shared = self._shared
         if self.volatile:
             size = memory_of(entries)

@@ -313,6 +313,7 @@ class Store:
             waiters, self._commit_waiters = self._commit_waiters, {}
             for callback in waiters:
                 callback()
+            self._journal.notify()
 
     def _finish_commit(self) -> None:
         if self._commit:

@@ -29,6 +29,7 @@ class SimulatedDisk:
     def __init__(self, rng, schedule):
         self.rng = rng
         self.schedule = schedule
+        self.is_quick = lambda: False  # Whether a journal write is to end at once.
         self.journals = [None, None]
         self.table = {}
         self.journal_writes = 0
@@ -97,7 +98,11 @@ class SimulatedDisk:
         self.seal = None
         self._writes.append((write, seal and seal()))
         self.journal_writes += 1
+        if len(self._writes) == 1 and self._powered and self.is_quick():
+            self._apply_writes()
+            return True
         self._later(self._apply_writes, done)
+        return False
 
     def trim_journal(self, file):
         del self.journals[file][TRIMMED_JOURNAL_BYTES:]

@@ -26,6 +26,7 @@ CHOICES = {
     "leveret.raft.catch_up_gate.BULK_BYTES_MIN": (1, 1, 200),
     "leveret.broker.session.flow.COPIES_MAX": (0, 2),
     "leveret.broker.session.publishing.SLICE_COPIES_MAX": (1,),
+    "leveret.broker.internode.ack_timer.QUEUES_PER_STEP": (0,),
     "leveret.broker.client.queue_client.BATCH_BYTES": (1, 200),
     "leveret.broker.client.queue_client.ROUND_WEIGHT_BYTES": (1, 2000),
     "leveret.broker.client.subscription.FEED_WINDOW_BYTES": (4, 400),

@@ -104,9 +104,15 @@ class Machine:
             stall = max(0, self.stalled_until - self.world.clock.now)
             self.process.loop.call_later(stall + self.disk_seconds * (0.2 + self.world.rng.random()), callback)
 
+    def disk_is_quick(self):
+        return (
+            self.disk_seconds < 0.001 and self.stalled_until <= self.world.clock.now and self.world.rng.random() < 0.7
+        )
+
     def start(self):
         if self.process is None and self.name in self.world.machines:
             self.world.trace.message(f"{self.name} starts")
+            self.disk.is_quick = self.disk_is_quick
             self.process = Process(self)
             self.directory_id = self.process.host.formation.directory_id
             self.world.launch(self.process)

@@ -35,7 +35,8 @@ class Disk:
         """Says where that was tried, and whether it was reported as durable."""
         self._places, self._seconds, done = [], seconds, []
         seal = JournalWrite(1, 0, [bytes(PAGE)])
-        self.real.write_journal(JournalWrite(0, PAGE, [bytes(size)]), lambda: seal, lambda: done.append("durable"))
+        if self.real.write_journal(JournalWrite(0, PAGE, [bytes(size)]), lambda: seal, lambda: done.append("durable")):
+            done.append("durable")
         self.real._flusher.worker.wait()
         self.loop.run_until_complete(asyncio.sleep(0))
         return " ".join(self._places + done)

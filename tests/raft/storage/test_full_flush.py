@@ -28,6 +28,7 @@ def on_full_flush(monkeypatch):
 
 
 def test_one_follows_each_write_of_the_journal(tmp_path, on_full_flush):
+    on_full_flush(lambda: None)
     journal, seen = JournalFile(tmp_path / "journal"), []
     journal.prepare()
     on_full_flush(lambda: seen.append(journal.path.read_bytes()[:4]))

@@ -67,6 +67,7 @@ class World:
 
     def start(self, disk):
         self.disk = disk
+        disk.is_quick = lambda: self.rng.random() < 0.2
         self.store = Store(disk, SMALL_LIMITS)
         self.store.before_checkpoint = self.before_checkpoint
         self.turns = [self.model.copy(volatile=False)]
