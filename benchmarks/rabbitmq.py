@@ -1,4 +1,4 @@
-"""An installed RabbitMQ as child processes, with every port on 127.0.0.1 and all its files in one directory."""
+"""RabbitMQ's programs as child processes, with every port on 127.0.0.1 and all its files in one directory."""
 
 import os
 import secrets
@@ -24,9 +24,13 @@ class NotInstalled(Exception):
 
 
 def find_program(name: str) -> str:
-    if path := shutil.which(name, path=SEARCH_PATH):
-        return path
-    raise NotInstalled(f"{name} was not found: install RabbitMQ (on Debian, `apt-get install rabbitmq-server`)")
+    """In the folder that RABBITMQ_BIN names, if it is set. Erlang's port mapper may be elsewhere."""
+    chosen = os.environ.get("RABBITMQ_BIN")
+    if path := shutil.which(name, path=chosen or SEARCH_PATH) or (name == "epmd" and shutil.which(name)):
+        return os.path.abspath(path)
+    if chosen:
+        raise NotInstalled(f"{name} was not found in RABBITMQ_BIN, which is {chosen}")
+    raise NotInstalled(f"{name} was not found: install RabbitMQ, or set RABBITMQ_BIN to the folder of its programs")
 
 
 class RabbitNode:

@@ -18,7 +18,7 @@ class Scenario(NamedTuple):
     description: str
     work: Flow | Callable[[Session], Awaitable[None]]
     unit: str = "msg"
-    rabbitmq_3_has_it: bool = True
+    rabbitmq_since: tuple[int, int] | None = (3, 9)  # The first release that can run it, with no plugin of others.
 
 
 def _with(**fields: Callable[[int], Any]) -> Callable[[int], Properties]:
@@ -89,25 +89,25 @@ SCENARIOS: Final = {
             consume_arguments={"x-stream-offset": "first", "x-stream-filter": "shop-0"},
             wanted=lambda n: n % 10 == 0,
         ),
-        rabbitmq_3_has_it=False,
+        rabbitmq_since=(3, 13),
     ),
     "delays": Scenario(
         "Each is delayed by up to a second",
         replace(
             _UNORDERED, exchange="delayed", properties=_with(headers=lambda _: {"x-delay": random.randint(1, 1000)})
         ),
-        rabbitmq_3_has_it=False,
+        rabbitmq_since=None,
     ),
     "deduplication": Scenario(
         "A deduplicating queue",
         Flow(arguments={"x-message-deduplication": True}, unique_ids=True),
-        rabbitmq_3_has_it=False,
+        rabbitmq_since=None,
     ),
-    "amqp10": Scenario("The same as quorum, over AMQP 1.0", Amqp10Flow(), rabbitmq_3_has_it=False),
-    "stream-protocol": Scenario("The stream protocol, 10,000 in flight", StreamFlow(), rabbitmq_3_has_it=False),
-    "stream-protocol-100b": Scenario("The same with 100-byte bodies", StreamFlow(size=100), rabbitmq_3_has_it=False),
+    "amqp10": Scenario("The same as quorum, over AMQP 1.0", Amqp10Flow(), rabbitmq_since=(4, 0)),
+    "stream-protocol": Scenario("The stream protocol, 10,000 in flight", StreamFlow()),
+    "stream-protocol-100b": Scenario("The same with 100-byte bodies", StreamFlow(size=100)),
     "stream-protocol-replay": Scenario(
-        "One of its readers replays 500,000", StreamFlow(backlog=True, messages=500_000), rabbitmq_3_has_it=False
+        "One of its readers replays 500,000", StreamFlow(backlog=True, messages=500_000)
     ),
     "stream-seek": Scenario("Open a stream at a random offset", operations.stream_seek, "seek"),
     "order-key": Scenario(
@@ -122,7 +122,7 @@ SCENARIOS: Final = {
                 headers=lambda n: {"task": "billing.invoices.send", "customer": f"c{_scatter(n) % 10_000}"}
             ),
         ),
-        rabbitmq_3_has_it=False,
+        rabbitmq_since=None,
     ),
     "get": Scenario("basic.get and ack", operations.getting("quorum")),
     "get-classic": Scenario("basic.get and ack, on a classic queue", operations.getting("classic")),
