@@ -120,11 +120,11 @@ class Group(Driver):
         leadership = self.replica.leadership
         return leadership is not None and self.applied >= leadership.first_index
 
-    def propose(self, data: bytes) -> bool:
+    def propose(self, data: bytes, tail: bytes = b"") -> bool:
         """Appends a command if this replica leads. It may yet be lost with the leadership."""
         leadership = self.replica.leadership
         if leadership:
-            leadership.append(COMMAND, data)
+            leadership.append(COMMAND, data, tail)
         return leadership is not None
 
     def has_outgrown(self, size: int) -> bool:
@@ -199,7 +199,7 @@ class Group(Driver):
         commit = self.raft_log.commit
         for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), APPLY_BYTES_MAX):
             self.applied += 1
-            self._log_bytes += len(entry.data) + ENTRY_WEIGHT_BYTES
+            self._log_bytes += entry.size + ENTRY_WEIGHT_BYTES
             self._machine.apply(self.applied, entry)
         self._host.note_growth(self)
         if self.applied < commit:

@@ -10,12 +10,15 @@ Part = bytes | memoryview
 NUMBER_BYTES: Final = 4
 
 
-def pack(parts: Sequence[Part]) -> bytes:
+def pack(parts: Sequence[Part], tail_count: int = 0) -> bytes:
+    """Leaves out the last `tail_count` strings, though not their sizes. Joined, those are the tail of a `Packed`."""
     head = BytesWriter()
     write_u32_le(head, len(parts))
     for part in parts:
         write_u32_le(head, len(part))
-    return b"".join([head.getvalue(), *parts])
+    pieces: list[Part] = [head.getvalue()]
+    pieces.extend(parts[:-tail_count] if tail_count else parts)
+    return b"".join(pieces)
 
 
 def pack_pair(first: bytes, pieces: list[bytes]) -> bytes:
@@ -33,23 +36,27 @@ def is_pair(data: bytes) -> bool:
 class Packed:
     """Reads only the parts that are asked for, and fastest if that is in order."""
 
-    __slots__ = ("_at", "_place", "data", "sizes")
+    __slots__ = ("_at", "_place", "_tail", "data", "sizes")
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, tail: bytes = b"") -> None:
         count: int = read_u32_le(data, 0)
         self.data = data
+        self._tail = tail
         self.sizes: list[int] = [read_u32_le(data, NUMBER_BYTES * place) for place in range(1, count + 1)]
         self._place, self._at = 0, NUMBER_BYTES * (count + 1)  # A part, and the byte at which it starts.
 
     def part(self, place: int) -> bytes:
-        at = self._start_of(place)
-        return self.data[at : at + self.sizes[place]]
+        at, size = self._start_of(place), self.sizes[place]
+        if at < len(self.data):
+            return self.data[at : at + size]
+        at -= len(self.data)
+        return self._tail if size == len(self._tail) else self._tail[at : at + size]
 
     def parts(self, start: int, stop: int) -> list[bytes]:
         return [self.part(place) for place in range(start, stop)]
 
     def view(self, place: int) -> memoryview:
-        """Copies nothing, and so keeps all the parts in memory."""
+        """Copies nothing, and so keeps all the parts in memory. Not for one with a tail."""
         at = self._start_of(place)
         return memoryview(self.data)[at : at + self.sizes[place]]
 

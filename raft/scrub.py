@@ -80,7 +80,7 @@ def _read_some(group: Group, unread: deque[IndexRange]) -> int:
     entries_left, bytes_left = WARM_RECORDS_MAX, STEP_BYTES_MAX
     while unread and entries_left and bytes_left > 0:
         first, last = unread[0]
-        bytes_left -= len(group.log.entry(first).data)
+        bytes_left -= group.log.entry(first).size
         entries_left -= 1
         if first < last:
             unread[0] = first + 1, last

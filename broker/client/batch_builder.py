@@ -6,6 +6,7 @@ from math import inf
 from typing import Final, NamedTuple, Protocol
 
 from leveret.broker.client.chunk_builder import ChunkBuilder
+from leveret.broker.internode.tails import Tails
 from leveret.broker.message.amqp10.envelope import Enveloper
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.chunks import Chunk, properties_for, unpack
@@ -57,11 +58,12 @@ class BatchBuilder:
         "_receipts",
         "chunks",
         "count",
-        "data",
         "immediate",
         "is_forwarded",
         "is_held",
+        "is_shared",
         "on_applied",
+        "pieces",
         "sequence",
         "settles",
         "size",
@@ -72,11 +74,12 @@ class BatchBuilder:
     def __init__(self) -> None:
         self.count = self.size = self.sequence = 0
         self.immediate = self.wants_flush = self.is_forwarded = False
+        self.is_shared = False  # Some of its messages go to other queues too.
         self.is_held = False  # It has had to wait for the disks, and so has only messages.
         self.weight = 0.0  # The work that it brings, in bytes.
         self.settles: list[int] = []
         self.on_applied: list[Callable[[], None]] = []
-        self.data = b""
+        self.pieces: list[bytes] = []  # Once it is sealed: the head of its entry, and perhaps a tail.
         self.chunks: ChunkBuilder | None = None  # A batch has those or messages, never both.
         self._parts = [b""]
         self._receipts: list[tuple[Receipt, int, int]] = []
@@ -162,7 +165,7 @@ class BatchBuilder:
         rest._on_replies, self._on_replies = self._on_replies, rest._on_replies
         return rest
 
-    def seal(self, node: str, session: int, sequence: int, answered: int) -> None:
+    def seal(self, node: str, session: int, sequence: int, answered: int, tails: Tails | None) -> None:
         header = self._header
         header.node, header.session, header.sequence, header.answered = node, session, sequence, answered
         header.wants_flush = self.wants_flush
@@ -177,14 +180,14 @@ class BatchBuilder:
             getattr(header, name).extend(column)
         if self.chunks is None:
             self._parts[0] = header.SerializeToString()
-            self.data = pack(self._parts)
+            self.pieces = tails.split(self._parts, self.size, self.is_shared) if tails else [pack(self._parts)]
         else:
             header.chunks.CopyFrom(self.chunks.header())
-            self.data = pack_pair(header.SerializeToString(), self.chunks.pieces)
+            self.pieces = [pack_pair(header.SerializeToString(), self.chunks.pieces)]
         self.sequence, self._parts, self.chunks = sequence, [], None
 
     def applied(self, outcome: Outcome | None) -> None:
-        self.data = b""
+        self.pieces = []
         if outcome:
             for place, on_reply in enumerate(self._on_replies):
                 if on_reply:

@@ -51,8 +51,8 @@ class Subscriber(Protocol):
 class QueueClient:
     """Numbers its batches, and sends the unanswered ones again to each new leader, which drops repeats.
 
-    Until a batch is sent it shares its bodies with the other queues that they go to. Sealing copies them, so that
-    waits for the node's budget.
+    Until a batch is sent it shares its bodies with the other queues that they go to. Sealing may copy them, so
+    that waits for the node's budget.
     """
 
     def __init__(self, queue: Queue, messenger: Messenger, session: int) -> None:
@@ -87,7 +87,9 @@ class QueueClient:
 
     # Sending
 
-    def publish(self, messages: MessageBatch, metadata: MessageMetadata, receipt: Receipt) -> None:
+    def publish(
+        self, messages: MessageBatch, metadata: MessageMetadata, receipt: Receipt, is_shared: bool = False
+    ) -> None:
         builder = self._builder
         if builder and builder.count and not _may_join(builder, metadata):
             self._close_builder()
@@ -95,6 +97,7 @@ class QueueClient:
         if builder is None or not builder.count or self._is_gathering:
             builder = self._open_builder()
         self.traffic.publish += messages.count
+        builder.is_shared |= is_shared
         builder.add_messages(messages, metadata, receipt, self.queue.settings.deduplicate)
 
     def publish_chunk(self, chunk: Chunk, receipt: Receipt) -> None:
@@ -186,7 +189,8 @@ class QueueClient:
                 self._hold(unsent.popleft())
             elif not builder.count or self._take_budget(builder.stored_bytes):
                 self.sequence += 1
-                builder.seal(self.messenger.name, self.session, self.sequence, self._answered)
+                tails = self.messenger.tails if self.messenger.host.levels.in_force >= 2 else None
+                builder.seal(self.messenger.name, self.session, self.sequence, self._answered, tails)
                 self._unanswered.append(unsent.popleft())
                 self.messenger.awaited[self.queue.id] = None
                 self._propose(self.leader, builder)
@@ -240,7 +244,7 @@ class QueueClient:
 
     def _propose(self, leader: str, builder: BatchBuilder) -> None:
         self._sent = builder.sequence
-        self.messenger.send(leader, self.queue.id, PROPOSAL, (builder.data,))
+        self.messenger.send(leader, self.queue.id, PROPOSAL, builder.pieces)
 
     # Receiving
 

@@ -50,7 +50,7 @@ def publish(
     """The receipt hears from each target. Messages that a delayed exchange holds come one at a time."""
     for queue_client in targets:
         if queue_client.queue.delays_for is None:
-            queue_client.publish(messages, metadata, receipt)
+            queue_client.publish(messages, metadata, receipt, len(targets) > 1)
         else:
             delayed = metadata._replace(ttl_ms=delay_of(messages.properties()), immediate=False)
             queue_client.publish(messages, delayed, receipt)

@@ -7,6 +7,7 @@ from leveret.broker.budget.budget import Budget
 from leveret.broker.budget.pool import Pool, Wake
 from leveret.broker.internode.ack_timer import AckTimer
 from leveret.broker.internode.kinds import PROPOSAL
+from leveret.broker.internode.tails import Tails
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.host import Host
@@ -22,6 +23,7 @@ class Messenger:
         self.turn = host.turn
         self.budget = Budget(host.loop)
         self.ack_timer = AckTimer(host.loop)
+        self.tails = Tails(host.turn)
         self.active_groups: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
         self.awaited: dict[int, None] = {}  # Queues that a queue client may be waiting for.
         self._receive = receive

@@ -32,9 +32,9 @@ class StoredBatch:
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
-        self.stored_bytes = len(entry.data)
+        self.stored_bytes = entry.size
         self.read_bytes = self.stored_bytes  # What it comes to, once it is decompressed.
-        self._packed = packed = Packed(entry.data if entry.kind == COMMAND else _EMPTY_BATCH)
+        self._packed = packed = Packed(entry.head, entry.tail) if entry.kind == COMMAND else Packed(_EMPTY_BATCH)
         self.header = Batch.FromString(packed.part(0))
         self.body_sizes = [
             packed.sizes[place] for place in range(_place(0, BODY), len(packed.sizes), PARTS_PER_MESSAGE)
@@ -168,7 +168,7 @@ class BatchCache:
     def put(self, index: int, entry: Entry) -> StoredBatch:
         if len(self._batches) >= CACHED_ENTRIES_MAX or self._bytes > CACHED_BYTES_MAX:
             self.clear()
-        has_chunks = entry.kind == COMMAND and is_pair(entry.data)
+        has_chunks = entry.kind == COMMAND and is_pair(entry.head)
         batch = self._batches[index] = ChunkedBatch(entry) if has_chunks else StoredBatch(entry)
         self._bytes += batch.read_bytes
         return batch

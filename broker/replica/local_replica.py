@@ -67,7 +67,7 @@ class LocalReplica:
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
         kind, key = message.kind, (node, message.consumer)
         if kind == PeerMessage.PROPOSE:
-            if self.group.propose(parts[0]):
+            if self._append(parts):
                 self._clients[node] = None
                 self._timed = self._timed or (self.group.raft_log.last_index, self._messenger.loop.time())
             else:
@@ -89,6 +89,11 @@ class LocalReplica:
                 self._feed_soon(key)
             else:
                 del self.feeds[key]
+
+    def _append(self, pieces: Sequence[bytes]) -> bool:
+        if len(pieces) > 1 and self._messenger.host.levels.in_force >= 2:  # The proposer may have got there first.
+            return self.group.propose(pieces[0], pieces[1])
+        return self.group.propose(b"".join(pieces))
 
     def node_changed(self, node: str) -> None:
         self._drop_feeds(lambda feed: feed.node == node)

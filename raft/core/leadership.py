@@ -70,8 +70,8 @@ class Leadership:
                 follower.phase = Phase.STREAMING
                 follower.told_commit = follower.match = self.first_index
 
-    def append(self, kind: int, data: bytes) -> None:
-        self._raft_log.append([Entry(self.term, self._node.wall_time_ms(), kind, data)])
+    def append(self, kind: int, data: bytes, tail: bytes = b"") -> None:
+        self._raft_log.append([Entry(self.term, self._node.wall_time_ms(), kind, data, tail)])
         self._driver.touch()
 
     def end(self, successor: str | None) -> None:
@@ -197,14 +197,15 @@ class Leadership:
         while transfer.unsent and follower.has_room(self._driver.touch):
             first, last = transfer.unsent.popleft()
             message = self._message(follower, Message.SNAPSHOT_ENTRIES)
-            message.entries, parts = split_entries(self._raft_log.log.entries(first, last, READ_BYTES_MAX))
+            entries = self._raft_log.log.entries(first, last, READ_BYTES_MAX)
+            message.entries, parts = split_entries(entries)
             message.index, message.flag = first, not transfer.sent
             message.staged, message.staged_for = transfer.sent, snapshot.index
             self._node.send(follower.node, message, parts)
-            transfer.sent = first + len(parts) - 1
+            transfer.sent = first + len(entries) - 1
             follower.sent(transfer.sent, total_size(parts) + MESSAGE_OVERHEAD_BYTES)
-            if first + len(parts) <= last:
-                transfer.unsent.appendleft((first + len(parts), last))
+            if first + len(entries) <= last:
+                transfer.unsent.appendleft((first + len(entries), last))
         if not transfer.unsent and not transfer.ended:
             transfer.ended = True
             message = self._message(follower, Message.SNAPSHOT)

@@ -287,12 +287,12 @@ class Replica:
             refusal.staged, refusal.staged_for = raft_log.staged, raft_log.staged_for
             self._node.send_when_durable(leader, refusal)
             return
-        if parts:
-            entries = entries_in(message, parts)
+        entries = entries_in(message, parts)
+        if entries:
             known = 0 if previous == raft_log.last_index else raft_log.reconcile(previous + 1, entries)
             if known < len(entries):
                 raft_log.append(entries[known:] if known else entries)
-        matched = previous + len(parts)
+        matched = previous + len(entries)
         if self.is_catching_up and matched >= message.commit:
             self.is_catching_up = False
         raft_log.commit = max(raft_log.commit, min(message.commit, matched))

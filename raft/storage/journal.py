@@ -15,7 +15,7 @@ from librt.strings import BytesWriter, write_i64_le, write_u32_le, write_u64_le
 from xxhash import xxh3_64
 from xxhash import xxh3_64_intdigest as checksum
 
-from leveret.raft.entry import DamageError, Entry
+from leveret.raft.entry import HAS_TAIL, DamageError, Entry
 from leveret.raft.parts import total_size
 from leveret.raft.storage.disk import Disk, Done, FileContent, JournalWrite
 from leveret.raft.storage.limits import ENTRY_OVERHEAD_BYTES
@@ -29,6 +29,9 @@ HEADER_BYTES: Final = BATCH.size + CHECKSUM.size
 OPERATION: Final = Struct("<BQQIQ")  # Kind, slot, number, bytes of detail, bytes of body.
 ROW: Final = Struct("<QqBI")  # The detail of one entry: term, time, kind, bytes of data.
 ROW_BYTES: Final = ROW.size
+# Follows a row whose kind has HAS_TAIL: its bytes, and how far back in the bodies it starts, or zero if it comes next.
+TAIL: Final = Struct("<IQ")
+TAIL_BYTES: Final = TAIL.size
 
 
 class Kind(IntEnum):
@@ -48,14 +51,21 @@ class Operation(NamedTuple):
     number: int
     detail: bytes
     body: memoryview | None  # None if it has rotted, which costs one log and not the whole store.
+    bodies: memoryview  # Of the batch, up to the end of its own.
 
     def entries(self) -> list[Entry]:
         assert self.body is not None
         entries = []
-        start = 0
-        for term, time_ms, kind, size in ROW.iter_unpack(self.detail):
-            entries.append(Entry(term, time_ms, kind, bytes(self.body[start : start + size])))
-            start += size
+        at, start = 0, len(self.bodies) - len(self.body)
+        while at < len(self.detail):
+            term, time_ms, kind, size = ROW.unpack_from(self.detail, at)
+            data = bytes(self.bodies[start : start + size])
+            at, start = at + ROW_BYTES, start + size
+            if kind >= HAS_TAIL:
+                size, back = TAIL.unpack_from(self.detail, at)
+                data += bytes(self.bodies[start - back : start - back + size])
+                at, start = at + TAIL_BYTES, start if back else start + size
+            entries.append(Entry(term, time_ms, kind % HAS_TAIL, data))
         return entries
 
 
@@ -94,6 +104,8 @@ class Journal:
         self.sequence = self.ready = self._sent = self.durable = self.checkpointed = sequence
         self._operations = BytesWriter()
         self._bodies: list[bytes] = []
+        self._body_bytes = 0
+        self._tails: dict[int, int] = {}  # Of this turn: by identity, `_body_bytes` before each.
         self._ready_operations = self._ready_bodies = 0
         self._file = 0
         self._offset = self._page_bytes
@@ -109,22 +121,36 @@ class Journal:
         self._begin_operation(kind, slot, number, len(detail), len(body))
         self._operations.write(detail)
         if body:
-            self._bodies.append(body)
+            self._add_body(body)
 
     def add_entries(self, kind: int, slot: int, first_index: int, entries: list[Entry]) -> int:
-        """Returns the memory that the entries take."""
-        size, operations = 0, self._operations
+        """Returns the memory that the entries take, if they share nothing. In the table they will not."""
+        size, start, rows = 0, self._body_bytes, BytesWriter()
         for entry in entries:
-            size += len(entry.data)
-        self._begin_operation(kind, slot, first_index, len(entries) * ROW_BYTES, size)
-        for entry in entries:
-            write_u64_le(operations, entry.term)
-            write_i64_le(operations, entry.time_ms)
-            operations.append(entry.kind)
-            write_u32_le(operations, len(entry.data))
-            self._bodies.append(entry.data)
+            size += entry.size
+            write_u64_le(rows, entry.term)
+            write_i64_le(rows, entry.time_ms)
+            rows.append(entry.kind + HAS_TAIL if entry.tail else entry.kind)
+            write_u32_le(rows, len(entry.head))
+            self._add_body(entry.head)
+            if entry.tail:
+                write_u32_le(rows, len(entry.tail))
+                write_u64_le(rows, self._add_tail(entry.tail))
+        self._begin_operation(kind, slot, first_index, len(rows), self._body_bytes - start)
+        self._operations.write(rows.getvalue())
         self.added_bytes += size
         return size + len(entries) * ENTRY_OVERHEAD_BYTES
+
+    def _add_body(self, body: bytes) -> None:
+        self._bodies.append(body)
+        self._body_bytes += len(body)
+
+    def _add_tail(self, tail: bytes) -> int:
+        """Says how far back it starts, if this turn has added it before. A turn is never split between batches."""
+        back = self._body_bytes - self._tails.setdefault(id(tail), self._body_bytes)
+        if not back:
+            self._add_body(tail)
+        return back
 
     def _begin_operation(self, kind: int, slot: int, number: int, detail_bytes: int, body_bytes: int) -> None:
         """Writes an OPERATION, with no call that is not compiled."""
@@ -140,6 +166,7 @@ class Journal:
         self.ready, self._ready_bytes = self.sequence, self.added_bytes
         self._ready_operations = len(self._operations)
         self._ready_bodies = len(self._bodies)
+        self._tails.clear()
 
     def write(self) -> int:
         """Starts writing what is ready, unless a write is under way. Returns the bytes of padding that it took.
@@ -234,7 +261,14 @@ def _decode(batch: _Batch, bodies_sound: bool) -> Iterator[Operation]:
         offset += OPERATION.size + detail_bytes
         body_offset += body_bytes
         body = batch.bodies[body_offset - body_bytes : body_offset] if bodies_sound or not body_bytes else None
-        yield Operation(kind, slot, number, bytes(batch.operations[offset - detail_bytes : offset]), body)
+        yield Operation(
+            kind,
+            slot,
+            number,
+            bytes(batch.operations[offset - detail_bytes : offset]),
+            body,
+            batch.bodies[:body_offset],
+        )
 
 
 def read_journal(contents: list[FileContent], salt: bytes, sequence: int) -> tuple[list[list[Operation]], int]:

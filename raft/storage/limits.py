@@ -15,7 +15,10 @@ SHARE_MIN: Final = 1 / 8
 
 
 def memory_of(entries: Iterable[Entry]) -> int:
-    return sum(len(entry.data) + ENTRY_OVERHEAD_BYTES for entry in entries)
+    size = 0
+    for entry in entries:
+        size += entry.size + ENTRY_OVERHEAD_BYTES
+    return size
 
 
 @dataclass(frozen=True, slots=True)

@@ -137,12 +137,12 @@ class Log:
     def entries(self, first: int, last: int, max_bytes: int) -> list[Entry]:
         """From `first` towards `last`, while their data fits in `max_bytes`, but at least one."""
         entries = [self.entry(first)]
-        max_bytes -= len(entries[0].data)
+        max_bytes -= entries[0].size
         for index in range(first + 1, last + 1):
             if max_bytes < 0:
                 break
             entry = self.entry(index)
-            max_bytes -= len(entry.data)
+            max_bytes -= entry.size
             if max_bytes >= 0:
                 entries.append(entry)
         return entries

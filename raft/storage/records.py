@@ -142,21 +142,22 @@ def pack_blocks(slot: int, entries: Iterable[tuple[int, Entry]], block_bytes: in
     def finish() -> Iterable[Record]:
         key = block_key(slot, last, first)
         head = BLOCK.pack(len(rows), size - ROW.size * len(rows)) + b"".join(rows)
-        if len(bodies) == 1:
-            return chunks(key, bodies[0], block_bytes + BLOCK.size, head)
+        if len(rows) == 1 and size > block_bytes:
+            return chunks(key, bodies[-1], block_bytes + BLOCK.size, b"".join([head, *bodies[:-1]]))
         return [record(key + CHUNK.pack(0), head, *bodies)]
 
     for index, entry in entries:
-        data = entry.data
-        if rows and size + ROW.size + len(data) > block_bytes:
+        if rows and size + ROW.size + entry.size > block_bytes:
             yield from finish()
             rows, bodies, size = [], [], 0
         if not rows:
             first = index
         last = index
-        rows.append(ROW.pack(index, entry.term, entry.time_ms, entry.kind, len(data)))
-        bodies.append(data)
-        size += ROW.size + len(data)
+        rows.append(ROW.pack(index, entry.term, entry.time_ms, entry.kind, entry.size))
+        bodies.append(entry.head)
+        if entry.tail:
+            bodies.append(entry.tail)
+        size += ROW.size + entry.size
     if rows:
         yield from finish()
 

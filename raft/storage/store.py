@@ -363,7 +363,7 @@ class Store:
         self._commit_and_wait(clean=False)
 
     def _replay(self, operation: Operation, by_slot: dict[int, Log]) -> None:
-        kind, slot, number, detail, body = operation
+        kind, slot, number, detail, body, _ = operation
         if kind == Kind.PUT:
             self.put(detail[:number].decode(), detail[number:])
             return

@@ -10,7 +10,7 @@ from leveret.raft.core.raft_log import RaftLog
 from leveret.raft.entry import MEMBERSHIP, DamageError
 from leveret.raft.message import Message
 from leveret.raft.parts import Packed
-from leveret.raft.peers.outbox import decode_counts
+from leveret.raft.peers.outbox import decode_contents
 from tests.simulator.loop import require
 
 
@@ -48,7 +48,7 @@ class Invariants:
 
     def sent(self, node, peer, frame):
         packed, start = Packed(frame), 1
-        for count in decode_counts(packed.part(0)):
+        for count in decode_contents(packed.part(0))[0]:
             message = Message.decode(packed.part(start))
             start += count
             if message.kind in (Message.VOTE, Message.VOTE_GRANTED):

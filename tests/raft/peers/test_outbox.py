@@ -1,5 +1,6 @@
 import random
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -64,3 +65,14 @@ def test_every_field_arrives_at_each_level_and_the_first_speaks_protobuf(fields,
 
 def test_the_kinds_are_those_of_the_schema():
     assert {name: kind for name, kind in vars(Message).items() if name.isupper()} == dict(pb.Message.Kind.items())
+
+
+@pytest.mark.parametrize(("level", "copies"), [(1, 10), (2, 1)])
+def test_a_part_of_many_messages_is_sent_once_and_arrives_as_one_object(level, copies):
+    body, outbox = NOISE[: FRAME_BYTES_MAX // 2], Outbox(Levels(in_force=level))
+    for group in range(10):
+        outbox.add(Message(Message.APPEND, group), [b"%d" % group, body])
+    frames = list(iter(outbox.take_frame, None))
+    received = [parts for frame in frames for _, parts in Inbox().messages_in(frame)]
+    assert received == [[b"%d" % group, body] for group in range(10)]
+    assert sum(map(len, frames)) // len(body) == len({id(parts[1]) for parts in received}) == copies

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from leveret.raft.entry import DamageError, Entry
+from leveret.raft.storage.limits import Limits
 from leveret.raft.storage.records import DATA_PREFIX, HEADER_PREFIX
 from leveret.raft.storage.store import Store
 from tests.simulator.disk import SMALL_LIMITS, SimulatedDisk
@@ -338,3 +339,21 @@ def test_timed_checkpoints_are_rarer_while_many_logs_are_written_and_not_once_th
     assert write_and_checkpoint() == 1
     node.checkpoint()
     assert node.disk.commits - commits == 2
+
+
+def test_a_tail_that_logs_share_is_journaled_once_a_turn_and_each_keeps_it_whole(node):
+    store, tails = node.restart(Limits(block_bytes=256, page_bytes=64)), [b"<tail %d>" % n * 90 for n in range(2)]
+    entries = {
+        group: [Entry(1, 0, 0, b"<head %d>" % group, tails[0]), entry(2), Entry(1, 0, 0, b"<head>", tails[1])]
+        for group in (1, 2, 3)
+    }
+    for group in (1, 2, 3):
+        store.create(group).append(1, entries[group])
+        if group > 1:
+            node.sync()
+    assert [b"".join(node.disk.journals).count(tail) for tail in tails] == [2, 2]
+    assert {group: log.entries(1, 3, 1 << 20) for group, log in node.restart().logs.items()} == entries
+    node.store.logs[1].append(4, entries[2])
+    node.sync()
+    node.checkpoint()
+    assert node.restart().logs[1].entries(4, 6, 1 << 20) == entries[2]
