@@ -91,8 +91,8 @@ compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEED
 simulate: $(INSTALLED)  ## Run 10,000 seeds of the simulator on all cores
 	$(COMPILED_PYTHON) -m tests.simulator --seeds 10000
 
-bench: $(INSTALLED)  ## Measure beside an installed RabbitMQ and draw the chart; BENCH takes scenarios and options
-	$(BIN)/python -m benchmarks.compare --chart docs/images/speed.png $(BENCH)
+bench: $(INSTALLED)  ## Measure beside RabbitMQ, and renew the table and the chart; BENCH takes scenarios and options
+	$(BIN)/python -m benchmarks.compare --chart docs/images/speed.png --page docs/performance.md $(BENCH)
 
 scale: $(INSTALLED)  ## Measure at size; CASES takes cases and options
 	$(BIN)/python -m benchmarks.scale $(or $(CASES),--help)

@@ -5,9 +5,7 @@ from typing import Final
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 
 PROPOSE: Final = PeerMessage.PROPOSE
-LEADING: Final = PeerMessage.LEADING
 ANSWER: Final = PeerMessage.ANSWER
 DELIVER: Final = PeerMessage.DELIVER
-CANCELLED: Final = PeerMessage.CANCELLED
 
 PROPOSAL: Final = PeerMessage(kind=PROPOSE)  # Never changed. It is encoded as no bytes at all.

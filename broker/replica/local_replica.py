@@ -6,6 +6,7 @@ from functools import partial
 from typing import Final, Protocol
 
 from leveret.broker.internode.answer import Answer
+from leveret.broker.internode.kinds import DELIVER, PROPOSE
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.queues.consumers import ConsumerKey
 from leveret.broker.queues.machine import BatchMachine
@@ -65,8 +66,8 @@ class LocalReplica:
         self.group.propose(pack([Batch(commands=commands).SerializeToString()]))
 
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        kind, key = message.kind, (node, message.consumer)
-        if kind == PeerMessage.PROPOSE:
+        kind = message.kind
+        if kind == PROPOSE:
             if self._append(parts):
                 self._clients[node] = None
                 self._timed = self._timed or (self.group.raft_log.last_index, self._messenger.loop.time())
@@ -79,11 +80,14 @@ class LocalReplica:
         elif kind == PeerMessage.FEED:
             if self.group.leadership or self._feeds_as_follower(node):
                 self._clients[node] = None
+                key = node, message.consumer
                 self.feeds[key] = Feed(node, message, message.position, message.size)
                 self._feed_soon(key)
             else:
                 self._send(node, PeerMessage(kind=PeerMessage.NOT_LEADING))
-        elif (feed := self.feeds.get(key)) and feed.request.generation == message.generation:
+        elif (
+            feed := self.feeds.get(key := (node, message.consumer))
+        ) and feed.request.generation == message.generation:
             if kind == PeerMessage.CREDIT:
                 feed.credit_bytes += message.size
                 self._feed_soon(key)
@@ -217,7 +221,7 @@ class LocalReplica:
             if deliveries.runs or deliveries.passed:
                 feed.credit_bytes -= deliveries.messages.size
                 message = PeerMessage(
-                    kind=PeerMessage.DELIVER, consumer=key[1], generation=request.generation, runs=deliveries.runs
+                    kind=DELIVER, consumer=key[1], generation=request.generation, runs=deliveries.runs
                 )
                 if deliveries.passed:
                     message.position = deliveries.passed
@@ -303,9 +307,7 @@ class StreamReplica(LocalReplica):
         if not role:
             return None
         if role != request.role:
-            news = PeerMessage(
-                kind=PeerMessage.DELIVER, consumer=request.consumer, generation=request.generation, role=role
-            )
+            news = PeerMessage(kind=DELIVER, consumer=request.consumer, generation=request.generation, role=role)
             self._send(feed.node, news)
         return self._read(feed) if role == request.role and request.wants_chunks else DeliveryBatch()
 
