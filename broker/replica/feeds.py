@@ -30,10 +30,16 @@ class Feed:
     cursor: Cursor | None = None
     fetched: range = range(0)
     is_fetching: bool = False
+    # The request's, which are slow to read from it.
     filter_values: frozenset[bytes] = field(init=False)
+    consumer: int = field(init=False)
+    generation: int = field(init=False)
+    since_index: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.filter_values = frozenset(self.request.filter_values)
+        request = self.request
+        self.filter_values = frozenset(request.filter_values)
+        self.consumer, self.generation, self.since_index = request.consumer, request.generation, request.index
 
     def wants(self, filter_value: bytes | None) -> bool:
         return self.request.match_unfiltered if filter_value is None else filter_value in self.filter_values
@@ -65,7 +71,7 @@ class DeliveryBatch:
 
 def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
     """None if the queue has no such consumer."""
-    consumer = machine.consumers.by_key.get((feed.node, feed.request.consumer))
+    consumer = machine.consumers.by_key.get((feed.node, feed.consumer))
     if consumer is None:
         return None
     deliveries, room = DeliveryBatch(), min(feed.credit_bytes, DELIVERY_BATCH_BYTES)
@@ -73,8 +79,8 @@ def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
         if deliveries.messages.size >= room:
             deliveries.is_all = False
             break
-        messages = machine.messages(run.index, run.offsets[first - base : last - base + 1])
-        deliveries.add(first, run.acquired, run.failed, messages)
+        offsets = run.offsets if last - first + 1 == run.count else run.offsets[first - base : last - base + 1]
+        deliveries.add(first, run.acquired, run.failed, machine.messages(run.index, offsets))
         feed.position = last + 1
     return deliveries
 

@@ -85,9 +85,7 @@ class LocalReplica:
                 self._feed_soon(key)
             else:
                 self._send(node, PeerMessage(kind=PeerMessage.NOT_LEADING))
-        elif (
-            feed := self.feeds.get(key := (node, message.consumer))
-        ) and feed.request.generation == message.generation:
+        elif (feed := self.feeds.get(key := (node, message.consumer))) and feed.generation == message.generation:
             if kind == PeerMessage.CREDIT:
                 feed.credit_bytes += message.size
                 self._feed_soon(key)
@@ -204,25 +202,23 @@ class LocalReplica:
             feed = self.feeds.get(key)
             if feed is None:
                 continue
-            if self.machine.index < feed.request.index:
+            if self.machine.index < feed.since_index:
                 self._to_feed[key] = None  # This replica does not know of the consumer yet.
                 continue
             if not self._messenger.may_deliver(feed.node, self.group.touch):
                 self._to_feed[key] = None
                 continue
-            request, deliveries = feed.request, self._deliveries(feed)
+            deliveries = self._deliveries(feed)
             if deliveries is None:
                 del self.feeds[key]
                 self._send(
-                    feed.node, PeerMessage(kind=PeerMessage.CANCELLED, consumer=key[1], generation=request.generation)
+                    feed.node, PeerMessage(kind=PeerMessage.CANCELLED, consumer=key[1], generation=feed.generation)
                 )
                 continue
             room -= deliveries.read_bytes or deliveries.messages.size
             if deliveries.runs or deliveries.passed:
                 feed.credit_bytes -= deliveries.messages.size
-                message = PeerMessage(
-                    kind=DELIVER, consumer=key[1], generation=request.generation, runs=deliveries.runs
-                )
+                message = PeerMessage(kind=DELIVER, consumer=key[1], generation=feed.generation, runs=deliveries.runs)
                 if deliveries.passed:
                     message.position = deliveries.passed
                 self._messenger.deliver(feed.node, self.group.id, message, deliveries.messages)
@@ -331,4 +327,4 @@ class StreamReplica(LocalReplica):
 
     def _fetched(self, feed: Feed) -> None:
         feed.is_fetching = False
-        self._feed_soon((feed.node, feed.request.consumer))
+        self._feed_soon((feed.node, feed.consumer))
