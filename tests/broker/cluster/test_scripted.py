@@ -20,6 +20,7 @@ from leveret.broker.session import operations
 from leveret.raft.core.leadership import Leadership
 from leveret.raft.entry import DamageError
 from leveret.raft.host import SPARE_APPEND_SECONDS
+from leveret.raft.rollback.guard import STEP_SECONDS
 from tests.simulator.getting import get_message
 from tests.simulator.script import CLASSIC
 
@@ -375,7 +376,8 @@ def test_a_queue_of_one_flushes_at_once_for_a_confirm_and_in_bulk_for_gets(scrip
     before, began = store.flushes, script.clock.now
     for _ in range(40):
         script.get("n0", "work")[0].settle(pb.ACK, 0, 0)
-    assert store.flushes - before <= 1 + (script.clock.now - began) / SPARE_APPEND_SECONDS < 30
+    seconds = script.clock.now - began
+    assert store.flushes - before <= 1 + seconds / SPARE_APPEND_SECONDS + seconds / STEP_SECONDS < 30
     script.clock.run_for(0.1)
     assert group.leadership.durable_index == group.raft_log.last_index
 
