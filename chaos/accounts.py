@@ -66,6 +66,7 @@ class Destination:
         self.promise = promise
         self.owed: set[int] = set()
         self.delivered = self.redelivered = 0
+        self.may_repeat = False
         self.slowest_s = 0.0  # From a publish to the end of its message here.
         self._account = account
         self._findings = findings
@@ -113,7 +114,8 @@ class Destination:
         if self.promise.keys and self._kept[original] == NOBODY:
             self._check_key(event)
         self._kept[original] = serial
-        self._check_repeat(event)
+        if not self.may_repeat:
+            self._check_repeat(event)
         self._check_order(event)
         least_s = self.promise.delay_s + (self.promise.retry_s if event.redelivered else 0)
         if event.at - account.published_at[serial] < least_s - EARLY_SECONDS:

@@ -90,6 +90,9 @@ class Checker:
                 self._promised(event)
             case history.Disconnected():
                 self._disconnected(event)
+            case history.Blundered(outcome=history.DOUBT):
+                for destination in self.accounts[event.workload].destinations:
+                    destination.may_repeat = True
             case history.Injected():
                 self.episodes.append(Episode(event))
             case history.Lifted():

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Final, Literal, NamedTuple, TypeAlias, get_args
 
 FILE_NAME: Final = "history.jsonl.gz"
+DOUBT: Final = "doubt"  # A move, a delete or a purge got no answer, and may yet run into the next.
 
 # "shared": competing consumers, where one that leaves hands back messages that it was given but never sent.
 Order: TypeAlias = Literal["strict", "shared", "none"]
@@ -136,9 +137,10 @@ class Measured(NamedTuple):
     disk_bytes: int
 
 
-class Undone(NamedTuple):
+class Blundered(NamedTuple):
     at: float
-    how: str  # undelete or unpurge.
+    workload: str
+    outcome: str  # undelete, unpurge, or DOUBT.
 
 
 class Inspected(NamedTuple):
@@ -167,7 +169,7 @@ Event: TypeAlias = (
     | Delivered
     | Settled
     | Disconnected
-    | Undone
+    | Blundered
     | Injected
     | Lifted
     | Healed

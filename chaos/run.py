@@ -246,11 +246,11 @@ class _Run:
         return redrive
 
     def _blunderer(self) -> Callable[[], None]:
-        def note(how: str) -> None:
-            self._record(history.Undone(self._now(), how))
+        def note(workload: Workload, outcome: str) -> None:
+            self._record(history.Blundered(self._now(), workload.name, outcome))
 
         stage, workloads = self._stage, self._plan.workloads
-        blunderers = [Blunderer(self._api, each, NODES, note) for each in workloads if each.is_blundered]
+        blunderers = [Blunderer(self._api, each, NODES, partial(note, each)) for each in workloads if each.is_blundered]
 
         def take_turns() -> None:
             for each in blunderers:

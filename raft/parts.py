@@ -60,6 +60,13 @@ class Packed:
         at = self._start_of(place)
         return memoryview(self.data)[at : at + self.sizes[place]]
 
+    def with_first_part(self, part: bytes) -> bytes:
+        """All in one piece, with another first part. The others are not taken apart."""
+        view, first_at = memoryview(self.data), NUMBER_BYTES * (len(self.sizes) + 1)
+        pieces: list[Part] = [view[:NUMBER_BYTES], len(part).to_bytes(NUMBER_BYTES, "little")]
+        pieces += [view[2 * NUMBER_BYTES : first_at], part, view[first_at + self.sizes[0] :], self._tail]
+        return b"".join(pieces)
+
     def _start_of(self, place: int) -> int:
         while self._place < place:
             self._at += self.sizes[self._place]

@@ -7,6 +7,7 @@ import click
 
 COMMANDS: Final = {  # With the module of each.
     "audit": "client.history",
+    "backup": "client.backup",
     "bench": "bench",
     "bindings": "client.routing",
     "cluster": "serve",
@@ -21,6 +22,7 @@ COMMANDS: Final = {  # With the module of each.
     "queues": "client.queues",
     "recover": "recover",
     "reset-admin": "reset_admin",
+    "restore": "client.restore",
     "serve": "serve",
     "shovels": "client.shovels",
     "status": "client.status",

@@ -14,6 +14,7 @@ from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import header_value, message_id_of
 from leveret.broker.message.tables import encode_table
 from leveret.broker.queues.outcome import Outcome
+from leveret.broker.queues.stored import StoredBatch
 from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
 from leveret.raft.parts import pack, pack_pair
 
@@ -56,6 +57,7 @@ class BatchBuilder:
         "_on_replies",
         "_parts",
         "_receipts",
+        "_section",
         "chunks",
         "count",
         "immediate",
@@ -81,6 +83,7 @@ class BatchBuilder:
         self.on_applied: list[Callable[[], None]] = []
         self.pieces: list[bytes] = []  # Once it is sealed: the head of its entry, and perhaps a tail.
         self.chunks: ChunkBuilder | None = None  # A batch has those or messages, never both.
+        self._section: StoredBatch | None = None  # Or one section of a backup.
         self._parts = [b""]
         self._receipts: list[tuple[Receipt, int, int]] = []
         self._header = Batch()
@@ -121,6 +124,13 @@ class BatchBuilder:
         self.count += chunk.count
         self.size += chunk.weight
         self.weight += chunk.weight
+
+    def add_section(self, section: StoredBatch, receipt: Receipt) -> None:
+        """Even without messages it counts as one, so that it keeps its place while the disks are short."""
+        self._section, self.wants_flush = section, True
+        self.count, self.size = max(1, section.count), section.stored_bytes
+        self.weight += self.size + MESSAGE_WEIGHT_BYTES * self.count
+        self._receipts.append((receipt, 0, self.count))
 
     def _fill(self, name: str, blank: int | bytes, values: Sequence[int | bytes]) -> None:
         column = self._columns.setdefault(name, [])
@@ -178,7 +188,10 @@ class BatchBuilder:
         for name, column in self._columns.items():
             self._fill(name, type(column[0])(), ())
             getattr(header, name).extend(column)
-        if self.chunks is None:
+        if self._section is not None:
+            header.MergeFrom(self._section.header)
+            self.pieces, self._section = [self._section.with_header(header)], None
+        elif self.chunks is None:
             self._parts[0] = header.SerializeToString()
             self.pieces = tails.split(self._parts, self.size, self.is_shared) if tails else [pack(self._parts)]
         else:

@@ -18,6 +18,7 @@ from leveret.broker.message.chunks import Chunk
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.properties import encode_route
 from leveret.broker.queues.outcome import Outcome
+from leveret.broker.queues.stored import StoredBatch
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.schema.queue_pb2 import Command, Reply
 from leveret.raft.names import node_of
@@ -107,6 +108,13 @@ class QueueClient:
             self._close_builder()
         self.traffic.publish += chunk.count
         self._open_builder().add_chunk(chunk, encode_route("", queue.name), receipt, queue.settings.deduplicate)
+
+    def restore(self, section: StoredBatch, receipt: Receipt) -> None:
+        """Of a backup. Needs feature level 2."""
+        self._close_builder()
+        self.traffic.publish += max(1, section.count)
+        self._open_builder().add_section(section, receipt)
+        self._close_builder()
 
     def settle(self, consumer: int, settlement: int, first: int, last: int, urgent: bool) -> None:
         builder = self._open_builder() if urgent else self._builder

@@ -444,6 +444,8 @@ def refusal_error(reply: pb.Reply, queue_client: QueueClient) -> BrokerError:
         pb.Reply.MOVE_UNDER_WAY: (ErrorKind.RESOURCE_LOCKED, "messages are being moved from {} already"),
         pb.Reply.NO_SUCH_PURGE: (ErrorKind.NOT_FOUND, "no such purge of {} is kept, or it has been undone already"),
         pb.Reply.NO_ROOM: (ErrorKind.PRECONDITION_FAILED, "the length limit of {} would drop them: raise it first"),
+        pb.Reply.TOO_MANY_BACKUPS: (ErrorKind.PRECONDITION_FAILED, "too many backups of {} are under way"),
+        pb.Reply.PAUSE_LAPSED: (ErrorKind.UNAVAILABLE, "the backup took too long to reach {}: try again"),
         pb.Reply.NO_SUCH_MESSAGE: (ErrorKind.NOT_FOUND, "no such message in {}"),
         pb.Reply.MESSAGE_IN_USE: (
             ErrorKind.RESOURCE_LOCKED,

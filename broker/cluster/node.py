@@ -29,6 +29,7 @@ from leveret.broker.internode.rpc import RPC_LANE, Rpc
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.queues.machine import founding_state
 from leveret.broker.replica import fates
+from leveret.broker.replica.backup_reader import BackupReader
 from leveret.broker.replica.browser import Browser
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP, CatalogReplica
 from leveret.broker.replica.feeds import StreamReading
@@ -85,6 +86,7 @@ class Node:
         self.reclaimer = Reclaimer(self.catalog_replica, self.replica_manager.replicas, self.queue_clients, self.alarms)
         self.stream_reading = StreamReading()
         self.browser = Browser(self.messenger, self.rpc, self.replica_manager.replicas)
+        self.backup_reader = BackupReader(self.messenger, self.rpc, self.catalog, self.replica_manager.replicas)
         self.consumer_ids = count(1)
         self.exclusive_queues = ExclusiveQueues(self.name, self.queue_clients, self.catalog_replica)
         self.access_watchers: list[Callable[[], None]] = []

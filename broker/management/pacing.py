@@ -46,9 +46,9 @@ def unavailable(detail: str) -> BrokerError:
 
 
 @asynccontextmanager
-async def time_limit(complaint: str, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[None]:
+async def time_limit(complaint: str, seconds: float = TIMEOUT_SECONDS) -> AsyncIterator[asyncio.Timeout]:
     try:
-        async with asyncio.timeout(seconds):
-            yield
+        async with asyncio.timeout(seconds) as limit:
+            yield limit
     except TimeoutError:
         raise unavailable(complaint) from None

@@ -6,6 +6,7 @@ from leveret.broker.management import census
 from leveret.broker.management.routes import (
     attention,
     audit,
+    backups,
     bindings,
     clients,
     contents,
@@ -36,6 +37,7 @@ from leveret.broker.management.routes.impact import closing, deleting, importing
 _MODULES: Final = (
     attention,
     audit,
+    backups,
     bindings,
     census,
     clients,

@@ -248,6 +248,11 @@ class KeyedBacklog(ReadyMessages):
             self.unsorted.put(self._part(run, later))
         self._recount()
 
+    def put_unsorted(self, run: Run) -> None:
+        """For messages of the newest entry."""
+        self.unsorted.put(run)
+        self._recount()
+
     def _unsorted_from(self) -> int:
         """What is sorted must be older than all that is not."""
         if self._is_unsorting or not self.name:

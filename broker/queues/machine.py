@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
+from leveret.broker.queues.backups import Backups
 from leveret.broker.queues.departures import Departure
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.queues.pages import Pages
 from leveret.broker.queues.repeats import Repeats, forwarded_offsets
 from leveret.broker.queues.stored import BatchCache, StoredBatch
+from leveret.broker.schema.backup_pb2 import BackupStep
 from leveret.broker.schema.history_pb2 import Actor, Fate
 from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
@@ -46,6 +48,7 @@ class BatchMachine(ABC):
     enqueued: int
     pages: Pages
     repeats: Repeats
+    backups: Backups
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
         self.batch_cache = BatchCache(read)
@@ -64,6 +67,8 @@ class BatchMachine(ABC):
         self.now_ms = entry.time_ms
         if self.repeats.keys.count:
             self.repeats.keys.forget(self.settings, self.now_ms)
+        if self.backups.deadline_ms <= self.now_ms:
+            self.backups.lapse(self.now_ms)
         node, session = header.node, None
         evicted: Sequence[int] = ()
         if node:
@@ -76,7 +81,11 @@ class BatchMachine(ABC):
                 evicted = self._settle(node, settles[:])
         elif entry.kind == TERM_START:
             self._term_began(alone=entry.data != WITH_FOLLOWERS)
-        refused = self._enqueue(batch) if batch.count else ()
+        refused: Sequence[int] = ()
+        if batch.is_restored:
+            self._take_section(batch)
+        elif batch.count:
+            refused = self._enqueue(batch)
         commands = header.commands
         replies = [self._perform(node, command) for command in commands[:]] if commands else ()
         if session and (refused or replies or evicted):
@@ -159,6 +168,41 @@ class BatchMachine(ABC):
         self._take(batch, offsets)
         return offsets, ()
 
+    def _take_section(self, batch: StoredBatch) -> None:
+        """Only the next of its backup. Neither a length limit nor deduplication turns its messages away."""
+        restored = batch.header.restored
+        is_next = restored.section == self.backups.restored.get(restored.backup, 0)
+        if is_next and not self.deleted and self._restore(batch):
+            self.backups.note_restored(restored.backup, restored.section + 1)
+        else:
+            self._take(batch, ())
+
+    def _step_backup(self, step: BackupStep) -> Reply:
+        backups, backup, until_ms = self.backups, step.backup, self.now_ms + step.lease_ms
+        if step.kind == BackupStep.RENEW:
+            backups.renew(backup, until_ms)
+        elif step.kind == BackupStep.RELEASE:
+            backups.release(backup)
+        elif step.kind == BackupStep.PAUSE:
+            if not backups.has_room_for(backup):
+                return Reply(refusal=Reply.TOO_MANY_BACKUPS)
+            backups.pause(backup, until_ms)
+        elif backup not in backups.holds:
+            return Reply(refusal=Reply.PAUSE_LAPSED)
+        else:
+            return Reply(remains=self._hold(backup, until_ms))
+        return Reply()
+
+    def _hold(self, backup: int, until_ms: int) -> Remains:
+        contents = self._contents()
+        contents.is_empty |= self.deleted
+        if contents.is_empty:
+            self.backups.release(backup)
+        else:
+            pinned = chain(self._own_pinned(), self.pages.pinned())
+            self.backups.hold(backup, until_ms, self._state().SerializeToString(), pinned, self._own_pinned_bytes())
+        return contents
+
     def _perform(self, node: str, command: Command) -> Reply:
         kind = command.WhichOneof("kind") or ""
         if kind == "configure":
@@ -180,6 +224,8 @@ class BatchMachine(ABC):
         elif kind == "forget_sources":
             for source in command.forget_sources.ids:
                 self.repeats.origins.pop(source, None)
+        elif kind == "backup":
+            return self._step_backup(command.backup)
         elif kind == "store_page":
             self.pages.stored(command.store_page.id, self.index)
         elif not kind and command.ByteSize():
@@ -192,6 +238,11 @@ class BatchMachine(ABC):
                     del self.sessions[command.evict.node]
         elif self.deleted and kind != "forwarding":  # It is deleted only once its dead letters have left.
             return Reply(refusal=Reply.GONE, remains=self.remains())
+        elif kind == "report_restore":
+            return Reply(position=self.backups.restored.get(command.report_restore, 0), remains=self._contents())
+        elif kind == "forget_restore":
+            self.backups.restored.pop(command.forget_restore, None)
+            return Reply(remains=self._contents())
         elif kind == "delete":
             reply = self._perform_own(node, kind, command)
             if self.deleted and (remains := self.remains()):
@@ -215,12 +266,20 @@ class BatchMachine(ABC):
             return None
         remains = self._contents()
         remains.revivals = self.settings.revivals
+        remains.is_empty &= not self.backups.pinned_bytes
         return remains
 
-    def _contents(self) -> Remains:
-        return Remains()
+    @abstractmethod
+    def _contents(self) -> Remains: ...
 
     def snapshot(self) -> bytes:
+        state = self._state()
+        self.repeats.save(state)
+        self.backups.save(state)
+        return state.SerializeToString()
+
+    def _state(self) -> QueueState:
+        """As much as it takes to read the messages."""
         state = QueueState(
             settings=self.settings,
             settings_version=self.settings_version,
@@ -231,9 +290,8 @@ class BatchMachine(ABC):
             sessions=[session.encode(node) for node, session in self.sessions.items()],
         )
         self.pages.save(state)
-        self.repeats.save(state)
         self._save(state)
-        return state.SerializeToString()
+        return state
 
     def restore(self, state: bytes) -> None:
         self._load(QueueState.FromString(state))
@@ -251,6 +309,7 @@ class BatchMachine(ABC):
         self.sessions = {saved.node: Session.decode(saved) for saved in state.sessions}
         self.pages = Pages(self._read, state)
         self.repeats = Repeats(state, self.pages)
+        self.backups = Backups(state)
 
     def _term_began(self, alone: bool) -> None:  # noqa: B027
         """A new leader has taken over."""
@@ -267,6 +326,10 @@ class BatchMachine(ABC):
         """Stores these messages of the entry, and none of its others."""
 
     @abstractmethod
+    def _restore(self, batch: StoredBatch) -> bool:
+        """Takes a section of a backup, or says that it cannot."""
+
+    @abstractmethod
     def _perform_own(self, node: str, kind: str, command: Command) -> Reply: ...
 
     @abstractmethod
@@ -279,9 +342,10 @@ class BatchMachine(ABC):
     @property
     def deadline_ms(self) -> int:
         """When an entry is due, even an empty one, for the sake of the time that it carries."""
-        if self.repeats.keys.count:
-            return min(self._own_deadline_ms(), self.repeats.keys.deadline_ms(self.settings))
-        return self._own_deadline_ms()
+        deadline_ms = min(self._own_deadline_ms(), self.backups.deadline_ms)
+        return (
+            min(deadline_ms, self.repeats.keys.deadline_ms(self.settings)) if self.repeats.keys.count else deadline_ms
+        )
 
     @property
     def message_bytes(self) -> int:
@@ -290,13 +354,13 @@ class BatchMachine(ABC):
 
     @property
     def pinned_bytes(self) -> int:
-        return self._own_pinned_bytes() + self.pages.stored_bytes + self._purged_bytes()
+        return self._own_pinned_bytes() + self.pages.stored_bytes + self._purged_bytes() + self.backups.pinned_bytes
 
     def _purged_bytes(self) -> int:
         return 0
 
     def pinned(self) -> Iterable[IndexRange]:
-        return chain(self._own_pinned(), self.pages.pinned())
+        return chain(self._own_pinned(), self.pages.pinned(), self.backups.pinned())
 
     @abstractmethod
     def _own_deadline_ms(self) -> int: ...

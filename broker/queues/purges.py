@@ -1,12 +1,13 @@
 """What purges have taken out of a queue. It stays in the log for a while, so that they can be undone."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from leveret.broker.queues.backlog import items_in
 from leveret.broker.queues.blocked import Blocked
 from leveret.broker.queues.pages import Pages
+from leveret.broker.queues.ready import ReadyMessages
 from leveret.broker.queues.run import MESSAGE_LOG_BYTES, Run
 from leveret.broker.queues.run_heap import RunHeap
 from leveret.broker.queues.stored import NEVER, BatchCache
@@ -32,8 +33,18 @@ class Purges:
         self.deadline_ms = min([each.purge.until_ms for each in self.kept], default=NEVER)
         self.pinned_bytes = sum([each.purge.bytes + MESSAGE_LOG_BYTES * each.purge.messages for each in self.kept])
 
-    def add(self, purge: Purge, contents: QueueState, pinned: Iterable[IndexRange]) -> None:
-        """It takes over the pages that `contents` refers to."""
+    def add(self, index: int, now_ms: int, undo_ms: int, ready: ReadyMessages, heaps: list[RunHeap]) -> None:
+        """It takes over the pages of the heaps."""
+        ready.close_spans()
+        contents, purge = QueueState(), Purge(id=index, purged_ms=now_ms, until_ms=now_ms + undo_ms, is_latest=True)
+        ready.save(contents)
+        purge.messages, purge.bytes, pinned = ready.count, ready.size, list(ready.pinned())
+        for heap in heaps:  # What waited for a target has no time, and so is due as soon as it is back.
+            contents.waiting.extend(heap.encode_runs())
+            contents.waiting_pages.extend(heap.encode_pages())
+            purge.messages += heap.count
+            purge.bytes += heap.size
+            pinned += heap.pinned()
         for earlier in self.kept:
             earlier.purge.is_latest = False
         ranges = merged(pinned)

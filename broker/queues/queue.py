@@ -19,6 +19,7 @@ from leveret.broker.queues.outgoing import Outgoing
 from leveret.broker.queues.purges import Purges
 from leveret.broker.queues.ready import ReadyMessages
 from leveret.broker.queues.repeats import forwarded_offsets, offsets_kept_by_sources
+from leveret.broker.queues.restoring import plain_offsets, special_runs
 from leveret.broker.queues.retries import Retries, count_return, retry_delay_ms, waits_after
 from leveret.broker.queues.run import MESSAGE_LOG_BYTES, Run, in_order, pinned_bytes_of, runs_in
 from leveret.broker.queues.run_heap import RunHeap
@@ -29,7 +30,7 @@ from leveret.broker.schema.history_pb2 import Fate
 from leveret.broker.schema.queue_pb2 import Reply
 from leveret.broker.schema.queue_state_pb2 import ALIVE, DELIVERY_LIMIT, EXPIRED, MAXLEN, MOVED, REJECTED, QueueState
 from leveret.broker.schema.settings_pb2 import Settings
-from leveret.broker.schema.undo_pb2 import Purge, Remains
+from leveret.broker.schema.undo_pb2 import Remains
 from leveret.raft.entry import Entry
 from leveret.raft.ranges import IndexRange
 
@@ -54,6 +55,7 @@ class QueueMachine(BatchMachine):
     ttl_ms: int | None
     _last_used_ms: int
     _has_changed_ttl: bool
+    _postponed: list[pb.Forwarding]  # While a backup pauses it.
 
     def __init__(self, read: Callable[[int], Entry]) -> None:
         self.to_feed: dict[ConsumerKey, None] = {}  # Those that got messages or were evicted; not state.
@@ -90,10 +92,30 @@ class QueueMachine(BatchMachine):
             self.departure(Fate.REFUSED).add(self.index, refused)
         return taken, refused
 
+    def _restore(self, batch: StoredBatch) -> bool:
+        settings, self._last_used_ms = self.settings, self.now_ms
+        forwards = settings.HasField("dead_letter_exchange") or settings.HasField("delays_for_exchange")
+        self.enqueued += batch.count
+        self.backlog.add(self.index, batch, plain_offsets(batch), settings)
+        for run, due_ms in special_runs(self.index, batch, settings, self.ttl_ms):
+            if run.reason != ALIVE and forwards:
+                self.retries.hold(run, 0)
+                continue
+            run.reason = ALIVE
+            if self.keyed is not None:  # It does not wait for its retry, or the next of its key would overtake it.
+                self.keyed.put_unsorted(run)
+            elif due_ms > self.now_ms:
+                self.retries.hold(run, due_ms)
+            else:
+                self.backlog.put(run)
+        return True
+
     # Delivering
 
     def _end(self, batch: StoredBatch) -> None:
         self.backlog.pass_entry(self.index, batch)
+        while self._postponed and not self.backups.is_pausing:
+            self._forwarded(self._postponed.pop(0))
         self._catch_up()
         if self.purges.deadline_ms <= self.now_ms:
             self.purges.discard(lambda purge: purge.until_ms <= self.now_ms)
@@ -297,7 +319,9 @@ class QueueMachine(BatchMachine):
             return Reply()
         if kind in MOVE_COMMANDS:
             return self.moves.perform(kind, command)
-        if kind == "forwarding":
+        if kind == "forwarding" and (self.backups.is_pausing or self._postponed):
+            self._postponed.append(pb.Forwarding.FromString(command.forwarding.SerializeToString()))
+        elif kind == "forwarding":
             self._forwarded(command.forwarding)
         elif kind == "recovered" and self.settings.unreplicated:
             self._dealer.redelivered_before = self.index
@@ -394,7 +418,9 @@ class QueueMachine(BatchMachine):
             self.list_contents(self.departure(Fate.PURGED), unacked_too=False)
         is_kept = reply.messages > 0 and self.settings.undo_ms > 0
         if is_kept:
-            self._keep_purged(reply.messages)
+            if self.keyed is not None:
+                self.keyed.order_by("", ())  # Its keys are sorted anew if it comes back.
+            self.purges.add(self.index, self.now_ms, self.settings.undo_ms, self.backlog, self.heaps)
         elif self.keyed is not None:
             self.keyed.free_pages()
         self.backlog, self.keyed = Backlog(self.batch_cache), None
@@ -405,20 +431,6 @@ class QueueMachine(BatchMachine):
             self.outgoing.purge_deferred(frees_pages=not is_kept)
             self.moves.purged(self.moves.move.under_way - self.outgoing.moving_count)
         return reply
-
-    def _keep_purged(self, count: int) -> None:
-        if self.keyed is not None:
-            self.keyed.order_by("", ())
-        self.backlog.close_spans()
-        contents, heaps = QueueState(), self.heaps
-        self.backlog.save(contents)
-        for heap in heaps:  # What waited for a target has no time, and so is due as soon as it is back.
-            contents.waiting.extend(heap.encode_runs())
-            contents.waiting_pages.extend(heap.encode_pages())
-        size, now_ms = self.backlog.size + sum([heap.size for heap in heaps]), self.now_ms
-        purge = Purge(id=self.index, purged_ms=now_ms, until_ms=now_ms + self.settings.undo_ms, is_latest=True)
-        purge.messages, purge.bytes = count, size
-        self.purges.add(purge, contents, chain(self.backlog.pinned(), *[heap.pinned() for heap in heaps]))
 
     def _unpurge(self, purge_id: int) -> Reply:
         self._catch_up()
@@ -588,6 +600,7 @@ class QueueMachine(BatchMachine):
         self.annotations.save(state)
         self.outgoing.save(state, may_pack=self.level >= 2)
         state.purges.extend(self.purges.kept)
+        state.postponed.extend(self._postponed)
         state.has_changed_ttl = self._has_changed_ttl
         state.last_used_ms = self._last_used_ms
         state.redelivered_before = self._dealer.redelivered_before
@@ -613,4 +626,5 @@ class QueueMachine(BatchMachine):
         self.annotations = Annotations(state)
         self.moves = Moves(self, state.move)
         self.purges = Purges(state, self.pages)
+        self._postponed = [pb.Forwarding.FromString(each.SerializeToString()) for each in state.postponed]
         self._order_by(self.settings.order_key)  # A new queue has only its settings.

@@ -28,7 +28,7 @@ def _place(offset: int, part: int) -> int:
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
-    __slots__ = ("_packed", "body_sizes", "count", "header", "read_bytes", "stored_bytes", "time_ms")
+    __slots__ = ("_packed", "body_sizes", "count", "header", "is_restored", "read_bytes", "stored_bytes", "time_ms")
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
@@ -36,10 +36,17 @@ class StoredBatch:
         self.read_bytes = self.stored_bytes  # What it comes to, once it is decompressed.
         self._packed = packed = Packed(entry.head, entry.tail) if entry.kind == COMMAND else Packed(_EMPTY_BATCH)
         self.header = Batch.FromString(packed.part(0))
+        self.is_restored = self.header.HasField("restored")
+        if self.is_restored:
+            self.time_ms = self.header.restored.time_ms or entry.time_ms
         self.body_sizes = [
             packed.sizes[place] for place in range(_place(0, BODY), len(packed.sizes), PARTS_PER_MESSAGE)
         ]
         self.count = len(self.body_sizes)
+
+    def with_header(self, header: Batch) -> bytes:
+        """The data of an entry with the same messages."""
+        return self._packed.with_first_part(header.SerializeToString())
 
     def size_of(self, offsets: Sequence[int]) -> int:
         size = 0
@@ -148,6 +155,10 @@ class ChunkedBatch(StoredBatch):
         return properties_for(body, filter_value, self._enveloper)
 
 
+def parse_entry(entry: Entry) -> StoredBatch:
+    return ChunkedBatch(entry) if entry.kind == COMMAND and is_pair(entry.head) else StoredBatch(entry)
+
+
 class BatchCache:
     """Spares parsing an entry again. It is tidied after each turn."""
 
@@ -168,8 +179,7 @@ class BatchCache:
     def put(self, index: int, entry: Entry) -> StoredBatch:
         if len(self._batches) >= CACHED_ENTRIES_MAX or self._bytes > CACHED_BYTES_MAX:
             self.clear()
-        has_chunks = entry.kind == COMMAND and is_pair(entry.head)
-        batch = self._batches[index] = ChunkedBatch(entry) if has_chunks else StoredBatch(entry)
+        batch = self._batches[index] = parse_entry(entry)
         self._bytes += batch.read_bytes
         return batch
 

@@ -56,8 +56,10 @@ class StreamMachine(BatchMachine):
     # Appending
 
     def _enqueue(self, batch: StoredBatch) -> Sequence[int]:
-        refused = super()._enqueue(batch)
-        return range(batch.count) if self.deleted and isinstance(batch, ChunkedBatch) else refused
+        if self.deleted and isinstance(batch, ChunkedBatch):
+            self._take(batch, ())
+            return range(batch.count)
+        return super()._enqueue(batch)
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
         if isinstance(batch, ChunkedBatch):
@@ -91,26 +93,45 @@ class StreamMachine(BatchMachine):
 
     def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
         if offsets:
-            if not self._indexes or self._segment_is_full() or self._skip_to > self.next_offset:
+            if not self._indexes or self._segment_is_full(batch.time_ms) or self._skip_to > self.next_offset:
                 self.next_offset, self._skip_to = max(self.next_offset, self._skip_to), 0
                 self._indexes.append(self.index)
                 self._offsets.append(self.next_offset)
                 self._positions.append(self._next_position)
                 self._last_times_ms.append(self._last_times_ms[-1] if self._last_times_ms else 0)
-                self._segment_began_ms = self.now_ms
+                self._segment_began_ms = batch.time_ms
             self.next_offset += len(offsets)
             self._last_batch_count = len(offsets) if self.level >= 2 else 0
             self.enqueued += len(offsets)
             self._next_position += batch.stored_bytes
-            self._last_times_ms[-1] = max(self._last_times_ms[-1], self.now_ms)  # Sorted, even if a clock goes back.
+            self._last_times_ms[-1] = max(self._last_times_ms[-1], batch.time_ms)  # Sorted, even if a clock goes back.
         if len(offsets) < batch.count and self._indexes and self.index - self._indexes[-1] < SEGMENT_ENTRIES_MAX:
             self._partial[self.index] = offsets
 
-    def _segment_is_full(self) -> bool:
+    def _restore(self, batch: StoredBatch) -> bool:
+        section = batch.header.restored.stream
+        if section.offset < self.next_offset or (self.next_offset and not batch.header.restored.section):
+            return False
+        for named in section.positions:
+            self._set_position(named.name, max(named.value, self.stored_positions.get(named.name, 0)))
+        for named in section.sequences:
+            self._set_sequence(named.name, named.value)
+        self._skip(section.offset)
+        offsets: Sequence[int] = range(batch.count)
+        self._take(batch, sorted({*offsets} - {*section.omitted}) if section.omitted else offsets)
+        return True
+
+    def _skip(self, offset: int) -> None:
+        if self._indexes:
+            self._skip_to = offset
+        else:
+            self.next_offset = max(self.next_offset, offset)
+
+    def _segment_is_full(self, time_ms: int) -> bool:
         settings, most_bytes = self.settings, SEGMENT_BYTES_MAX
         if settings.HasField("max_length_bytes"):
             most_bytes = min(most_bytes, settings.max_length_bytes // SEGMENTS_PER_RETENTION)
-        age_ms = self.now_ms - self._segment_began_ms
+        age_ms = time_ms - self._segment_began_ms
         return (
             self.index - self._indexes[-1] >= SEGMENT_ENTRIES_MAX
             or self._next_position - self._positions[-1] >= most_bytes
@@ -207,10 +228,7 @@ class StreamMachine(BatchMachine):
         elif kind == "forget_position" and self.stored_positions.pop(command.forget_position, None) is None:
             reply.refusal = Reply.NO_SUCH_NAME
         elif kind == "skip_to":
-            if self._indexes:
-                self._skip_to = command.skip_to
-            else:
-                self.next_offset = max(self.next_offset, command.skip_to)
+            self._skip(command.skip_to)
         elif kind == "delete":
             self.deleted, self.deleted_by = True, (command.delete.actor, reply.messages)
         return reply
@@ -227,7 +245,8 @@ class StreamMachine(BatchMachine):
     def _contents(self) -> Remains:
         """Its offsets are worth keeping even if retention has taken every message."""
         is_empty = not (self.next_offset or self.stored_positions)
-        return Remains(messages=self.next_offset - self.first_offset, bytes=self.size, is_empty=is_empty)
+        count = self.next_offset - self.first_offset
+        return Remains(messages=count, bytes=self.size, is_empty=is_empty, next_offset=self.next_offset)
 
     # Snapshots
 

@@ -69,15 +69,30 @@ class QueueWalk:
         return self.place[0]
 
     def step(self) -> Iterator[Met]:
+        messages = 0
+        for index, batch, held in self.entries():
+            found = [
+                Met((index, at), batch, at, state, run, due_ms) for run, state, due_ms in held for at in run.offsets
+            ]
+            for met in sorted(found, key=lambda met: met.offset):
+                if met.place >= self.place:
+                    if messages >= STEP_MESSAGES_MAX:
+                        return
+                    messages += 1
+                    self.place = index, met.offset + 1
+                    yield met
+
+    def entries(self) -> Iterator[tuple[int, StoredBatch, list[tuple[Run, Listed.State, int]]]]:
+        """A step by whole entries: the runs that the queue has of each, with their states and when they are due."""
         start, ties = self.place[0], count()
         heap = [(index, next(ties), item, state, due_ms) for index, item, state, due_ms in self._holdings(start)]
         heapq.heapify(heap)
-        messages, most_bytes = 0, self.read_bytes + STEP_BYTES_MAX
+        most_bytes = self.read_bytes + STEP_BYTES_MAX
         while heap and (index := heap[0][0]) < self._stop_index:
             self.place = max(self.place, (index, 0))
-            if index >= start + STRETCH_ENTRIES_MAX or messages >= STEP_MESSAGES_MAX or self.read_bytes >= most_bytes:
+            if index >= start + STRETCH_ENTRIES_MAX or self.read_bytes >= most_bytes:
                 return
-            batch, found = self._machine.batch_cache[index], list[Met]()
+            batch, held = self._machine.batch_cache[index], list[tuple[Run, Listed.State, int]]()
             self.read_bytes += batch.stored_bytes
             while heap and heap[0][0] == index:
                 _, tie, item, state, due_ms = heapq.heappop(heap)
@@ -94,14 +109,8 @@ class QueueWalk:
                     heapq.heappush(heap, (index + 1, tie, item, state, due_ms))
                 run = item.run_at(index, batch) if isinstance(item, Span) else item
                 if run:
-                    found += (Met((index, offset), batch, offset, state, run, due_ms) for offset in run.offsets)
-            for met in sorted(found, key=lambda met: met.offset):
-                if met.place >= self.place:
-                    if messages >= STEP_MESSAGES_MAX:
-                        return
-                    messages += 1
-                    self.place = index, met.offset + 1
-                    yield met
+                    held.append((run, state, due_ms))
+            yield index, batch, held
         self.is_over = True
 
     def _holdings(self, start: int) -> Iterator[_Holding]:

@@ -68,7 +68,7 @@ class Browser:
             return ()
         walk, page = self._walk(replica, request), _Page(request)
         for _ in range(STEPS_MAX):
-            await self._fetched(replica, walk.next_index())
+            await fetched(self._messenger, replica, walk.next_index())
             if not replica.group.is_open:
                 return ()
             try:
@@ -91,11 +91,12 @@ class Browser:
         )
         return StreamWalk(replica.stream_machine, request.place.offset, since_ms)
 
-    def _fetched(self, replica: LocalReplica, index: int) -> Future[None]:
-        """Always takes a turn, so that other work gets in between steps."""
-        future: Future[None] = self._messenger.loop.create_future()
-        replica.group.log.warm(index, partial(resolve, future, None))
-        return future
+
+def fetched(messenger: Messenger, replica: LocalReplica, index: int) -> Future[None]:
+    """Always takes a turn, so that other work gets in between steps."""
+    future: Future[None] = messenger.loop.create_future()
+    replica.group.log.warm(index, partial(resolve, future, None))
+    return future
 
 
 class _Page:

@@ -92,10 +92,10 @@ class Forwarder:
         return not outgoing.ledger.count and all(sender and sender.has_failed for sender in waited_for)
 
     def advance(self) -> None:
-        """Without a lease it waits."""
+        """It waits without a lease, and for the moment in which a backup takes hold of every queue."""
         machine = self._machine
         self.transmitter.advance()
-        if not self._catalog.is_current:
+        if not self._catalog.is_current or machine.backups.is_pausing:
             return
         if machine.moves.is_searching and not machine.deleted:
             self._mover.advance()

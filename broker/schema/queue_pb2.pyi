@@ -1,4 +1,5 @@
 from leveret.broker.schema import history_pb2 as _history_pb2
+from leveret.broker.schema import backup_pb2 as _backup_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
 from leveret.broker.schema import topics_pb2 as _topics_pb2
 from leveret.broker.schema import undo_pb2 as _undo_pb2
@@ -27,7 +28,7 @@ RETURNED: Settlement
 UNSEEN: Settlement
 
 class Batch(_message.Message):
-    __slots__ = ("node", "session", "sequence", "answered", "settles", "commands", "priorities", "ttls_ms", "deduplication_keys", "hidden_keys", "forwarded", "immediate", "wants_flush", "chunks")
+    __slots__ = ("node", "session", "sequence", "answered", "settles", "commands", "priorities", "ttls_ms", "deduplication_keys", "hidden_keys", "forwarded", "immediate", "wants_flush", "restored", "chunks")
     NODE_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
@@ -41,6 +42,7 @@ class Batch(_message.Message):
     FORWARDED_FIELD_NUMBER: _ClassVar[int]
     IMMEDIATE_FIELD_NUMBER: _ClassVar[int]
     WANTS_FLUSH_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
     CHUNKS_FIELD_NUMBER: _ClassVar[int]
     node: str
     session: int
@@ -55,8 +57,9 @@ class Batch(_message.Message):
     forwarded: _containers.RepeatedCompositeFieldContainer[Forwarded]
     immediate: bool
     wants_flush: bool
+    restored: _backup_pb2.Restored
     chunks: Chunks
-    def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., answered: _Optional[int] = ..., settles: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., priorities: _Optional[_Iterable[int]] = ..., ttls_ms: _Optional[_Iterable[int]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., hidden_keys: _Optional[_Iterable[bytes]] = ..., forwarded: _Optional[_Iterable[_Union[Forwarded, _Mapping]]] = ..., immediate: _Optional[bool] = ..., wants_flush: _Optional[bool] = ..., chunks: _Optional[_Union[Chunks, _Mapping]] = ...) -> None: ...
+    def __init__(self, node: _Optional[str] = ..., session: _Optional[int] = ..., sequence: _Optional[int] = ..., answered: _Optional[int] = ..., settles: _Optional[_Iterable[int]] = ..., commands: _Optional[_Iterable[_Union[Command, _Mapping]]] = ..., priorities: _Optional[_Iterable[int]] = ..., ttls_ms: _Optional[_Iterable[int]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., hidden_keys: _Optional[_Iterable[bytes]] = ..., forwarded: _Optional[_Iterable[_Union[Forwarded, _Mapping]]] = ..., immediate: _Optional[bool] = ..., wants_flush: _Optional[bool] = ..., restored: _Optional[_Union[_backup_pb2.Restored, _Mapping]] = ..., chunks: _Optional[_Union[Chunks, _Mapping]] = ...) -> None: ...
 
 class Chunks(_message.Message):
     __slots__ = ("route", "rows", "numberings", "filter_values")
@@ -115,7 +118,7 @@ class Forwarded(_message.Message):
     def __init__(self, source: _Optional[int] = ..., floor: _Optional[int] = ..., first_offset: _Optional[int] = ..., numbers: _Optional[_Iterable[int]] = ..., kind: _Optional[_Union[Forwarded.Kind, str]] = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("topic", "subscribe", "adjust", "purge", "unpurge", "discard_purge", "list_purges", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify", "set_position", "query_position", "set_sequence", "query_sequence", "join_group", "leave_group", "step_down")
+    __slots__ = ("topic", "subscribe", "adjust", "purge", "unpurge", "discard_purge", "list_purges", "backup", "report_restore", "forget_restore", "inspect", "delete", "seek", "store_position", "configure", "evict", "recovered", "forwarding", "store_page", "forget_sources", "held_keys", "begin_move", "move_step", "cancel_move", "report_move", "remove", "forget_position", "skip_to", "modify", "set_position", "query_position", "set_sequence", "query_sequence", "join_group", "leave_group", "step_down")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     SUBSCRIBE_FIELD_NUMBER: _ClassVar[int]
     ADJUST_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +126,9 @@ class Command(_message.Message):
     UNPURGE_FIELD_NUMBER: _ClassVar[int]
     DISCARD_PURGE_FIELD_NUMBER: _ClassVar[int]
     LIST_PURGES_FIELD_NUMBER: _ClassVar[int]
+    BACKUP_FIELD_NUMBER: _ClassVar[int]
+    REPORT_RESTORE_FIELD_NUMBER: _ClassVar[int]
+    FORGET_RESTORE_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
     DELETE_FIELD_NUMBER: _ClassVar[int]
     SEEK_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +162,9 @@ class Command(_message.Message):
     unpurge: int
     discard_purge: int
     list_purges: bool
+    backup: _backup_pb2.BackupStep
+    report_restore: int
+    forget_restore: int
     inspect: bool
     delete: Delete
     seek: Seek
@@ -182,7 +191,7 @@ class Command(_message.Message):
     join_group: Join
     leave_group: int
     step_down: int
-    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., unpurge: _Optional[int] = ..., discard_purge: _Optional[int] = ..., list_purges: _Optional[bool] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ..., set_position: _Optional[_Union[Position, _Mapping]] = ..., query_position: _Optional[bytes] = ..., set_sequence: _Optional[_Union[Position, _Mapping]] = ..., query_sequence: _Optional[bytes] = ..., join_group: _Optional[_Union[Join, _Mapping]] = ..., leave_group: _Optional[int] = ..., step_down: _Optional[int] = ...) -> None: ...
+    def __init__(self, topic: _Optional[_Union[_topics_pb2.TopicCommand, _Mapping]] = ..., subscribe: _Optional[_Union[Subscribe, _Mapping]] = ..., adjust: _Optional[_Union[Adjust, _Mapping]] = ..., purge: _Optional[bool] = ..., unpurge: _Optional[int] = ..., discard_purge: _Optional[int] = ..., list_purges: _Optional[bool] = ..., backup: _Optional[_Union[_backup_pb2.BackupStep, _Mapping]] = ..., report_restore: _Optional[int] = ..., forget_restore: _Optional[int] = ..., inspect: _Optional[bool] = ..., delete: _Optional[_Union[Delete, _Mapping]] = ..., seek: _Optional[_Union[Seek, _Mapping]] = ..., store_position: _Optional[_Union[Position, _Mapping]] = ..., configure: _Optional[_Union[Configure, _Mapping]] = ..., evict: _Optional[_Union[Evict, _Mapping]] = ..., recovered: _Optional[bool] = ..., forwarding: _Optional[_Union[Forwarding, _Mapping]] = ..., store_page: _Optional[_Union[StorePage, _Mapping]] = ..., forget_sources: _Optional[_Union[Sources, _Mapping]] = ..., held_keys: _Optional[int] = ..., begin_move: _Optional[_Union[Move, _Mapping]] = ..., move_step: _Optional[_Union[MoveStep, _Mapping]] = ..., cancel_move: _Optional[bool] = ..., report_move: _Optional[bool] = ..., remove: _Optional[_Union[Place, _Mapping]] = ..., forget_position: _Optional[bytes] = ..., skip_to: _Optional[int] = ..., modify: _Optional[_Union[Modify, _Mapping]] = ..., set_position: _Optional[_Union[Position, _Mapping]] = ..., query_position: _Optional[bytes] = ..., set_sequence: _Optional[_Union[Position, _Mapping]] = ..., query_sequence: _Optional[bytes] = ..., join_group: _Optional[_Union[Join, _Mapping]] = ..., leave_group: _Optional[int] = ..., step_down: _Optional[int] = ...) -> None: ...
 
 class Subscribe(_message.Message):
     __slots__ = ("consumer", "prefetch", "priority", "exclusive", "once")
@@ -442,6 +451,8 @@ class Reply(_message.Message):
         TOO_MANY_NAMES: _ClassVar[Reply.Refusal]
         NO_SUCH_PURGE: _ClassVar[Reply.Refusal]
         NO_ROOM: _ClassVar[Reply.Refusal]
+        TOO_MANY_BACKUPS: _ClassVar[Reply.Refusal]
+        PAUSE_LAPSED: _ClassVar[Reply.Refusal]
         MOVE_UNDER_WAY: _ClassVar[Reply.Refusal]
         NO_SUCH_MESSAGE: _ClassVar[Reply.Refusal]
         MESSAGE_IN_USE: _ClassVar[Reply.Refusal]
@@ -454,6 +465,8 @@ class Reply(_message.Message):
     TOO_MANY_NAMES: Reply.Refusal
     NO_SUCH_PURGE: Reply.Refusal
     NO_ROOM: Reply.Refusal
+    TOO_MANY_BACKUPS: Reply.Refusal
+    PAUSE_LAPSED: Reply.Refusal
     MOVE_UNDER_WAY: Reply.Refusal
     NO_SUCH_MESSAGE: Reply.Refusal
     MESSAGE_IN_USE: Reply.Refusal

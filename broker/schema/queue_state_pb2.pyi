@@ -1,3 +1,4 @@
+from leveret.broker.schema import backup_pb2 as _backup_pb2
 from leveret.broker.schema import queue_pb2 as _queue_pb2
 from leveret.broker.schema import settings_pb2 as _settings_pb2
 from leveret.broker.schema import topics_pb2 as _topics_pb2
@@ -27,7 +28,7 @@ DELIVERY_LIMIT: Reason
 MOVED: Reason
 
 class QueueState(_message.Message):
-    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "purges", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "annotated", "order", "forwarding_numbers", "stream", "topics")
+    __slots__ = ("settings", "settings_version", "now_ms", "index", "deleted", "sessions", "origins", "deduplication_keys", "deduplication_times_ms", "enqueued", "keys", "pages", "last_page", "ready", "spans", "backlog_position", "consumers", "waiting", "outgoing", "next_outgoing", "last_used_ms", "redelivered_before", "dropped", "move", "purges", "holds", "restored", "postponed", "waiting_pages", "packed_outgoing", "deferred", "undelivered", "has_changed_ttl", "annotated", "order", "forwarding_numbers", "stream", "topics")
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_VERSION_FIELD_NUMBER: _ClassVar[int]
     NOW_MS_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +54,9 @@ class QueueState(_message.Message):
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
     PURGES_FIELD_NUMBER: _ClassVar[int]
+    HOLDS_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FIELD_NUMBER: _ClassVar[int]
+    POSTPONED_FIELD_NUMBER: _ClassVar[int]
     WAITING_PAGES_FIELD_NUMBER: _ClassVar[int]
     PACKED_OUTGOING_FIELD_NUMBER: _ClassVar[int]
     DEFERRED_FIELD_NUMBER: _ClassVar[int]
@@ -88,6 +92,9 @@ class QueueState(_message.Message):
     dropped: int
     move: _queue_pb2.Move
     purges: _containers.RepeatedCompositeFieldContainer[PurgeState]
+    holds: _containers.RepeatedCompositeFieldContainer[_backup_pb2.HoldState]
+    restored: _containers.RepeatedCompositeFieldContainer[_backup_pb2.RestoreProgress]
+    postponed: _containers.RepeatedCompositeFieldContainer[_queue_pb2.Forwarding]
     waiting_pages: _containers.RepeatedCompositeFieldContainer[RunPageState]
     packed_outgoing: bytes
     deferred: _containers.RepeatedCompositeFieldContainer[DeferredState]
@@ -98,7 +105,7 @@ class QueueState(_message.Message):
     forwarding_numbers: _containers.RepeatedScalarFieldContainer[int]
     stream: StreamState
     topics: _topics_pb2.TopicsState
-    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., purges: _Optional[_Iterable[_Union[PurgeState, _Mapping]]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., annotated: _Optional[_Iterable[_Union[Annotated, _Mapping]]] = ..., order: _Optional[_Union[OrderState, _Mapping]] = ..., forwarding_numbers: _Optional[_Iterable[int]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ..., topics: _Optional[_Union[_topics_pb2.TopicsState, _Mapping]] = ...) -> None: ...
+    def __init__(self, settings: _Optional[_Union[_settings_pb2.Settings, _Mapping]] = ..., settings_version: _Optional[int] = ..., now_ms: _Optional[int] = ..., index: _Optional[int] = ..., deleted: _Optional[bool] = ..., sessions: _Optional[_Iterable[_Union[SessionState, _Mapping]]] = ..., origins: _Optional[_Iterable[_Union[OriginState, _Mapping]]] = ..., deduplication_keys: _Optional[_Iterable[bytes]] = ..., deduplication_times_ms: _Optional[_Iterable[int]] = ..., enqueued: _Optional[int] = ..., keys: _Optional[_Union[KeysState, _Mapping]] = ..., pages: _Optional[_Iterable[_Union[PageState, _Mapping]]] = ..., last_page: _Optional[int] = ..., ready: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[SpanState, _Mapping]]] = ..., backlog_position: _Optional[int] = ..., consumers: _Optional[_Iterable[_Union[ConsumerState, _Mapping]]] = ..., waiting: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., outgoing: _Optional[_Iterable[_Union[RunState, _Mapping]]] = ..., next_outgoing: _Optional[int] = ..., last_used_ms: _Optional[int] = ..., redelivered_before: _Optional[int] = ..., dropped: _Optional[int] = ..., move: _Optional[_Union[_queue_pb2.Move, _Mapping]] = ..., purges: _Optional[_Iterable[_Union[PurgeState, _Mapping]]] = ..., holds: _Optional[_Iterable[_Union[_backup_pb2.HoldState, _Mapping]]] = ..., restored: _Optional[_Iterable[_Union[_backup_pb2.RestoreProgress, _Mapping]]] = ..., postponed: _Optional[_Iterable[_Union[_queue_pb2.Forwarding, _Mapping]]] = ..., waiting_pages: _Optional[_Iterable[_Union[RunPageState, _Mapping]]] = ..., packed_outgoing: _Optional[bytes] = ..., deferred: _Optional[_Iterable[_Union[DeferredState, _Mapping]]] = ..., undelivered: _Optional[_Union[Undelivered, _Mapping]] = ..., has_changed_ttl: _Optional[bool] = ..., annotated: _Optional[_Iterable[_Union[Annotated, _Mapping]]] = ..., order: _Optional[_Union[OrderState, _Mapping]] = ..., forwarding_numbers: _Optional[_Iterable[int]] = ..., stream: _Optional[_Union[StreamState, _Mapping]] = ..., topics: _Optional[_Union[_topics_pb2.TopicsState, _Mapping]] = ...) -> None: ...
 
 class Annotated(_message.Message):
     __slots__ = ("index", "offset", "annotations")

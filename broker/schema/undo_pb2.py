@@ -24,15 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n leveret/broker/schema/undo.proto\x12\x07leveret\"t\n\x07Remains\x12\x10\n\x08revivals\x18\x01 \x01(\x04\x12\x15\n\x08messages\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\x12\x10\n\x08is_empty\x18\x04 \x01(\x08\x12\x12\n\ndeleted_ms\x18\x05 \x01(\x04\x42\x0b\n\t_messages\"l\n\x05Purge\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x11\n\tpurged_ms\x18\x02 \x01(\x04\x12\x10\n\x08until_ms\x18\x03 \x01(\x04\x12\x10\n\x08messages\x18\x04 \x01(\x04\x12\r\n\x05\x62ytes\x18\x05 \x01(\x04\x12\x11\n\tis_latest\x18\x06 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n leveret/broker/schema/undo.proto\x12\x07leveret\"\x89\x01\n\x07Remains\x12\x10\n\x08revivals\x18\x01 \x01(\x04\x12\x15\n\x08messages\x18\x02 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05\x62ytes\x18\x03 \x01(\x04\x12\x10\n\x08is_empty\x18\x04 \x01(\x08\x12\x12\n\ndeleted_ms\x18\x05 \x01(\x04\x12\x13\n\x0bnext_offset\x18\x06 \x01(\x04\x42\x0b\n\t_messages\"l\n\x05Purge\x12\n\n\x02id\x18\x01 \x01(\x04\x12\x11\n\tpurged_ms\x18\x02 \x01(\x04\x12\x10\n\x08until_ms\x18\x03 \x01(\x04\x12\x10\n\x08messages\x18\x04 \x01(\x04\x12\r\n\x05\x62ytes\x18\x05 \x01(\x04\x12\x11\n\tis_latest\x18\x06 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'leveret.broker.schema.undo_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_REMAINS']._serialized_start=45
-  _globals['_REMAINS']._serialized_end=161
-  _globals['_PURGE']._serialized_start=163
-  _globals['_PURGE']._serialized_end=271
+  _globals['_REMAINS']._serialized_start=46
+  _globals['_REMAINS']._serialized_end=183
+  _globals['_PURGE']._serialized_start=185
+  _globals['_PURGE']._serialized_end=293
 # @@protoc_insertion_point(module_scope)

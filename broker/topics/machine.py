@@ -17,8 +17,10 @@ from leveret.broker.message.topics import (
 from leveret.broker.queues.machine import BatchMachine
 from leveret.broker.queues.stored import NEVER, StoredBatch
 from leveret.broker.schema import topics_pb2 as pb
+from leveret.broker.schema.backup_pb2 import RestoredTopics
 from leveret.broker.schema.queue_pb2 import Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState
+from leveret.broker.schema.undo_pb2 import Remains
 from leveret.broker.topics.blocks import Block, Blocks
 from leveret.broker.topics.dealing import Dealer
 from leveret.broker.topics.retained import Retained
@@ -110,6 +112,39 @@ class TopicMachine(BatchMachine):
 
     def _take(self, batch: StoredBatch, offsets: Sequence[int]) -> None:
         assert not offsets, "messages are taken when they are offered"
+
+    def _restore(self, batch: StoredBatch) -> bool:
+        """A topic's present retained message stays, as do the subscriptions of a session that exists."""
+        section, self.dealer.now_ms = batch.header.restored.topics, self.now_ms
+        deadlines = batch.deadlines_of(range(batch.count), None)
+        blocks = [self._block(batch, offset, 1, deadlines[offset]) for offset in range(batch.count)]
+        for offset, qos in enumerate(section.retained_qos):
+            topic = envelope_of(batch.route_of(offset), batch.properties_of(offset)).topic
+            if not self.retained.has(topic):
+                self._retain(Envelope(topic, qos), blocks[offset], has_body=True)
+        at = len(section.retained_qos)
+        for record in section.sessions:
+            session = self.by_client.get(record.client_id) or self._restore_session(record)
+            for offset, flags in enumerate(record.flags if session.user == record.user else b"", at):
+                id = self.blocks.add(blocks[offset])
+                self.dealer.give(session, id, 0, 1, 0, flags)
+                self.blocks.release(id)
+            at += len(record.flags)
+        return True
+
+    def _restore_session(self, record: RestoredTopics.Session) -> TopicSession:
+        session = self.by_client[record.client_id] = TopicSession(record.client_id)
+        session.user, session.expiry_seconds = record.user, record.expiry_seconds
+        session.expires_ms, session.unreleased = self._after(record.expiry_seconds), dict.fromkeys(record.unreleased[:])
+        for each in record.filters:
+            self._subscriptions.add(session, each.filter, each.options, each.identifier)
+        self._act_when_due(session)
+        return session
+
+    def _contents(self) -> Remains:
+        lasting = [session for session in self.by_client.values() if session.expiry_seconds]
+        count = self.retained.count + sum([session.mailbox.count for session in lasting])
+        return Remains(messages=count, bytes=self.blocks.live_bytes, is_empty=not (count or lasting))
 
     def _settle(self, node: str, settles: list[int]) -> Sequence[int]:
         connections = self.by_node.get(node, {})

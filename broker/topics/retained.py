@@ -27,6 +27,14 @@ class Retained:
     def count(self) -> int:
         return len(self._keys)
 
+    def has(self, topic: bytes) -> bool:
+        return topic.replace(b"/", _SEPARATOR) in self._values
+
+    def at(self, place: int) -> tuple[int, int]:
+        """The block and the QoS of a topic, by its place among all."""
+        value = self._values[self._keys[place]]
+        return value >> 2, value & QOS
+
     def put(self, topic: bytes, block: int, qos: int) -> int:
         """Returns the block that it replaces, or zero."""
         key = topic.replace(b"/", _SEPARATOR)

@@ -30,7 +30,7 @@ def test_nothing_confirmed_is_lost_under_faults(tmp_path):
     assert sorted(event.fault for event in events(tmp_path, history.Injected)) == sorted(faults)
     assert "PASSED" in (tmp_path / "timeline.html").read_text()
     assert any(event.redelivered for event in events(tmp_path, history.Delivered))
-    assert "undelete" in {event.how for event in events(tmp_path, history.Undone)}
+    assert "undelete" in {event.outcome for event in events(tmp_path, history.Blundered)}
     # Nodes lose each other when they are killed too, but only silence shows that the pause and the cut took effect.
     assert "it stopped answering" in "".join(log.read_text() for log in tmp_path.glob("*.log"))
 

@@ -1,9 +1,11 @@
 """The HTTP API of one node."""
 
+import io
 import json
 import re
 from base64 import b64encode
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Final
 from urllib.parse import quote, unquote, urlencode
 
@@ -14,6 +16,7 @@ from leveret.broker.cli.client.failures import Exit, Failure
 
 CONNECT_SECONDS: Final = 5
 ANSWER_SECONDS: Final = 60  # A node gives up on its own slowest work, a search, after 30.
+STREAM_SECONDS: Final = 120  # For the next bytes.
 _EXITS: Final = {401: Exit.DENIED, 403: Exit.DENIED, 404: Exit.NOT_FOUND} | dict.fromkeys(
     (502, 503, 504), Exit.UNAVAILABLE
 )
@@ -55,13 +58,17 @@ class Api:
         """`seconds` replaces each request's own time limit."""
         if tls_files and not address.origin.startswith("https:"):
             raise Failure("--ca-file and --cert-file need an https:// URL; nothing was sent", Exit.USAGE)
-        self._address, self._seconds = address, seconds
+        self._address, self._tls_files, self._seconds = address, tls_files, seconds
         self._headers = {"Authorization": authorization, "Content-Type": "application/json"}
         self._pool = urllib3.connection_from_url(
             address.origin,
             retries=False,  # A publish that was sent twice would arrive twice.
             **tls_files,
         )
+
+    def at(self, address: Address) -> "Api":
+        """The same login, at another node."""
+        return Api(address, self._headers["Authorization"], self._tls_files, self._seconds)
 
     def close(self) -> None:
         self._pool.close()
@@ -88,17 +95,47 @@ class Api:
         seconds: float | None = ANSWER_SECONDS,
     ) -> Any:
         """Leaves out parameters that are None. A body that is not bytes goes as JSON."""
-        origin, url = self._address.origin, f"{self._address.prefix}/api/{target}"
+        with self._failures(method):
+            return self._parse(self._send(method, target, body, query, headers, seconds))
+
+    @contextmanager
+    def stream(
+        self, method: str, target: str, body: object = None, query: Mapping[str, object] = {}
+    ) -> Iterator[Callable[[int], bytes]]:
+        """Gives a function that reads so many bytes of a long answer, or what is left of it."""
+        with self._failures("GET"), self._send(method, target, body, query, {}, STREAM_SECONDS) as response:
+            if response.status >= 300:
+                self._parse(response)
+            response.auto_close = False
+            yield io.BufferedReader(response).read
+
+    def _send(
+        self,
+        method: str,
+        target: str,
+        body: object,
+        query: Mapping[str, object],
+        headers: Mapping[str, str],
+        seconds: float | None,
+    ) -> urllib3.HTTPResponse:
+        url = f"{self._address.prefix}/api/{target}"
         if given := {
             name: json.dumps(each) if isinstance(each, bool) else each for name, each in present(query).items()
         }:
             url += "?" + urlencode(given, errors="surrogateescape")
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         timeout = urllib3.Timeout(connect=CONNECT_SECONDS, read=self._seconds or seconds)
+        response = self._pool.urlopen(
+            method, url, data, {**self._headers, **headers}, redirect=False, timeout=timeout, preload_content=False
+        )
+        assert isinstance(response, urllib3.HTTPResponse)
+        return response
+
+    @contextmanager
+    def _failures(self, method: str) -> Iterator[None]:
+        origin = self._address.origin
         try:
-            response = self._pool.urlopen(
-                method, url, data, {**self._headers, **headers}, redirect=False, timeout=timeout
-            )
+            yield
         except SSLError as error:
             raise Failure(f"no TLS with {origin}: {error}. Check --url and --ca-file", Exit.UNAVAILABLE) from None
         except ConnectTimeoutError as error:  # A refused connection is one too.
@@ -107,7 +144,9 @@ class Api:
         except HTTPError as error:
             doubt = "" if method == "GET" else "; the request may have taken effect"
             raise Failure(f"no answer from {origin} ({error.args[-1]}){doubt}", Exit.UNAVAILABLE) from None
-        code = _EXITS.get(response.status, Exit.FAILED)
+
+    def _parse(self, response: urllib3.HTTPResponse) -> Any:
+        origin, code = self._address.origin, _EXITS.get(response.status, Exit.FAILED)
         try:
             answer = json.loads(response.data or b"null")
             if response.status >= 300:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Final, NoReturn
 
 import click
+from click.core import ParameterSource
 
 from leveret.broker.cli.client.api import Address, Api, basic, bearer, path, present
 from leveret.broker.cli.client.failures import Exit, Failure
@@ -144,6 +145,11 @@ class Noun(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         has_no_verb = not args or (args[0].startswith("-") and args[0] not in ctx.help_option_names)
         return super().parse_args(ctx, ["list", *args] if has_no_verb and "list" in self.commands else args)
+
+
+def names_vhost() -> bool:
+    """For a command that is about the whole cluster unless told. LEVERET_VHOST does not narrow it."""
+    return click.get_current_context().get_parameter_source("vhost") is ParameterSource.COMMANDLINE
 
 
 def confirm(question: str, yes: bool) -> None:

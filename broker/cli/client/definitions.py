@@ -1,19 +1,16 @@
 """`leveret definitions`."""
 
 import json
-import os
 import sys
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import BinaryIO, Final
 
 import click
-from click.core import ParameterSource
 
-from leveret.broker.cli.client.command import Noun, Session, command, confirm, yes_option
+from leveret.broker.cli.client.command import Noun, Session, command, confirm, names_vhost, yes_option
 from leveret.broker.cli.client.impact import effects_of, tell
 from leveret.broker.cli.client.output import View, print_json, progress, say
-from leveret.raft.storage.files import flush
+from leveret.broker.cli.client.private_file import replacing
 
 _USER_CHANGES: Final = {
     "users_added": ("Would add the users", "Added the users"),
@@ -27,7 +24,7 @@ only_option = click.option("--only-vhost", is_flag=True, help="Of the vhost alon
 def _target(session: Session, only_vhost: bool) -> str:
     if only_vhost:
         return session.path("definitions")
-    if click.get_current_context().get_parameter_source("vhost") is ParameterSource.COMMANDLINE:
+    if names_vhost():
         raise click.UsageError("this is for the whole cluster: add --only-vhost, or leave out --vhost")
     return "definitions"
 
@@ -56,19 +53,9 @@ def export(session: Session, file: Path, only_vhost: bool, for_rabbitmq: bool) -
 
 
 def write_definitions(document: View, file: Path) -> Path:
-    if file.exists() and not file.is_file():
-        raise click.UsageError("FILE must be a regular file; leave it out to write to a pipe")
-    file = file.resolve()
-    if not file.parent.is_dir():
-        raise click.UsageError(f"there is no directory {str(file.parent)!r}")
-    with NamedTemporaryFile("w", dir=file.parent, delete=False) as draft:  # A failure must spare the last backup.
-        try:
-            print(json.dumps(document, indent=2), file=draft, flush=True)
-            flush(draft.fileno())
-            os.replace(draft.name, file)
-        finally:
-            Path(draft.name).unlink(missing_ok=True)
-    return file
+    with replacing(file) as output:
+        output.write(json.dumps(document, indent=2).encode() + b"\n")
+    return file.resolve()
 
 
 @command("import", "leveret definitions import backup.json --dry-run", "leveret definitions import backup.json")

@@ -43,6 +43,10 @@ def size(count: int | None) -> str | None:
     return None if count is None else decimal(count)
 
 
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
 def moment(milliseconds: int | None) -> str | None:
     return None if milliseconds is None else f"{datetime.fromtimestamp(milliseconds / 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"
 

@@ -5,12 +5,12 @@ import click
 from leveret.broker.cli.client.api import present
 from leveret.broker.cli.client.command import Session, all_option, command, confirm, yes_option
 from leveret.broker.cli.client.failures import Exit, Failure
-from leveret.broker.cli.client.output import Columns, View, moment, say, size
+from leveret.broker.cli.client.output import Columns, View, counted, moment, say, size
 
 
 def _messages(view: View) -> str:
     count = view["messages"]
-    return "an unknown number of messages" if count is None else f"{count:,} message{'s' * (count != 1)}"
+    return "an unknown number of messages" if count is None else counted(count, "message")
 
 
 @command("deleted", "leveret queues deleted")

@@ -79,13 +79,13 @@ async def _contents(vhosts: list[VHost]) -> dict[str, list[View]]:
             parameters.append(views.parameter(vhost, OPERATOR_POLICY, name, views.policy_rule(policy)))
         if vhost.limits:
             parameters.append(views.parameter(vhost, VHOST_LIMITS, "limits", vhost.limits))
-    queues = [(vhost, queue) for vhost in vhosts for _, queue in sorted(vhost.queues.items()) if _lasts(queue)]
+    queues = [(vhost, queue) for vhost in vhosts for _, queue in sorted(vhost.queues.items()) if is_exported(queue)]
     exchanges = [(vhost, exchange) for vhost in vhosts for _, exchange in sorted(vhost.router.exchanges.items())]
     bindings = [
         (vhost, binding)
         for vhost, exchange in exchanges
         for binding in exchange.bindings
-        if binding.to_exchange or _lasts(vhost.queues[binding.destination])
+        if binding.to_exchange or is_exported(vhost.queues[binding.destination])
     ]
     declared = [pair for pair in exchanges if pair[1].name and not pair[1].name.startswith("amq.")]
     return {
@@ -97,7 +97,7 @@ async def _contents(vhosts: list[VHost]) -> dict[str, list[View]]:
     }
 
 
-def _lasts(queue: Queue) -> bool:
+def is_exported(queue: Queue) -> bool:
     """Server-named and hidden queues have reserved names."""
     return queue.owner is None and not queue.name.startswith("amq.")
 

@@ -19,7 +19,7 @@ routes = Routes()
 
 @routes("GET", "/api/definitions", "/api/definitions/{vhost}", tag=Tag.ADMINISTRATOR)
 async def export_definitions(call: Call) -> object:
-    (for_rabbitmq,) = _switches(call, "for_rabbitmq")
+    (for_rabbitmq,) = switches(call, "for_rabbitmq")
     if "vhost" in call.path:
         return await export_vhost(call.vhost, for_rabbitmq)
     return await export_cluster(call.node.catalog, for_rabbitmq)
@@ -27,7 +27,7 @@ async def export_definitions(call: Call) -> object:
 
 @routes("POST", "/api/definitions", "/api/definitions/{vhost}", tag=Tag.ADMINISTRATOR)
 async def import_definitions(call: Call) -> object:
-    dry_run, unreplicated = _switches(call, "dry_run", "unreplicated")
+    dry_run, unreplicated = switches(call, "dry_run", "unreplicated")
     work = await import_of(call, unreplicated)
     report = await work.rehearse()
     if not dry_run:
@@ -43,7 +43,7 @@ async def import_of(call: Call, unreplicated: bool = False) -> Import:
     return Import(call.context, [document], unreplicated)
 
 
-def _switches(call: Call, *names: str) -> list[bool]:
+def switches(call: Call, *names: str) -> list[bool]:
     """A misspelt `dry_run` must not import. One that is given no value is on."""
     query = call.request.query
     if unknown := sorted(query.keys() - {*names, *IGNORED_OPTIONS}):

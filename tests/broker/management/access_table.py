@@ -211,6 +211,15 @@ ROWS = [
     Row("POST", "/api/impact/definitions", ADMINISTRATOR, {}),
     Row("POST", "/api/impact/definitions/{vhost}", ADMINISTRATOR, {}),
     *gets(ADMINISTRATOR, "/api/impact/nodes/{node}", "/api/impact/nodes/{node}/drain"),
+    # Backups
+    Row("POST", "/api/backups", ADMINISTRATOR),
+    Row("POST", "/api/backups/vhost/{vhost}", ADMINISTRATOR),
+    Row("POST", "/api/backups/{backup}", ADMINISTRATOR, {}, status=400, values={"backup": "1"}),
+    Row("DELETE", "/api/backups/{backup}", ADMINISTRATOR, values={"backup": "1"}),
+    *(
+        Row(method, "/api/restores/{backup}/{vhost}/{queue}", ADMINISTRATOR, values={"backup": "1"})
+        for method in ("GET", "POST", "DELETE")
+    ),
     # Definitions
     *gets(ADMINISTRATOR, "/api/definitions", "/api/definitions/{vhost}"),
     Row("POST", "/api/definitions", ADMINISTRATOR, {"queues": [{"name": "imported", "vhost": "home"}]}),

@@ -1,0 +1,1 @@
+"""The backup file, which nodes and the command line both read and write."""
