@@ -1,5 +1,6 @@
 """What deploy/kubernetes.yml relies on, under load."""
 
+import logging
 import random
 import threading
 import time
@@ -8,6 +9,7 @@ from itertools import pairwise
 
 import pika
 import pytest
+from pika.adapters.utils.connection_workflow import AMQPConnectorException
 from pika.exceptions import AMQPError
 
 from tests.compatibility.image.pods import SECRET, StatefulSet
@@ -36,7 +38,7 @@ class Publisher(threading.Thread):
 
     def run(self):
         while not self.stopping.wait(0.1):
-            with suppress(AMQPError, OSError), connect(self.pods) as connection:
+            with suppress(AMQPError, AMQPConnectorException, OSError), connect(self.pods) as connection:
                 channel = connection.channel()
                 channel.confirm_delivery()
                 channel.queue_declare(self.queue, durable=True, arguments=QUORUM)
@@ -59,6 +61,7 @@ def drain(pods, queue):
 
 
 def test_nothing_confirmed_is_lost_in_a_rolling_update_with_a_volume_or_to_a_frozen_node(engine, image, tmp_path):
+    logging.getLogger("pika").setLevel(logging.CRITICAL)  # Broken connections are expected.
     with closing(StatefulSet(engine, image, tmp_path)) as pods:
         for name in pods.names:
             pods.create(name)
