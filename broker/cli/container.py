@@ -99,16 +99,18 @@ def find_data(mounts: Mapping[Path, str], environment: Mapping[str, str], own_vo
 
 def _give_up_root(directory: Path, is_anonymous: bool) -> None:
     """Becomes the directory's owner. Of what lies around it, only a mount point that bars the way is changed."""
+    from leveret.raft.storage.directory import NOT_FOREIGN, VOLUME_ENTRIES  # Health checks start faster without LMDB.
+
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = directory.stat()
         is_unclaimed = status.st_uid == 0 or (is_anonymous and not any(directory.iterdir()))
         user, group = (RABBITMQ_USER, RABBITMQ_USER) if is_unclaimed else (status.st_uid, status.st_gid)
         # A copy that was put back often belongs to root. But a wrong directory must not be given away.
-        inside = directory.rglob("*") if (directory / "format").exists() else ()
-        for path in (directory, *inside):
-            if path.lstat().st_uid != user and not path.relative_to(directory).match("lost+found"):
-                os.chown(path, user, group, follow_symlinks=False)
+        if (directory / "format").exists() or set(os.listdir(directory)) <= NOT_FOREIGN:
+            for path in (directory, *directory.rglob("*")):
+                if path.lstat().st_uid != user and VOLUME_ENTRIES.isdisjoint(path.relative_to(directory).parts):
+                    os.chown(path, user, group, follow_symlinks=False)
         for parent in directory.parents:
             if os.path.ismount(parent) and not _admits(parent.stat(), user, group):
                 os.chown(parent, user, -1)

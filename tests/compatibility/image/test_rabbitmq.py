@@ -129,6 +129,16 @@ def test_a_volume_at_var_lib_leveret_keeps_its_user(run, tmp_path):
     assert "n0" in output(container, "leveret", "status")
 
 
+def test_a_wrong_directory_is_refused_and_left_as_it_is(run, tmp_path):
+    (tmp_path / "notes.txt").touch()
+    tmp_path.chmod(0o755)
+    before = snapshot(tmp_path)
+    container = run(volumes=[f"{tmp_path}:/var/lib/leveret"])
+    assert container.wait()["StatusCode"] == 1
+    assert b"is not a data directory" in container.logs()
+    assert snapshot(tmp_path) == before
+
+
 def test_the_build_fails_where_it_cannot_compile(build, engine):
     base = os.environ.get("BASE_IMAGE")
     if not (base and Path(__file__).parents[3].joinpath("deploy/wheels").exists()):
