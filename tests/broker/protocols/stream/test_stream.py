@@ -6,6 +6,7 @@ import cramjam
 import pika
 import pytest
 
+from tests.broker.cli.conftest import Leveret
 from tests.broker.management.client import path
 from tests.broker.protocols.stream.wire_client import (
     CONSUMER_UPDATE,
@@ -188,6 +189,25 @@ def test_deduplication_by_key_and_browsing_see_into_chunks(connect, api, vhost):
     assert list(client.take(3).values()) == [identified(b"a"), identified(b"b"), b"raw"]
     listed = api.get(path("queues", vhost, "s", "messages"))
     assert [each["payload"] for each in listed["items"]] == ["a", "b", "raw"]
+
+
+def test_a_backup_keeps_chunks_ids_and_offsets(client, shared_cluster, vhost, tmp_path):
+    leveret, file = Leveret(shared_cluster[1], vhost), str(tmp_path / "backup")
+    assert client.declare("s", "shop", publisher=1) == OK
+    client.publish(numbered(0, 3), first_id=0, publisher=1)
+    client.publish(numbered(1, 5), first_id=1, publisher=1, filters=["a", "a", "b", "a"])
+    client.send(publish_frame([(1, sub_batch(numbered(5, 7)))]))
+    client.confirms(1)
+    client.store("s", "billing", 3)
+    assert client.stored("s", "billing") == 3
+    leveret("backup", file, "--vhost", vhost)
+    assert client.ask(14, string("s"))[0] == OK
+    leveret("restore", file, "--yes")
+    assert (client.sequence("s", "shop"), client.stored("s", "billing")) == (4, 3)
+    assert client.subscribe("s") == OK
+    assert client.take(7) == dict(enumerate(numbered(0, 7)))
+    assert client.subscribe("s", subscription=1, properties={"filter.0": "a"}) == OK
+    assert client.take(1) == {4: b"m4"}
 
 
 def test_the_oldest_member_of_a_group_reads_alone(client, connect, api, vhost):
