@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import click
+import psutil
 import requests
 import uvloop
 
@@ -249,8 +250,20 @@ async def round_trip(
     click.echo(f"All {total:,} confirmed messages are back, in order and unaltered. {sum(read) - total:,} came twice.")
 
 
-async def shovel_rate(amqp_url: str, url: str, kind: str, protocol: str, count: int) -> float:
-    """Between two queues of the broker, from the first message that arrives to the last."""
+class Broker(NamedTuple):
+    amqp_url: str
+    http_url: str
+    pids: list[int]
+
+    def cpu_seconds(self) -> float:
+        processes = [psutil.Process(pid) for pid in self.pids]
+        processes += [child for process in processes for child in process.children(recursive=True)]
+        return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
+async def time_shovel(broker: Broker, kind: str, protocol: str, count: int) -> tuple[float, float]:
+    """Between two of its queues: the rate from the first arrival to the last, and the CPU seconds for a message."""
+    amqp_url, url, _ = broker
     publisher = await Publisher.open(amqp_url)
     channel = publisher.channel
     for queue in "from", "to":
@@ -266,27 +279,35 @@ async def shovel_rate(amqp_url: str, url: str, kind: str, protocol: str, count: 
         {"value": ends | {"src-protocol": protocol, "dest-protocol": protocol}},
     )
     samples: list[tuple[float, int]] = []
+    cpu_before = broker.cpu_seconds()
     while not samples or samples[-1][1] < count:
         if arrived := (await channel.call(m.QueueDeclare("to", passive=True), m.QueueDeclareOk)).message_count:
             samples.append((time.monotonic(), arrived))
         await asyncio.sleep(0.02)
+    cpu_seconds = broker.cpu_seconds() - cpu_before
     call("DELETE", url, "parameters/shovel/%2F/timed")
     for queue in "from", "to":
         await channel.request(m.QueueDelete(queue))
     await channel.connection.close()
     if len(samples) < 2:
         raise Broken("that was too quick to time: raise --shovelled")
-    return (samples[-1][1] - samples[0][1]) / (samples[-1][0] - samples[0][0])
+    return (samples[-1][1] - samples[0][1]) / (samples[-1][0] - samples[0][0]), cpu_seconds / count
 
 
 async def compare_shovels(cluster: Cluster, rabbit: RabbitCluster, url: str, count: int) -> None:
+    own = Broker(cluster[0].url, cluster[0].http_url, [node.process.pid for node in cluster.nodes if node.process])
+    theirs = Broker(rabbit[0].url, url, [node.pid for node in rabbit.nodes])
     for kind in "quorum", "classic":
-        own = await shovel_rate(cluster[0].url, cluster[0].http_url, kind, "amqp091", count)
-        theirs = {each: await shovel_rate(rabbit[0].url, url, kind, each, count) for each in ("amqp091", "local")}
-        shown = ", ".join(f"{rate:,.0f} with {protocol}" for protocol, rate in theirs.items())
-        click.echo(
-            f"Shovel, {kind} queues: {own:,.0f} msg/s. RabbitMQ: {shown}. {own / max(theirs.values()):.1f}x the better"
-        )
+        rates = []
+        for name, broker, protocol in (
+            ("Leveret", own, "amqp091"),
+            ("RabbitMQ", theirs, "amqp091"),
+            ("RabbitMQ", theirs, "local"),
+        ):
+            rate, cpu_seconds = await time_shovel(broker, kind, protocol, count)
+            rates.append(rate)
+            click.echo(f"{name}, {kind} queues, {protocol}: {rate:,.0f} msg/s, {cpu_seconds * 1e6:.1f} µs of CPU each")
+        click.echo(f"Leveret's shovel is {rates[0] / max(rates[1:]):.1f}x the better of RabbitMQ's")
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
