@@ -39,7 +39,7 @@ Name = Annotated[str, Meta(max_length=255)]
 Uris = str | Annotated[list[str], Meta(min_length=1)]
 Prefetch = Annotated[int, Meta(ge=0, le=65535)]
 Positive = Annotated[int, Meta(ge=1)]
-Seconds = Annotated[float, Meta(ge=0)]
+Seconds = Annotated[float, Meta(ge=0, le=86_400)]
 AckMode = Literal["on-confirm", "on-publish", "no-ack"]  # Each gets the first, which alone loses nothing.
 Arguments = dict[str, Any] | Annotated[list[Any], Meta(max_length=0)]  # RabbitMQ exports an empty one as a list.
 
@@ -158,7 +158,10 @@ def parse_migration(value: object) -> Migration:
 
 def parse(component: str, value: object) -> object:
     parsers = {SHOVEL: parse_shovel, UPSTREAM: parse_upstream, UPSTREAM_SET: parse_set, MIGRATION: parse_migration}
-    return parsers[component](value)
+    try:
+        return parsers[component](value)
+    except (ValueError, OverflowError):  # Such as half a surrogate pair, which JSON can spell.
+        raise invalid("it holds a text or a number that AMQP cannot carry") from None
 
 
 # URIs

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS: Final = 0.5
 CLOSE_SECONDS: Final = 3.0  # For the last confirms, and again for each goodbye.
+DRAIN_SECONDS: Final = 10.0
 CLEAN_UP_SECONDS: Final = 20.0
 RETRY_SECONDS_MIN: Final = 0.1
 RETRY_SECONDS_MAX: Final = 30.0  # Unless the definition asks for more.
@@ -39,6 +40,19 @@ async def opened(sessions: Sessions, uri: str, name: str) -> AsyncIterator[Endpo
         with suppress(TimeoutError, BrokerError):
             async with asyncio.timeout(CLOSE_SECONDS):
                 await endpoint.close()
+
+
+async def _drain(source: Endpoint, destination: Endpoint, pump: Pump) -> None:
+    """Forwards all that was delivered, since a quorum queue of RabbitMQ's may reorder what it is given back."""
+
+    def is_stuck() -> bool:
+        return pump.refused_at is not None or destination.is_blocked or destination.ended.done()
+
+    with suppress(TimeoutError, LinkError, BrokerError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            if not is_stuck():
+                await source.cancel()
+            await pump.until(lambda: not pump.pending or is_stuck())
 
 
 class Link(ABC):
@@ -134,8 +148,11 @@ class Link(ABC):
                 while not (await asyncio.wait(ends, timeout=POLL_SECONDS, return_when=asyncio.FIRST_COMPLETED))[0]:
                     pump.pace()
             finally:
-                pump.allowance, was_done = 0, working.done()
+                was_done = working.done()
                 working.cancel()
+                if not (was_done or source.ended.done() or destination.ended.done()):
+                    await _drain(source, destination, pump)
+                pump.allowance = 0
                 await asyncio.gather(working, return_exceptions=True)
             if not was_done:
                 raise LinkError((source if source.ended.done() else destination).ended.result())
@@ -153,5 +170,5 @@ class Link(ABC):
         try:
             async with AsyncExitStack() as stack, asyncio.timeout(CLEAN_UP_SECONDS):
                 await self.clean_up(await self._open(self._sources, stack))
-        except (LinkError, TimeoutError) as error:
+        except Exception as error:  # As in `run`.
             logger.warning("%a may have left its queue at its source: %a", self.title, str(error))

@@ -62,7 +62,7 @@ def _members(vhost: VHost, policy: dict[str, Any], upstreams: dict[str, Any]) ->
         members += [(name, {}) for name in upstreams]
     elif text := vhost.parameters.get((UPSTREAM_SET, policy.get(UPSTREAM_SET, ""))):
         with suppress(BrokerError):
-            members += shovels.parse_set(decode_document(text))
+            members += cast(list[Any], shovels.parse(UPSTREAM_SET, decode_document(text)))
     return [member for member in members if member[0] in upstreams]
 
 

@@ -9,7 +9,6 @@ from typing import Final
 
 from leveret.broker.budget.pool import Pool
 from leveret.broker.message.batch import MessageBatch
-from leveret.broker.message.errors import BrokerError
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.shovel.endpoint import Endpoint
 
@@ -65,9 +64,9 @@ class Pump:
                     else:
                         self._source.ack(first_tag + at, first_tag + at + count - 1)
                     at += count
-        except BrokerError as error:
+        except Exception as error:  # Another broker's properties may be anything.
             self.allowance = 0
-            self._source.end(f"a message cannot be forwarded: {error.detail}")
+            self._source.end(f"a message cannot be forwarded: {error}")
         self.pace()
 
     def _hold(self, first_tag: int, messages: MessageBatch) -> None:

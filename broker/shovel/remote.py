@@ -14,6 +14,8 @@ from leveret.broker.shovel.endpoint import CANCELLED, GONE, Endpoint, LinkError,
 
 CONNECT_SECONDS: Final = 15
 HEARTBEAT_SECONDS: Final = 10
+QUIET_SECONDS: Final = 0.2
+QUIET_TRIES_MAX: Final = 6
 
 
 class RemoteEndpoint(Endpoint):
@@ -107,6 +109,14 @@ class RemoteEndpoint(Endpoint):
     def _noticed(self, method: m.Method) -> None:
         self.end(GONE if isinstance(method, m.BasicReturn) else CANCELLED)
 
+    async def _deliveries_ended(self) -> None:
+        """What a cancel overtakes returns to a quorum queue first, ahead of what was delivered before it."""
+        for _ in range(QUIET_TRIES_MAX):
+            tag = self._channel.arriving[0]
+            await asyncio.sleep(QUIET_SECONDS)
+            if tag == self._channel.arriving[0]:
+                return
+
     def _give_back(self) -> None:
         """What a closing channel gives back would count against the queue's delivery limit."""
         if self._channel.arriving[0] > self._acked_through and not self._reads_stream:
@@ -117,6 +127,7 @@ class RemoteEndpoint(Endpoint):
             with suppress(LinkError, BrokerError):
                 self.pause(False)
                 if self._tag:
+                    await self._deliveries_ended()
                     cancelled = self._channel.request(m.BasicCancel(self._tag))
                     self._give_back()  # At once too, as all that is on its way may take too long to read.
                     await cancelled

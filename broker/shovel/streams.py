@@ -152,8 +152,10 @@ async def first_missing(source: Endpoint, copy: Endpoint, name: str, source_end:
     copy_end = await end_of(copy, name)
     if not copy_end or not source_end:
         return 0
-    if COMPARED_OFFSETS < copy_end <= source_end:
-        offset, is_aligned = await _compare(source, copy, name, copy_end - COMPARED_OFFSETS, (source_end, copy_end))
+    if copy_end <= source_end:
+        async with reading(copy, name, max(0, copy_end - COMPARED_OFFSETS)) as reader:
+            start = offset_of((await reader.skim()).properties())  # Retention may have left fewer.
+        offset, is_aligned = await _compare(source, copy, name, start, (source_end, copy_end))
         if is_aligned:
             return offset
     return (await _compare(source, copy, name, 0, (source_end, copy_end)))[0]

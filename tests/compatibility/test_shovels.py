@@ -1,11 +1,14 @@
 """Shovels, federation and `leveret migrate`, with RabbitMQ as the other broker."""
 
+import asyncio
 import json
+import signal
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
+from benchmarks.migration import STREAM, Shop, call
 from benchmarks.rabbitmq import RabbitCluster
 from leveret.testing.cluster import HOST, PROGRAM, Port
 from tests.broker.management.client import path
@@ -40,9 +43,13 @@ def far(rabbit, name):
     return Site(rabbit, name)
 
 
+def command(here, far, direction):
+    urls = direction, far.api.node.http_url, "--url", here.api.node.http_url
+    return [*PROGRAM, "migrate", *urls, "--vhost", far.vhost, "--yes", "--json"]
+
+
 def migrate(here, far, direction):
-    command = [*PROGRAM, "migrate", direction, far.api.node.http_url, "--vhost", far.vhost, "--yes", "--json"]
-    run = subprocess.run([*command, "--url", here.api.node.http_url], capture_output=True, text=True)
+    run = subprocess.run(command(here, far, direction), capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return json.loads(run.stdout)["queues"]
 
@@ -83,6 +90,25 @@ def test_a_stream_keeps_its_offsets_its_gaps_and_its_readers(here, far, rabbit):
     here.publish("log", b"last")
     migrate(here, far, "--to")
     assert list(read(far, 1202).values()) == [*bodies, b"new", b"last"]
+
+
+def test_an_interrupted_migration_repeats_and_reorders_nothing(here, far):
+    shop = Shop(4, 100)
+    definitions = {
+        section: [each | {"vhost": far.vhost} for each in items] for section, items in shop.definitions().items()
+    }
+    call("POST", far.api.node.http_url, "definitions", definitions)
+    counts = dict.fromkeys((*shop.queues, STREAM), 15_000)
+    asyncio.run(shop.fill(far.uri, dict(counts)))
+    for _ in range(3):
+        with subprocess.Popen(command(here, far, "--from")) as process:
+            wait_until(lambda: any(each["moved"] > 5000 for each in here.api.get("/api/migrations")))
+            process.send_signal(signal.SIGINT)
+        assert process.returncode == 130
+    migrate(here, far, "--from")
+    assert {queue: here.count(queue) for queue in counts} == counts
+    for queue in counts:
+        assert asyncio.run(shop.read(here.uri, queue, keeps_exchange=True))[0] == list(range(15_000))
 
 
 def test_exchanges_federate_both_ways_without_a_loop(here, far):

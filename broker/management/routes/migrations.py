@@ -101,10 +101,11 @@ async def count_queues(call: Call) -> object:
 
     lanes = [count_some() for _ in range(max(1, min(LANES, len(remaining))))]
     outcomes = await asyncio.gather(*lanes, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise invalid(str(outcome)) if isinstance(outcome, LinkError) else outcome
-    return outcomes[0]
+    errors = [each for each in outcomes if isinstance(each, BaseException)]
+    # Under a limit on connections, fewer do all the counting.
+    if len(errors) == len(outcomes) or len(counts) < len(survey.queues):
+        raise invalid(str(errors[0])) if isinstance(errors[0], LinkError) else errors[0]
+    return next(each for each in outcomes if each not in errors)
 
 
 async def _count(endpoint: Endpoint, name: str, kind: QueueKind) -> View | None:

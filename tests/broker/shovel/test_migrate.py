@@ -138,6 +138,18 @@ def test_a_stream_that_has_grown_on_both_sides_loses_and_repeats_nothing(move):
 
 
 @pytest.mark.slow
+def test_a_copy_that_retention_has_trimmed_goes_on_where_it_ended(move):
+    other, here = move.other, move.here
+    other.declare("log", queue_type="stream")
+    here.declare("log", queue_type="stream", max_length_bytes=1000)
+    for _ in range(3):
+        other.publish("log", *(number.ljust(100) for number in NUMBERS))
+        assert rows(move("--from", "--yes"), "reason") == {"log": ""}
+    view = here.api.get(path("queues", here.vhost, "log"))
+    assert view["first_offset"] > 0 and view["next_offset"] == 90
+
+
+@pytest.mark.slow
 def test_a_full_queue_fails_alone_and_keeps_its_messages(move):
     other = move.other
     other.declare("full", max_length=2, overflow="reject-publish")

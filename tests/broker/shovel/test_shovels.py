@@ -95,7 +95,11 @@ def test_a_bad_target_is_shown_without_its_password_and_a_bad_definition_is_refu
     status = wait_until(lambda: (view := here.shovel("s")).get("failures", 0) >= 3 and view)
     assert status["state"] == "terminated" and "ACCESS_REFUSED" in status["reason"] and status["retry_seconds"] >= 0.4
     assert "does not speak AMQP" in here.shovel("http", state="terminated")["reason"]
-    shown = [status, here.api.get("/api/parameters"), *(node.log for node in shared_cluster.nodes)]
+    shown = [
+        status,
+        here.api.get(path("parameters", "shovel", here.vhost)),
+        *(node.log for node in shared_cluster.nodes),
+    ]
     for change, cause in [
         ({"src_qeue": "x"}, "src-qeue"),
         ({"src_exchange": "x"}, "either"),

@@ -18,6 +18,8 @@ ANSWER_SECONDS: Final = 600  # For work that grows with the number of queues.
 
 class Brokers:
     def __init__(self, here: Api, direction: str, url: str, amqp_url: str | None, ca_file: str | None) -> None:
+        if url.startswith(("amqp://", "amqps://")):
+            raise Failure(f"--{direction} takes the URL of the HTTP API, such as http://admin@rabbit:15672", Exit.USAGE)
         address = Address(url)
         self.user = address.user or DEFAULT_LOGIN
         password = address.password or os.environ.get(PASSWORD_VARIABLE) or _ask_password(self.user, address.origin)
