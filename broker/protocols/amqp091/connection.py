@@ -81,6 +81,7 @@ class AmqpConnection(Connection):
 
     def _hand_over(self, successor: Connection, received: bytes) -> None:
         del self._server.connections[self]
+        self.set_ticking(False)  # Or its time for a handshake would run out, on the socket that it has handed over.
         self.socket.transport.set_protocol(successor)
         successor.connection_made(self.socket.transport)
         successor.data_received(received)

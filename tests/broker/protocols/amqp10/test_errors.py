@@ -196,3 +196,11 @@ def test_annotations_outlive_a_restart_and_a_bad_one_loses_nothing(start_cluster
     with connect(node) as connection:
         _, properties, body = connection.channel().basic_get("orders")
     assert (body, properties.headers["x-problem"], "problem" in properties.headers) == (b"paid", "busy", False)
+
+
+@pytest.mark.slow
+def test_only_a_silent_client_runs_out_of_time_for_its_handshake(wire, dial, shared_cluster):
+    assert dial(shared_cluster[1]).socket.recv(1) == b""
+    wire.attach(0, "/exchanges/amq.direct/nowhere", is_receiver=False)
+    wire.publish(0, data(b""))
+    assert len(wire.outcomes(1)) == 1
