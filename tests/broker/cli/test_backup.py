@@ -19,6 +19,7 @@ from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.traits import Shapes
 from leveret.broker.queues.restoring import open_section
 from tests.broker.protocols.mqtt.wire_client import DAY, MqttClient
+from tests.broker.protocols.stream.wire_client import OK, StreamClient, publish_frame, sized, sub_batch
 from tests.support import QUORUM, STREAM, connect, wait_until
 
 HOUR_MS = 3_600_000
@@ -107,16 +108,14 @@ def test_every_kind_of_message_survives_a_killed_node_and_restores_into_a_smalle
             got = iter(lambda: channel.basic_get(queue, auto_ack=True), (None, None, None))
             return [(body, method.redelivered) for method, _, body in got]
 
-        assert drain("work") == [(b"1", True), (b"2", False), (b"0", False)]
+        assert drain("work") == [(b"0", True), (b"1", False), (b"2", False)]
         assert browse(target, "work", "payload", "state") == [("3", "retrying")]
         assert drain("keyed") == [(b"0", True), (b"1", False), (b"2", False), (b"3", False)]
         channel.exchange_declare("later-on", "fanout")
         channel.queue_bind("due", "later-on")
         assert wait_until(lambda: drain("due")) == [(b"3", False)]
-    [delayed] = requests.get(f"{new[0].http_url}/api/exchanges/%2F/delays/messages", auth=("guest",) * 2).json()[
-        "messages"
-    ]
-    assert delayed["payload"] == "delayed"
+    delayed = requests.get(f"{new[0].http_url}/api/exchanges/%2F/delays/messages", auth=("guest",) * 2).json()
+    assert [(each["payload"], each["state"]) for each in delayed["items"]] == [("delayed", "delayed")]
     with mqtt(new[0], "device") as device:
         assert device.bodies(1) == [b"waiting"]
         device.subscribe({"state": 0})
@@ -154,6 +153,36 @@ def test_a_restore_overwrites_nothing_unasked_and_adds_nothing_twice(leveret, na
     leveret("vhosts", "delete", name, "--yes")
     restore()
     assert (leveret.bodies("q"), leveret.bodies("log")) == ([*"ab"], ["c"])
+
+
+def test_a_stream_of_chunks_comes_back_as_it_was_stored(leveret, shared_cluster, name, tmp_path):
+    def connected():
+        client = StreamClient(shared_cluster[0])
+        assert client.log_in(name) == OK
+        return closing(client)
+
+    def contents():
+        with connected() as client:
+            assert client.subscribe("s") == OK
+            chunks = [client.chunk()]
+            while chunks[-1].offset + len(chunks[-1].messages) < 5:
+                chunks.append(client.chunk())
+            return chunks, client.sequence("s", "shop"), client.stored("s", "reader")
+
+    with connected() as client:
+        assert client.create("s") == client.declare("s", "shop") == OK
+        client.publish([b"a", b"b"])
+        client.store("s", "reader", 1)
+        client.send(publish_frame([(2, sized(b"repeat")), (3, sized(b"c"))]))
+        client.confirms(2)
+        client.send(publish_frame([(9, sub_batch([b"d", b"e"]))]))
+        client.confirms(1)
+    before = contents()
+    leveret("backup", str(tmp_path / "file"), "--vhost", name)
+    leveret("queues", "delete", "s", "--yes")
+    leveret("restore", str(tmp_path / "file"), "--vhost", name, "--queue", "s")
+    assert contents() == before
+    assert (before[0][-1].is_sub_batch, *before[1:]) == (True, 9, 1)
 
 
 def test_a_bad_file_is_refused_before_anything_changes(leveret, file, tmp_path):
