@@ -338,6 +338,13 @@ class QueueClient:
         elif self._home_is_down and self.messenger.reaches(node):
             self._home_is_down = False
             self._waiting_since = None
+        if self.leader is None and node == self._home and self._may_have_restarted:
+            self._locate_soon(at_once=False)
+
+    @property
+    def _may_have_restarted(self) -> bool:
+        """If so the session ends, and that had better be found out before the next client would fail with it."""
+        return self._may_rewind and self.messenger.reaches(self._home)
 
     def _attach(self, leader: str, term: int) -> None:
         # An unreplicated queue may have delivered a batch and forgotten it. A second copy would pass for a new one.
@@ -374,7 +381,7 @@ class QueueClient:
         self._locating = None
         if self.leader is None:
             self.follow_local_replica()
-        if self.leader is not None or not self._is_waiting:
+        if self.leader is not None or not (self._is_waiting or self._may_have_restarted):
             return
         group = self.messenger.host.groups.get(self.queue.id)
         hears_anyway = group is not None and group.replica.is_voter

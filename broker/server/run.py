@@ -280,7 +280,9 @@ async def _join(
     def explain() -> None:
         if node.host.rollback_guard.waiting_for or not worker.is_first:
             return  # That has been said.
-        if node.host.formation.founding:
+        if node.queue_clients.boot:
+            logger.info("Waiting for the other nodes and their workers to join")
+        elif node.host.formation.founding:
             logger.info("Waiting for a majority of the cluster. If that is lost for good, see `leveret recover --help`")
         else:
             logger.info("Waiting for all the listed nodes, to form a cluster")

@@ -18,6 +18,7 @@ from leveret.broker.server.workers.board import new_board
 from leveret.broker.server.workers.worker import Worker
 from leveret.raft.storage.file_disk import FileDisk
 from leveret.raft.storage.store import Store
+from leveret.testing.cluster import WORKERS
 from tests.broker.management.client import Api
 from tests.end_to_end.orders import contents, declare, publish, wait_for_log
 from tests.support import PERSISTENT, connect, wait_until
@@ -52,10 +53,10 @@ class Publisher:
 
 @pytest.fixture
 def small_disk(tmp_path):
-    """A folder, and whether it could be made a file system of 192 MiB."""
+    """A folder, and whether it could be made a file system of 192 MiB for each worker."""
     volume = tmp_path / "volume"
     volume.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=192m", "tmpfs", volume]
+    mount = ["mount", "-t", "tmpfs", "-o", f"size={192 * WORKERS}m", "tmpfs", volume]
     is_mounted = os.geteuid() == 0 and subprocess.run(mount, capture_output=True).returncode == 0
     yield volume, is_mounted
     if is_mounted:
@@ -124,8 +125,9 @@ def test_the_alarm_of_a_dead_node_lapses_and_returns_with_it(start_cluster):
 
 
 def heap_bytes(node):
-    status = Path(f"/proc/{node.process.pid}/status").read_text()
-    return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) << 10
+    workers = node.processes[1:] or node.processes
+    statuses = (Path(f"/proc/{worker.pid}/status").read_text() for worker in workers)
+    return sum(int(re.search(r"RssAnon:\s*(\d+)", status)[1]) << 10 for status in statuses)
 
 
 def test_the_memory_of_large_messages_goes_back_to_the_system(start_cluster):

@@ -26,7 +26,7 @@ def test_a_second_node_of_a_name_is_refused_and_the_first_goes_on(start_cluster)
             twin.start(wait=False)
         for twin in (empty, copy):
             assert twin.process.wait(60) == 1
-            assert f"Stopping, as another node named {twin.name} is running" in twin.log.splitlines()[-1]
+            assert f"Stopping, as another node named {twin.name} is running" in twin.log
 
     for node in cluster.nodes[1:]:
         assert contents(node, node.name) == ORDERS

@@ -119,7 +119,7 @@ def _disturb_forming(cluster):
 
 def _start(cluster, workloads):
     def start_clients(process):
-        for workload in workloads:
+        for workload in workloads if process.takes_clients else ():
             for client in workload.clients(process):
                 process.node.background.start(client)
 

@@ -9,6 +9,7 @@ import pytest
 from tests.simulator.scenario import SEEDS, simulate
 
 BATCHES = 4
+WORKER_SEEDS = 16
 # A simulator that no longer reaches these would pass whatever became of them.
 EXPECTED_EVENTS = {
     *("election", "install", "snapshot_entries", "restore", "membership", "wipe", "damage", "amend", "add_node"),
@@ -39,3 +40,8 @@ def test_a_seed_gives_the_same_trace_and_snapshots_under_any_hash_seed():
             text=True,
         )
         assert elsewhere.split() == here[::-1]
+
+
+def test_the_promises_hold_with_workers_that_die_freeze_come_and_go():
+    events = sum((simulate(seed, workers=2).events for seed in range(WORKER_SEEDS)), Counter())
+    assert not {"crash", "pause", "resize", "worker retired"} - events.keys()

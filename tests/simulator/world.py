@@ -1,5 +1,6 @@
 """Simulated machines, each running the production store, Raft host and broker node."""
 
+import asyncio
 import logging
 from collections import Counter, defaultdict
 from contextlib import contextmanager
@@ -247,6 +248,10 @@ class Cluster(World):
     async def _serve(self, process):
         try:
             await process.node.start(lambda: changes.seed("guest", ""))
+            node, catalog = node_of(process.name), process.node.catalog
+            process.takes_clients = worker_index(process.name) < self.workers[node]
+            while process.takes_clients and node != process.name and catalog.nodes[node].workers != self.workers[node]:
+                await asyncio.sleep(0.02)
             process.is_serving = True
             self.on_serving(process)
             process.node.displaced.add_done_callback(lambda _: self.clock.after(0, self._supervise, process))

@@ -13,6 +13,7 @@ from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import RUNNING, Standing, is_needed, take_census
+from leveret.broker.management.context import Context
 from leveret.broker.management.encoding import encode
 from leveret.broker.management.listing import View
 from leveret.broker.management.pacing import filtered
@@ -81,9 +82,15 @@ async def check_local_alarms(call: Call) -> object:
 @routes("GET", CHECKS + "below-node-connection-limit", tag=Tag.MANAGEMENT)
 async def check_connection_limit(call: Call) -> object:
     """A node's only limit on connections is that on its open files."""
+    workers = call.context.catalog.workers_of(call.node.name)
+    limits = [limit for limit in (await call.context.ask(reached_file_limit, None, workers)).values() if limit]
+    return verdict(f"node {call.node.name} is at its limit of {limits[0]} open files" if limits else None)
+
+
+@routes.question
+async def reached_file_limit(context: Context, _: None) -> int | None:
     files, limit = open_files(), resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    has_room = files is not None and files + SPARE_FILES < limit
-    return verdict(None if has_room else f"node {call.node.name} is at its limit of {limit} open files")
+    return None if files is not None and files + SPARE_FILES < limit else limit
 
 
 @routes("GET", CHECKS + "port-listener/{port}", tag=Tag.MANAGEMENT)

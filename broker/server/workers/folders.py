@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Final
 
+from leveret.broker.server.machine import available_cores
 from leveret.broker.server.settings import WORKERS_MAX, worker_count
 from leveret.raft.storage.directory import STORE_FOLDER, DirectoryError
 from leveret.raft.storage.files import make_folder, sync_folder, write_atomically
@@ -19,6 +20,7 @@ COUNT_FILE: Final = "count"
 RETIRED_FOLDER: Final = "retired"
 DEFAULT_WORKERS_MAX: Final = 16  # Each keeps a link with every other in the cluster, and a copy of the definitions.
 MEMORY_PER_WORKER_MIN: Final = 256 << 20  # By default. An idle one takes about a third of that.
+VOLUME_PER_WORKER_MIN: Final = 1 << 30  # Each store has its journals and its reserve.
 
 
 def folder_of(data_dir: Path, index: int) -> Path:
@@ -46,7 +48,7 @@ def settle_count(data_dir: Path, asked: int | None, memory_limit: int) -> int:
     file = data_dir / WORKERS_FOLDER / COUNT_FILE
     try:
         kept = _kept_count(data_dir, file, is_needed=asked is None)
-        count = asked or kept or 1
+        count = asked or kept or default_count(available_cores(), memory_limit, shutil.disk_usage(data_dir).total)
         if count != (kept or 1) or (count == 1 and not kept and file.exists()):
             make_folder(file.parent)
             write_atomically(file, b"%d\n" % count)
@@ -66,6 +68,6 @@ def _kept_count(data_dir: Path, file: Path, is_needed: bool) -> int | None:
         return None
 
 
-def default_count(cores: float, memory_limit: int) -> int:
-    wanted = min(int(cores / 2), memory_limit // MEMORY_PER_WORKER_MIN, DEFAULT_WORKERS_MAX)
-    return max(1, wanted) if sys.platform == "linux" else 1
+def default_count(cores: float, memory_limit: int, volume: int) -> int:
+    affordable = min(memory_limit // MEMORY_PER_WORKER_MIN, volume // VOLUME_PER_WORKER_MIN, DEFAULT_WORKERS_MAX)
+    return max(1, min(int(cores / 2), affordable)) if sys.platform == "linux" else 1

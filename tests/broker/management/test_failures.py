@@ -70,8 +70,8 @@ def test_an_alarm_refuses_publishes_and_fails_its_checks(start_cluster):
 
 
 def test_a_node_says_when_it_has_no_room_for_more_connections(lone_node):
-    api, pid = Api(lone_node), lone_node.process.pid
+    api, pid = Api(lone_node), lone_node.processes[-1].pid
     assert api.status("GET", CHECKS + "below-node-connection-limit") == 200
     limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, (api.get("/api/nodes/n0")["fd_used"] + 16, limits[1]))
+    resource.prlimit(pid, resource.RLIMIT_NOFILE, (lone_node.processes[-1].num_fds() + 16, limits[1]))
     assert api.status("GET", CHECKS + "below-node-connection-limit") == 503
