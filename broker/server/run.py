@@ -189,7 +189,8 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
             ends = [stopping, node.displaced, *[node.removed] * worker.is_first]  # Others are ended by the supervisor.
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             draining.cancel()
-        worker.board.is_stopping |= worker.is_first and node.removed.done()
+        if worker.is_first and node.removed.done():
+            worker.board.is_stopping = True
         logger.info("Stopping, as this node was removed from the cluster" if node.removed.done() else "Stopping")
         for port in messaging:
             port.close()

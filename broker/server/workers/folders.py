@@ -49,7 +49,7 @@ def settle_count(data_dir: Path, asked: int | None, memory_limit: int) -> int:
     try:
         kept = _kept_count(data_dir, file, is_needed=asked is None)
         count = asked or kept or default_count(available_cores(), memory_limit, shutil.disk_usage(data_dir).total)
-        if count != (kept or 1) or (count == 1 and not kept and file.exists()):
+        if count != kept and (count > 1 or file.parent.exists()):
             make_folder(file.parent)
             write_atomically(file, b"%d\n" % count)
     except OSError as error:
