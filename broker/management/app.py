@@ -74,9 +74,10 @@ async def serving_routes(
 
     for route in routes:
         handler = partial(dispatch, route)
-        app.router.add_route(route.method, re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path), handler)  # Braces too.
-        if route.method == hdrs.METH_GET and "{" not in route.path and not route.path.endswith("/"):
-            app.router.add_route(route.method, route.path + "/", handler)
+        pattern = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", route.path)  # A name may hold braces too.
+        for method in (hdrs.METH_GET, hdrs.METH_HEAD) if route.method == hdrs.METH_GET else (route.method,):
+            for path in (pattern,) if pattern.endswith("/") else (pattern, pattern + "/"):
+                app.router.add_route(method, path, handler)
     for file in filter(Path.is_file, CONSOLE.rglob("*") if has_console else ()):
         path = f"/{file.relative_to(CONSOLE).as_posix()}".removesuffix("index.html")
         app.router.add_get(path, partial(_send_file, file))

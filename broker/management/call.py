@@ -81,7 +81,7 @@ class Call:
 
     @property
     def sees_all_vhosts(self) -> bool:
-        only_looks = self.request.method == "GET" and self.tag is not Tag.POLICYMAKER
+        only_looks = self.request.method in ("GET", "HEAD") and self.tag is not Tag.POLICYMAKER
         return (Tag.MONITORING if only_looks else Tag.ADMINISTRATOR).admits(self.user)
 
     def sees(self, vhost: VHost) -> bool:
@@ -111,7 +111,8 @@ class Call:
         return queue
 
     def exchange_name(self, variable: str = "exchange") -> str:
-        return "" if self.path[variable] == DEFAULT_EXCHANGE_ALIAS else self.path[variable]
+        name = self.path.get(variable, "")
+        return "" if name == DEFAULT_EXCHANGE_ALIAS else name
 
     def exchange(self, variable: str = "exchange") -> Exchange:
         exchange = self.vhost.router.exchanges.get(self.exchange_name(variable))

@@ -36,6 +36,10 @@ class Listener(NamedTuple):
     ip_address: str
     port: int
 
+    @property
+    def is_tls(self) -> bool:
+        return self.protocol == "clustering" or self.protocol.endswith("/ssl") or self.protocol.startswith("https")
+
 
 @dataclass(frozen=True)
 class Question(Generic[Q, A]):

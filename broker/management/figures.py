@@ -44,6 +44,7 @@ class Figures(Struct, array_like=True, gc=False):
     undelivered: int = 0  # Dead letters and due messages that were dropped,
     undelivered_ms: int = 0  # and when the last was.
     problem: str = ""  # The latest reason for either.
+    unacked_bytes: int = 0
 
 
 def measure(replica: LocalReplica, own_name: str) -> Figures | None:
@@ -85,6 +86,8 @@ def _count_queue(figures: Figures, machine: QueueMachine) -> None:
     figures.unacked, figures.waiting, figures.dropped = machine.unacked_count, machine.held_count, machine.dropped
     figures.consumers, figures.has_credit = machine.consumers.count, bool(machine.consumers.lines)
     figures.active_consumer = machine.consumers.active.key if machine.consumers.active else None
+    pieces = (piece for each in machine.consumers.by_key.values() for piece in each.unsettled.pieces)
+    figures.unacked_bytes = sum(run.size * (last - first + 1) // len(run.offsets) for first, last, _, run in pieces)
     undelivered = machine.outgoing.undelivered
     figures.deferred, figures.problem = machine.outgoing.deferred_count, undelivered.problem
     figures.undelivered, figures.undelivered_ms = undelivered.dropped, undelivered.dropped_ms

@@ -14,7 +14,7 @@ from leveret.broker.management.call import NOBODY, Tag, actor_of
 from leveret.broker.management.context import MAJORITY_SECONDS, Context
 from leveret.broker.management.pacing import TIMEOUT_SECONDS, time_limit
 from leveret.broker.message.errors import BrokerError, ErrorKind
-from leveret.broker.protocols.connection import is_loopback
+from leveret.broker.protocols.proxy import is_loopback
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any, Final, TypeAlias, TypeVar
 
-from aiohttp import web
+from aiohttp import hdrs, web
 from msgspec import Raw
 
 from leveret.broker.catalog.patterns import compile_pattern
@@ -85,7 +85,13 @@ def columns(call: Call) -> Callable[[View], View]:
     paths = [path.strip().split(".") for path in call.option("columns", str, "").split(",") if path]
     if len(paths) > COLUMNS_MAX:
         raise invalid(f"at most {COLUMNS_MAX} columns may be named")
+    if call.request.headers.get(hdrs.USER_AGENT, "").startswith("rabbitmqadmin-ng"):
+        return _without_nulls  # It takes an absent count for unknown, and fails on a null.
     return (lambda view: _picked(view, paths)) if paths else lambda view: view
+
+
+def _without_nulls(view: View) -> View:
+    return {name: value for name, value in view.items() if value is not None}
 
 
 def _picked(view: View, paths: Sequence[Sequence[str]]) -> View:
@@ -110,7 +116,7 @@ def _name_filter(call: Call) -> Callable[[str], bool] | None:
     if not wanted:
         return None
     if call.option("use_regex", bool, False):
-        return compile_pattern(wanted).search
+        return compile_pattern(f"(?i){wanted}").search
     folded = wanted.casefold()
     return lambda name: folded in name.casefold()
 

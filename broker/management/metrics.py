@@ -15,10 +15,11 @@ from prometheus_client.samples import Sample
 from leveret.broker.catalog.keys import CLASSIC, QUORUM, STREAM
 from leveret.broker.catalog.model import Queue
 from leveret.broker.cluster.alarms import DISK, MEMORY
+from leveret.broker.management.census import take_census
 from leveret.broker.management.context import Context
 from leveret.broker.management.definitions.exporting import RABBITMQ_VERSION, VERSIONS
-from leveret.broker.management.pacing import mapped
-from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, counts_of
+from leveret.broker.management.pacing import filtered, mapped
+from leveret.broker.management.rates import MESSAGE_STATS, NO_TRAFFIC, added, counts_of
 from leveret.broker.management.routes.overview import open_files
 from leveret.broker.management.statistics import CHURN
 from leveret.broker.management.worker_metrics import ADDED_GAUGES, Key, Part
@@ -84,6 +85,44 @@ _HELD: Final = (
     Series("leveret_raft_replicas_without_leader", "Replicas here that know no leader"),
 )
 _PUBLISHED: Final = Series("rabbitmq_queue_messages_published_total", "Messages that this node sent to queues")
+_COUNTED_FIELDS: Final = {
+    _PUBLISHED: "publish",
+    Series("rabbitmq_queue_messages_delivered_ack_total", "Deliveries to consumers that acknowledge"): "deliver",
+    Series("rabbitmq_queue_messages_delivered_total", "Deliveries to consumers that do not"): "deliver_no_ack",
+    Series("rabbitmq_queue_get_ack_total", "Gets that are to be acknowledged"): "get",
+    Series("rabbitmq_queue_get_total", "Gets without acknowledgement"): "get_no_ack",
+    Series("rabbitmq_queue_get_empty_total", "Gets that found nothing"): "get_empty",
+    Series("rabbitmq_queue_messages_redelivered_total", "Deliveries of messages delivered before"): "redeliver",
+    Series("rabbitmq_queue_messages_acked_total", "Messages acknowledged"): "ack",
+}
+_COUNTED: Final = tuple(_COUNTED_FIELDS)  # Between this node's clients and a queue.
+_OF_CHANNELS: Final = {  # RabbitMQ's older names for what `_INCOMING` and `_OUTGOING` count. Its alert rules use them.
+    "published": "publish",
+    "confirmed": "confirm",
+    "unroutable_dropped": "drop_unroutable",
+    "unroutable_returned": "return_unroutable",
+    "delivered_ack": "deliver",
+    "delivered": "deliver_no_ack",
+    "redelivered": "redeliver",
+    "acked": "ack",
+}
+# What each `family` of /metrics/detailed selects.
+_FAMILIES: Final = {
+    "queue_coarse_metrics": _LED[:3],
+    "queue_consumer_count": [series for series in _LED if series.name == "rabbitmq_queue_consumers"],
+    "queue_metrics": [series for series in _LED[3:] if "_raft_" not in series.name],
+    "queue_delivery_metrics": _COUNTED[1:],
+    "queue_exchange_metrics": _COUNTED[:1],
+    "ra_metrics": [series for series in _LED + _HELD if "_raft_" in series.name],
+}
+
+
+class Detail(NamedTuple):
+    """What /metrics/detailed is asked for. No vhosts means all."""
+
+    families: Sequence[str]
+    vhosts: Sequence[str]
+
 
 Row = tuple[Queue, Sequence[float]]
 
@@ -105,7 +144,7 @@ async def _collect(context: Context, per_object: bool) -> tuple[list[Metric], li
         (_HELD, await _rows(context, context.node.view.replicas, _held_row)),
     ]
     if per_object:
-        tables.append(((_PUBLISHED,), await _rows(context, statistics.counts, _published_row)))
+        tables.append((_COUNTED, await _rows(context, statistics.counts, _counted_row)))
     return list(_node_families(context, per_object, led=len(tables[0][1]))), tables
 
 
@@ -141,26 +180,45 @@ def _with_rows(
     merged = dict(rows)
     for queue_id, values in more:
         if queue := queues.get(queue_id):
-            merged[queue] = [values[0] + merged[queue][0]] if add and queue in merged else values
+            merged[queue] = added([values, merged[queue]]) if add and queue in merged else values
     return list(merged.items())
 
 
-async def render(context: Context, per_object: bool, parts: Mapping[str, Part]) -> bytes:
+async def render(context: Context, per_object: bool, parts: Mapping[str, Part], detail: Detail | None) -> bytes:
     """`parts` are the other workers'. The figures are read on the loop, and turned into text on a thread."""
     node, queues = context.node, context.catalog.queues_by_id
     families, tables = await _collect(context, per_object)
     _add_samples(families, context, parts)
     for part in parts.values():
         for (series, rows), more in zip(tables, part.tables, strict=True):
-            rows[:] = _with_rows(rows, more, queues, add=series == (_PUBLISHED,))
+            rows[:] = _with_rows(rows, more, queues, add=series is _COUNTED)
+    leaderless = await _leaderless(context)
+    families.append(_single("leveret_queues_without_leader", "Queues that no node serves", len(leaderless)))
+    if detail:
+        families = [_identity(context, "detailed")]
+        if detail.vhosts:
+            leaderless = [queue for queue in leaderless if queue.vhost in detail.vhosts]
+            for _, rows in tables:
+                rows[:] = [row for row in rows if row[0].vhost in detail.vhosts]
 
     def as_text() -> bytes:
-        of_queues = (family for series, rows in tables for family in _queue_families(series, rows, per_object))
+        of_queues = [family for series, rows in tables for family in _queue_families(series, rows, per_object, detail)]
+        if per_object:
+            of_queues += _presence_families(tables[0][1], tables[1][1], leaderless, detail)
         registry = CollectorRegistry()
         registry.register(_Collected(chain(families, of_queues)))
         return generate_latest(registry)
 
     return await node.loop.run_in_executor(None, as_text)
+
+
+async def _leaderless(context: Context) -> list[Queue]:
+    """Nobody leads them, so the first node that is up speaks for them."""
+    if context.node.name != min(filter(context.node.view.reaches, context.catalog.nodes), default=""):
+        return []
+    census = await take_census(context)
+    queues = context.catalog.queues_by_id.values()
+    return await filtered(lambda queue: not queue.hidden and not census.figures(queue).leader, queues)
 
 
 async def _rows(context: Context, queue_ids: Iterable[int], read: Any) -> list[Row]:
@@ -176,6 +234,7 @@ def _led_row(context: Context, queue_id: int) -> Sequence[float] | None:
     figures = context.statistics.figures.get(queue_id)
     if figures is None or figures.leader is None:
         return None
+    is_work = context.catalog.queues_by_id[queue_id].type != STREAM  # A stream keeps what has been read.
     return (
         figures.ready + figures.unacked,
         figures.ready,
@@ -185,7 +244,7 @@ def _led_row(context: Context, queue_id: int) -> Sequence[float] | None:
         figures.has_credit,
         figures.waiting,
         figures.dropped,
-        max(0, context.node.view.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms else 0,
+        max(0, context.node.view.wall_time_ms() - figures.oldest_ms) / 1000 if figures.oldest_ms and is_work else 0,
         max(figures.lags.values()) if figures.lags else 0,
         len(figures.voters) - sum(map(context.node.view.reaches, figures.voters)),
         figures.commit_seconds,
@@ -200,8 +259,9 @@ def _held_row(context: Context, queue_id: int) -> Sequence[float] | None:
     return group.replica.term, *indexes, *indexes, group.leader is None
 
 
-def _published_row(context: Context, queue_id: int) -> Sequence[float]:
-    return (context.statistics.counts.get(queue_id, NO_TRAFFIC)[MESSAGE_STATS.index("publish")],)
+def _counted_row(context: Context, queue_id: int) -> Sequence[float]:
+    counts = context.statistics.counts.get(queue_id, NO_TRAFFIC)
+    return [counts[MESSAGE_STATS.index(field)] for field in _COUNTED_FIELDS.values()]
 
 
 def _family(name: str, help: str, labels: Iterable[str]) -> CounterMetricFamily | GaugeMetricFamily:
@@ -220,10 +280,32 @@ def _histogram(name: str, help: str, histogram: Histogram, labels: Mapping[str, 
     return family
 
 
-def _queue_families(series: Sequence[Series], rows: list[Row], per_object: bool) -> Iterator[Metric]:
+def _named(name: str, detail: Detail | None) -> str:
+    """Names of their own keep the detailed series out of sums over the others."""
+    return name.replace("_", "_detailed_", 1) if detail else name
+
+
+def _presence_families(led: list[Row], held: list[Row], leaderless: list[Queue], detail: Detail | None) -> list[Metric]:
+    leaders = dict(led)
+    info_labels = "vhost", "queue", "queue_type", "membership"
+    info = _family(_named("rabbitmq_queue_info", detail), "A replica on this node", info_labels)
+    for queue, _ in held:
+        role = "leader" if queue in leaders else "follower"
+        info.add_metric((queue.vhost, queue.name, _QUEUE_TYPE_LABELS[queue.type], role), 1)
+    up = _family(_named("leveret_queue_up", detail), "1 while the queue has a leader", ("vhost", "queue"))
+    for queue in dict.fromkeys(chain(leaders, leaderless)):
+        up.add_metric((queue.vhost, queue.name), queue in leaders)
+    return [info, up]
+
+
+def _queue_families(
+    series: Sequence[Series], rows: list[Row], per_object: bool, detail: Detail | None
+) -> Iterator[Metric]:
     for place, (name, help, combine) in enumerate(series):
+        if detail and not any(series[place] in _FAMILIES.get(family, ()) for family in detail.families):
+            continue
         if per_object:
-            family = _family(name, help, ("vhost", "queue"))
+            family = _family(_named(name, detail), help, ("vhost", "queue"))
             for queue, values in rows:
                 family.add_metric((queue.vhost, queue.name), values[place])
             yield family
@@ -231,21 +313,25 @@ def _queue_families(series: Sequence[Series], rows: list[Row], per_object: bool)
             yield _single(name, help, combine([0, *(values[place] for _, values in rows)]))
 
 
+def _identity(context: Context, endpoint: str) -> Metric:
+    labels = {
+        "rabbitmq_node": context.node.name,
+        "rabbitmq_cluster": context.catalog.cluster_name,
+        "rabbitmq_cluster_permanent_id": context.node.view.cluster_id,
+        "rabbitmq_endpoint": endpoint,
+    }
+    return _single("rabbitmq_identity_info", "The node and its cluster", 1, labels)
+
+
 def _node_families(context: Context, per_object: bool, led: int) -> Iterator[Metric]:
     node, counters = context.node, context.node.counters
-    identity = {
-        "rabbitmq_node": node.name,
-        "rabbitmq_cluster": context.catalog.cluster_name,
-        "rabbitmq_cluster_permanent_id": node.view.cluster_id,
-        "rabbitmq_endpoint": "per-object" if per_object else "aggregated",
-    }
     build = {
         "rabbitmq_version": RABBITMQ_VERSION,
         "erlang_version": "none",
         "leveret_version": VERSIONS["product_version"],
         "python_version": platform.python_version(),
     }
-    yield _single("rabbitmq_identity_info", "The node and its cluster", 1, identity)
+    yield _identity(context, "per-object" if per_object else "aggregated")
     yield _single("rabbitmq_build_info", "Versions", 1, build)
     yield _single("rabbitmq_queues", "Queues that this node leads", led)
     for name in CHURN.values():
@@ -291,6 +377,9 @@ def _traffic_families(context: Context, per_object: bool) -> Iterator[Metric]:
             count = counts_of(counters.by_queue_type[kind])[MESSAGE_STATS.index(field)]
             family.add_metric([*_PROTOCOL.values(), label], count)
         yield family
+    for name, field in _OF_CHANNELS.items():
+        help = f"Messages {name.replace('_', ', ')}, over all channels"
+        yield _single(f"rabbitmq_channel_messages_{name}_total", help, traffic[MESSAGE_STATS.index(field)])
     yield _histogram("rabbitmq_message_size_bytes", "Size of published bodies", counters.body_sizes, _PROTOCOL)
     if not per_object:
         yield _single(_PUBLISHED.name, _PUBLISHED.help, counters.routed)

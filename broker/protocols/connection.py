@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from ipaddress import ip_address
 from time import monotonic
 from typing import Any, Final, Protocol, cast
 
@@ -16,6 +15,7 @@ from leveret.broker.catalog.refusals import refused
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.client_socket import ClientSocket
+from leveret.broker.protocols.proxy import ends_of, is_loopback
 from leveret.broker.schema.history_pb2 import Actor
 from leveret.broker.session.session import TICK_SECONDS, Session, Sessions
 
@@ -66,8 +66,7 @@ class Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         node = self._node
         self.socket = ClientSocket(cast(asyncio.Transport, transport), node.turn, node.messenger.budget, self._evict)
-        self.peer: tuple[str, int] = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
-        self.local: tuple[str, int] = (transport.get_extra_info("sockname") or ("0.0.0.0", 0))[:2]
+        self.peer, self.local = ends_of(transport)
         self.certified_name = _certified_name(transport.get_extra_info("peercert") if self._server.cert_login else None)
         self.name = "{}:{} -> {}:{}".format(*self.peer, *self.local)
         self.is_websocket = transport.get_extra_info("websocket") is not None
@@ -278,11 +277,6 @@ class Connection(asyncio.BufferedProtocol):
     def details(self) -> dict[str, object]:
         """More fields for the HTTP API."""
         return {}
-
-
-def is_loopback(host: str) -> bool:
-    address = ip_address(host.partition("%")[0])
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _certified_name(certificate: dict[str, Any] | None) -> str | None:

@@ -7,12 +7,14 @@ import socket
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
+from functools import partial
 from ssl import SSLContext
 from typing import Any, Final
 
 from leveret.broker.management.context import Listener
 from leveret.broker.protocols.connection import CLOSE_SECONDS, HANDSHAKE_SECONDS
 from leveret.broker.protocols.frontend import Frontend
+from leveret.broker.protocols.proxy import ProxyHeader
 from leveret.broker.protocols.websocket import WebSocketServer
 from leveret.broker.server.protocols import PROTOCOLS
 from leveret.broker.server.settings import ALL_ADDRESSES, Address, Settings, flag, listeners_with
@@ -34,12 +36,22 @@ class ListenError(Exception):
 
 class Port:
     def __init__(
-        self, accept: Callable[[], asyncio.BaseProtocol], address: Address, option: str, tls: SSLContext | None = None
+        self,
+        accept: Callable[[], asyncio.BaseProtocol],
+        address: Address,
+        option: str,
+        tls: SSLContext | None = None,
+        is_proxied: bool = False,
     ) -> None:
         self._accept = accept
         self._address = address
         self._option = option
-        self._tls = tls
+        self._tls: dict[str, Any] = {}
+        if tls:
+            self._tls = {"ssl": tls, "ssl_handshake_timeout": HANDSHAKE_SECONDS, "ssl_shutdown_timeout": CLOSE_SECONDS}
+        if is_proxied:  # The header comes before TLS.
+            serve = partial(asyncio.get_running_loop().connect_accepted_socket, accept, **self._tls)
+            self._accept, self._tls = partial(ProxyHeader, serve), {}
         self._server: asyncio.Server | None = None
         self._is_shared = False
 
@@ -56,9 +68,7 @@ class Port:
                 backlog=LISTEN_BACKLOG,
                 start_serving=False,
                 reuse_port=self._is_shared,
-                ssl=self._tls,
-                ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
-                ssl_shutdown_timeout=CLOSE_SECONDS if self._tls else None,
+                **self._tls,
             )
         except OSError as error:
             raise self._unavailable(error) from None
@@ -164,7 +174,7 @@ class Ports:
 
     async def _take(self, accept: Callable[[], asyncio.BaseProtocol], setting: str) -> Port:
         tls = self._tls if setting in listeners_with("tls") else None
-        port = Port(accept, getattr(self.settings, setting), setting, tls)
+        port = Port(accept, getattr(self.settings, setting), setting, tls, setting in self.settings.proxy_protocol)
         self._stack.callback(port.close)
         if self._worker.is_supervised and setting not in self._http_servers:
             await port.share(is_in_use=bool(self._worker.board.is_open))

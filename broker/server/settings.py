@@ -96,6 +96,17 @@ def origin_list(text: str) -> tuple[str, ...]:
     return origins
 
 
+def proxied_listeners(text: str) -> tuple[str, ...]:
+    names = tuple(filter(None, (item.strip().lower().replace("-", "_") for item in text.split(","))))
+    known = [
+        each.name for each in fields(Settings) if re.fullmatch(r"(amqp|mqtt|stomp|stream)(s|_tls|_wss?)?", each.name)
+    ]
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{name!r} is not one of {', '.join(known).replace('_', '-')}")
+    return names
+
+
 def message_size(text: str) -> int:
     if not 0 < size(text) <= MESSAGE_BYTES_LIMIT:
         raise ValueError("it must be between 1 byte and 128MiB")
@@ -227,6 +238,9 @@ class Settings:
     stream_tls_advertise: Address | None = setting(None, advertised, "HOST[:PORT]", "The same for those that use TLS.")
     websocket_origins: tuple[str, ...] = setting(
         "", origin_list, "URL,...|*", "Whose pages may open WebSockets.  [default: those of this node's host]"
+    )
+    proxy_protocol: tuple[str, ...] = setting(
+        "", proxied_listeners, "amqp,mqtts,...", "Listeners whose clients must all come with a PROXY header."
     )
     anonymous_user: str | None = setting(None, str, "NAME", "Who MQTT and STOMP clients are if they name no user.")
     max_http_connections: int = setting("1000", count, "N", "Beyond this many, the longest idle one is closed.")

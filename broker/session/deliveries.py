@@ -105,6 +105,10 @@ class Deliveries:
         uncommitted = (piece for _, pieces in self.transaction or () for piece in pieces)
         return [piece for piece in (*self.unacked.pieces, *uncommitted) if piece[3][0] is consumer]
 
+    @property
+    def uncommitted_count(self) -> int:
+        return sum([piece[1] - piece[0] + 1 for _, pieces in self.transaction or () for piece in pieces])
+
     def take_all(self) -> list[Piece]:
         return self.unacked.take(0, self.unacked.next)
 

@@ -1,9 +1,8 @@
 """Bindings, with the implicit ones of the default exchange."""
 
 from collections.abc import Iterable
-from hashlib import blake2b
 from typing import Final
-from urllib.parse import quote
+from urllib.parse import quote, unquote_plus
 
 from aiohttp import hdrs, web
 
@@ -12,27 +11,19 @@ from leveret.broker.catalog.model import Queue, VHost
 from leveret.broker.catalog.refusals import missing
 from leveret.broker.catalog.topology import binding_from
 from leveret.broker.management import views
+from leveret.broker.management.binding_keys import properties_key
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.listing import View, columns, list_items
 from leveret.broker.management.records import BindingRecord
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.queues import QUEUE
 from leveret.broker.management.table import Routes
-from leveret.broker.message.tables import to_bytes
 from leveret.broker.routing.exchange import Binding
 
 BETWEEN: Final = "/api/bindings/{vhost}/e/{exchange}/q/{queue}", "/api/bindings/{vhost}/e/{exchange}/e/{destination}"
 ONE: Final = [path + "/{key}" for path in BETWEEN]
 
 routes = Routes()
-
-
-def properties_key(binding: Binding) -> str:
-    """Tells apart the bindings between the same two ends."""
-    key = quote(to_bytes(binding.key), safe="").replace("~", "%7E")
-    if binding.encoded_arguments:
-        return f"{key}~{blake2b(binding.encoded_arguments, digest_size=8).hexdigest()}"
-    return key or "~"
 
 
 def _describe(placed: tuple[VHost, Binding]) -> View:
@@ -48,27 +39,34 @@ async def _list(call: Call, bindings: Iterable[Binding]) -> web.Response:
     return await list_items(call, [(vhost, binding) for binding in bindings], _describe)
 
 
-def _from(vhost: VHost, exchange: str) -> Iterable[Binding]:
-    return vhost.router.exchanges[exchange].bindings if exchange else _implicit(vhost.queues.values())
+def _from(vhost: VHost, name: str) -> Iterable[Binding]:
+    """Here and below, an end that is gone has no bindings. Terraform asks before it knows."""
+    if exchange := name and vhost.router.exchanges.get(name):
+        return exchange.bindings
+    return () if name else _implicit(vhost.queues.values())
 
 
 def _to_queue(call: Call) -> list[Binding]:
-    return _implicit([call.queue]) + call.vhost.router.bindings_to(call.queue.name)
+    queue = call.vhost.queues.get(call.path["queue"])
+    return _implicit([queue]) + call.vhost.router.bindings_to(queue.name) if queue and not queue.hidden else []
 
 
 def _to_exchange(call: Call, variable: str) -> list[Binding]:
-    return call.vhost.router.bindings_to(call.exchange(variable).name, to_exchange=True)
+    return call.vhost.router.bindings_to(call.exchange_name(variable), to_exchange=True)
 
 
 def _between(call: Call) -> list[Binding]:
-    source, inbound = call.exchange(), _to_queue(call) if "queue" in call.path else _to_exchange(call, "destination")
-    return [binding for binding in inbound if binding.source == source.name]
+    inbound = _to_queue(call) if "queue" in call.path else _to_exchange(call, "destination")
+    return [binding for binding in inbound if binding.source == call.exchange_name()]
 
 
 def named_binding(call: Call) -> Binding:
-    for binding in _between(call):
-        if properties_key(binding) == call.path["key"]:
-            return binding
+    """By its properties key, or by its plain routing key, as Ansible and the topology operator send it."""
+    key, bindings = call.path["key"], _between(call)
+    by_key = {properties_key(binding): binding for binding in bindings}
+    plain = {binding.key: binding for binding in bindings if not binding.encoded_arguments}
+    if binding := by_key.get(key) or plain.get(unquote_plus(key)) or plain.get(key):
+        return binding
     raise missing(f"binding with the properties key '{call.path['key']}'")
 
 
@@ -85,7 +83,7 @@ async def list_bindings_to_queue(call: Call) -> object:
 
 @routes("GET", EXCHANGE + "/bindings/source", tag=Tag.MANAGEMENT)
 async def list_bindings_from_exchange(call: Call) -> object:
-    return await _list(call, _from(call.vhost, call.exchange().name))
+    return await _list(call, _from(call.vhost, call.exchange_name()))
 
 
 @routes("GET", EXCHANGE + "/bindings/destination", tag=Tag.MANAGEMENT)

@@ -118,6 +118,7 @@ def _describe_connection(context: Context, connection: Connection, session: Sess
         "port": connection.local[1],
         "ssl": tls is not None,
         "ssl_protocol": tls and tls.version(),
+        "ssl_cipher": tls and tls.cipher()[0],
         "auth_mechanism": connection.mechanism,
         "channels": len(session.channels),
         **connection.details(),
@@ -197,7 +198,7 @@ def _channel_details(connection: Connection, channel: Channel) -> View:
         "user": session.user.name,
         "node": session.node.public_name,
         "worker": worker_index(session.node.name),
-        "user_provided_name": connection.properties.get("connection_name"),
+        "user_provided_name": connection.properties.get("connection_name") or "",
     }
 
 
@@ -215,6 +216,8 @@ def _describe_channel(context: Context, connection: Connection, channel: Channel
         "global_prefetch_count": consumers.dispatcher.shared_limit,
         "consumer_count": len(consumers.by_tag),
         "messages_unacknowledged": consumers.deliveries.unacked.count,
+        "messages_uncommitted": sum(each.burst.messages.count for each in publisher.transaction or ()),
+        "acks_uncommitted": consumers.deliveries.uncommitted_count,
         "messages_unconfirmed": publisher.confirms.unconfirmed_count,
         "message_stats": message_stats(counts_of(channel.context.traffic), rates),
     }
@@ -266,10 +269,10 @@ def _describe_consumer(connection: Connection, channel: Channel, consumer: Consu
         "ack_required": not consumer.no_ack,
         "exclusive": consumer.exclusive,
         "prefetch_count": consumer.prefetch,
-        "consumer_timeout": consumer.timeout_ms,
+        "consumer_timeout": consumer.timeout_ms or 0,
         "arguments": consumer.arguments or {},
         "messages_unacknowledged": subscription.unsettled,
-        "offset": subscription.next_offset if isinstance(subscription, StreamSubscription) else None,
+        **({"offset": subscription.next_offset} if isinstance(subscription, StreamSubscription) else {}),
     }
 
 
@@ -281,16 +284,16 @@ async def _consumers(context: Context, selection: Selection, census: Census | No
 
     def complete(view: View) -> View:
         queue_id, consumer_id = view.pop("key")
-        queue, status, lag = queues.get(queue_id), "up", None
+        queue, status = queues.get(queue_id), "up"
         if queue:
             figures = known.figures(queue)
             if queue.settings.single_active_consumer:
                 worker = worker_name(view["channel_details"]["node"], view["channel_details"].get("worker", 0))
                 is_chosen = figures.active_consumer == (worker, consumer_id)
                 status = "single_active" if is_chosen else "waiting"
-            if view["offset"] is not None and figures.leader:
-                lag = max(0, figures.next_offset - view["offset"])
-        return view | {"active": status != "waiting", "activity_status": status, "offset_lag": lag}
+            if view.get("offset") is not None:
+                view["offset_lag"] = max(0, figures.next_offset - view["offset"]) if figures.leader else None
+        return view | {"active": status != "waiting", "activity_status": status}
 
     return {node: await mapped(complete, views) for node, views in answers.items()}
 

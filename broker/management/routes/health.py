@@ -14,7 +14,7 @@ from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import RUNNING, Standing, is_needed, take_census
 from leveret.broker.management.context import Context
-from leveret.broker.management.encoding import encode
+from leveret.broker.management.encoding import convert_field, encode
 from leveret.broker.management.listing import View
 from leveret.broker.management.pacing import filtered
 from leveret.broker.management.routes.overview import named_node, node_view, open_files
@@ -43,7 +43,7 @@ async def check_live(call: Call) -> object:
 
 
 @routes("GET", "/ready", tag=Tag.ANYONE)
-@routes("GET", CHECKS + "is-in-service", CHECKS + "ready-to-serve-clients", tag=Tag.MANAGEMENT)
+@routes("GET", CHECKS + "is-in-service", CHECKS + "ready-to-serve-clients", tag=Tag.ANYONE)
 @routes("GET", "/api/healthchecks/node", tag=Tag.MANAGEMENT)
 async def check_ready(call: Call) -> object:
     return verdict(call.context.hindrance)
@@ -79,7 +79,7 @@ async def check_local_alarms(call: Call) -> object:
     return verdict("There are alarms in effect on the node" if alarms else None, alarms=alarms)
 
 
-@routes("GET", CHECKS + "below-node-connection-limit", tag=Tag.MANAGEMENT)
+@routes("GET", CHECKS + "below-node-connection-limit", tag=Tag.ANYONE)
 async def check_connection_limit(call: Call) -> object:
     """A node's only limit on connections is that on its open files."""
     workers = call.context.catalog.workers_of(call.node.name)
@@ -96,8 +96,8 @@ async def reached_file_limit(context: Context, _: None) -> int | None:
 @routes("GET", CHECKS + "port-listener/{port}", tag=Tag.MANAGEMENT)
 async def check_port(call: Call) -> object:
     ports = [listener.port for listener in call.context.listeners]
-    is_open = call.path["port"] in map(str, ports)
-    return verdict(None if is_open else "No active listener", missing=call.path["port"], ports=ports)
+    port = convert_field("port", call.path["port"], int)
+    return verdict(None if port in ports else "No active listener", missing=port, ports=ports)
 
 
 @routes("GET", CHECKS + "protocol-listener/{protocols}", tag=Tag.MANAGEMENT)

@@ -28,7 +28,7 @@ class Login(Struct):
 
 
 def _identity(user: User) -> View:
-    return {"name": user.name, "tags": user.tags}
+    return {"name": user.name, "tags": user.tags, "is_internal_user": user.grants is None}
 
 
 @routes("GET", "/api/whoami", tag=Tag.MANAGEMENT)

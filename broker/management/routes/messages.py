@@ -117,7 +117,7 @@ async def _publish(call: Call, publications: list[Publication]) -> tuple[list[Ou
     return outcomes, {"remarks": remarks} if remarks else {}
 
 
-@routes("POST", EXCHANGE + "/publish", tag=Tag.MANAGEMENT)
+@routes("POST", EXCHANGE + "/publish", "/api/exchanges/{vhost}//publish", tag=Tag.MANAGEMENT)
 async def publish(call: Call) -> object:
     [outcome], remarks = await _publish(call, [await call.body(Publication)])
     if outcome == "refused":

@@ -15,15 +15,16 @@ from leveret.broker.catalog.model import Node, Queue
 from leveret.broker.catalog.placement import critical_zones
 from leveret.broker.catalog.state import State
 from leveret.broker.cluster.alarms import DISK, MEMORY
-from leveret.broker.management import history
+from leveret.broker.management import history, rabbitmq_fields
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census, take_census
 from leveret.broker.management.context import Context
-from leveret.broker.management.definitions.exporting import RABBITMQ_VERSION, VERSIONS
+from leveret.broker.management.definitions.exporting import VERSIONS
 from leveret.broker.management.listing import View, columns, list_views
 from leveret.broker.management.pacing import slices
 from leveret.broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates
 from leveret.broker.management.routes.clients import Selection, selected
+from leveret.broker.management.samples import add_samples, wants_samples
 from leveret.broker.management.statistics import CHURN, churn_of
 from leveret.broker.management.table import Routes
 from leveret.broker.routing.exchange import EXCHANGE_TYPES
@@ -55,7 +56,9 @@ async def node_totals(context: Context, selection: Selection) -> Totals:
     counts = {"traffic": statistics.traffic(), "churn": churn_of(context.node.counters), "levels": statistics.levels}
     rates = {name: statistics.totals.rates.get(name) or [0] * len(counts[name]) for name in counts}
     led = sum(1 for figures in statistics.figures.values() if figures.leader)
-    listeners = [{"node": context.node.name, **listener._asdict()} for listener in context.listeners]
+    listeners = [
+        {"node": context.node.name, **listener._asdict(), "tls": listener.is_tls} for listener in context.listeners
+    ]
     return Totals(objects, counts, rates, led, listeners)
 
 
@@ -69,8 +72,7 @@ async def show_overview(call: Call) -> object:
     objects = added(totals.objects for totals in answers.values())
     view: View = {
         **VERSIONS,
-        "management_version": RABBITMQ_VERSION,
-        "erlang_version": "",
+        **rabbitmq_fields.OVERVIEW,
         "cluster_name": catalog.cluster_name,
         "node": context.node.name,
         "has_majority": context.node.view.has_majority,
@@ -82,8 +84,7 @@ async def show_overview(call: Call) -> object:
             "latest": LATEST_LEVEL,
             "held_back_by": context.node.view.holding_back(LATEST_LEVEL),
         },
-        "rates_mode": "basic",
-        "exchange_types": [{"name": name, "enabled": True} for name in EXCHANGE_TYPES],
+        "exchange_types": [{"name": name, "description": name, "enabled": True} for name in EXCHANGE_TYPES],
         "object_totals": {
             **dict(zip(("connections", "channels", "consumers"), objects or (0, 0, 0), strict=True)),
             "exchanges": len(exchanges),
@@ -92,6 +93,10 @@ async def show_overview(call: Call) -> object:
     }
     if call.sees_all_vhosts:
         view |= _cluster_figures(context, answers)
+        view["contexts"] = rabbitmq_fields.contexts(view["listeners"])
+        if wants_samples(call):
+            view["message_stats"] = dict(view["message_stats"])
+            add_samples(call, await _cluster_series(context), view["queue_totals"], view["message_stats"])
     else:
         queues = [queue for vhost in vhosts for queue in vhost.queues.values()]
         levels, stats, uncounted = await add_up(await take_census(context), queues)
@@ -134,7 +139,11 @@ async def add_up(census: Census, queues: list[Queue]) -> tuple[View, View, int]:
 
 @routes("GET", "/api/history", tag=Tag.MONITORING)
 async def show_history(call: Call) -> object:
-    context, statistics = call.context, call.context.statistics
+    return await _cluster_series(call.context)
+
+
+async def _cluster_series(context: Context) -> View:
+    statistics = context.statistics
     if not statistics.cluster_history.has_asked_peers:
         for answer in (await context.ask(cluster_samples, None)).values():
             for node, sample in answer:
@@ -149,11 +158,6 @@ async def cluster_samples(context: Context, _: None) -> list[tuple[str, history.
     return [(node, sample) for node, samples in by_node.items() for sample in samples.values()]
 
 
-@routes("GET", "/api/version", tag=Tag.MANAGEMENT)
-async def show_version(_: Call) -> object:
-    return RABBITMQ_VERSION
-
-
 @routes("GET", "/api/cluster-name", tag=Tag.MANAGEMENT)
 async def show_cluster_name(call: Call) -> object:
     return {"name": call.context.catalog.cluster_name}
@@ -166,12 +170,6 @@ class Named(Struct):
 @routes("PUT", "/api/cluster-name", tag=Tag.ADMINISTRATOR)
 async def set_cluster_name(call: Call) -> None:
     await call.change(changes.set_cluster_name((await call.body(Named)).name))
-
-
-@routes("GET", "/api/feature-flags", "/api/deprecated-features", "/api/deprecated-features/used", tag=Tag.MONITORING)
-async def list_features(_: Call) -> object:
-    """Nothing here is switched by a flag, and nothing is deprecated."""
-    return []
 
 
 # Nodes
@@ -193,6 +191,7 @@ async def node_view(context: Context, _: None) -> View:
         if figures.lags:
             lags.update(figures.lags)
     return {
+        **rabbitmq_fields.of_node(listener.protocol for listener in context.listeners),
         "uptime": int((node.loop.time() - context.started_at) * 1000),
         "os_pid": str(context.node_pid),
         "worker": {"os_pid": str(os.getpid()), "mem_used": reading.worker_mem_used},
@@ -267,13 +266,6 @@ async def list_nodes(call: Call) -> object:
 @routes("GET", "/api/nodes/{node}", tag=Tag.MONITORING)
 async def show_node(call: Call) -> object:
     return columns(call)(_describe_node(call.node.catalog, named_node(call), await call.context.ask(node_view, None)))
-
-
-@routes("GET", "/api/nodes/{node}/memory", tag=Tag.MONITORING)
-async def show_node_memory(call: Call) -> object:
-    name = named_node(call).name
-    view = (await call.context.ask(node_view, None, [name])).get(name)
-    return {"memory": {"strategy": "rss", "total": {"rss": view["mem_used"]}} if view else "not_available"}
 
 
 def named_node(call: Call) -> Node:

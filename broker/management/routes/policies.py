@@ -28,8 +28,8 @@ def _subject(call: Call, kind: str) -> str:
     return resource(kind, call.path["name"], call.path["vhost"])
 
 
-@routes("GET", "/api/policies", "/api/policies/{vhost}", tag=Tag.POLICYMAKER)
-@routes("GET", "/api/operator-policies", "/api/operator-policies/{vhost}", tag=Tag.ADMINISTRATOR)
+@routes("GET", "/api/policies", "/api/policies/{vhost}", tag=Tag.MANAGEMENT)
+@routes("GET", "/api/operator-policies", "/api/operator-policies/{vhost}", tag=Tag.MANAGEMENT)
 async def list_policies(call: Call) -> object:
     return await list_views(call, views.policies(call.vhosts, _is_operator(call)))
 

@@ -18,6 +18,7 @@ from leveret.broker.management.listing import View, choose, columns, list_items,
 from leveret.broker.management.pacing import filtered, time_limit
 from leveret.broker.management.records import QueueRecord
 from leveret.broker.management.routes.clients import consumers_of
+from leveret.broker.management.samples import add_samples, wants_samples
 from leveret.broker.management.table import Routes
 from leveret.broker.queues.stream import StreamMachine
 from leveret.broker.session import operations
@@ -85,6 +86,9 @@ async def show_queue(call: Call) -> object:
             for answer in positions.values()
             for name, offset in answer
         ]
+    if wants_samples(call):
+        view["message_stats"] = dict(view["message_stats"])
+        add_samples(call, await _series(call), view, view["message_stats"])
     return columns(call)(view)
 
 
@@ -97,6 +101,10 @@ async def stored_positions(context: Context, queue_id: int) -> list[tuple[str, i
 
 @routes("GET", QUEUE + "/history", tag=Tag.MANAGEMENT)
 async def show_queue_history(call: Call) -> object:
+    return await _series(call)
+
+
+async def _series(call: Call) -> View:
     last_slot = call.context.statistics.last_slot
     answers = await call.context.ask(queue_samples, (call.queue.id, last_slot))
     is_led = (await take_census(call.context, [call.queue])).figures(call.queue).leader is not None
@@ -171,6 +179,8 @@ async def replica_status(context: Context, query: tuple[int, bool]) -> View | No
         "Raft State": "leader" if group.leadership else "follower" if group.leader else "candidate",
         "Membership": "voter" if group.replica.is_voter else "promotable",
         "Last Log Index": group.raft_log.last_index,
+        "Last Written": group.raft_log.last_index,
+        "Machine Version": replica.machine.level,
         "Last Applied": group.applied,
         "Commit Index": group.raft_log.commit,
         "Snapshot Index": group.snapshot_index,

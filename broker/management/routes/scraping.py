@@ -11,13 +11,16 @@ routes = Routes()
 
 
 @routes("GET", "/metrics", tag=Tag.ANYONE)
-@routes("GET", "/metrics/per-object", tag=Tag.MONITORING)
+@routes("GET", "/metrics/per-object", "/metrics/detailed", tag=Tag.MONITORING)
 async def show_metrics(call: Call) -> object:
     from leveret.broker.management import metrics  # A node that nobody scrapes is spared the library's memory.
 
     context, per_object = call.context, call.tag is Tag.MONITORING
     parts = await context.ask(worker_metrics, per_object, context.catalog.workers_of(call.node.name)[1:])
-    body = await metrics.render(context, per_object, parts)
+    query, detail = call.request.query, None
+    if call.request.path.startswith("/metrics/detailed"):
+        detail = metrics.Detail(query.getall("family", []), query.getall("vhost", []))
+    body = await metrics.render(context, per_object, parts, detail)
     return web.Response(body=body, headers={hdrs.CONTENT_TYPE: metrics.CONTENT_TYPE})
 
 

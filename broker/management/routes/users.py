@@ -11,6 +11,7 @@ from leveret.broker.catalog.passwords import SCRYPT
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.management import views
 from leveret.broker.management.call import Call, Tag
+from leveret.broker.management.guard import check_tag
 from leveret.broker.management.listing import View, columns, list_items, list_views, show
 from leveret.broker.management.records import PermissionRecord, TopicPermissionRecord, UserRecord, limits_in
 from leveret.broker.management.routes.vhosts import VHOST, limit_in
@@ -151,8 +152,11 @@ async def delete_topic_permissions(call: Call) -> None:
 # Limits
 
 
-@routes("GET", "/api/user-limits", "/api/user-limits/{user}", tag=Tag.ADMINISTRATOR)
+@routes("GET", "/api/user-limits", tag=Tag.ADMINISTRATOR)
+@routes("GET", "/api/user-limits/{user}", tag=Tag.MANAGEMENT)
 async def list_user_limits(call: Call) -> object:
+    if call.path.get("user") != call.user.name:
+        check_tag(call.user, Tag.ADMINISTRATOR)
     return await list_views(call, [{"user": user.name, "value": user.limits} for user in _users(call) if user.limits])
 
 

@@ -89,7 +89,7 @@ async def set_protection(call: Call) -> None:
     await call.change(changes.put_vhost(call.vhost.name, protected=call.request.method == "POST"))
 
 
-@routes("GET", "/api/vhost-limits", "/api/vhost-limits/{vhost}", tag=Tag.ADMINISTRATOR)
+@routes("GET", "/api/vhost-limits", "/api/vhost-limits/{vhost}", tag=Tag.MANAGEMENT)
 async def list_vhost_limits(call: Call) -> object:
     return await list_views(call, [{"vhost": each.name, "value": each.limits} for each in call.vhosts if each.limits])
 

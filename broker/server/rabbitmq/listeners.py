@@ -52,11 +52,24 @@ def translate_listeners(keys: Translation, plugins: set[str]) -> None:
             tls_prefixes[kind.tls_prefix] = None
             if f"{kind.tls_prefix}.certfile" not in keys.entries:
                 tls_prefixes[SHARED_TLS] = None
+    _translate_proxy_protocol(keys)
     if tls_prefixes:
         _translate_tls(keys, list(tls_prefixes))
     for name, infix in (("stream", ""), ("stream_tls", "tls_")):
         if keys.given[name].text != "off":
             _translate_advertised(keys, name, infix)
+
+
+def _translate_proxy_protocol(keys: Translation) -> None:
+    proxied: dict[str, Entry] = {}
+    for protocol in "", "mqtt", "stomp", "stream", "web_mqtt", "web_stomp":
+        entry = keys.take(f"{protocol}.proxy_protocol".lstrip("."))
+        if entry and entry.value in ("true", "on"):
+            proxied |= {
+                name: entry for name, kind in KINDS.items() if kind.plugin.removeprefix("rabbitmq_") == protocol
+            }
+    if proxied:
+        keys.give("proxy_protocol", ",".join(proxied), next(iter(proxied.values())))
 
 
 def _translate_advertised(keys: Translation, name: str, infix: str) -> None:

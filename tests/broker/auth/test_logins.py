@@ -8,7 +8,7 @@ import pytest
 from leveret.broker.auth.logins import FAILURE_SECONDS, GUESS_SECONDS, GUESSES_WAITING_MAX, Logins
 from leveret.broker.catalog.model import User
 from leveret.broker.message.errors import BrokerError
-from leveret.broker.protocols.connection import is_loopback
+from leveret.broker.protocols.proxy import is_loopback
 
 HASH = b64encode(b"salt" + sha256(b"saltright").digest()).decode()
 

@@ -14,7 +14,7 @@ function remarks({ activity_status, ack_required, exclusive, offset, offset_lag 
     activity_status !== "up" && chip(words(activity_status)),
     !ack_required && chip("no ack"),
     exclusive && chip("exclusive"),
-    offset !== null && chip(`offset ${offset}, ${count(offset_lag)} behind`),
+    offset != null && chip(`offset ${offset}, ${count(offset_lag)} behind`),
   ];
 }
 
