@@ -15,7 +15,7 @@ BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
 
-.PHONY: install editable run test slow-test upgrade-test console-test mqtt-test amqp10-test bench scale simulate chaos chaos-compose image-test kubernetes-test soak compatibility fuzz lint format proto proto-check wheels
+.PHONY: install editable run test slow-test upgrade-test console-test mqtt-test amqp10-test rabbitmq-test bench scale simulate chaos chaos-compose image-test kubernetes-test soak compatibility fuzz lint format proto proto-check wheels
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -23,7 +23,7 @@ $(READY): pyproject.toml
 	touch $@
 
 $(INSTALLED): $(READY) $(SOURCES)
-	@echo "Compiling, which takes about a minute"
+	@echo "Compiling, which takes a few minutes"
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-deps --force-reinstall .
 	touch $@
 
@@ -41,10 +41,10 @@ run: $(INSTALLED)  ## Start three local nodes
 	$(BIN)/leveret cluster
 
 test: $(INSTALLED)  ## Run the tests
-	$(BIN)/pytest -q -n 2 -m 'not slow'
+	$(BIN)/pytest -q -n 4 -m 'not slow'
 
 slow-test: $(INSTALLED)  ## Run the tests that take long or need root
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 4 -m slow
 
 upgrade-test: $(INSTALLED)  ## Test upgrading from the first release, which is taken from git
 	$(BIN)/pytest -q -n 2 tests/upgrade
@@ -61,6 +61,9 @@ amqp10-test: $(INSTALLED) $(AMQP10_CLIENTS)  ## Test AMQP 1.0 with RabbitMQ's cl
 
 mqtt-test: $(READY)  ## Compare MQTT with the installed Mosquitto on random operations
 	$(BIN)/pytest -q tests/compatibility/test_mosquitto.py
+
+rabbitmq-test: $(INSTALLED)  ## Compare the HTTP API, shovels and migration with RabbitMQ 4.3, and run its tools
+	$(BIN)/pytest -q -n 2 --dist loadfile $(addprefix tests/compatibility/test_,http_api.py shovels.py management_tools.py)
 
 chaos: $(INSTALLED) $(AMQP10_CLIENTS)  ## Check the promises under faults for a minute; CHAOS takes options, such as --help
 	$(BIN)/python -m chaos $(CHAOS)

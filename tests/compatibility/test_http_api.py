@@ -12,7 +12,6 @@ import pytest
 from leveret.testing.cluster import Cluster
 from tests.broker.management.client import Api
 from tests.compatibility.http_differences import ABSENT_FIELDS, OTHER_STATUSES
-from tests.compatibility.rabbitmq import running_rabbitmq
 from tests.conftest import checked
 from tests.support import wait_until
 
@@ -183,7 +182,7 @@ def answers_of(node, vhost):
             for place, (method, target, body) in enumerate([*(("GET", each, None) for each in READS), *WRITES]):
                 reply = client(node, user, "secret").request(method, "/api/" + target.format(**quoted), body)
                 is_json = reply.data and "json" in reply.headers.get("Content-Type", "")
-                answers[tag, f"{method} {target}", place] = reply.status, own(reply.json, vhost) if is_json else None
+                answers[tag, f"{method} {target}", place] = reply.status, reply.json if is_json else None
         return answers, [binding_by_location(client(node), vhost, each) for each in BINDINGS]
 
 
@@ -192,15 +191,6 @@ def binding_by_location(api, vhost, binding):
     segment = api.request("POST", between, binding).headers["Location"].rpartition("/")[2]
     [listed] = api.get(between)
     return listed["properties_key"], segment, api.status("DELETE", f"{between}/{segment}"), api.get(between)
-
-
-def own(value, vhost):
-    """A RabbitMQ may have others' objects too."""
-    if isinstance(value, dict):
-        return {name: own(each, vhost) for name, each in value.items()}
-    if isinstance(value, list) and any(vhost in str(each) for each in value):
-        return [each for each in value if vhost in str(each)]
-    return value
 
 
 def shape(value, path=""):
@@ -229,10 +219,10 @@ def differing_fields(theirs, ours):
 
 
 @pytest.fixture(scope="module")
-def both(tmp_path_factory):
+def both(rabbit, tmp_path_factory):
     vhost = f"test-{uuid.uuid4().hex[:8]}"
     with checked(Cluster(tmp_path_factory.mktemp("api"), 1)) as cluster, ThreadPoolExecutor() as pool:
-        return list(pool.map(answers_of, (running_rabbitmq(), cluster[0]), (vhost, vhost)))
+        return list(pool.map(answers_of, (rabbit, cluster[0]), (vhost, vhost)))
 
 
 @pytest.mark.parametrize("tag", TAGS)

@@ -73,7 +73,7 @@ def test_rabbitmqadmin_2_lists_and_changes_everything_also_with_a_node_down(star
     for line in "show overview", "show churn", "plugins list_all", "shovels list_all", "federation list_all_links":
         admin(line)
     for unit in "bytes", "percent":
-        assert "Other system" in admin(f"show memory_breakdown_in_{unit} --node n1")
+        assert "Stream coordinator" in admin(f"show memory_breakdown_in_{unit} --node n1")
     for check in "local_alarms", "cluster_wide_alarms", f"port_listener --port {cluster[0].amqp.number}":
         admin(f"health_check {check}")
     assert "No active listener" in admin("health_check port_listener --port 1", succeeds=False)

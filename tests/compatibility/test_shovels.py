@@ -4,33 +4,16 @@ import asyncio
 import json
 import signal
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.migration import STREAM, Shop, call
-from benchmarks.rabbitmq import RabbitCluster
-from leveret.testing.cluster import HOST, PROGRAM, Port
+from leveret.testing.cluster import PROGRAM
 from tests.broker.management.client import path
 from tests.broker.protocols.stream.wire_client import StreamClient
 from tests.broker.shovel.conftest import Site
 from tests.broker.shovel.test_federation import federate, keys_bound_upstream, running_link
 from tests.support import wait_until
-
-PLUGINS = ["shovel_management", "federation_management", "stream_management"]
-
-
-@pytest.fixture(scope="module")
-def rabbit(tmp_path_factory):
-    cluster = RabbitCluster(tmp_path_factory.mktemp("rabbit"), 1, [f"rabbitmq_{name}" for name in PLUGINS])
-    http, stream = Port(), Port()
-    cluster[0].settings |= {
-        "management.tcp.ip": HOST,
-        "management.tcp.port": http.number,
-        "stream.listeners.tcp.1": stream,
-    }
-    with cluster:
-        yield SimpleNamespace(amqp=cluster[0].amqp, http=http, http_url=f"http://{http}", listeners={"stream": stream})
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from pika.exceptions import NackError
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.broker.management.client import Api, path
+from tests.support import connect, wait_until
 
 
 def scrape(api, target):
@@ -88,3 +89,51 @@ def test_the_nodes_together_count_a_queue_and_its_messages_over_http_once(shared
     assert growth["rabbitmq_queues_deleted_total"] >= 1  # An earlier test's queue may expire meanwhile.
     assert growth["rabbitmq_global_messages_acknowledged_total", "rabbit_classic_queue"] == 1
     assert growth["rabbitmq_message_size_bytes_sum"] == len("tea")
+
+
+def test_detailed_metrics_have_names_of_their_own_and_outlast_a_queues_node(start_cluster):
+    n0, n1, n2 = start_cluster().nodes
+    target = "/metrics/detailed?family=queue_coarse_metrics&family=queue_metrics&family=queue_delivery_metrics"
+
+    def detailed(*nodes):
+        found = Counter()
+        for sample in (sample for node in nodes for sample in scrape(Api(node), target)):
+            found[sample.name, sample.labels.get("queue")] += sample.value
+        return found
+
+    with connect(n2) as connection:
+        channel = connection.channel()
+        channel.confirm_delivery()
+        for name, kind in ("lonely", "classic"), ("log", "stream"):
+            channel.queue_declare(name, durable=True, arguments={"x-queue-type": kind})
+            for key in name, name, "nowhere":
+                channel.basic_publish("", key, b"")
+        channel.basic_ack(channel.basic_get("lonely")[0].delivery_tag)
+    found = detailed(n0, n1, n2)
+    assert found["rabbitmq_detailed_queue_messages_acked_total", "lonely"] == 1
+    assert (
+        found["rabbitmq_detailed_queue_messages_ready", "lonely"] == found["leveret_detailed_queue_up", "lonely"] == 1
+    )
+    assert found["leveret_detailed_queue_oldest_message_age_seconds", "lonely"] > 0
+    assert found["leveret_detailed_queue_oldest_message_age_seconds", "log"] == 0
+    assert {name for name, _ in found} & totals(n2).keys() == {"rabbitmq_identity_info"}
+    assert totals(n2)["rabbitmq_channel_messages_unroutable_dropped_total"] == 2
+    assert Api(n0, None).status("GET", target) == 401
+
+    n2.kill()
+    wait_until(lambda: totals(n0)["leveret_queues_without_leader"] + totals(n1)["leveret_queues_without_leader"] == 1)
+    assert dict(detailed(n0, n1))["leveret_detailed_queue_up", "lonely"] == 0
+
+
+def test_a_queues_history_comes_as_rabbitmqs_samples(api, vhost, channel):
+    channel.queue_declare("work", durable=True)
+    for _ in range(3):
+        channel.basic_publish("", "work", b"")
+    target = path("queues", vhost, "work") + "?lengths_age=60&lengths_incr=5&msg_rates_age=60&msg_rates_incr=5"
+
+    def newest():
+        view = api.get(target)
+        details = view["messages_details"], view["message_stats"]["publish_details"]
+        return [sample["sample"] for each in details for sample in each["samples"][:1]]
+
+    wait_until(lambda: newest() == [3, 3])
