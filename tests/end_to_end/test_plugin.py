@@ -35,7 +35,7 @@ def run_pytest(project):
 
 
 def test_the_fixtures_serve_a_project_with_a_broker_module_of_its_own(tmp_path):
-    (tmp_path / "leveret.broker.py").write_text("OWNER = 'the project'\n")
+    (tmp_path / "broker.py").write_text("OWNER = 'the project'\n")
     (tmp_path / "test_own_module.py").write_text(OWN_MODULE_TEST)
     shutil.copy(ROOT / "examples" / "test_with_leveret.py", tmp_path)
     output = run_pytest(tmp_path)
