@@ -14,6 +14,8 @@ IMAGE_PLATFORMS ?= $(foreach glibc,2014 $(addprefix _2_,$(shell seq 17 36)),many
 BUILD_REQUIREMENTS = $(shell $(BIN)/python -c 'import shlex, tomllib; \
 	wheel = tomllib.load(open("pyproject.toml", "rb"))["tool"]["hatch"]["build"]["targets"]["wheel"]; \
 	print(shlex.join(wheel["hooks"]["custom"]["dependencies"]))')
+requirements = $(shell $(BIN)/python -c 'import shlex, tomllib; \
+	print(shlex.join(tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$(1)"]))')
 
 .PHONY: install editable run test slow-test upgrade-test console-test mqtt-test amqp10-test rabbitmq-test bench scale simulate chaos chaos-compose image-test kubernetes-test soak compatibility fuzz lint format proto proto-check wheels
 
@@ -49,11 +51,10 @@ slow-test: $(INSTALLED)  ## Run the tests that take long or need root
 upgrade-test: $(INSTALLED)  ## Test upgrading from the first release, which is taken from git
 	$(BIN)/pytest -q -n 2 tests/upgrade
 
-console-test: $(READY)  ## Test the web console in the chromium on the PATH
+console-test: $(INSTALLED)  ## Test the web console in the chromium and the firefox-esr on the PATH
 	@command -v chromium >/dev/null || { echo "Install Chromium first (on Debian: apt-get install chromium)"; exit 1; }
-	rm -f $(INSTALLED)
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[console-test]'
-	$(BIN)/pytest -q tests/console
+	$(BIN)/pip install --quiet --disable-pip-version-check $(call requirements,console-test)
+	$(BIN)/pytest -q -n 2 tests/console
 
 amqp10-test: $(INSTALLED) $(AMQP10_CLIENTS)  ## Test AMQP 1.0 with RabbitMQ's client, Qpid Proton and rhea; needs a C compiler and npm
 	cd tests/compatibility/amqp10/rhea && npm install --no-package-lock --no-audit --no-fund --ignore-scripts
@@ -83,7 +84,6 @@ soak: $(INSTALLED) $(AMQP10_CLIENTS)  ## The same for at least 30 minutes and 30
 compatibility: $(INSTALLED)  ## Compare with RabbitMQ on random operations (SEEDS=0:100), and run Celery and amqplib
 	@$(BIN)/python -c 'from benchmarks.rabbitmq import find_program; find_program("rabbitmq-server")' 2>/dev/null || \
 		{ echo "Install RabbitMQ first (on Debian: apt-get install rabbitmq-server)"; exit 1; }
-	@command -v promtool >/dev/null || { echo "Install promtool first (on Debian: apt-get install prometheus)"; exit 1; }
 	@command -v node >/dev/null && command -v npm >/dev/null || \
 		{ echo "Install Node.js 18 or later and npm first (on Debian: apt-get install nodejs npm)"; exit 1; }
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement tests/compatibility/requirements.txt
