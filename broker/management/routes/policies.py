@@ -31,7 +31,10 @@ def _subject(call: Call, kind: str) -> str:
 @routes("GET", "/api/policies", "/api/policies/{vhost}", tag=Tag.MANAGEMENT)
 @routes("GET", "/api/operator-policies", "/api/operator-policies/{vhost}", tag=Tag.MANAGEMENT)
 async def list_policies(call: Call) -> object:
-    return await list_views(call, views.policies(call.vhosts, _is_operator(call)))
+    """The tag `monitoring` shows no policies of other vhosts, as in RabbitMQ."""
+    sees_all = Tag.ADMINISTRATOR.admits(call.user)
+    vhosts = [vhost for vhost in call.vhosts if sees_all or call.node.access.reaches(call.user, vhost)]
+    return await list_views(call, views.policies(vhosts, _is_operator(call)))
 
 
 @routes("GET", POLICY, tag=Tag.POLICYMAKER)

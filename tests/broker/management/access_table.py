@@ -39,6 +39,8 @@ SHOVEL = "/api/shovels/vhost/{vhost}/{name}"
 UPSTREAM = "/api/federation-upstreams/{vhost}/{name}"
 RESTART_LINK = "/api/federation-links/vhost/{vhost}/{name}/{node}/restart"
 MIGRATION = "/api/migrations/{vhost}"
+STREAM_CONNECTION = "/api/stream/connections/{vhost}/{connection}"
+STREAM_CLIENTS = ("publishers", "consumers")
 CHECKS = "/api/health/checks/"
 LEADERLESS = CHECKS + "quorum-queues-without-elected-leaders/"
 POLICY = {"pattern": "^none$", "definition": {"max-length": 1}}
@@ -46,20 +48,21 @@ TOPICS = {"exchange": "source", "write": ".*", "read": ".*"}
 NO_SUCH_NODE = {"values": {"node": "absent"}, "status": 404}
 
 ROWS = [
-    *gets(ANYONE, "/ready", "/live", "/metrics", "/api/login"),
+    *gets(ANYONE, "/ready", "/live", "/metrics", "/api/login", "/api/version"),
     Row("POST", "/api/login", ANYONE, {"username": "guest", "password": "guest"}),
     Row("DELETE", "/api/login", ANYONE),
-    *gets(MANAGEMENT, "/api/overview", "/api/attention", "/api/whoami", "/api/version", "/api/cluster-name"),
+    *gets(MANAGEMENT, "/api/overview", "/api/attention", "/api/whoami", "/api/extensions", "/api/cluster-name"),
     Row("PUT", "/api/cluster-name", ADMINISTRATOR, {"name": "renamed"}),
     *gets(MONITORING, "/api/nodes", "/api/nodes/{node}", "/api/nodes/{node}/memory", "/api/history"),
-    *gets(MONITORING, "/api/feature-flags", "/api/deprecated-features", "/api/deprecated-features/used"),
-    *gets(MONITORING, "/metrics/per-object", "/api/healthchecks/node/{node}"),
+    *gets(MANAGEMENT, "/api/feature-flags", "/api/deprecated-features", "/api/deprecated-features/used"),
+    *gets(MONITORING, "/metrics/per-object", "/metrics/detailed", "/api/nodes/{node}/memory/relative"),
+    *gets(MONITORING, "/api/healthchecks/node/{node}"),
     # Health
     *gets(MANAGEMENT, "/api/healthchecks/node", "/api/aliveness-test/{vhost}"),
-    *gets(MANAGEMENT, CHECKS + "alarms", CHECKS + "local-alarms", CHECKS + "virtual-hosts", CHECKS + "is-in-service"),
-    *gets(MANAGEMENT, CHECKS + "below-node-connection-limit"),
+    *gets(MANAGEMENT, CHECKS + "alarms", CHECKS + "local-alarms", CHECKS + "virtual-hosts"),
+    *gets(ANYONE, CHECKS + "is-in-service", CHECKS + "below-node-connection-limit", CHECKS + "ready-to-serve-clients"),
     *gets(MANAGEMENT, CHECKS + "port-listener/{port}", CHECKS + "protocol-listener/{protocols}"),
-    *gets(MANAGEMENT, CHECKS + "ready-to-serve-clients", CHECKS + "reached-target-cluster-size"),
+    *gets(MANAGEMENT, CHECKS + "reached-target-cluster-size"),
     *gets(MANAGEMENT, CHECKS + "metadata-store/initialized", CHECKS + "metadata-store/initialized/with-data"),
     *gets(MANAGEMENT, CHECKS + "node-is-quorum-critical", CHECKS + "certificate-expiration/{within}/{unit}"),
     *gets(MANAGEMENT, LEADERLESS + "all-vhosts", LEADERLESS + "all-vhosts/pattern/{pattern}"),
@@ -111,6 +114,7 @@ ROWS = [
     Row("PUT", EXCHANGE, MANAGEMENT, {"type": "topic"}, permission=True),
     Row("DELETE", EXCHANGE, MANAGEMENT, permission=True),
     Row("POST", EXCHANGE + "/publish", MANAGEMENT, {"routing_key": "k", "payload": ""}, permission=True),
+    Row("POST", "/api/exchanges/{vhost}//publish", MANAGEMENT, {"routing_key": "k", "payload": ""}, permission=True),
     Row("POST", EXCHANGE + "/publish-batch", MANAGEMENT, {"messages": []}, permission=True),
     Row("POST", EXCHANGE + "/route", MANAGEMENT, {"routing_key": "k"}),
     *gets(MANAGEMENT, "/api/bindings", "/api/bindings/{vhost}"),
@@ -134,14 +138,26 @@ ROWS = [
     Row("DELETE", "/api/mqtt/{vhost}/sessions/{client}", ADMINISTRATOR, status=404, values={"client": "absent"}),
     Row("DELETE", "/api/connections/{connection}", MANAGEMENT),
     Row("DELETE", "/api/connections/username/{user}", MANAGEMENT),
+    # The stream protocol. The clients here speak AMQP, so none is found by its name.
+    *gets(
+        MANAGEMENT,
+        *(f"/api/stream/{kind}{within}" for kind in ("connections", *STREAM_CLIENTS) for within in ("", "/{vhost}")),
+        *(f"/api/stream/{kind}/{{vhost}}/{{queue}}" for kind in STREAM_CLIENTS),
+        *(f"{STREAM_CONNECTION}/{kind}" for kind in STREAM_CLIENTS),
+    ),
+    Row("GET", STREAM_CONNECTION, MANAGEMENT, status=404),
+    Row("DELETE", STREAM_CONNECTION, MANAGEMENT),
+    Row("GET", "/api/stream/{vhost}/{queue}/tracking", MANAGEMENT, permission=True, values={"queue": "log"}),
+    Row("PUT", "/api/stream/super-streams/{vhost}/{name}", MANAGEMENT, {"partitions": 1}, permission=True),
     # Vhosts
     *gets(MANAGEMENT, "/api/vhosts", "/api/vhosts/{vhost}"),
     Row("PUT", "/api/vhosts/{vhost}", ADMINISTRATOR, {"description": "changed"}),
     Row("DELETE", "/api/vhosts/{vhost}", ADMINISTRATOR),
     Row("POST", "/api/vhosts/{vhost}/deletion/protection", ADMINISTRATOR),
     Row("DELETE", "/api/vhosts/{vhost}/deletion/protection", ADMINISTRATOR),
+    Row("POST", "/api/vhosts/{vhost}/start/{node}", ADMINISTRATOR),
     *gets(MANAGEMENT, "/api/vhost-usage", "/api/vhost-usage/{vhost}"),
-    *gets(ADMINISTRATOR, "/api/vhost-limits", "/api/vhost-limits/{vhost}"),
+    *gets(MANAGEMENT, "/api/vhost-limits", "/api/vhost-limits/{vhost}"),
     Row("PUT", "/api/vhost-limits/{vhost}/{limit}", ADMINISTRATOR, {"value": 500}),
     Row("DELETE", "/api/vhost-limits/{vhost}/{limit}", ADMINISTRATOR),
     # Users and permissions
@@ -179,10 +195,11 @@ ROWS = [
     Row("PUT", MIGRATION + "/tracking/{queue}", ADMINISTRATOR, {"offsets": {"a": 0}}, values={"queue": "log"}),
     Row("POST", "/api/migration-counts", ADMINISTRATOR, {"uri": "amqp:///home", "queues": {"orders": "queue"}}),
     # Policies and parameters
-    *gets(POLICYMAKER, "/api/policies", "/api/policies/{vhost}", "/api/policies/{vhost}/{name}"),
+    *gets(MANAGEMENT, "/api/policies", "/api/policies/{vhost}"),
+    *gets(POLICYMAKER, "/api/policies/{vhost}/{name}"),
     Row("PUT", "/api/policies/{vhost}/{name}", POLICYMAKER, POLICY | {"priority": 1}),
     Row("DELETE", "/api/policies/{vhost}/{name}", POLICYMAKER),
-    *gets(ADMINISTRATOR, "/api/operator-policies", "/api/operator-policies/{vhost}"),
+    *gets(MANAGEMENT, "/api/operator-policies", "/api/operator-policies/{vhost}"),
     *gets(ADMINISTRATOR, "/api/operator-policies/{vhost}/{name}"),
     Row("PUT", "/api/operator-policies/{vhost}/{name}", ADMINISTRATOR, POLICY | {"priority": 1}),
     Row("DELETE", "/api/operator-policies/{vhost}/{name}", ADMINISTRATOR),
