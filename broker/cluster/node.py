@@ -54,8 +54,9 @@ class RemovedError(Exception):
 @mypyc_attr(allow_interpreted_subclasses=True)  # The simulator watches what it serves.
 class Node:
     def __init__(
-        self, host: Host, address: str, disconnect_seconds: float = 10, zone: str = "", workers: int = 1
+        self, host: Host, address: str, disconnect_seconds: float = 10, zone: str | None = None, workers: int = 1
     ) -> None:
+        """With no `zone` it stays in the one that it had. An empty one takes it out."""
         self.host = host
         self.roster_group = CATALOG_GROUP
         self.name = host.name
@@ -97,7 +98,8 @@ class Node:
         self.heartbeat_echoed = self.catalog_replica.heartbeat_echoed
         self.answered = self.catalog_replica.answered
         self._address = address
-        self._description = zone, workers
+        self._zone = zone
+        self._workers = workers
         self._owes_description = is_first_worker(self.name)
         self._directory_id = host.formation.directory_id
         self._founded = int(host.store.get(FOUNDED_KEY) or 0)
@@ -150,13 +152,16 @@ class Node:
     def is_described(self) -> bool:
         """Whether the catalog has the zone and the number of workers that this process was started with."""
         own = self.catalog.nodes.get(self.name)
-        return own is not None and bool(self.queue_clients.boot) and (own.zone, own.workers) == self._description
+        if own is None or not self.queue_clients.boot:
+            return False
+        return self._zone in (None, own.zone) and own.workers == self._workers
 
     def _describe_node(self) -> None:
         if self._owes_description and self.queue_clients.boot and self.catalog.level >= 2:
             self._owes_description = False
-            if not self.is_described:
-                self.catalog_replica.submit(changes.describe_node(self.name, *self._description))
+            if not self.is_described and (own := self.catalog.nodes.get(self.name)):
+                zone = own.zone if self._zone is None else self._zone
+                self.catalog_replica.submit(changes.describe_node(self.name, zone, self._workers))
 
     def _register(self) -> Future[BrokerError | bool]:
         registering = self.catalog_replica.submit(changes.register(self._address, self._directory_id))

@@ -77,10 +77,15 @@ def serve(settings: Settings) -> None:
             if not Supervisor(settings, count, partial(_serve_as_child, settings, directory)).run():
                 sys.exit(FATAL_STATUS)
             return
-        try:
-            uvloop.run(_serve(settings, directory, Worker(settings, 0, 1, new_board())))
-        except NeedsSupervisorError:
-            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])  # After threads, it cannot fork.
+        uvloop.run(_serve_alone(settings, directory))
+
+
+async def _serve_alone(settings: Settings, directory: DataDirectory) -> None:
+    try:
+        await _serve(settings, directory, Worker(settings, 0, 1, new_board()))
+    except NeedsSupervisorError:
+        logger.info("Starting again, to run the further workers that the cluster knows this node to have")
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])  # After threads, it cannot fork.
 
 
 def _serve_as_child(settings: Settings, node_directory: DataDirectory, worker: Worker) -> None:
@@ -142,7 +147,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         host.twins.on_found_out = _is_twin
         host.link_timeout = settings.peer_timeout
         address, worker.slot.directory_id = own_address(settings, store, worker), host.formation.directory_id
-        node = Node(host, address, settings.disconnected_timeout, settings.zone or "", worker.count)
+        node = Node(host, address, settings.disconnected_timeout, settings.zone, worker.count)
         node.catalog_replica.queues_max = queue_limit(settings, worker.count)
         timeout_ms = None if settings.consumer_timeout is None else int(settings.consumer_timeout * 1000)
         sessions = Sessions(node, settings.max_message_size, timeout_ms)

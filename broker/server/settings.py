@@ -65,7 +65,7 @@ def worker_count(text: str) -> int:
 def zone_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", text.strip()):
         raise ValueError(f"{text!r} is not a zone's name, which is a letter or digit and up to 62 more, or '-_.'")
-    return text.strip().lower()
+    return "" if text.strip().lower() == "off" else text.strip().lower()
 
 
 def node_name(text: str) -> str:
@@ -199,7 +199,9 @@ def flag(name: str) -> str:
 @dataclass(frozen=True)
 class Settings:
     name: str = setting("n0", node_name, "NAME", "This node's name.")
-    zone: str | None = setting(None, zone_name, "NAME", "Where it is. A queue's replicas go to different zones.")
+    zone: str | None = setting(
+        None, zone_name, "NAME|off", "Where it is. A queue's replicas go to different zones.  [default: as before]"
+    )
     workers: int | None = setting(
         None, worker_count, "N", "Its processes.  [default: as before, or half the cores for a new node]"
     )

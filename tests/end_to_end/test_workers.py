@@ -130,6 +130,13 @@ def test_nodes_with_different_numbers_form_a_cluster_and_say_what_depends_on_a_z
     assert Api(cluster[1]).get("/api/overview")["unreachable_nodes"] == ["n0"]
 
 
+def test_a_zone_is_kept_until_it_is_turned_off(start_nodes):
+    (node,) = start_nodes(1, zones=["East"]).nodes
+    for node.options, zone in ([], "east"), (["--zone", "off"], None):
+        node.restart()
+        assert Api(node).get("/api/nodes/n0")["zone"] == zone
+
+
 @pytest.mark.slow
 def test_a_frozen_worker_is_replaced_and_ports_are_shared_with_nobody_else(start_nodes):
     (node,) = start_nodes(2, options=["--disconnected-timeout", "1"]).nodes
@@ -199,6 +206,13 @@ def test_a_new_directory_takes_half_of_the_cores_and_an_old_one_keeps_its_number
     with pytest.raises(DirectoryError, match="give --workers"):
         settle_count(new, None, 8 * GIB)
     assert [settle_count(new, asked, 8 * GIB) for asked in (1, None)] == [1, 1]
+
+
+def test_more_workers_than_the_memory_holds_are_refused_before_they_are_remembered(tmp_path):
+    assert settle_count(tmp_path, 4, GIB) == 4
+    with pytest.raises(DirectoryError, match="lower --workers"):
+        settle_count(tmp_path, 40, GIB)
+    assert settle_count(tmp_path, None, GIB // 8) == 4
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,8 @@ WORKERS_FOLDER: Final = "workers"
 COUNT_FILE: Final = "count"
 RETIRED_FOLDER: Final = "retired"
 DEFAULT_WORKERS_MAX: Final = 16  # Each keeps a link with every other in the cluster, and a copy of the definitions.
-MEMORY_PER_WORKER_MIN: Final = 256 << 20  # By default. An idle one takes about a third of that.
+MEMORY_PER_WORKER_MIN: Final = 256 << 20  # By default.
+IDLE_WORKER_BYTES: Final = 64 << 20
 VOLUME_PER_WORKER_MIN: Final = 1 << 30  # Each store has its journals and its reserve.
 
 
@@ -49,12 +50,23 @@ def settle_count(data_dir: Path, asked: int | None, memory_limit: int) -> int:
     try:
         kept = _kept_count(data_dir, file, is_needed=asked is None)
         count = asked or kept or default_count(available_cores(), memory_limit, shutil.disk_usage(data_dir).total)
+        if count > (kept or 1):
+            _check_affordable(count, memory_limit)
         if count != kept and (count > 1 or file.parent.exists()):
             make_folder(file.parent)
             write_atomically(file, b"%d\n" % count)
     except OSError as error:
         raise DirectoryError(f"cannot use {file} ({error.strerror}): check its owner, and the disk's room") from None
     return count
+
+
+def _check_affordable(count: int, memory_limit: int) -> None:
+    """A lower number could not undo the mistake, since a worker must run in order to retire."""
+    if count * IDLE_WORKER_BYTES > memory_limit:
+        raise DirectoryError(
+            f"{count} workers take {count * IDLE_WORKER_BYTES >> 20} MiB when idle, and the memory limit is "
+            f"{memory_limit >> 20} MiB: lower --workers, or raise --memory-limit"
+        )
 
 
 def _kept_count(data_dir: Path, file: Path, is_needed: bool) -> int | None:

@@ -60,7 +60,7 @@ def test_the_api_stays_truthful_as_nodes_freeze_die_and_return(start_cluster):
 
 
 def test_an_alarm_refuses_publishes_and_fails_its_checks(start_cluster):
-    api = Api(start_cluster(1, options=["--memory-limit", "1MiB"])[0])
+    api = Api(start_cluster(1, options=["--memory-limit", "1MiB", "--workers", "1"])[0])
     reply = api.request("POST", "/api/exchanges/%2F/amq.fanout/publish", {"routing_key": "", "payload": ""})
     assert (reply.status, "low on memory" in reply.json["reason"]) == (503, True)
     for check in ("alarms", "local-alarms"):
