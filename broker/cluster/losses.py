@@ -85,7 +85,7 @@ class Losses:
                 self._act(queue, damaged_on=node if best == Holding.DAMAGED else None)
 
     def _act(self, queue: Queue, damaged_on: str | None) -> None:
-        subject, nodes = printable(queue.subject), " and ".join(queue.layout.involved)
+        subject, nodes = printable(queue.subject), " or ".join(queue.layout.involved)
         if damaged_on:
             self._report(
                 queue,

@@ -32,6 +32,7 @@ class Roster:
         self._catalog = catalog
         self._addresses = remembered_addresses(host.store)
         self._listed = list(host.formation.listed)  # Their addresses hold until the catalog has news of them.
+        self._replayed: dict[str, None] = {}  # Met in the catalog's past, so some may have been removed since.
         self._is_registered = False
         rpc.handlers[TOPIC] = self._hear_of_removal
         if host.store.get(REMOVED_KEY):
@@ -67,6 +68,7 @@ class Roster:
     def _add_unlisted(self, addresses: dict[str, str]) -> None:
         for name, address in addresses.items():
             if name not in self._listed:
+                self._replayed[name] = None
                 self._add_peer(name, address)
 
     def _add_peer(self, name: str, address: str) -> None:
@@ -79,10 +81,11 @@ class Roster:
             if before.get(name, address if name in self._listed else None) != address:
                 self._add_peer(name, address)
         if self._catalog.removed_directories:  # Until then, a listed node may be a founder that has yet to register.
-            for name in dict.fromkeys([*before, *self._listed]):
+            for name in dict.fromkeys([*before, *self._listed, *self._replayed]):
                 if name not in self._addresses:
                     self._host.loop.call_later(FAREWELL_SECONDS, self._forget, name)
             self._listed = [name for name in self._listed if name in self._addresses]
+        self._replayed.clear()
         return before != self._addresses
 
     def _remember(self) -> None:
