@@ -1,5 +1,6 @@
 """What a migration takes along, and what will differ afterwards."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Final
@@ -59,6 +60,15 @@ def _is_a_buffer(queue: View) -> bool:
     return "x-internal-purpose" in queue["arguments"]
 
 
+def _is_an_mqtt_session(queue: View) -> bool:
+    """Only RabbitMQ's MQTT plugin reads it. Anywhere else it would fill from its bindings, with no consumer."""
+    return bool(re.fullmatch(r"mqtt-subscription-.*qos[01]|mqtt-will-.*", queue["name"], re.DOTALL))
+
+
+def _stays(queue: View) -> bool:
+    return _is_a_buffer(queue) or _is_an_mqtt_session(queue)
+
+
 def optional(broker: Api, target: str, **query: object) -> list[View]:
     """RabbitMQ refuses some lists when its statistics are turned off."""
     try:
@@ -97,7 +107,7 @@ class Plan:
             "global_parameters": [each for each in globals_ if each["name"] not in _OWN_GLOBALS],
         }
         self._choose_users(exported["users"], only_vhost)
-        self._leave_out_buffers()
+        self._leave_out_what_stays()
         self.document["exchanges"] = [
             each for each in self.document["exchanges"] if not each["name"].startswith("amq.")
         ]
@@ -130,7 +140,7 @@ class Plan:
             (each["name"] for each in self.document["users"] if not each["password_hash"]),
         )
 
-    def _leave_out_buffers(self) -> None:
+    def _leave_out_what_stays(self) -> None:
         document = self.document
         buffers = [each for each in document["queues"] if _is_a_buffer(each)]
         self._remark(
@@ -139,6 +149,7 @@ class Plan:
         )
         names = {(each["vhost"], each["name"]) for each in buffers}
         names |= {(vhost, f"{name} {side}") for vhost, name in names for side in "AB"}  # The exchanges that feed them.
+        names |= {(each["vhost"], each["name"]) for each in document["queues"] if _is_an_mqtt_session(each)}
         for section, field in ("queues", "name"), ("exchanges", "name"), ("bindings", "destination"):
             document[section] = [each for each in document[section] if (each["vhost"], each[field]) not in names]
 
@@ -159,7 +170,7 @@ class Plan:
         document, source = self.document, self._brokers.source
         queues = [each for each in source.get("queues") if each["vhost"] in self.queues]
         planned = {(vhost, name) for vhost, names in self.queues.items() for name in names}
-        unplanned = [each for each in queues if (each["vhost"], each["name"]) not in planned and not _is_a_buffer(each)]
+        unplanned = [each for each in queues if (each["vhost"], each["name"]) not in planned and not _stays(each)]
         hashing = [each for each in document["exchanges"] if "hash" in each["type"]]
         self._remark("These exclusive or server-named queues stay, with their messages", map(full_name, unplanned))
         self._remark(
@@ -184,7 +195,7 @@ class Plan:
         )
         self._remark(
             "MQTT sessions and retained messages do not move, and devices must subscribe again",
-            (full_name(each) for each in queues if each["name"].startswith("mqtt-subscription-")),
+            (full_name(each) for each in queues if _is_an_mqtt_session(each)),
         )
         return [*self.remarks, *(_limits_of_going_back() if self._goes_back else self._plugins()), *self._protocols()]
 

@@ -56,6 +56,18 @@ def stop(brokers: Brokers, vhosts: list[str]) -> dict[str, View]:
     return statuses
 
 
+def _label(connection: View) -> str:
+    return str((connection.get("client_properties") or {}).get("connection_name") or "")
+
+
+def _client(connection: View) -> str:
+    """RabbitMQ's own shovels and federation links have no address, and say what they are in their names."""
+    label, host = _label(connection), connection.get("peer_host")
+    if not host:
+        return label or str(connection["name"])
+    return f"{connection.get('user')} at {host}" + (f" ({label})" if label else "")
+
+
 def publishers(brokers: Brokers, vhosts: list[str]) -> list[str]:
     """The source's connections, but for the migration's own and those that have only ever consumed."""
     consuming, publishing = set(), set()
@@ -66,11 +78,11 @@ def publishers(brokers: Brokers, vhosts: list[str]) -> list[str]:
         elif channel.get("consumer_count"):
             consuming.add(name)
     return [
-        f"{each.get('user')} at {each.get('peer_host')}"
+        _client(each)
         for each in brokers.source.get("connections")
         if each.get("vhost") in vhosts
         and each["name"] not in consuming - publishing
-        and not str((each.get("client_properties") or {}).get("connection_name")).startswith("Migration of vhost")
+        and not _label(each).startswith("Migration of vhost")
     ]
 
 
