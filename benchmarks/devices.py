@@ -1,4 +1,4 @@
-"""A fleet of MQTT devices with persistent sessions: what it costs while idle, a broadcast, and a failover."""
+"""A fleet of MQTT devices with persistent sessions: what it costs while idle, and a failover."""
 
 import asyncio
 import resource
@@ -17,14 +17,15 @@ import psutil
 import requests
 import uvloop
 
-from leveret.testing.cluster import HOST, Cluster, Node
+from benchmarks.rabbitmq import NotInstalled, RabbitCluster
+from leveret.testing.cluster import HOST, Cluster, Node, Port
 
 KEEP_ALIVE_SECONDS: Final = 60
 IDLE_SECONDS: Final = 20
 SHARE_DEVICES: Final = 17_000  # For one process, which may be allowed few more files.
+SPARE_FILES: Final = 2000  # What a node keeps for other things than clients.
 CONNECTING_MAX: Final = 300
-LISTENERS_MAX: Final = 10_000  # Of the broadcast with QoS 0.
-BROADCASTS: Final = 9
+BROADCASTS: Final = 15
 PATIENCE_SECONDS: Final = 120
 SUBSCRIBED, HEARD, RESUMED, SERVED = range(4)
 
@@ -35,15 +36,16 @@ def _packet(first_byte: int, *fields: bytes | str) -> bytes:
     return bytes([first_byte, len(body)]) + body
 
 
-def _connect(client_id: str) -> bytes:
-    return _packet(0x10, "MQTT", b"\4\xc0" + KEEP_ALIVE_SECONDS.to_bytes(2), client_id, "guest", "guest")
+def _connect(client_id: str, is_lasting: bool) -> bytes:
+    flags = b"\4\xc0" if is_lasting else b"\4\xc2"
+    return _packet(0x10, "MQTT", flags + KEEP_ALIVE_SECONDS.to_bytes(2), client_id, "guest", "guest")
 
 
 class Share:
     """Some of the devices, in a process of their own."""
 
-    def __init__(self, ports: list[int], numbers: range) -> None:
-        self.ports = ports
+    def __init__(self, ports: list[int], numbers: range, is_lasting: bool) -> None:
+        self.ports, self.is_lasting = ports, is_lasting
         self.counts = RawArray("q", 4)
         self.connecting = asyncio.Semaphore(CONNECTING_MAX)
         self.process = Process(target=lambda: uvloop.run(self._run(numbers)), daemon=True)
@@ -87,7 +89,7 @@ class Device(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport, self._unread = cast(asyncio.Transport, transport), b""
-        self.send(_connect(f"device-{self._number}"))
+        self.send(_connect(f"device-{self._number}", self._share.is_lasting))
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._transport = None
@@ -106,8 +108,8 @@ class Device(asyncio.Protocol):
         if first_byte == 0x30:
             counts[HEARD] += 1
         elif first_byte == 0x20 and body == b"\0\0":
-            news: list[bytes | str] = ["news", b"\0"] if self._number < LISTENERS_MAX else []
-            self.send(_packet(0x82, b"\0\1", f"devices/{self._number}/#", b"\1", "all", b"\1", *news))
+            own = _packet(0x82, b"\0\1", f"devices/{self._number}/#", b"\1", "all", b"\1")
+            self.send(own if self._share.is_lasting else _packet(0x82, b"\0\1", "news", b"\0"))
         elif first_byte == 0x90 or (first_byte, body) == (0x20, b"\1\0"):
             counts[SUBSCRIBED if first_byte == 0x90 else RESUMED] += 1
             self._answered.set()
@@ -145,51 +147,88 @@ def _seconds_until(condition: Callable[[], bool]) -> float:
 
 
 @contextmanager
-def _publisher(node: Node) -> Iterator[socket.socket]:
-    with socket.create_connection((HOST, node.listeners["mqtt"].number), PATIENCE_SECONDS) as connection:
+def _publisher(port: int) -> Iterator[socket.socket]:
+    with socket.create_connection((HOST, port), PATIENCE_SECONDS) as connection:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        connection.sendall(_connect("publisher"))
+        connection.sendall(_connect("publisher", is_lasting=False))
         connection.recv(4)
         yield connection
 
 
-def _measure(cluster: Cluster, size: int) -> None:
-    ports, numbers = [node.listeners["mqtt"].number for node in cluster.nodes], range(size)
-    shares = [Share(ports, numbers[start : start + SHARE_DEVICES]) for start in numbers[::SHARE_DEVICES]]
+@contextmanager
+def _fleet(ports: list[int], size: int, is_lasting: bool) -> Iterator[Callable[[int], int]]:
+    """Gives the fleet's count of a kind, once all have subscribed."""
+    numbers = range(size)
+    shares = [Share(ports, numbers[start : start + SHARE_DEVICES], is_lasting) for start in numbers[::SHARE_DEVICES]]
 
     def total(kind: int) -> int:
         return sum(share.counts[kind] for share in shares)
 
-    click.echo(f"{size} devices subscribed in {_seconds_until(lambda: total(SUBSCRIBED) >= size):.1f} s")
-    _show_idle(cluster.nodes)
+    try:
+        click.echo(f"{size} devices subscribed in {_seconds_until(lambda: total(SUBSCRIBED) >= size):.1f} s")
+        yield total
+    finally:
+        for share in shares:
+            share.process.kill()
 
-    listeners, before, times = min(size, LISTENERS_MAX), sum(_cpu_seconds(cluster.nodes)), []
-    with _publisher(cluster[0]) as publisher:
-        for expected in range(listeners, (BROADCASTS + 1) * listeners, listeners):
+
+def _mqtt_port(node: Node) -> int:
+    return node.listeners["mqtt"].number
+
+
+def _fail_over(cluster: Cluster, size: int) -> None:
+    with _fleet([*map(_mqtt_port, cluster.nodes)], size, is_lasting=True) as total:
+        _show_idle(cluster.nodes)
+        leader = requests.get(f"{cluster[0].http_url}/api/mqtt/%2F", auth=("guest", "guest")).json()["leader"]
+        doomed, *others = sorted(cluster.nodes, key=lambda node: node.name != leader)
+        with _publisher(_mqtt_port(others[0])) as publisher:
+            doomed.kill()
+            publisher.sendall(_packet(0x32, "all", b"\0\1", b"still there?"))
+            seconds = _seconds_until(lambda: total(SERVED) == size)
+        click.echo(f"all served {seconds:.1f} s after the leader's death; {total(RESUMED)} went on with their sessions")
+        _show_idle(others)
+
+
+def _broadcast(product: str, ports: list[int], size: int) -> None:
+    """To clean sessions, for which RabbitMQ has its fastest kind of queue."""
+    with _fleet(ports, size, is_lasting=False) as total, _publisher(ports[0]) as publisher:
+        times = []
+        for expected in range(size, (BROADCASTS + 1) * size, size):
+            time.sleep(0.5)  # Each meets an idle broker.
             publisher.sendall(_packet(0x30, "news", b"hello"))
             times.append(_seconds_until(lambda: total(HEARD) >= expected))  # noqa: B023
-    cpu_ms = 1000 * (sum(_cpu_seconds(cluster.nodes)) - before) / BROADCASTS
-    click.echo(f"QoS 0 to {listeners}: {1000 * median(times):.0f} ms, and {cpu_ms:.0f} ms of the nodes' CPU")
+    click.echo(f"{product}: one message with QoS 0 reaches all in {1000 * median(times):.0f} ms")
 
-    leader = requests.get(f"{cluster[0].http_url}/api/mqtt/%2F", auth=("guest", "guest")).json()["leader"]
-    doomed, *others = sorted(cluster.nodes, key=lambda node: node.name != leader)
-    with _publisher(others[0]) as publisher:
-        doomed.kill()
-        publisher.sendall(_packet(0x32, "all", b"\0\1", b"still there?"))
-        seconds = _seconds_until(lambda: total(SERVED) == size)
-    click.echo(f"all served {seconds:.1f} s after the leader's death; {total(RESUMED)} went on with their sessions")
-    _show_idle(others)
-    for share in shares:
-        share.process.kill()
+
+def _broadcast_on_rabbitmq(root: Path, nodes: int, size: int) -> None:
+    try:
+        cluster = RabbitCluster(root, nodes, ["rabbitmq_mqtt"])
+    except NotInstalled as error:
+        raise click.ClickException(str(error)) from None
+    ports = [Port() for _ in cluster.nodes]
+    for node, port in zip(cluster.nodes, ports, strict=True):
+        node.settings["mqtt.listeners.tcp.1"] = port
+    with cluster:
+        _broadcast("RabbitMQ", [port.number for port in ports], size)
 
 
 @click.command(help=__doc__)
 @click.argument("size", type=click.IntRange(1), default=50_000)
 @click.option("--nodes", type=click.IntRange(3), default=3, show_default=True)
-def main(size: int, nodes: int) -> None:
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+@click.option("--broadcast", is_flag=True, help="Time one message to all of them instead, and then on RabbitMQ.")
+def main(size: int, nodes: int, broadcast: bool) -> None:
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files, files))
+    if size / (nodes if broadcast else nodes - 1) > files - SPARE_FILES:
+        raise click.UsageError(f"a node may open only {files} files: raise `ulimit -Hn`, or give more --nodes")
     with TemporaryDirectory() as root, Cluster(Path(root), nodes, listeners=["mqtt"]) as cluster:
-        _measure(cluster, size)
+        if broadcast:
+            _broadcast("Leveret", [*map(_mqtt_port, cluster.nodes)], size)
+        else:
+            _fail_over(cluster, size)
+    if broadcast:
+        with TemporaryDirectory() as root:
+            _broadcast_on_rabbitmq(Path(root), nodes, size)
 
 
 if __name__ == "__main__":

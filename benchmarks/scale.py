@@ -12,6 +12,7 @@ from base64 import b64encode
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any, Final
 
 import aiohttp
@@ -21,6 +22,7 @@ import uvloop
 from benchmarks.footprint import disk_mib, footprint, seconds_until, watched
 from leveret.broker.bench.flow import STAMP, ConfirmedTags, Flow, fill, task_properties
 from leveret.broker.bench.operations import read_one
+from leveret.broker.bench.scenarios import SCENARIOS
 from leveret.broker.bench.session import Latencies, Session
 from leveret.broker.message.properties import Properties, header_value
 from leveret.broker.protocols.amqp091.client import Channel, Message
@@ -114,6 +116,51 @@ async def mixed_backlog(cluster: Cluster, scale: float) -> Report:
         return replace(task_properties(variant), priority=variant % 10, expiration=f"{random.randint(3600, 7200)}000")
 
     return await _backlog(cluster, int(10_000_000 * scale), Flow(size=100, properties=properties))
+
+
+def _keyed(key: Callable[[int], int], **fields: Any) -> Flow:
+    """A message's key follows from its variant."""
+
+    def properties(variant: int) -> Properties:
+        return Properties(delivery_mode=2, headers={"customer": f"c{key(variant)}"})
+
+    return Flow(size=100, arguments={"x-order-key": "customer"}, properties=properties, **fields)
+
+
+@case
+async def keyed_backlog(cluster: Cluster, scale: float) -> Report:
+    """The same, ordered by 100,000 keys."""
+    return await _backlog(cluster, int(10_000_000 * scale), _keyed(lambda variant: variant, variants=100_000))
+
+
+@case
+async def held_key(cluster: Cluster, scale: float) -> Report:
+    """How soon a message of another key passes a million of one that is held."""
+    session, count, waits = session_on(cluster), int(1_000_000 * scale), Latencies()
+    queue = await fill(session, _keyed(lambda _: 0, consumers=0, messages=count))
+    channel, arrivals = await session.channel(), asyncio.Queue[list[Message]]()
+    channel.on_messages = arrivals.put_nowait
+    await channel.request(m.BasicConsume(queue, ""))
+    await arrivals.get()
+    for other in range(100):
+        began = time.perf_counter_ns()
+        channel.publish("", queue, Properties(delivery_mode=2, headers={"customer": other}), b"other")
+        assert [message[3] for message in await arrivals.get()] == [b"other"]
+        waits.add([time.perf_counter_ns() - began])
+    return {"messages": count, "wait_ms": waits.percentiles_ms(), "heap_mib": footprint(cluster)[0]}
+
+
+@case
+async def keyed_rate(cluster: Cluster, scale: float) -> Report:
+    """The scenario `order-key`, in turns with the same work on a queue that is not ordered."""
+    ordered = SCENARIOS["order-key"].work
+    assert isinstance(ordered, Flow)
+    flows, rates = {"ordered": ordered, "plain": replace(ordered, arguments={})}, dict[str, list[int]]()
+    for name in [*flows] * 3:
+        session = session_on(cluster, 5 * scale)
+        rates.setdefault(name, []).append(await rate_of(flows[name], session))
+        await session.close()
+    return {**rates, "share": round(median(rates["ordered"]) / median(rates["plain"]), 2)}
 
 
 @case
