@@ -11,7 +11,8 @@ from rabbitmq_amqp_python_client import (
     QuorumQueueSpecification,
 )
 
-url = os.environ.get("AMQP_URL", "amqp://guest:guest@127.0.0.1:5672/")
+# This client would take `%2F` for a vhost's name, and wait for ever.
+url = os.environ.get("AMQP_URL", "amqp://guest:guest@127.0.0.1:5672/").removesuffix("%2F")
 
 
 class Done(Exception):

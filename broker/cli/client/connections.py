@@ -5,18 +5,22 @@ import click
 from leveret.broker.cli.client.api import path
 from leveret.broker.cli.client.command import Noun, Session, all_option, command, yes_option
 from leveret.broker.cli.client.impact import warn_of_harm
-from leveret.broker.cli.client.output import printable, say
+from leveret.broker.cli.client.output import View, printable, say
 
 
 @command("list", "leveret connections -A")
 @all_option
 def list_connections(session: Session, all_vhosts: bool) -> None:
-    """List AMQP connections."""
+    """List the connections of every protocol but HTTP."""
     views = session.api.get("connections" if all_vhosts else session.path("vhosts", "connections"))
     if silent := session.api.get("overview", columns="unreachable_nodes")["unreachable_nodes"]:
         say(f"{', '.join(silent)} did not answer. Any connections there are missing.")
     columns = {field: field for field in ("name", "user", "vhost", "node", "state", "channels")}
-    session.table(views, columns | {"tls": "ssl", "client": "user_provided_name"})
+    session.table(views, columns | {"tls": "ssl", "client": _client_of, "protocol": "protocol"})
+
+
+def _client_of(view: View) -> object:
+    return view.get("user_provided_name") or view.get("client_id")
 
 
 @command("show", "leveret connections show '10.0.0.7:51234 -> 10.0.0.1:5672'")

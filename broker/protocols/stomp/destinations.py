@@ -31,6 +31,7 @@ _QUEUE_TEXTS: Final = (
     b"x-overflow",
     b"x-queue-type",
     b"x-max-age",
+    b"x-order-key",
 )
 
 

@@ -3,14 +3,17 @@
 import shlex
 import subprocess
 import sys
+from contextlib import closing
 
 import click
+
 import pytest
 import trustme
 
 from leveret.broker.cli.client.command import ClientCommand
 from leveret.broker.cli.main import main
 from leveret.testing.cluster import Port
+from tests.broker.protocols.mqtt.wire_client import MqttClient
 from tests.support import connect, wait_until
 
 
@@ -140,6 +143,12 @@ def test_a_user_s_life(leveret, name):
     leveret("users", "delete", name, "-y")
     leveret("vhosts", "set-limits", name, "max-queues=1")
     assert f"{name}\tmax-queues=1" in leveret("vhosts", "limits").stdout
+
+
+def test_a_device_is_listed_by_its_client_id(leveret, shared_cluster, name):
+    with closing(MqttClient(shared_cluster[0].listeners["mqtt"].number)) as device:
+        device.connect("lamp-1", user=f"{name}:guest")
+        assert leveret("connections").stdout.endswith("\tlamp-1\tMQTT 5-0\n")
 
 
 def test_a_connection_is_closed(leveret, shared_cluster, name):

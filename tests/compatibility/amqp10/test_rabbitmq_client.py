@@ -1,9 +1,6 @@
 """RabbitMQ's own client for AMQP 1.0, with its checks of the broker on."""
 
-import subprocess
-import sys
 from contextlib import suppress
-from pathlib import Path
 
 import pika
 import pytest
@@ -12,8 +9,7 @@ from proton import Message as ProtonMessage
 from rabbitmq_amqp_python_client import AddressHelper, Message, ValidationCodeException
 from rabbitmq_amqp_python_client.qpid.proton.utils import SendException
 
-from leveret.testing.scratch import scratch_vhost
-from tests.support import STREAM, wait_until
+from tests.support import STREAM, run_example, wait_until
 
 
 @pytest.fixture
@@ -112,7 +108,5 @@ def test_a_direct_reply_reaches_an_amqp_0_9_1_asker(proton, channel, declare, na
 
 
 def test_the_example(shared_cluster):
-    example = Path(__file__).parents[3] / "examples" / "amqp10.py"
-    with scratch_vhost(shared_cluster[1]) as url:
-        output = subprocess.check_output([sys.executable, example], env={"AMQP_URL": url}, text=True, timeout=60)
-    assert output.splitlines() == ["sent invoice 0", "sent invoice 1 although the printer was busy"]
+    output = run_example("amqp10.py", AMQP_URL=shared_cluster[1].url)
+    assert output == ["sent invoice 0", "sent invoice 1 although the printer was busy"]
