@@ -37,6 +37,8 @@ def _repaired(value: object) -> object:
             return value.encode(errors="replace").decode()
         case dict():
             return {_repaired(key): _repaired(item) for key, item in value.items()}
+        case msgspec.Struct():
+            return _repaired(msgspec.to_builtins(value, enc_hook=int))
         case list() | tuple():
             return [_repaired(item) for item in value]
     return value

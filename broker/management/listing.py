@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import Any, Final, TypeAlias, TypeVar
 
 from aiohttp import hdrs, web
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from leveret.broker.catalog.patterns import compile_pattern
 from leveret.broker.catalog.refusals import invalid, missing
@@ -15,10 +15,35 @@ from leveret.broker.management.pacing import filtered, mapped, slices
 
 T = TypeVar("T")
 View: TypeAlias = dict[str, Any]
+Shortcuts: TypeAlias = Mapping[str, Callable[[T], Any]]  # By the path of a field, what reads it from an item.
+Fields: TypeAlias = Callable[[str], Callable[[T], Any]]  # The same for any path.
 
 PAGE_SIZE: Final = 100
 PAGE_SIZE_MAX: Final = 500
 COLUMNS_MAX: Final = 100
+_NONE: Final[Shortcuts[Any]] = {}
+
+
+class Arrangement(Struct):
+    """Which items of a list are wanted, and in what order."""
+
+    name: str = ""
+    use_regex: bool = False
+    search: str = ""
+    sort: str = ""
+    sort_reverse: bool = False
+
+
+def arrangement_of(call: Call) -> Arrangement:
+    arrangement = Arrangement(
+        call.option("name", str, ""),
+        call.option("use_regex", bool, False),
+        call.option("search", str, ""),
+        call.option("sort", str, ""),
+        call.option("sort_reverse", bool, False),
+    )
+    _name_filter(arrangement)  # Refuses a bad pattern before any peer meets it.
+    return arrangement
 
 
 async def list_views(call: Call, views: Iterable[View]) -> web.Response:
@@ -34,41 +59,54 @@ def show(call: Call, views: Iterable[View], what: str, **wanted: object) -> View
 
 
 async def list_items(
-    call: Call,
-    items: Iterable[T],
-    describe: Callable[[T], View],
-    shortcuts: Mapping[str, Callable[[T], Any]] = {},
-    **remarks: object,
+    call: Call, items: Iterable[T], describe: Callable[[T], View], shortcuts: Shortcuts[T] = _NONE, **remarks: object
 ) -> web.Response:
-    """`shortcuts` gives the values of some fields without describing the item, for sorting and filtering by them.
+    """`remarks` go with a page."""
+    chosen, page = await choose(call, items, fields(describe, shortcuts))
+    return await respond(call, chosen, page and page | remarks, describe)
 
-    `remarks` go with a page.
-    """
+
+def fields(describe: Callable[[T], View], shortcuts: Shortcuts[T] = _NONE) -> Fields[T]:
+    """`shortcuts` gives the values of some fields without describing the item, for sorting and filtering by them."""
 
     def field(path: str) -> Callable[[T], Any]:
         steps = path.split(".")
         return shortcuts.get(path) or (lambda item: _find(describe(item), steps))
 
-    chosen, page = await choose(call, items, field)
-    return await respond(call, chosen, page and page | remarks, describe)
+    return field
 
 
-async def choose(call: Call, items: Iterable[T], field: Callable[[str], Callable[[T], Any]]) -> tuple[list[T], View]:
+async def choose(call: Call, items: Iterable[T], field: Fields[T]) -> tuple[list[T], View]:
     """The items to send, and what describes their page if they are one."""
-    chosen = list(items)
-    total = len(chosen)
-    if matches := _name_filter(call):
+    arrangement, every = arrangement_of(call), list(items)
+    kept = await matching(every, field, arrangement)
+    chosen = ordered(kept, await sort_keys(kept, field, arrangement), arrangement)[span_of(call)]
+    return chosen, page_of(call, len(chosen), len(kept), len(every))
+
+
+async def matching(
+    items: list[T], field: Fields[T], arrangement: Arrangement, searched: Iterable[str] = ("name",)
+) -> list[T]:
+    if matches := _name_filter(arrangement):
         name_of = field("name")
-        chosen = await filtered(lambda item: matches(name_of(item) or ""), chosen)
-    if path := call.option("sort", str, ""):
-        chosen = _ordered(chosen, await mapped(field(path), chosen))
-    if call.option("sort_reverse", bool, False):
-        chosen.reverse()
-    page = _page(call, len(chosen))
-    if page:
-        chosen = chosen[(page["page"] - 1) * page["page_size"] :][: page["page_size"]]
-        page |= {"item_count": len(chosen), "total_count": total}
-    return chosen, page
+        items = await filtered(lambda item: matches(name_of(item) or ""), items)
+    if wanted := arrangement.search.casefold():
+        readers = list(map(field, searched))
+
+        def is_found(item: T) -> bool:
+            return wanted in "\0".join([text for read in readers if isinstance(text := read(item), str)]).casefold()
+
+        items = await filtered(is_found, items)
+    return items
+
+
+async def sort_keys(items: list[T], field: Fields[T], arrangement: Arrangement) -> list[Any]:
+    return await mapped(field(arrangement.sort), items) if arrangement.sort else [None] * len(items)
+
+
+def ordered(items: list[T], keys: Sequence[Any], arrangement: Arrangement) -> list[T]:
+    ascending = _ascending(items, keys) if arrangement.sort else items
+    return ascending[::-1] if arrangement.sort_reverse else ascending
 
 
 async def respond(call: Call, chosen: list[T], page: View, describe: Callable[[T], View]) -> web.Response:
@@ -111,17 +149,17 @@ def _find(value: Any, steps: Sequence[str]) -> Any:
     return value
 
 
-def _name_filter(call: Call) -> Callable[[str], bool] | None:
-    wanted = call.option("name", str, "")
+def _name_filter(arrangement: Arrangement) -> Callable[[str], bool] | None:
+    wanted = arrangement.name
     if not wanted:
         return None
-    if call.option("use_regex", bool, False):
+    if arrangement.use_regex:
         return compile_pattern(f"(?i){wanted}").search
     folded = wanted.casefold()
     return lambda name: folded in name.casefold()
 
 
-def _ordered(items: Sequence[T], keys: Sequence[Any]) -> list[T]:
+def _ascending(items: Sequence[T], keys: Sequence[Any]) -> list[T]:
     """What has no value comes first, then numbers, then everything else as text."""
     pairs = list(zip(keys, items, strict=True))
     numbers = [pair for pair in pairs if isinstance(pair[0], int | float)]
@@ -134,10 +172,27 @@ def _ordered(items: Sequence[T], keys: Sequence[Any]) -> list[T]:
     return [item for _, item in texts[:blanks] + numbers + texts[blanks:]]
 
 
-def _page(call: Call, count: int) -> dict[str, int]:
+def span_of(call: Call) -> slice:
+    """Of the page that is asked for, or else of everything."""
     if not call.request.query.get("page"):
-        return {}
+        return slice(None)
     number, size = call.option("page", int, 1), call.option("page_size", int, PAGE_SIZE)
     if number < 1 or not 1 <= size <= PAGE_SIZE_MAX:
         raise invalid(f"page counts from 1, and page_size is from 1 to {PAGE_SIZE_MAX}")
-    return {"page": number, "page_size": size, "page_count": -(-count // size), "filtered_count": count}
+    return slice((number - 1) * size, number * size)
+
+
+def page_of(call: Call, item_count: int, filtered_count: int, total_count: int) -> View:
+    """Empty if the whole list is asked for."""
+    span = span_of(call)
+    if span.stop is None:
+        return {}
+    size = span.stop - span.start
+    return {
+        "page": span.stop // size,
+        "page_size": size,
+        "page_count": -(-filtered_count // size),
+        "filtered_count": filtered_count,
+        "item_count": item_count,
+        "total_count": total_count,
+    }

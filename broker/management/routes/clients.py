@@ -1,21 +1,21 @@
 """Connections, channels and consumers, on whichever node they are."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
-from itertools import chain
-from typing import Final
+from collections.abc import Callable, Container
+from functools import partial
+from operator import itemgetter
+from typing import Any, Final
 
-from aiohttp import web
-from msgspec import Struct
-
+from leveret.broker.catalog.keys import STREAM
 from leveret.broker.catalog.model import Queue
 from leveret.broker.catalog.refusals import missing
 from leveret.broker.client.subscription import StreamSubscription
 from leveret.broker.management.call import Call, Tag
-from leveret.broker.management.census import Census, take_census
+from leveret.broker.management.census import take_census
 from leveret.broker.management.context import Context
-from leveret.broker.management.listing import View, columns, list_items
-from leveret.broker.management.pacing import filtered, mapped, unavailable
-from leveret.broker.management.rates import counts_of, message_stats, with_rates
+from leveret.broker.management.listing import Arrangement, Shortcuts, View, columns
+from leveret.broker.management.pacing import mapped, slices, unavailable
+from leveret.broker.management.rates import MESSAGE_STATS, counts_of, message_stats, with_rates
+from leveret.broker.management.roster import Found, Roster, Selection
 from leveret.broker.management.table import Routes
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.protocols.connection import Connection
@@ -25,21 +25,17 @@ from leveret.broker.session.session import Session
 from leveret.raft.names import worker_index, worker_name
 
 CLOSE_REASON: Final = "Closed via management plugin"  # Some clients match RabbitMQ's words.
-SEARCHED: Final = ("name", "user_provided_name", "user", "consumer_tag")
+OCTETS: Final = ("recv_oct", "send_oct")
 
 routes = Routes()
 
 
-class Selection(Struct):
-    """Of connections. What is None selects all."""
-
-    user: str | None = None
-    vhosts: set[str] | None = None
-    name: str | None = None
-    queue_id: int | None = None  # For consumers.
+Client = tuple[Connection, Session]
+Opened = tuple[Connection, Session, Channel]
+Consuming = tuple[Connection, Session, Channel, Consumer]
 
 
-def selected(context: Context, selection: Selection) -> list[tuple[Connection, Session]]:
+def selected(context: Context, selection: Selection) -> list[Client]:
     return [
         (connection, session)
         for connection in context.frontend.connections
@@ -47,6 +43,7 @@ def selected(context: Context, selection: Selection) -> list[tuple[Connection, S
         and selection.name in (None, connection.name)
         and selection.user in (None, session.context.user.name)
         and (selection.vhosts is None or session.context.vhost.name in selection.vhosts)
+        and (selection.protocol is None or connection.protocol.startswith(selection.protocol))
     ]
 
 
@@ -62,47 +59,46 @@ def selection_of(call: Call, name: str | None = None) -> Selection:
     return Selection(user, {call.vhost.name} if "vhost" in call.path else None, name or call.path.get("connection"))
 
 
-Answers = Mapping[str, list[View]]  # By node.
-
-
 def no_such_client(call: Call, answered: Container[str], kind: str) -> BrokerError:
     if silent := call.context.silent_nodes(answered):
         return unavailable(f"no node that answered has that {kind}, and {', '.join(silent)} did not answer")
     return missing(f"{kind} '{call.path[kind]}'")
 
 
-def _only(call: Call, answers: Answers, kind: str) -> View:
-    for view in chain.from_iterable(answers.values()):
+def only(call: Call, found: Found, kind: str) -> View:
+    for view in found.views:
         if view["name"] == call.path[kind]:
             return columns(call)(view)
-    raise no_such_client(call, answers, kind)
+    raise no_such_client(call, found.answered, kind)
 
 
-def _searchable(view: View) -> Iterator[str]:
-    for part in view, view.get("channel_details", {}), view.get("queue", {}):
-        yield from (text for field in SEARCHED if isinstance(text := part.get(field), str))
+def client_fields(prefix: str = "") -> Shortcuts[Any]:
+    """What a client is searched by, for an item that begins with a connection and its session."""
+    return {
+        f"{prefix}name": lambda item: item[0].name,
+        f"{prefix}user_provided_name": lambda item: item[0].properties.get("connection_name"),
+        f"{prefix}user": lambda item: item[1].context.user.name,
+    }
 
 
-async def _list(call: Call, answers: Answers) -> web.Response:
-    """A page says who did not answer."""
-    views = sorted(chain.from_iterable(answers.values()), key=lambda view: view.get("name", ""))
-    total = len(views)
-    if wanted := call.option("search", str, "").casefold():
-        views = await filtered(lambda view: any(wanted in text.casefold() for text in _searchable(view)), views)
-    return await list_items(
-        call, views, lambda view: view, total_count=total, unreachable_nodes=call.context.silent_nodes(answers)
-    )
+def _placement_fields(context: Context) -> Shortcuts[Any]:
+    return {"vhost": lambda item: item[1].context.vhost.name, "node": lambda _: context.node.public_name}
+
+
+def _rate(context: Context, subject: Callable[[Any], object], place: int, item: object) -> float:
+    rates = context.statistics.clients.rates.get(subject(item))
+    return rates[place] if rates else 0
 
 
 # Connections
 
 
-@routes.question
-async def connection_views(context: Context, selection: Selection) -> list[View]:
-    return await mapped(lambda pair: _describe_connection(context, *pair), selected(context, selection))
+async def _select_connections(context: Context, selection: Selection) -> list[Client]:
+    return selected(context, selection)
 
 
-def _describe_connection(context: Context, connection: Connection, session: Session) -> View:
+def _describe_connection(context: Context, client: Client) -> View:
+    connection, session = client
     octets = connection.received_bytes, connection.socket.sent_bytes
     tls = connection.socket.transport.get_extra_info("ssl_object")
     return {
@@ -127,7 +123,7 @@ def _describe_connection(context: Context, connection: Connection, session: Sess
         "client_properties": connection.properties,
         "user_provided_name": connection.properties.get("connection_name"),
         "connected_at": connection.connected_at_ms,
-        **with_rates(("recv_oct", "send_oct"), octets, context.statistics.clients.rates.get(connection, ())),
+        **with_rates(OCTETS, octets, context.statistics.clients.rates.get(connection, ())),
     }
 
 
@@ -141,15 +137,43 @@ def _state(context: Context, connection: Connection) -> str:
     return "running" if connection.socket.is_reading else "flow"
 
 
+def _connection_shortcuts(context: Context) -> Shortcuts[Client]:
+    return {
+        **_placement_fields(context),
+        "protocol": lambda client: client[0].protocol,
+        "state": lambda client: _state(context, client[0]),
+        "channels": lambda client: len(client[1].channels),
+        "messages_unacknowledged": lambda client: unacked_in(client[1]),
+        **{f"{name}_details.rate": partial(_rate, context, itemgetter(0), at) for at, name in enumerate(OCTETS)},
+    }
+
+
+CONNECTIONS: Final = Roster(
+    routes,
+    "connection_views",
+    _select_connections,
+    _describe_connection,
+    label=lambda client: client[0].name,
+    searched={
+        **client_fields(),
+        "client_id": lambda client: client[0].details().get("client_id"),
+        "container_id": lambda client: client[0].details().get("container_id"),
+    },
+    shortcuts=_connection_shortcuts,
+)
+
+
 @routes("GET", "/api/connections", "/api/connections/username/{user}", tag=Tag.MANAGEMENT)
 @routes("GET", "/api/vhosts/{vhost}/connections", tag=Tag.MANAGEMENT)
 async def list_connections(call: Call) -> object:
-    return await _list(call, await call.context.ask(connection_views, selection_of(call)))
+    selection = selection_of(call)
+    selection.protocol = call.option("protocol", str, "") or None
+    return await CONNECTIONS.listed(call, selection)
 
 
 @routes("GET", "/api/connections/{connection}", tag=Tag.MANAGEMENT)
 async def show_connection(call: Call) -> object:
-    return _only(call, await call.context.ask(connection_views, selection_of(call)), "connection")
+    return only(call, await CONNECTIONS.whole(call.context, selection_of(call)), "connection")
 
 
 @routes.question
@@ -178,22 +202,27 @@ async def close_connections(call: Call) -> None:
 # Channels
 
 
-async def _for_channels(
-    context: Context, selection: Selection, describe: Callable[[Connection, Channel], list[View]]
-) -> list[View]:
-    channels = [(each, channel) for each, its in selected(context, selection) for channel in its.channels.values()]
-    return [view for views in await mapped(lambda pair: describe(*pair), channels) for view in views]
+async def _select_channels(context: Context, selection: Selection) -> list[Opened]:
+    return [
+        (connection, session, channel)
+        async for some in slices(selected(context, selection))
+        for connection, session in some
+        for channel in session.channels.values()
+    ]
 
 
-@routes.question
-async def channel_views(context: Context, selection: Selection) -> list[View]:
-    return await _for_channels(context, selection, lambda *pair: [_describe_channel(context, *pair)])
+def _channel_name(connection: Connection, channel: Channel) -> str:
+    return f"{connection.name} ({channel.context.number})"
+
+
+def _channel_label(item: Opened | Consuming) -> str:
+    return _channel_name(item[0], item[2])
 
 
 def _channel_details(connection: Connection, channel: Channel) -> View:
     number, session = channel.context.number, channel.context.session
     return {
-        "name": f"{connection.name} ({number})",
+        "name": _channel_name(connection, channel),
         "number": number,
         "user": session.user.name,
         "node": session.node.public_name,
@@ -202,13 +231,18 @@ def _channel_details(connection: Connection, channel: Channel) -> View:
     }
 
 
-def _describe_channel(context: Context, connection: Connection, channel: Channel) -> View:
+def _channel_state(context: Context, opened: Opened) -> str:
+    return _state(context, opened[0]) if opened[2].context.is_open else "closing"
+
+
+def _describe_channel(context: Context, opened: Opened) -> View:
+    connection, _, channel = opened
     publisher, consumers = channel.publisher, channel.consumers
     rates = context.statistics.clients.rates.get(channel, ())
     return {
         **_channel_details(connection, channel),
         "vhost": channel.context.session.vhost.name,
-        "state": _state(context, connection) if channel.context.is_open else "closing",
+        "state": _channel_state(context, opened),
         "connection_details": _connection_details(connection),
         "confirm": publisher.confirms.is_selected,
         "transactional": publisher.transaction is not None,
@@ -223,41 +257,64 @@ def _describe_channel(context: Context, connection: Connection, channel: Channel
     }
 
 
+def _channel_shortcuts(context: Context) -> Shortcuts[Opened]:
+    rate = partial(_rate, context, itemgetter(2))
+    return {
+        **_placement_fields(context),
+        "state": partial(_channel_state, context),
+        "consumer_count": lambda opened: len(opened[2].consumers.by_tag),
+        "messages_unacknowledged": lambda opened: opened[2].consumers.deliveries.unacked.count,
+        "messages_unconfirmed": lambda opened: opened[2].publisher.confirms.unconfirmed_count,
+        **{f"message_stats.{name}_details.rate": partial(rate, at) for at, name in enumerate(MESSAGE_STATS)},
+    }
+
+
+CHANNELS: Final = Roster(
+    routes,
+    "channel_views",
+    _select_channels,
+    _describe_channel,
+    label=_channel_label,
+    searched={**client_fields(), "name": _channel_label},
+    shortcuts=_channel_shortcuts,
+)
+
+
 @routes("GET", "/api/channels", "/api/connections/{connection}/channels", tag=Tag.MANAGEMENT)
 @routes("GET", "/api/vhosts/{vhost}/channels", tag=Tag.MANAGEMENT)
 async def list_channels(call: Call) -> object:
-    return await _list(call, await call.context.ask(channel_views, selection_of(call)))
+    return await CHANNELS.listed(call, selection_of(call))
 
 
 @routes("GET", "/api/channels/{channel}", tag=Tag.MANAGEMENT)
 async def show_channel(call: Call) -> object:
     name = call.path["channel"]
     selection = selection_of(call, name.rpartition(" (")[0] or name)
-    view = _only(call, await call.context.ask(channel_views, selection), "channel")
-    consumers = chain.from_iterable((await _consumers(call.context, selection)).values())
+    view = only(call, await CHANNELS.whole(call.context, selection), "channel")
+    consumers = (await CONSUMERS.whole(call.context, selection)).views
     return view | columns(call)({"consumer_details": [c for c in consumers if c["channel_details"]["name"] == name]})
 
 
 # Consumers
 
 
-@routes.question
-async def consumer_views(context: Context, selection: Selection) -> list[View]:
-    def describe(connection: Connection, channel: Channel) -> list[View]:
-        return [
-            _describe_consumer(connection, channel, consumer)
-            for consumer in channel.consumers.by_tag.values()
-            if selection.queue_id in (None, consumer.subscription.queue_client.queue.id)
-        ]
-
+async def _select_consumers(context: Context, selection: Selection) -> list[Consuming]:
     if selection.queue_id is not None:
         queue_client = context.node.queue_clients.by_id.get(selection.queue_id)
         if queue_client is None or not queue_client.subscribers:
             return []
-    return await _for_channels(context, selection, describe)
+    return [
+        (connection, session, channel, consumer)
+        async for some in slices(selected(context, selection))
+        for connection, session in some
+        for channel in session.channels.values()
+        for consumer in channel.consumers.by_tag.values()
+        if selection.queue_id in (None, consumer.subscription.queue_client.queue.id)
+    ]
 
 
-def _describe_consumer(connection: Connection, channel: Channel, consumer: Consumer) -> View:
+def _describe_consumer(context: Context, consuming: Consuming) -> View:
+    connection, _, channel, consumer = consuming
     subscription = consumer.subscription
     queue = subscription.queue_client.queue
     details = _connection_details(connection) | {"connection_name": connection.name}
@@ -276,17 +333,17 @@ def _describe_consumer(connection: Connection, channel: Channel, consumer: Consu
     }
 
 
-async def _consumers(context: Context, selection: Selection, census: Census | None = None) -> Answers:
+async def _complete_consumers(context: Context, views: list[View]) -> list[View]:
     """Adds what only the queues' leaders know."""
-    answers = await context.ask(consumer_views, selection)
-    queues = context.catalog.queues_by_id
-    known = census or await take_census(context)
+    used = filter(None, map(context.catalog.queues_by_id.get, {view["key"][0] for view in views}))
+    queues = {queue.id: queue for queue in used if queue.type == STREAM or queue.settings.single_active_consumer}
+    census = await take_census(context, queues.values()) if queues else None
 
     def complete(view: View) -> View:
         queue_id, consumer_id = view.pop("key")
         queue, status = queues.get(queue_id), "up"
-        if queue:
-            figures = known.figures(queue)
+        if queue and census:
+            figures = census.figures(queue)
             if queue.settings.single_active_consumer:
                 worker = worker_name(view["channel_details"]["node"], view["channel_details"].get("worker", 0))
                 is_chosen = figures.active_consumer == (worker, consumer_id)
@@ -295,14 +352,32 @@ async def _consumers(context: Context, selection: Selection, census: Census | No
                 view["offset_lag"] = max(0, figures.next_offset - view["offset"]) if figures.leader else None
         return view | {"active": status != "waiting", "activity_status": status}
 
-    return {node: await mapped(complete, views) for node, views in answers.items()}
+    return await mapped(complete, views)
 
 
-async def consumers_of(call: Call, census: Census, queue: Queue) -> list[View]:
+CONSUMERS: Final = Roster(
+    routes,
+    "consumer_views",
+    _select_consumers,
+    _describe_consumer,
+    label=lambda each: f"{_channel_label(each)} {each[3].tag}",
+    searched={
+        **client_fields("channel_details."),
+        "channel_details.name": _channel_label,
+        "consumer_tag": lambda each: each[3].tag,
+        "queue.name": lambda each: each[3].subscription.queue_client.queue.name,
+    },
+    shortcuts=lambda _: {"messages_unacknowledged": lambda each: each[3].subscription.unsettled},
+    complete=_complete_consumers,
+    completed=("active", "activity_status", "offset_lag"),
+)
+
+
+async def consumers_of(call: Call, queue: Queue, count: int | None = None) -> list[View]:
     selection = Selection(selection_of(call).user, {queue.vhost}, queue_id=queue.id)
-    return list(chain.from_iterable((await _consumers(call.context, selection, census)).values()))
+    return (await CONSUMERS.find(call.context, selection, Arrangement(), slice(count))).views
 
 
 @routes("GET", "/api/consumers", "/api/consumers/{vhost}", tag=Tag.MANAGEMENT)
 async def list_consumers(call: Call) -> object:
-    return await _list(call, await _consumers(call.context, selection_of(call)))
+    return await CONSUMERS.listed(call, selection_of(call))

@@ -23,7 +23,8 @@ from leveret.broker.management.definitions.exporting import VERSIONS
 from leveret.broker.management.listing import View, columns, list_views
 from leveret.broker.management.pacing import slices
 from leveret.broker.management.rates import LEVELS, Numbers, added, message_stats, with_rates
-from leveret.broker.management.routes.clients import Selection, selected
+from leveret.broker.management.roster import Selection
+from leveret.broker.management.routes.clients import selected
 from leveret.broker.management.samples import add_samples, wants_samples
 from leveret.broker.management.statistics import CHURN, churn_of
 from leveret.broker.management.table import Routes

@@ -69,7 +69,8 @@ async def show_queue(call: Call) -> object:
     queue = call.queue
     census = await take_census(call.context, [queue])
     figures, view = census.figures(queue), queue_views.describe(census, queue)
-    consumers = await consumers_of(call, census, queue) if census.consumers(queue) else []
+    most = max(0, call.option("max_consumers", int, 0)) or None
+    consumers = await consumers_of(call, queue, most) if census.consumers(queue) else []
     active = [each["consumer_tag"] for each in consumers if each["activity_status"] == "single_active"]
     view["single_active_consumer_tag"] = next(iter(active), None)
     view["consumer_details"] = consumers

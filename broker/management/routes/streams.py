@@ -1,8 +1,8 @@
 """The stream protocol's connections, publishers and subscriptions, and what streams remember of them."""
 
-from collections.abc import Iterator
-from itertools import chain
-from typing import Any, Final
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, Final, TypeVar
 
 from msgspec import Struct, field
 
@@ -12,12 +12,14 @@ from leveret.broker.client.chunk_subscription import GroupSubscription
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import take_census
 from leveret.broker.management.context import Context
-from leveret.broker.management.listing import View, list_views, show
-from leveret.broker.management.pacing import mapped, unavailable
+from leveret.broker.management.listing import View
+from leveret.broker.management.pacing import mapped, slices, unavailable
+from leveret.broker.management.roster import Roster, Selection
 from leveret.broker.management.routes.clients import (
-    Selection,
+    CONNECTIONS,
+    client_fields,
     close_connections,
-    connection_views,
+    only,
     selected,
     selection_of,
 )
@@ -28,9 +30,14 @@ from leveret.broker.protocols.stream.delivering import StreamReader
 from leveret.broker.protocols.stream.publishing import StreamPublisher
 from leveret.broker.queues.stream import StreamMachine
 from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.broker.session.session import Session
 from leveret.broker.session.streams import PARTITIONS_MAX, declare_super_stream
 
 CONNECTION: Final = "/api/stream/connections/{vhost}/{connection}"
+
+Part = TypeVar("Part", StreamPublisher, StreamReader)
+Publishing = tuple[StreamConnection, Session, StreamPublisher]
+Reading = tuple[StreamConnection, Session, StreamReader]
 
 routes = Routes()
 
@@ -38,19 +45,20 @@ routes = Routes()
 # Connections
 
 
-async def _connections(call: Call) -> list[View]:
-    answers = await call.context.ask(connection_views, selection_of(call))
-    return [view for view in chain.from_iterable(answers.values()) if view["protocol"] == "stream"]
+def _selection(call: Call) -> Selection:
+    selection = selection_of(call)
+    selection.protocol, selection.queue_id = "stream", call.queue.id if "queue" in call.path else None
+    return selection
 
 
 @routes("GET", "/api/stream/connections", "/api/stream/connections/{vhost}", tag=Tag.MANAGEMENT)
 async def list_stream_connections(call: Call) -> object:
-    return await list_views(call, await _connections(call))
+    return await CONNECTIONS.listed(call, _selection(call))
 
 
 @routes("GET", CONNECTION, tag=Tag.MANAGEMENT)
 async def show_stream_connection(call: Call) -> object:
-    return show(call, await _connections(call), f"stream connection '{call.path['connection']}'")
+    return only(call, await CONNECTIONS.whole(call.context, _selection(call)), "connection")
 
 
 routes("DELETE", CONNECTION, tag=Tag.MANAGEMENT, needs_majority=False)(close_connections)
@@ -59,35 +67,40 @@ routes("DELETE", CONNECTION, tag=Tag.MANAGEMENT, needs_majority=False)(close_con
 # Publishers and subscriptions
 
 
-def _channels(context: Context, selection: Selection) -> Iterator[tuple[View, StreamChannel]]:
-    for connection, session in selected(context, selection):
-        if isinstance(connection, StreamConnection) and connection.channel:
-            details = {
-                "name": connection.name,
-                "user_provided_name": connection.properties.get("connection_name"),
-                "user": session.context.user.name,
-                "node": context.node.public_name,
-                "peer_host": connection.peer[0],
-                "peer_port": connection.peer[1],
-            }
-            yield details, connection.channel
-
-
-@routes.question
-async def stream_publishers(context: Context, selection: Selection) -> list[View]:
-    found = [
-        (details, publisher)
-        for details, channel in _channels(context, selection)
-        for publisher in channel.publishers.by_id.values()
-        if selection.queue_id in (None, publisher.stream.id)
+async def _select(
+    parts: Callable[[StreamChannel], Iterable[Part]], context: Context, selection: Selection
+) -> list[tuple[StreamConnection, Session, Part]]:
+    return [
+        (connection, session, part)
+        async for some in slices(selected(context, selection))
+        for connection, session in some
+        if isinstance(connection, StreamConnection) and connection.channel
+        for part in parts(connection.channel)
+        if selection.queue_id in (None, part.stream.id)
     ]
-    return await mapped(lambda pair: _describe_publisher(*pair), found)
 
 
-def _describe_publisher(details: View, publisher: StreamPublisher) -> View:
+def _label(item: Publishing | Reading) -> str:
+    return f"{item[0].name} {item[2].id}"
+
+
+def _whose(context: Context, item: Publishing | Reading) -> View:
+    connection, session, part = item
+    details = {
+        "name": connection.name,
+        "user_provided_name": connection.properties.get("connection_name"),
+        "user": session.context.user.name,
+        "node": context.node.public_name,
+        "peer_host": connection.peer[0],
+        "peer_port": connection.peer[1],
+    }
+    return {"connection_details": details, "queue": {"name": part.stream.name, "vhost": part.stream.vhost}}
+
+
+def _describe_publisher(context: Context, item: Publishing) -> View:
+    publisher = item[2]
     return {
-        "connection_details": details,
-        "queue": {"name": publisher.stream.name, "vhost": publisher.stream.vhost},
+        **_whose(context, item),
         "publisher_id": publisher.id,
         "reference": publisher.name.decode(errors="replace"),
         "published": publisher.published,
@@ -96,25 +109,14 @@ def _describe_publisher(details: View, publisher: StreamPublisher) -> View:
     }
 
 
-@routes.question
-async def stream_readers(context: Context, selection: Selection) -> list[View]:
-    found = [
-        (details, reader)
-        for details, channel in _channels(context, selection)
-        for reader in channel.readers.values()
-        if selection.queue_id in (None, reader.stream.id)
-    ]
-    return await mapped(lambda pair: _describe_reader(*pair), found)
-
-
-def _describe_reader(details: View, reader: StreamReader) -> View:
+def _describe_reader(context: Context, item: Reading) -> View:
+    reader = item[2]
     subscription, status = reader.subscription, "up"
     if isinstance(subscription, GroupSubscription):
         status = "single_active" if subscription.role == PeerMessage.ACTIVE else "waiting"
     return {
         "key": (reader.stream.id, subscription.next_offset),
-        "connection_details": details,
-        "queue": {"name": reader.stream.name, "vhost": reader.stream.vhost},
+        **_whose(context, item),
         "subscription_id": reader.id,
         "credits": reader.credit,
         "consumed": reader.consumed,
@@ -124,26 +126,10 @@ def _describe_reader(details: View, reader: StreamReader) -> View:
     }
 
 
-def _selection(call: Call) -> Selection:
-    selection = selection_of(call)
-    selection.queue_id = call.queue.id if "queue" in call.path else None
-    return selection
-
-
-@routes("GET", "/api/stream/publishers", "/api/stream/publishers/{vhost}", tag=Tag.MANAGEMENT)
-@routes("GET", "/api/stream/publishers/{vhost}/{queue}", CONNECTION + "/publishers", tag=Tag.MANAGEMENT)
-async def list_stream_publishers(call: Call) -> object:
-    answers = await call.context.ask(stream_publishers, _selection(call))
-    return await list_views(call, chain.from_iterable(answers.values()))
-
-
-@routes("GET", "/api/stream/consumers", "/api/stream/consumers/{vhost}", tag=Tag.MANAGEMENT)
-@routes("GET", "/api/stream/consumers/{vhost}/{queue}", CONNECTION + "/consumers", tag=Tag.MANAGEMENT)
-async def list_stream_consumers(call: Call) -> object:
-    views = list(chain.from_iterable((await call.context.ask(stream_readers, _selection(call))).values()))
-    known = call.context.catalog.queues_by_id
+async def _add_lags(context: Context, views: list[View]) -> list[View]:
+    known = context.catalog.queues_by_id
     streams = {queue_id: known[queue_id] for view in views if (queue_id := view["key"][0]) in known}
-    census = await take_census(call.context, streams.values())
+    census = await take_census(context, streams.values())
 
     def complete(view: View) -> View:
         """`offset` is that of the last message that it was sent, or has passed."""
@@ -153,7 +139,40 @@ async def list_stream_consumers(call: Call) -> object:
         lag = max(0, figures.next_offset - next_offset) if figures and is_known else None
         return view | {"offset": next_offset - 1 if next_offset else None, "offset_lag": lag}
 
-    return await list_views(call, await mapped(complete, views))
+    return await mapped(complete, views)
+
+
+_SEARCHED: Final = {**client_fields("connection_details."), "queue.name": lambda item: item[2].stream.name}
+PUBLISHERS: Final = Roster[Publishing](
+    routes,
+    "stream_publishers",
+    partial(_select, lambda channel: channel.publishers.by_id.values()),
+    _describe_publisher,
+    label=_label,
+    searched=_SEARCHED | {"reference": lambda item: item[2].name.decode(errors="replace")},
+)
+READERS: Final = Roster[Reading](
+    routes,
+    "stream_readers",
+    partial(_select, lambda channel: channel.readers.values()),
+    _describe_reader,
+    label=_label,
+    searched=_SEARCHED | {"properties.name": lambda item: item[2].properties.get("name")},
+    complete=_add_lags,
+    completed=("offset", "offset_lag"),
+)
+
+
+@routes("GET", "/api/stream/publishers", "/api/stream/publishers/{vhost}", tag=Tag.MANAGEMENT)
+@routes("GET", "/api/stream/publishers/{vhost}/{queue}", CONNECTION + "/publishers", tag=Tag.MANAGEMENT)
+async def list_stream_publishers(call: Call) -> object:
+    return await PUBLISHERS.listed(call, _selection(call))
+
+
+@routes("GET", "/api/stream/consumers", "/api/stream/consumers/{vhost}", tag=Tag.MANAGEMENT)
+@routes("GET", "/api/stream/consumers/{vhost}/{queue}", CONNECTION + "/consumers", tag=Tag.MANAGEMENT)
+async def list_stream_consumers(call: Call) -> object:
+    return await READERS.listed(call, _selection(call))
 
 
 # What a stream remembers

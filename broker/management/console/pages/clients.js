@@ -102,14 +102,16 @@ const none = (things) =>
     ? `There are no ${things}.`
     : `You have no ${things}. Those of other users need the tag “monitoring”.`;
 
-export const connectionsPage = () =>
-  listPage(
+export function connectionsPage() {
+  const { protocol } = currentRoute().query;
+  return listPage(
     "Connections",
     [clientSearch(), filter("protocol", "Protocol", PROTOCOLS)],
-    pagedTable(watchPage("connections", { protocol: currentRoute().query.protocol }), CONNECTION_COLUMNS, {
-      none: none("connections"),
+    pagedTable(watchPage("connections", { protocol }), CONNECTION_COLUMNS, {
+      none: none(protocol ? `${protocol} connections` : "connections"),
     }),
   );
+}
 
 export const channelsPage = () =>
   listPage(

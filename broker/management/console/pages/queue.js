@@ -1,6 +1,6 @@
 // One queue or stream.
 
-import { path } from "../lib/api.js";
+import { path, withQuery } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { bytes, count, duration, list, literal, moment, plural, visible } from "../lib/format.js";
 import { watch } from "../lib/live.js";
@@ -18,7 +18,7 @@ import { CONCERNS, queueStatus } from "../parts/health.js";
 import { askToMove, askToRedrive, askToRedriveOne, moveProgress } from "../parts/moves.js";
 import { askToPublish } from "../parts/publish.js";
 import { publisherColumns, streamClientKey } from "../parts/streams.js";
-import { column, pagedTable, table, watchPage } from "../parts/table.js";
+import { column, pagedTable, silence, table, watchPage } from "../parts/table.js";
 import { askToDelete, askToPurge, purgesCard, undeleteOffer } from "../parts/undo.js";
 import {
   button,
@@ -35,6 +35,7 @@ import {
   tabs,
 } from "../parts/widgets.js";
 
+const LISTED_MAX = 50; // Of its clients. Their own pages have the rest.
 const DURATIONS = /(ttl|expires|max-age|timeout|retry-min|retry-max)$/;
 
 const isStream = (queue) => queue.type === "stream";
@@ -42,7 +43,7 @@ const mayPlace = (queue) => may("administrator") && queue.durable && !queue.excl
 
 export function queuePage(vhost, name = "", tab) {
   const target = queuePath({ vhost, name });
-  const source = watch(target);
+  const source = watch(`${target}?max_consumers=${LISTED_MAX}`);
   const queue = source.data;
   const view = tab === "messages" ? contents : tab === "audit" ? audit : details;
   return [
@@ -135,7 +136,8 @@ function details(queue) {
     key: consumerKey,
     none: queue.consumers === 0 ? "Nothing is consuming from it." : "None can be listed.",
   });
-  const unlisted = queue.consumers - queue.consumer_details.length;
+  const listed = queue.consumer_details.length;
+  const unlisted = listed < LISTED_MAX ? queue.consumers - listed : 0;
   return [
     historyCharts(watch(`${target}/history`), isStream(queue) ? "Retained" : "Backlog"),
     card("Consumers", [
@@ -145,6 +147,7 @@ function details(queue) {
           `Not listed: ${plural(unlisted, "consumer")}, of other users, over HTTP or on a node that is silent.`,
         ),
       consumers,
+      rest(queue, queue.consumers - unlisted - listed, "consumers"),
     ]),
     isStream(queue) && card("Stream protocol publishers", publishers(queue)),
     queue.settings["order-key"] && card("Held keys", heldKeys(queue)),
@@ -168,11 +171,17 @@ const audit = (queue) => [queue.durable && !isStream(queue) && purgesCard(queue)
 
 const missing = (queue) => [undeleteOffer(queue), card("Audit trail", trail(queue))];
 
-function publishers({ vhost, name }) {
-  return pagedTable(watchPage(path`stream/publishers/${vhost}/${name}`), publisherColumns({ withStream: false }), {
-    key: streamClientKey,
-    none: "There are none. Publishers of other protocols are under Channels.",
-  });
+const rest = ({ vhost, name }, more, place) =>
+  more > 0 && h("footer.pager", link(withQuery(place, { vhost, search: name }), `And ${count(more)} more`));
+
+function publishers(queue) {
+  const source = watch(path`stream/publishers/${queue.vhost}/${queue.name}` + `?page=1&page_size=${LISTED_MAX}`);
+  const none = "There are none. Publishers of other protocols are under Channels.";
+  return loaded(source, (page) => [
+    silence(page),
+    table(publisherColumns({ withStream: false }), page.items, { key: streamClientKey, none }),
+    rest(queue, page.total_count - page.item_count, "stream-clients/publishers"),
+  ]);
 }
 
 function heldKeys(queue) {

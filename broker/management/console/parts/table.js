@@ -73,15 +73,14 @@ export function pageOf(all) {
   };
 }
 
-export function pagedTable(source, columns, { key, none, missing = "Any clients there are missing here." }) {
+export const silence = ({ unreachable_nodes: silent = [] }, missing = "Any clients there are missing here.") =>
+  silent.length > 0 && callout("warning", `${list(silent)} did not answer. ${missing}`);
+
+export function pagedTable(source, columns, { key, none, missing }) {
   return loaded(source, (page) => {
-    const silent = page.unreachable_nodes ?? [];
-    const nothing = page.total_count ? "Nothing matches." : silent.length ? "The other nodes have none." : none;
-    return [
-      silent.length > 0 && callout("warning", `${list(silent)} did not answer. ${missing}`),
-      table(columns, page.items, { key, none: nothing }),
-      pager(page),
-    ];
+    const warning = silence(page, missing);
+    const nothing = page.total_count ? "Nothing matches." : warning ? "The other nodes have none." : none;
+    return [warning, table(columns, page.items, { key, none: nothing }), pager(page)];
   });
 }
 

@@ -10,7 +10,8 @@ from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import RUNNING, Census, is_needed, take_census
 from leveret.broker.management.context import Context
 from leveret.broker.management.pacing import filtered, slices
-from leveret.broker.management.routes.clients import Selection, no_such_client, selected, selection_of, unacked_in
+from leveret.broker.management.roster import Selection
+from leveret.broker.management.routes.clients import no_such_client, selected, selection_of, unacked_in
 from leveret.broker.management.routes.impact.effects import (
     Effect,
     about,

@@ -10,8 +10,9 @@ from leveret.broker.cluster.reclaimer import disk_shortfall
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.census import Census
 from leveret.broker.management.pacing import filtered
+from leveret.broker.management.roster import Selection
 from leveret.broker.management.routes.bindings import ONE, named_binding
-from leveret.broker.management.routes.clients import Selection, consumers_of
+from leveret.broker.management.routes.clients import consumers_of
 from leveret.broker.management.routes.exchanges import EXCHANGE
 from leveret.broker.management.routes.impact.closing import client_holdings
 from leveret.broker.management.routes.impact.effects import (
@@ -69,7 +70,7 @@ async def _consumers(call: Call, census: Census, queue: Queue, text: str) -> lis
         return []
     items = [
         f"{each['consumer_tag']}, of {details.get('user_provided_name') or details['connection_name']}"
-        for each in await consumers_of(call, census, queue)
+        for each in await consumers_of(call, queue)
         if (details := each["channel_details"])
     ]
     text = text.format(plural(count, "consumer"))
