@@ -90,7 +90,7 @@ def amqp_clients(cluster: Cluster, queues: list[str], numbers: range) -> Process
 
 
 def mqtt_clients(cluster: Cluster, numbers: range) -> Process:
-    return Share([node.listeners["mqtt"].number for node in cluster.nodes], numbers).process
+    return Share([node.listeners["mqtt"].number for node in cluster.nodes], numbers, is_lasting=True).process
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import sys
 from contextlib import closing
 
 import click
-
 import pytest
 import trustme
 
@@ -46,7 +45,8 @@ def test_client_commands_import_nothing_of_the_server():
     assert "leveret.broker.cli.client.status" in modules
     heavy = ("leveret.broker.", "leveret.raft", "aiohttp", "grpc", "asyncio", "rich", "lmdb")
     loaded = {name for name in modules if name.startswith(heavy) and not name.startswith("leveret.broker.cli")}
-    assert loaded == {"leveret.raft", "leveret.raft.storage", "leveret.raft.storage.files"}  # For flushing a file.
+    for_flushing = {"leveret.raft", "leveret.raft.storage", "leveret.raft.storage.files"}
+    assert loaded == {"leveret.broker.sizes", *for_flushing}
 
 
 @pytest.mark.parametrize(
