@@ -39,6 +39,12 @@ class Api:
     def is_ready(self, node: str) -> bool:
         return self.call(node, "GET", "/ready") is not None
 
+    def is_behind(self, node: str) -> bool:
+        """Whether it has yet to take up the latest feature level."""
+        response = self.call(node, "GET", "/api/overview")
+        levels = response.json().get("feature_level") if response else None
+        return not levels or levels["level"] < levels["latest"]
+
     def is_dispensable(self, node: str) -> bool:
         """Whether every group reaches a majority without it, including the catalog and queues of delayed messages."""
         return self.call(node, "GET", "/api/health/checks/node-is-quorum-critical") is not None

@@ -22,7 +22,7 @@ from chaos.checker import Checker
 from chaos.clients import Stage
 from chaos.faults import FAULTS, UPGRADE, Scene, Step, schedule
 from chaos.load import begin_sessions, declare, promise_sessions, start_clients
-from chaos.workloads import HUGE_BYTES, Workload
+from chaos.workloads import HUGE_BYTES, Queue, Workload
 
 POLL_SECONDS: Final = 0.1
 FILL_SECONDS: Final = 0.7
@@ -76,10 +76,9 @@ class _Run:
         self._now, self._record = recorder.now, recorder.record
         self._api = Api({node: backend.http_url(node) for node in NODES})
         self._urls: dict[str, str] = {}
-        self._early = [workload for workload in plan.workloads if not workload.uses_mqtt]
-        self._late = [workload for workload in plan.workloads if workload.uses_mqtt]  # They wait for an upgrade.
-        self._queues = [queue for workload in self._early for queue in workload.queues]
-        self._groups = [queue.name for queue in self._queues if queue.replicated]
+        self._waiting = list(plan.workloads)
+        self._queues: list[Queue] = []
+        self._groups: list[str] = []
         random = Random(plan.seed)
         self._stage = Stage(recorder, random, random.randbytes(HUGE_BYTES + (1 << 16)), backend.port)
         self._upgrades_left = len(UPGRADE) if any(FAULTS[name].means is Means.RELEASES for name in plan.faults) else 0
@@ -107,20 +106,27 @@ class _Run:
         for node in NODES:
             self._await_ready(node)
         self._urls = {node: self._backend.amqp_url(node) for node in NODES}
-        declare(self._early, self._urls, self._recorder)
+        begun = self._declare_workloads()
         self._inspect()
-        self._clients.run(start_clients(self._early, self._urls, self._stage))
-        self._begin_late()
+        self._clients.run(start_clients(begun, self._urls, self._stage))
         self._await_service()
 
-    def _begin_late(self) -> None:
-        while self._late and self._stage.is_upgraded:
-            workload = self._late.pop()
-            self._await("MQTT sessions to begin", partial(begin_sessions, workload, self._stage))
-            promise_sessions(workload, self._recorder)
-            self._api.sessions += [queue.name for queue in workload.queues]
-            self._groups += [queue.name for queue in workload.queues]
-            self._clients.run(start_clients([workload], self._urls, self._stage))
+    def _declare_workloads(self) -> list[Workload]:
+        """Those that can run by now, and have yet to begin."""
+        begun = [each for each in self._waiting if self._stage.is_upgraded or not each.needs_upgrade]
+        self._waiting = [each for each in self._waiting if each not in begun]
+        if any(workload.needs_upgrade for workload in begun):
+            self._await("the latest feature level", lambda: [node for node in NODES if self._api.is_behind(node)])
+        declare([workload for workload in begun if not workload.uses_mqtt], self._urls, self._recorder)
+        for workload in begun:
+            self._groups += [queue.name for queue in workload.queues if queue.replicated]
+            if workload.uses_mqtt:
+                self._await("MQTT sessions to begin", partial(begin_sessions, workload, self._stage))
+                promise_sessions(workload, self._recorder)
+                self._api.sessions += [queue.name for queue in workload.queues]
+            else:
+                self._queues += workload.queues
+        return begun
 
     def _torment(self) -> None:
         plan, end = self._plan, self._now() + self._plan.seconds
@@ -130,7 +136,7 @@ class _Run:
             self._inject(step)
             self._upgrades_left -= FAULTS[step.fault].means is Means.RELEASES
             self._stage.is_upgraded = not self._upgrades_left
-            self._begin_late()
+            self._clients.run(start_clients(self._declare_workloads(), self._urls, self._stage))
         self._sleep("load without faults", end - self._now())
 
     def _inject(self, step: Step) -> None:

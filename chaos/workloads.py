@@ -91,6 +91,11 @@ class Workload:
         return bool(self.queues[0].session_on)
 
     @property
+    def needs_upgrade(self) -> bool:
+        """Whether the first release cannot run it at all."""
+        return self.uses_mqtt or bool(self.queues[0].keys) or (self.uses_stream_protocol and self.resends)
+
+    @property
     def exchange(self) -> str:
         return self.name if self.delay_ms else ""
 

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import uuid
 from contextlib import ExitStack, contextmanager
 
@@ -14,6 +15,9 @@ collect_ignore = [
     "upgrade",
 ]  # They need other programs, and have make targets of their own.
 LISTENERS = ("mqtt", "mqtt-ws", "stomp", "stomp-ws", "stream")
+
+# A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Nodes in the other tests run the installed packages. Code that those tests import is the source."""
 
+import ast
 import os
 import subprocess
 import sys
@@ -22,7 +23,9 @@ WHEEL = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["b
 MODULES = [path for glob in WHEEL["hooks"]["custom"]["modules"] for path in (SOURCE / "leveret").glob(glob)]
 SEEDS = range(60)
 
-needs_compiled = pytest.mark.skipif(not any(INSTALLED.glob("leveret/_compiled*")), reason="not installed compiled")
+needs_compiled = pytest.mark.skipif(
+    not any(INSTALLED.glob("leveret/broker/_compiled*")), reason="not installed compiled"
+)
 
 
 def run_compiled(*arguments):
@@ -60,22 +63,68 @@ def test_the_limits_that_the_simulator_shrinks_are_not_compiled_in():
         assert f"\n{name} = " in (SOURCE / f"{module.replace('.', '/')}.py").read_text(), f"{path} must not be Final"
 
 
-def attributes_taken_for_none(paths):
-    sources, options = process_options([f"--config-file={ROOT / 'pyproject.toml'}", *map(str, paths)])
+PLANTED = """
+class A:
+    a: int | None
+    def f(self) -> object:
+        self.a = None
+        return self.a
+    def g(self, rates: list[float]) -> float:
+        return 1 - sum([rate for rate in rates])
+    async def h(self) -> None:
+        try:
+            self.f()
+        except ValueError:
+            await self.h()
+            raise
+"""
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    path = tmp_path_factory.mktemp("compiled") / "planted.py"
+    path.write_text(PLANTED)
+    return path
+
+
+def is_taken_for_none(expression, type_of):
+    """mypy forgets that a call may have set the attribute."""
+    return isinstance(expression, nodes.MemberExpr) and isinstance(type_of(expression), types.NoneType)
+
+
+def takes_a_float_for_an_int(expression, type_of):
+    """After `an_int -`, mypy takes the sum of a comprehension for an int, whatever it adds up."""
+    if not isinstance(expression, nodes.CallExpr) or str(type_of(expression)) != "int":
+        return False
+    generators = [getattr(each, "generator", each) for each in expression.args]
+    items = [str(type_of(each.left_expr)) for each in generators if isinstance(each, nodes.GeneratorExpr)]
+    return any("float" in item.split(" | ") for item in items)
+
+
+def test_no_expression_has_a_type_that_makes_compiled_code_raise_type_error(planted):
+    sources, options = process_options([f"--config-file={ROOT / 'pyproject.toml'}", *map(str, [planted, *MODULES])])
     options.export_types = options.preserve_asts = True
     options.incremental = False
     checked = build.build(sources, options)
-    return [
+
+    def type_of(expression):
+        return types.get_proper_type(checked.types.get(expression))
+
+    assert [
         f"{source.module}:{expression.line}"
         for source in sources
         for expression in get_subexpressions(checked.files[source.module])
-        if isinstance(expression, nodes.MemberExpr)
-        and isinstance(types.get_proper_type(checked.types.get(expression)), types.NoneType)
-    ]
+        if is_taken_for_none(expression, type_of) or takes_a_float_for_an_int(expression, type_of)
+    ] == ["planted:6", "planted:8"]
 
 
-def test_no_attribute_is_read_where_mypy_takes_it_for_none(tmp_path):
-    """mypy forgets that a call may have set it, and compiled code then raises TypeError."""
-    planted = tmp_path / "planted.py"
-    planted.write_text("class A:\n  a: int | None\n  def f(self) -> object:\n    self.a = None\n    return self.a\n")
-    assert attributes_taken_for_none([planted, *MODULES]) == ["planted:5"]
+def test_nothing_is_awaited_while_an_exception_is_handled(planted):
+    """Compiled coroutines share one current exception, so another may replace or clear it meanwhile."""
+    assert [
+        f"{path.stem}:{node.lineno}"
+        for path in [planted, *MODULES]
+        for handler in ast.walk(ast.parse(path.read_text()))
+        if isinstance(handler, ast.ExceptHandler)
+        for node in ast.walk(handler)
+        if isinstance(node, ast.Await)
+    ] == ["planted:13"]

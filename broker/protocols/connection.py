@@ -178,12 +178,15 @@ class Connection(asyncio.BufferedProtocol):
 
     async def open_session(self, user: User, vhost: str) -> Session | None:
         """None if the connection has ended meanwhile."""
+        session: Session | BrokerError
         try:
             session = await self._server.sessions.open(user, vhost, self.socket)
         except BrokerError as error:
-            if error.kind is ErrorKind.NOT_ALLOWED:
-                await self._node.audit.refused_vhost(self.actor_for(user.name), vhost, error.detail)
-            raise
+            session = error
+        if isinstance(session, BrokerError):
+            if session.kind is ErrorKind.NOT_ALLOWED:
+                await self._node.audit.refused_vhost(self.actor_for(user.name), vhost, session.detail)
+            raise session
         if self._is_closing:
             session.abort(is_forced=True)
             return None

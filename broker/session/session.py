@@ -189,9 +189,7 @@ class Sessions:
     async def open(self, user: User, vhost: str, flow: Flow) -> Session:
         """The caller must finish or abort it."""
         node, catalog = self.node, self.node.catalog
-        try:
-            node.access.check_vhost(user, vhost)
-        except BrokerError:
+        if not self._may_open(user, vhost):
             await node.catalog_replica.current()
             node.access.check_vhost(user, vhost)
         node.messenger.budget.check_memory("connections", node.name, ErrorKind.UNAVAILABLE)
@@ -206,6 +204,13 @@ class Sessions:
         self.limits.count_connection(session, context.user, context.vhost)
         node.counters.connections_opened += 1
         return session
+
+    def _may_open(self, user: User, vhost: str) -> bool:
+        try:
+            self.node.access.check_vhost(user, vhost)
+        except BrokerError:
+            return False
+        return True
 
     def as_of_now(self, user: User) -> User:
         return user if user.grants else self.node.catalog.users[user.name]

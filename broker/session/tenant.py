@@ -110,7 +110,7 @@ class Tenant:
         self._advance(now)
         self._nodes = 1 + len(others)
         if self.max_rate > 0:
-            left = self.max_rate - sum([each.rate for each in others if not each.is_slowed])
+            left = self.max_rate - sum([each.rate for each in others if not each.is_slowed], 0.0)
             wanting = 1 + len([each for each in others if each.is_slowed])
             self._rate_share = max(left / wanting, self.max_rate / self._nodes)
         if self.max_bytes >= 0:

@@ -107,13 +107,12 @@ def has_ipv6():
 
 
 @pytest.mark.skipif(not has_ipv6(), reason="loopback has no IPv6 address")
-def test_the_listeners_of_the_image_take_ipv6(tmp_path):
-    hosts = dict(re.findall(r"LEVERET_(AMQP|HTTP|PEER_LISTEN)=(\S+):\d+", (ROOT / "deploy/Dockerfile").read_text()))
+def test_listeners_on_all_addresses_take_ipv6(tmp_path):
     cluster = Cluster(tmp_path, 2)
     for node in cluster.nodes:
         node.peers = ",".join(f"{each.name}=[::1]:{each.peer.number}" for each in cluster.nodes)
-        for option, port in ("AMQP", node.amqp), ("HTTP", node.http), ("PEER_LISTEN", node.peer):
-            node.options += [f"--{option.lower().replace('_', '-')}", f"{hosts[option]}:{port.number}"]
+        for option, port in ("--amqp", node.amqp), ("--http", node.http), ("--peer-listen", node.peer):
+            node.options += [option, f"*:{port.number}"]
     with checked(cluster):
         pika.BlockingConnection(pika.ConnectionParameters("::1", cluster[0].amqp.number)).close()
         with closing(HTTPConnection("::1", cluster[0].http.number)) as http:

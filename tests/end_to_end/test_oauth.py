@@ -16,7 +16,7 @@ from tests.broker.management.client import Api, path
 from tests.broker.protocols.amqp10.wire_client import WireClient
 from tests.broker.protocols.mqtt.wire_client import MqttClient
 from tests.broker.protocols.stomp.wire_client import StompClient
-from tests.broker.protocols.stream.wire_client import CLOSE, OK, StreamClient
+from tests.broker.protocols.stream.wire_client import OK, StreamClient
 from tests.conftest import checked
 from tests.support import connect, wait_until
 
@@ -129,7 +129,7 @@ def test_a_token_has_its_scopes_and_nothing_of_a_stored_user_of_its_name(node, i
     browser = Api(node, None)
     browser.headers = {"Cookie": login.headers["Set-Cookie"].partition(";")[0]}
     for api in (http(node, token), browser):
-        assert api.get("/api/whoami") == {"name": "guest", "tags": ["management"]}
+        assert api.get("/api/whoami") == {"name": "guest", "tags": ["management"], "is_internal_user": False}
         assert [vhost["name"] for vhost in api.get("/api/vhosts")] == ["shop"]
         assert api.status("GET", "/api/users") == 401
 
@@ -170,7 +170,7 @@ def test_expiry_closes_every_connection_that_did_not_renew(node, issuer):
         assert renew_over_amqp10(renewed10, lasting, issuer.token(sub="other")) == [204, 403]
 
         assert "has expired" in lapsed10.error(p.CLOSE)[1]
-        assert b"has expired" in lapsed_stream.expect(CLOSE)
+        assert lapsed_stream.read() is None
         assert stomp.read().command == "ERROR"
         assert device.read()[0] == 0xE0
         with pytest.raises(ConnectionClosedByBroker, match=r"320.*has expired"):

@@ -30,7 +30,7 @@ def start_import(node):
     batches = Batches(node)
     for number in range(QUEUES):
         batches.add("queues", changes.declare_queue("/", f"q{number}", durable=False))
-    return node.loop.create_task(batches.apply())
+    return node.loop.create_task(batches.apply(actor=None))
 
 
 def test_an_import_goes_in_steps_and_one_that_is_cut_off_says_how_far_it_got(cluster):

@@ -110,6 +110,7 @@ BUGS = {
         "a confirmed message was lost",
         "a move lost a message",
         "a target missed a message",
+        "two messages of a key were out",
     ),
     an_earlier_term_is_committed_by_counting: LOST_COMMIT,
     an_older_release_may_link: ("an older release met a newer level",),
@@ -122,7 +123,7 @@ BUGS = {
     a_queue_is_given_up_for_good: ("a confirmed message was lost",),
     a_restart_forgets_the_vote: ("a replica forgot its vote", "a replica voted twice", "two leaders"),
 }
-# Only seeds with this plot can find these, so the others are spared.
+# Only seeds with this plot can find these, so the others are spared, and more are searched.
 NEEDED_PLOTS = dict.fromkeys(
     [an_older_release_may_link, the_level_rises_without_the_nodes_that_are_away], Faults.rolling_upgrade
 )
@@ -146,7 +147,7 @@ def test_the_simulator_catches(bug, request):
         patcher.start()
         request.addfinalizer(patcher.stop)
     with pytest.raises(Failure) as caught:
-        for seed in range(SEEDS):
+        for seed in range(SEEDS * 10 if bug in NEEDED_PLOTS else SEEDS):
             if NEEDED_PLOTS.get(bug) in (None, choose_plot(Cluster(seed).rng)):
                 simulate(seed)
     assert any(complaint in caught.value.cause for complaint in BUGS[bug]), caught.value

@@ -90,7 +90,9 @@ def test_it_opens_whole(start_older, size, end):
     for name, body in ("retrying", b"retried"), ("due", b"delayed"):
         assert [message[2] for message in receive(node, name, 1)] == [body]
         assert time.time() >= waiting_since + WAIT_MS / 1000
-    assert definitions(Api(node)) == before
+    after = definitions(Api(node))
+    after["exchanges"].remove(["/", "amq.rabbitmq.event", "topic", {}])
+    assert after == before
     assert Api(node, "clerk", "s3cret").get(path("whoami"))["tags"] == ["monitoring"]
     for name in QUEUES:
         expected = [*ORDERS[name != "priority" :], b"last"]

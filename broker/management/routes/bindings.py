@@ -65,7 +65,7 @@ def named_binding(call: Call) -> Binding:
     key, bindings = call.path["key"], _between(call)
     by_key = {properties_key(binding): binding for binding in bindings}
     plain = {binding.key: binding for binding in bindings if not binding.encoded_arguments}
-    if binding := by_key.get(key) or plain.get(unquote_plus(key)) or plain.get(key):
+    if binding := by_key.get(key) or ("~" not in key and plain.get(unquote_plus(key))):
         return binding
     raise missing(f"binding with the properties key '{call.path['key']}'")
 

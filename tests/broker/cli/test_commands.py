@@ -28,6 +28,7 @@ def client_commands(group=main, words=()):
 def test_every_example_is_valid(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "backup.json").touch()
+    (tmp_path / "cluster.backup").touch()
     for words, command in client_commands():
         examples = command.epilog.splitlines()[2:]
         assert examples, words
@@ -44,9 +45,9 @@ def test_client_commands_import_nothing_of_the_server():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "leveret.broker.cli.client.status" in modules
     heavy = ("leveret.broker.", "leveret.raft", "aiohttp", "grpc", "asyncio", "rich", "lmdb")
-    loaded = {name for name in modules if name.startswith(heavy) and not name.startswith("leveret.broker.cli")}
-    for_flushing = {"leveret.raft", "leveret.raft.storage", "leveret.raft.storage.files"}
-    assert loaded == {"leveret.broker.sizes", *for_flushing}
+    light = ("leveret.broker.cli", "leveret.broker.backup", "leveret.broker.sizes")
+    loaded = {name for name in modules if name.startswith(heavy) and not name.startswith(light)}
+    assert loaded == {"leveret.raft", "leveret.raft.storage", "leveret.raft.storage.files"}  # For flushing a file.
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ UPSTREAM = "/api/federation-upstreams/{vhost}/{name}"
 RESTART_LINK = "/api/federation-links/vhost/{vhost}/{name}/{node}/restart"
 MIGRATION = "/api/migrations/{vhost}"
 STREAM_CONNECTION = "/api/stream/connections/{vhost}/{connection}"
+SUPER_STREAM = "/api/stream/super-streams/{vhost}/{name}"
 STREAM_CLIENTS = ("publishers", "consumers")
 CHECKS = "/api/health/checks/"
 LEADERLESS = CHECKS + "quorum-queues-without-elected-leaders/"
@@ -148,7 +149,7 @@ ROWS = [
     Row("GET", STREAM_CONNECTION, MANAGEMENT, status=404),
     Row("DELETE", STREAM_CONNECTION, MANAGEMENT),
     Row("GET", "/api/stream/{vhost}/{queue}/tracking", MANAGEMENT, permission=True, values={"queue": "log"}),
-    Row("PUT", "/api/stream/super-streams/{vhost}/{name}", MANAGEMENT, {"partitions": 1}, permission=True),
+    Row("PUT", SUPER_STREAM, MANAGEMENT, {"partitions": 1}, permission=True, status=400, values={"name": "source"}),
     # Vhosts
     *gets(MANAGEMENT, "/api/vhosts", "/api/vhosts/{vhost}"),
     Row("PUT", "/api/vhosts/{vhost}", ADMINISTRATOR, {"description": "changed"}),

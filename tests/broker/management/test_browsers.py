@@ -29,7 +29,11 @@ def user(api, name):
 def test_a_session_works_on_every_node_until_its_logout(shared_cluster, user):
     cookie, other = (log_in(shared_cluster[0], user, "grüner Tee") for _ in range(2))
     assert "HttpOnly" in cookie and "SameSite=Strict" in cookie
-    assert browser(shared_cluster[1], cookie).get("/api/whoami") == {"name": user, "tags": ["management"]}
+    assert browser(shared_cluster[1], cookie).get("/api/whoami") == {
+        "name": user,
+        "tags": ["management"],
+        "is_internal_user": True,
+    }
 
     browser(shared_cluster[1], cookie).delete("/api/login")
 

@@ -250,6 +250,8 @@ def test_a_binding_is_found_again_at_its_location(api, vhost):
     bodies = [
         {},
         {"routing_key": "~"},
+        {"routing_key": "a b"},
+        {"routing_key": "a+b"},
         {"routing_key": "a/%", "arguments": {"b": 1, "a": True}},
         {"arguments": {"a": 1}},
     ]

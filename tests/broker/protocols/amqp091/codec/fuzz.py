@@ -84,7 +84,7 @@ def mutate(rng, data):
 def check_message(traits, route, properties, body):
     assert encode_route(*decode_route(route)) == route
     assert traits == traits_of(properties) == traits_of(encode_properties(decode_properties(properties)))
-    numbered = with_int_header([route, properties, body], "n", [5])[1]
+    numbered = with_int_header([properties], "n", [5])[0]
     assert header_value(numbered, "n") == 5
     assert with_headers(numbered, {"n": 6}) == with_headers(properties, {"n": 6})
     assert header_value(numbered, "n") == 5
