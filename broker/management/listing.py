@@ -123,7 +123,7 @@ def columns(call: Call) -> Callable[[View], View]:
     paths = [path.strip().split(".") for path in call.option("columns", str, "").split(",") if path]
     if len(paths) > COLUMNS_MAX:
         raise invalid(f"at most {COLUMNS_MAX} columns may be named")
-    if call.request.headers.get(hdrs.USER_AGENT, "").startswith("rabbitmqadmin-ng"):
+    if call.request.headers.get(hdrs.USER_AGENT, "").startswith("rabbitmqadmin"):
         return _without_nulls  # It takes an absent count for unknown, and fails on a null.
     return (lambda view: _picked(view, paths)) if paths else lambda view: view
 

@@ -27,6 +27,8 @@ ABSENT_FIELDS = (
     *(".storage_version", ".*_ram", ".message_stats.disk_*", ".idle_since", ".internal", ".internal_owner"),
     *(".listeners.socket_opts", ".contexts.cowboy_opts", ".contexts.ssl_opts", ".exchange_types.internal_purpose"),
     *(".callbacks", ".experiment_level", ".require_level", ".totals", ".type_specific"),
+    # RabbitMQ keeps its cluster's id and tags among the global parameters, and a value may have any type.
+    *(".value", ".global_parameters.value"),
     # Named after a node.
     ".cluster_state.*",
     # Of a node: /api/overview and /metrics have them, or the settings do.

@@ -74,7 +74,7 @@ def test_each_tag_is_offered_what_it_may_see_and_it_fits_a_phone(
     console.press("Menu", console.page)
     assert sorted(console.menu.get_by_role("link").all_inner_texts()) == sorted(COMMON_PAGES + further_pages)
     for title in COMMON_PAGES + further_pages:
-        console.menu.get_by_role("link", name=title).click()
+        console.menu.get_by_role("link", name=title, exact=True).click()
         expect(console.page.get_by_role("heading", level=1)).to_contain_text(title)
         expect(console.page.locator(".loading")).to_have_count(0)
         assert console.page.evaluate("document.documentElement.scrollWidth") == 360, title

@@ -1,5 +1,6 @@
 """Clients of every protocol, and links to other brokers."""
 
+import re
 from contextlib import ExitStack, closing
 
 from playwright.sync_api import expect
@@ -49,7 +50,7 @@ def test_each_protocol_is_listed_with_its_sessions_and_readers(console, api, sha
     with closing(MqttClient(node.listeners["mqtt"].number)) as publisher:
         publisher.connect(user=f"{vhost}:guest").publish("valves/1")
     console.visit("mqtt", query=f"?vhost={vhost}&search=SENSOR")
-    expect(page.locator("tbody tr")).to_have_text(["sensor-7guestAwayvalves/#never1End"])
+    expect(page.locator("tbody tr")).to_have_text([re.compile(r"^sensor-7guestAwayvalves/#[\d-]{10} [\d:]{8}1End$")])
     console.press("End")
     expect(console.dialog).to_contain_text("Destroys 1 waiting message")
     console.press("End session", console.dialog)
