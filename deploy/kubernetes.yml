@@ -66,7 +66,7 @@ spec:
                 matchLabels: {app.kubernetes.io/name: leveret}
       containers:
         - name: leveret
-          image: leveret:0.1.0
+          image: leveret:0.2.0
           env:
             - name: LEVERET_NAME
               valueFrom:

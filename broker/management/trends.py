@@ -1,6 +1,5 @@
 """How backlogs have moved over the last minutes. Every replica keeps track, so a new leader knows the past."""
 
-from collections import deque
 from itertools import pairwise
 from typing import Final, NamedTuple
 
@@ -40,11 +39,11 @@ class Trends:
 
     def __init__(self) -> None:
         self.growth: dict[int, Growth] = {}
-        self._changes: dict[int, deque[tuple[int, float]]] = {}  # Slots and levels, after the one that it began from.
+        self._changes: dict[int, list[tuple[int, float]]] = {}  # Slots and levels, after the one that it began from.
 
     def record(self, queue_id: int, slot: int, before: float, ready: float) -> None:
         if ready != before:
-            self._changes.setdefault(queue_id, deque([(slot - 1, before)])).append((slot, ready))
+            self._changes.setdefault(queue_id, [(slot - 1, before)]).append((slot, ready))
 
     @property
     def changing(self) -> list[int]:
@@ -53,7 +52,7 @@ class Trends:
     def judge(self, queue_id: int, slot: int) -> None:
         changes = self._changes[queue_id]
         while len(changes) > 1 and changes[1][0] <= slot - WINDOW_SLOTS:
-            changes.popleft()
+            del changes[0]
         if len(changes) > 1:
             self.growth[queue_id] = _growth(changes, slot)
         else:
@@ -61,7 +60,7 @@ class Trends:
             self.growth.pop(queue_id, None)
 
 
-def _growth(changes: deque[tuple[int, float]], slot: int) -> Growth:
+def _growth(changes: list[tuple[int, float]], slot: int) -> Growth:
     gain, slots = changes[-1][1] - changes[0][1], min(WINDOW_SLOTS, max(MINUTE_SLOTS, slot - changes[0][0]))
     rises = [later > earlier for (_, earlier), (_, later) in pairwise(changes)]
     _, peak_slot = max((level, at) for at, level in changes)
