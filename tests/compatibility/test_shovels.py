@@ -4,10 +4,12 @@ import asyncio
 import json
 import signal
 import subprocess
+from contextlib import suppress
 
 import pytest
 
 from benchmarks.migration import STREAM, Shop, call
+from leveret.broker.catalog.keys import KEYS
 from leveret.testing.cluster import PROGRAM
 from tests.broker.management.client import path
 from tests.broker.protocols.stream.wire_client import StreamClient
@@ -142,3 +144,23 @@ def test_a_shovel_goes_on_in_a_stream_where_it_was(here, far):
     here.shovel("s", state="terminated")
     far.publish("log", b"3")
     assert here.bodies("in", 1) == [b"3"]
+
+
+def test_no_policy_stands_in_the_way_back(here, far):
+    values = 20_000, 20, True, "1D", "drop-head", "at-least-once", "all", "min-masters", "lazy", 2, "manual", "always"
+    needed = {"delayed-retry-type": {"delayed-retry-min": 1}, "ha-params": {"ha-mode": "exactly"}}
+
+    def a_value(key):
+        for value in values:
+            with suppress(ValueError):
+                key.parse(value)
+                return value
+
+    for name, key in KEYS.items():
+        rule = {"pattern": "^none$", "definition": {name: a_value(key)} | needed.get(name, {})}
+        for kind, is_allowed in ("policies", key.with_policy), ("operator-policies", key.with_operator):
+            if is_allowed:
+                here.api.put(path(kind, here.vhost, name), rule)
+    migrate(here, far, "--to")
+    arrived = {policy["name"] for policy in far.api.get(path("policies", far.vhost))}
+    assert "max-length" in arrived and "undo-period" not in arrived

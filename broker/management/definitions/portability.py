@@ -11,7 +11,10 @@ from leveret.broker.management.pacing import paced
 from leveret.broker.routing.exchange import DELAYED
 
 TOPIC_WILDCARDS_MAX: Final = 2
-_OWN_KEYS: Final = ("message-deduplication", "cache-size", "cache-ttl", "delayed-retry-multiplier", "order-key")
+_OWN_KEYS: Final = (
+    *("message-deduplication", "cache-size", "cache-ttl"),
+    *("delayed-retry-multiplier", "order-key", "undo-period"),
+)
 _REFUSED_KEYS: Final = (*_OWN_KEYS, "queue-master-locator")
 _QUORUM_KEYS: Final = (
     *("dead-letter-strategy", "delivery-limit", "consumer-timeout", "consumer-disconnected-timeout"),
@@ -69,6 +72,8 @@ class Portable:
 
     def _rule(self, rule: View, subject: str) -> View | None:
         refused = [key for key in rule["definition"] if key in _REFUSED_KEYS or key.startswith("ha-")]
+        if rule["definition"].get("queue-leader-locator") == "min-masters":
+            refused.append("queue-leader-locator")
         definition = self._without(rule["definition"], refused, subject)
         return rule | {"definition": definition} if definition else None
 

@@ -158,7 +158,7 @@ def test_the_keys_of_a_body_are_honoured_or_refused(root, own):
 
 def test_an_export_warns_of_what_rabbitmq_refuses_and_can_leave_it_out(lone_node, root, own):
     definitions = {
-        "policies": [{"name": "p", "pattern": "", "definition": {"ha-mode": "all", "max-length": 5}}],
+        "policies": [{"name": "p", "pattern": "", "definition": {"ha-mode": "all", "max-length": 5, "undo-period": 0}}],
         "queues": [{"name": "q", "arguments": {"x-delivery-limit": 3, "x-message-ttl": 5}}],
         "exchanges": [{"name": "later", "type": "x-delayed-message", "arguments": {"x-delayed-type": "direct"}}],
         "bindings": [{"source": "later", "destination": "q", "destination_type": "queue"}],
@@ -167,7 +167,9 @@ def test_an_export_warns_of_what_rabbitmq_refuses_and_can_leave_it_out(lone_node
     leveret = Leveret(lone_node, own)
     assert "RabbitMQ cannot take 3 of these" in leveret("definitions", "export", "--only-vhost").stderr
     result = leveret("definitions", "export", "--only-vhost", "--for-rabbitmq")
-    assert all(each in result.stderr for each in ("ha-mode of policy 'p'", "x-delivery-limit of queue 'q'", "'later'"))
+    assert all(
+        each in result.stderr for each in ("undo-period of policy 'p'", "x-delivery-limit of queue 'q'", "'later'")
+    )
     portable = json.loads(result.stdout)
     assert portable["policies"][0]["definition"] == {"max-length": 5}
     assert portable["queues"][0]["arguments"] == {"x-message-ttl": 5}
