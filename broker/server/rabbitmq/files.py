@@ -17,6 +17,11 @@ class Entry(NamedTuple):
     source: str  # How a message refers to it.
     base: Path = Path()  # What a relative path starts from.
 
+    def as_flag(self) -> bool:
+        if self.value.lower() not in ("true", "false", "on", "off"):
+            raise ValueError(f"{self.source}: it must be true or false")
+        return self.value.lower() in ("true", "on")
+
 
 def read_text(file: Path) -> str:
     try:

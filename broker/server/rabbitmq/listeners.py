@@ -63,8 +63,8 @@ def translate_listeners(keys: Translation, plugins: set[str]) -> None:
 def _translate_proxy_protocol(keys: Translation) -> None:
     proxied: dict[str, Entry] = {}
     for protocol in "", "mqtt", "stomp", "stream", "web_mqtt", "web_stomp":
-        entry = keys.take(f"{protocol}.proxy_protocol".lstrip("."))
-        if entry and entry.value in ("true", "on"):
+        if keys.take_flag(key := f"{protocol}.proxy_protocol".lstrip(".")):
+            entry = keys.entries[key]
             proxied |= {
                 name: entry for name, kind in KINDS.items() if kind.plugin.removeprefix("rabbitmq_") == protocol
             }

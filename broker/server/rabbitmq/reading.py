@@ -118,7 +118,7 @@ def _terms(text: str, place: str) -> Iterator[tuple[str, Entry]]:
 
 
 def _respelt(entries: dict[str, Entry]) -> dict[str, Entry]:
-    is_secure = entries.pop("management.listener.ssl", Entry("", "")).value == "true"
+    is_secure = (flag := entries.pop("management.listener.ssl", None)) and flag.as_flag()
 
     def modern(key: str) -> str:
         for old, new in _OLD_SPELLINGS.items():

@@ -39,13 +39,11 @@ class Translation:
         return {key[len(prefix) + 1 :]: entry for key in self.under(prefix) if (entry := self.take(key))}
 
     def take_if(self, key: str, *values: str) -> Entry | None:
-        return self.take(key) if key in self.entries and self.entries[key].value in values else None
+        return self.take(key) if key in self.entries and self.entries[key].value.lower() in values else None
 
     def take_flag(self, key: str) -> bool | None:
         entry = self.take(key)
-        if entry and entry.value.lower() not in ("true", "false", "on", "off"):
-            raise ValueError(f"{entry.source}: it must be true or false")
-        return entry.value.lower() in ("true", "on") if entry else None
+        return entry.as_flag() if entry else None
 
     def give(self, name: str, text: str, entry: Entry) -> None:
         self.given[name] = Given(name, text, entry.source, entry.base)
