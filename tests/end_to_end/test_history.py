@@ -103,6 +103,7 @@ def test_the_audit_names_who_did_what_by_each_protocol(shared_cluster, api, vhos
     leveret = Leveret(shared_cluster[2], vhost)
     lines = leveret("audit", "--queue", "orders", "--user", "guest", "--kind", "queue.deleted").stdout.splitlines()
     assert len(lines) == 2 and "(billing)" in lines[1] and "messages=2" in lines[1]
+    assert "whole words" in leveret("audit", "--kind", "queue.delete").stderr
     assert "age such as" in leveret("audit", "--since", "yesterday", code=1).stderr
 
 

@@ -36,6 +36,8 @@ class Address:
             parsed = urllib3.util.Url()
         if parsed.scheme not in ("http", "https") or not parsed.host:
             raise Failure("the URL must be that of a node's HTTP port, such as http://127.0.0.1:15672", Exit.USAGE)
+        if "@" in f"{parsed.path}{parsed.query}{parsed.fragment}":  # Part of the password was taken for the host.
+            raise Failure("in a URL, write a password's / as %2F, ? as %3F and # as %23", Exit.USAGE)
         self.origin = f"{parsed.scheme}://{parsed.netloc}"  # Without the login, so that it can be shown.
         self.prefix = (parsed.path or "").rstrip("/")
         self.user, _, self.password = map(unquote, (parsed.auth or "").partition(":"))
@@ -59,7 +61,7 @@ class Api:
         if tls_files and not address.origin.startswith("https:"):
             raise Failure("--ca-file and --cert-file need an https:// URL; nothing was sent", Exit.USAGE)
         self._address, self._tls_files, self._seconds = address, tls_files, seconds
-        self._headers = {"Authorization": authorization, "Content-Type": "application/json"}
+        self._headers = {"Authorization": authorization, "Content-Type": "application/json", "User-Agent": "leveret"}
         self._pool = urllib3.connection_from_url(
             address.origin,
             retries=False,  # A publish that was sent twice would arrive twice.

@@ -66,6 +66,8 @@ def audit(session: Session, subject: str | None, count: int, **conditions: str |
         if not (before := page["next"]):
             break
     session.table(events[::-1], _EVENT_COLUMNS)
+    if conditions["kind"] and not events:
+        say("If that is unexpected, look without --kind: it takes whole words, such as queue or queue.deleted.")
     if before:
         say("There are earlier events: raise --count.")
     elif page["routine_since"] > page["complete_since"]:

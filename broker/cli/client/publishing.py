@@ -34,7 +34,7 @@ PROPERTIES: Final = (
     "user_id",
     "app_id",
 )
-_COMPLAINTS: Final = {"unroutable": "would reach no queue", "refused": "was refused by a full queue"}
+_COMPLAINTS: Final = {"unroutable": "would reach no queue", "refused": "was refused by a full queue or vhost"}
 
 
 def _checked(message: bytes) -> bytes:

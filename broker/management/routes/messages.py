@@ -121,7 +121,7 @@ async def _publish(call: Call, publications: list[Publication]) -> tuple[list[Ou
 async def publish(call: Call) -> object:
     [outcome], remarks = await _publish(call, [await call.body(Publication)])
     if outcome == "refused":
-        raise invalid("a queue is full and refused the message; other queues may have taken it")
+        raise invalid("a full queue or vhost refused the message; other queues may have taken it")
     return {"routed": outcome == "confirmed", **remarks}
 
 

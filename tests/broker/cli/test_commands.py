@@ -64,6 +64,7 @@ def test_mistakes_have_their_exit_codes(leveret):
     leveret("queues", "declare", "q", "--arg", "nonsense", code=2)
     leveret("queues", "--password", "wrong", code=5)
     leveret("queues", "--user", "somebody", code=2)
+    assert "%2F" in leveret("queues", "--url", "http://a:se@127.0.0.1:1/cret@127.0.0.1", code=2).stderr
     assert "secret" not in leveret("queues", "--url", "amqp://a:secret@127.0.0.1/", code=2).stderr
     port = Port()
     assert "secret" not in leveret("status", "--url", f"http://a:secret@{port}", code=3).stderr

@@ -48,7 +48,7 @@ def test_publish_fails_unless_a_queue_took_the_message(leveret):
     leveret("queues", "declare", "small", "--arg", "x-max-length=2", "--arg", "x-overflow=reject-publish")
     complaint = leveret("publish", "small", input=LINES, code=1).stderr
     kept = len(leveret.bodies("small"))
-    assert f"message {kept + 1} was refused by a full queue ({kept} confirmed" in complaint
+    assert f"message {kept + 1} was refused by a full queue or vhost ({kept} confirmed" in complaint
     assert "larger than" in leveret("publish", "q", input=b"x" * (8 << 20), code=1).stderr
 
 

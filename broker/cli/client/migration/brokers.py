@@ -30,6 +30,8 @@ class Brokers:
             self.overview: View = self.other.get("overview")
         except Failure as failure:
             cause = failure.message.partition(". Is the node running?")[0].partition(". Check --url")[0]
+            if failure.code == Exit.DENIED:
+                cause = f"it refuses the login of {self.user} ({cause})"
             raise Failure(f"--{direction} {self.origin}: {cause}", failure.code) from None
         self._amqp = urlsplit(amqp_url or self._listener())
         if self._amqp.scheme not in ("amqp", "amqps") or not self._amqp.hostname or self._amqp.path.strip("/"):
