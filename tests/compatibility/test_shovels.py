@@ -155,6 +155,7 @@ def test_no_policy_stands_in_the_way_back(here, far):
             with suppress(ValueError):
                 key.parse(value)
                 return value
+        raise AssertionError("no value suits this key")
 
     for name, key in KEYS.items():
         rule = {"pattern": "^none$", "definition": {name: a_value(key)} | needed.get(name, {})}
