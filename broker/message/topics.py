@@ -8,6 +8,11 @@ from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, to_text
 TOPIC_EXCHANGE: Final = "amq.topic"
 SHARED_PREFIX: Final = b"$share/"
 
+# Where a request says that its response is to go, in the other protocols.
+RESPONSE_TOPIC_HEADER: Final = "x-reply-to-topic"
+RESPONSE_ADDRESS: Final = b"/exchanges/amq.topic/"  # In AMQP 1.0, before the routing key.
+CORRELATION_HEADER: Final = "x-correlation-id"  # For what a correlation id cannot hold.
+
 # How a message was published, and how it is to be delivered.
 QOS: Final = 0b11
 RETAIN: Final = 0b100

@@ -13,12 +13,15 @@ from leveret.broker.message.amqp10 import sections as s
 from leveret.broker.message.amqp10.envelope import ENCODED_BODY_TYPE, QUEUE_ADDRESS
 from leveret.broker.message.amqp10.fields import as_value, deaths_as_annotation, ttl_of
 from leveret.broker.message.errors import BrokerError
+from leveret.broker.message.topics import CORRELATION_HEADER, RESPONSE_ADDRESS, RESPONSE_TOPIC_HEADER
 
 # What the broker may write into an envelope. The other headers there are copies of what the sections have.
 _ADDED_HEADERS: Final = frozenset(
     [b"x-death", b"x-stream-offset", b"x-delivery-count", b"x-acquired-count", b"x-delay"]
     + [b"x-%s-death-%s" % (which, what) for which in (b"first", b"last") for what in (b"reason", b"queue", b"exchange")]
 )
+_RESPONSE_TOPIC: Final = RESPONSE_TOPIC_HEADER.encode()
+_CORRELATION: Final = CORRELATION_HEADER.encode()
 _UUID_URN: Final = re.compile(rb"urn:uuid:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 
 
@@ -112,21 +115,42 @@ def _header(values: dict[int, bytes], is_first: bool, failures: int) -> bytes:
 
 
 def _properties(values: dict[int, bytes]) -> bytes:
-    reply_to = values.get(p.REPLY_TO)
+    table = values.get(p.HEADERS, b"")
     return e.composite(
         s.PROPERTIES,
         _id(values.get(p.MESSAGE_ID)),
         e.binary(values[p.USER_ID]) if p.USER_ID in values else e.NOTHING,
         e.NOTHING,
         e.NOTHING,
-        e.NOTHING if reply_to is None else e.sized(d.STRING, QUEUE_ADDRESS + quote_from_bytes(reply_to, "").encode()),
-        _id(values.get(p.CORRELATION_ID)),
+        _reply_address(values.get(p.REPLY_TO), table),
+        _correlation_id(values.get(p.CORRELATION_ID), table),
         _symbol(values.get(p.CONTENT_TYPE)),
         _symbol(values.get(p.CONTENT_ENCODING)),
         e.NOTHING,
         e.timestamp(1000 * int.from_bytes(values[p.TIMESTAMP])) if p.TIMESTAMP in values else e.NOTHING,
         _string(values[p.APP_ID]) if p.APP_ID in values else e.NOTHING,
     )
+
+
+def _reply_address(queue: bytes | None, table: bytes) -> bytes:
+    """Of the queue, or else of MQTT's response topic."""
+    prefix, name = QUEUE_ADDRESS, queue
+    if name is None:
+        prefix, name = RESPONSE_ADDRESS, _header_content(table, _RESPONSE_TOPIC, tables.STRING)
+    return e.NOTHING if name is None else e.sized(d.STRING, prefix + quote_from_bytes(name, "").encode())
+
+
+def _correlation_id(content: bytes | None, table: bytes) -> bytes:
+    data = _header_content(table, _CORRELATION, tables.BYTES) if content is None else None
+    return _id(content) if data is None else e.binary(data)
+
+
+def _header_content(table: bytes, wanted: bytes, tag: int) -> bytes | None:
+    if table.find(wanted) >= 0:
+        for name, _, tag_at, end in p.header_fields(table):
+            if name == wanted and table[tag_at] == tag:
+                return table[tag_at + 5 : end]
+    return None
 
 
 def _id(content: bytes | None) -> bytes:

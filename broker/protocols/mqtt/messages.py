@@ -2,20 +2,27 @@
 
 from functools import lru_cache
 from typing import Final, NamedTuple
+from urllib.parse import unquote_to_bytes
 
 from leveret.broker.catalog.keys import DURATION_MS_MAX
 from leveret.broker.message import properties as amqp
+from leveret.broker.message.amqp10.envelope import ENCODED_BODY_TYPE
 from leveret.broker.message.conversion import as_plain_text
 from leveret.broker.message.errors import ErrorKind
 from leveret.broker.message.tables import SHORT_STRING_BYTES_MAX, Table, to_bytes, to_text
-from leveret.broker.message.topics import routing_key_of, topic_of
+from leveret.broker.message.topics import (
+    CORRELATION_HEADER,
+    RESPONSE_ADDRESS,
+    RESPONSE_TOPIC_HEADER,
+    routing_key_of,
+    topic_of,
+)
 from leveret.broker.message.traits import Traits, traits_of
 from leveret.broker.protocols.mqtt import wire
 from leveret.broker.protocols.mqtt.packets import MESSAGE_PROPERTIES, check_topic
 from leveret.broker.protocols.mqtt.wire import MqttError, Properties
 
-RESPONSE_TOPIC_HEADER: Final = "x-reply-to-topic"
-CORRELATION_HEADER: Final = "x-correlation-id"  # For what a correlation id cannot hold.
+ENCODED_BODY_CONTENT_TYPE: Final = b"message/vnd.rabbitmq.amqp"
 _ROUTING_HEADERS: Final = (b"CC", b"BCC")  # A device must not steer a message by them.
 _PERSISTENT: Final = 2
 _TRANSIENT: Final = 1
@@ -72,16 +79,20 @@ def from_amqp(encoded: bytes) -> tuple[bytes, bool]:
     """Gives MQTT's properties, and whether the message is persistent. What MQTT cannot carry is left out."""
     source, result = amqp.decode_properties(encoded), Properties()
     headers = source.headers or {}
-    if source.content_type is not None and wire.is_string(to_bytes(source.content_type)):
+    if to_bytes(source.type or "") == ENCODED_BODY_TYPE:
+        result.strings[wire.CONTENT_TYPE] = ENCODED_BODY_CONTENT_TYPE
+    elif source.content_type is not None and wire.is_string(to_bytes(source.content_type)):
         result.strings[wire.CONTENT_TYPE] = to_bytes(source.content_type)
-    response_topic = _as_bytes(headers.get(RESPONSE_TOPIC_HEADER))
+    response_topic, reply_to = _as_bytes(headers.get(RESPONSE_TOPIC_HEADER)), to_bytes(source.reply_to or "")
+    if reply_to.startswith(RESPONSE_ADDRESS):
+        response_topic = unquote_to_bytes(reply_to[len(RESPONSE_ADDRESS) :])
     if response_topic and wire.is_string(response_topic):
         result.strings[wire.RESPONSE_TOPIC] = topic_of(response_topic)
     correlation = _as_bytes(headers.get(CORRELATION_HEADER, source.correlation_id))
     if correlation is not None and len(correlation) <= wire.STRING_BYTES_MAX:
         result.strings[wire.CORRELATION_DATA] = correlation
     for name, value in headers.items():
-        text = None if name.startswith("x-") else as_plain_text(value)
+        text = None if name in (RESPONSE_TOPIC_HEADER, CORRELATION_HEADER) else as_plain_text(value)
         if text is not None and wire.is_string(to_bytes(name)) and wire.is_string(text):
             result.user.append((to_bytes(name), text))
     return result.encode(), source.delivery_mode == _PERSISTENT

@@ -1,5 +1,7 @@
 """Qpid Proton as the client, with AMQP 0-9-1 and HTTP at the other end."""
 
+from contextlib import closing
+
 import pika
 import pytest
 from proton import Delivery, Described, Message, symbol, timestamp
@@ -7,6 +9,7 @@ from proton.reactor import Filter
 from proton.utils import LinkDetached
 
 from tests.broker.management.client import Api, path
+from tests.broker.protocols.mqtt.wire_client import MqttClient
 from tests.support import QUORUM, STREAM, wait_until
 
 
@@ -68,6 +71,26 @@ def test_a_large_message_crosses_both_ways(proton, channel, declare, name):
     channel.basic_publish("", name, got, properties)
     message = proton.create_receiver(address).receive()
     assert (message.body, message.id, message.durable) == (body, "7", True)
+
+
+def test_a_device_and_a_service_answer_each_other(shared_cluster, proton, channel, declare, name):
+    receiver = proton.create_receiver(declare())
+    channel.queue_bind(name, "amq.topic", f"{name}.service")
+    with closing(MqttClient(shared_cluster[0].listeners["mqtt"].number).connect()) as device:
+        device.subscribe({f"{name}/my lamp": 1})
+        device.publish(f"{name}/service", ResponseTopic=f"{name}/my lamp", CorrelationData=b"\xff")
+        request = receiver.receive()
+        assert request.reply_to == f"/exchanges/amq.topic/{name}.my%20lamp"
+        address = f"/exchanges/amq.topic/{name}.service"
+        response = Message(body="on", correlation_id=bytes(request.correlation_id), reply_to=address)
+        response.annotations = {symbol("x-trace"): "t"}
+        proton.create_sender(request.reply_to).send(response)
+        assert device.take(1)[0].properties == {
+            "ContentType": "message/vnd.rabbitmq.amqp",
+            "ResponseTopic": f"{name}/service",
+            "CorrelationData": b"\xff",
+            "UserProperty": [("x-trace", "t")],
+        }
 
 
 def test_ttl_priority_and_deduplication(proton, channel, declare, name):
