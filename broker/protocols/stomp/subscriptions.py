@@ -80,7 +80,7 @@ class Subscriptions:
 
     async def _bind_queue(self, destination: Destination, frame: Frame) -> str:
         session, options = self._session, queue_options(frame.headers, is_shared=False)
-        if b"x-queue-name" in frame.headers:
+        if frame.headers.get(b"x-queue-name"):
             name = to_text(frame.headers[b"x-queue-name"])
         elif options.durable:
             name = destinations.durable_queue_name(destination, frame.required(b"id"))

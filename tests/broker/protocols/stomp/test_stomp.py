@@ -159,6 +159,13 @@ def test_bad_input_gets_an_error_and_loses_nothing_sent_before(connect, channel,
     assert wait_until(lambda: waiting(channel, "q")) == [b"before"]
 
 
+def test_an_empty_queue_name_counts_as_none(connect):
+    client = connect()
+    client.socket.sendall(frame("SUBSCRIBE", id=0, destination="/topic/a", x_queue_name=""))
+    client.socket.sendall(frame("SEND", b"news", destination="/topic/a"))
+    assert client.read().body == b"news"
+
+
 def test_logins_permissions_and_the_list_of_connections(connect, api, vhost, name, channel):
     assert b"must include a login" in connect(login=None).connected.body
     assert b"not found" in connect(host="nowhere").connected.body
