@@ -21,10 +21,10 @@ connection.set_listener("", Listener())
 connection.connect("guest", "guest", wait=True)
 
 for order in range(2):
-    connection.send("/queue/invoices", f"order {order}", persistent="true", receipt=f"order {order}")
+    connection.send("/queue/bills", f"order {order}", persistent="true", receipt=f"order {order}")
     print("stored", frames.get().headers["receipt-id"])  # It is on a majority's disks.
 
-connection.subscribe("/queue/invoices", id="worker", ack="client-individual")
+connection.subscribe("/queue/bills", id="worker", ack="client-individual")
 for _ in range(2):
     message = frames.get()
     print("billed", message.body)

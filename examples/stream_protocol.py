@@ -17,25 +17,25 @@ login = {
 }
 
 
-async def publish(orders):
-    """The stream drops what it has had from this name already, so an order may safely be sent again."""
+async def publish(purchases):
+    """The stream drops what it has had from this name already, so a purchase may safely be sent again."""
     async with Producer(**login) as producer:
-        await producer.create_stream("orders", {"max-age": "7D"}, exists_ok=True)
-        for number, item in orders.items():
+        await producer.create_stream("purchases", {"max-age": "7D"}, exists_ok=True)
+        for number, item in purchases.items():
             message = RawMessage(bytes(AMQPMessage(body=item.encode())), publishing_id=number)
-            await producer.send_wait("orders", message, publisher_name="shop")  # It is on a majority's disks.
+            await producer.send_wait("purchases", message, publisher_name="shop")  # It is on a majority's disks.
 
 
 async def bill(count):
     """Goes on from where it stopped last time."""
     async with Consumer(**login) as consumer:
         try:
-            start = await consumer.query_offset("orders", "billing") + 1
+            start = await consumer.query_offset("purchases", "billing") + 1
         except OffsetNotFound:
             start = 0
         received = asyncio.Queue()
         await consumer.subscribe(
-            "orders",
+            "purchases",
             lambda message, context: received.put_nowait((context.offset, message)),
             decoder=amqp_decoder,
             offset_specification=ConsumerOffsetSpecification(OffsetType.OFFSET, start),
@@ -43,7 +43,7 @@ async def bill(count):
         for _ in range(count):
             offset, message = await received.get()
             print("billed", message.body.decode())
-            await consumer.store_offset("orders", "billing", offset)
+            await consumer.store_offset("purchases", "billing", offset)
 
 
 async def main():
