@@ -50,7 +50,7 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="leveret")
 def main() -> None:
-    """Leveret, a clustered AMQP 0-9-1 message broker.
+    """Leveret, a clustered message broker.
 
     Options follow the command. Set LEVERET_URL, LEVERET_USER and LEVERET_PASSWORD to reach a node elsewhere.
 

@@ -13,7 +13,6 @@ from leveret.broker.schema.queue_pb2 import Forwarding, Retried
 from leveret.broker.schema.queue_state_pb2 import MOVED, DeferredState, QueueState, Undelivered
 
 NO_TARGET: Final = 0  # Stands for the target of those that no queue is bound for.
-FETCHED_NUMBERS: Final = 512  # From a target's first deferred message on, these are in memory for the leader to send.
 
 
 def deferral_key(number: int, is_elsewhere: bool) -> int:
@@ -133,7 +132,7 @@ class Outgoing:
         self.deferred = {target: heap for target, heap in self.deferred.items() if heap.count}
         self.deferred_count = sum([heap.count for heap in self.deferred.values()])
         for heap in self.deferred.values():
-            heap.fetch(heap.first_number + deferral_key(FETCHED_NUMBERS, False))
+            heap.fetch_front()
             heap.page_out()
 
     def extract_deferred(self, picks: Mapping[int, Collection[int]]) -> list[Run]:

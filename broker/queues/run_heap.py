@@ -132,6 +132,10 @@ class RunHeap:
         while self._paged and self._paged[0][0] <= last_number:
             self._refill(heapq.heappop(self._paged)[2], REFILL_RUNS)
 
+    def fetch_front(self) -> None:
+        """For `front`: as many as `page_out` will leave alone."""
+        self.fetch(self.first_number + PAGE_RUNS)
+
     def _refill(self, page: RunPage, most: int) -> None:
         packed = PackedRuns.FromString(self._pages.read(page.id))
         numbered, page.at = unpack_runs(packed, page.at, most)
