@@ -23,6 +23,7 @@ def recover(data_dir: Path, yes: bool) -> None:
 
     Confirmed messages may be lost. It says which queues that concerns, and asks first.
     """
+    from leveret.broker.catalog.refusals import resource
     from leveret.broker.cluster.losses import printable
     from leveret.broker.server.recovery import Fate, RecoveryError, open_recovery
 
@@ -34,6 +35,9 @@ def recover(data_dir: Path, yes: bool) -> None:
             click.echo("Messages that were acknowledged may be delivered again.\n")
             for queue, fate in sorted(recovery.fates(), key=lambda each: list(Fate).index(each[1])):
                 click.echo(f"  {printable(queue.subject)} {fate.value}")
+            for vhost, component, name in recovery.links_to_pause:
+                subject = printable(resource(component, name, vhost))
+                click.echo(f"  {subject} is paused until you start it again")
             click.echo("\nIf a majority can still be brought back, do that instead. Run this on one node only.")
             agreed = yes or click.confirm(f"Give up {others} for good?")
             if agreed:

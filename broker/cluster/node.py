@@ -219,9 +219,11 @@ class Node:
         return self.catalog.placed_queue(group_id) is not None
 
     def objection(self, peer: str, directory_id: int) -> str | None:
-        if directory_id in self.catalog.removed_directories:
-            return f"{peer} was removed from the cluster: stop it, or empty its data directory to let it join again"
-        return None
+        if directory_id not in self.catalog.removed_directories:
+            return None
+        if not is_first_worker(peer):  # Its node may be staying, so nobody must be told to empty anything.
+            return f"worker {peer} has retired"
+        return f"{peer} was removed from the cluster: stop it, or empty its data directory to let it join again"
 
     def peer_changed(self, node: str) -> None:
         self.messenger.link_changed(node)

@@ -11,6 +11,7 @@ from random import SystemRandom
 
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.catalog import Catalog
+from leveret.broker.catalog.documents import decode_document
 from leveret.broker.catalog.model import Queue
 from leveret.broker.cluster.node import FOUNDED_KEY
 from leveret.broker.cluster.roster import ADDRESSES_KEY
@@ -58,6 +59,10 @@ class Recovery:
         if not members and self._survivors[CATALOG_GROUP].was_alone:
             raise RecoveryError(f"{self.node} is a cluster of its own already: start it with `leveret serve`")
         self.left_behind = sorted(members)
+        # This may be a copy that is only looked into. What it took from other brokers would be thrown away with it.
+        self.links_to_pause = [
+            (vhost.name, *link) for vhost in self._catalog.vhosts.values() for link in sorted(vhost.started)
+        ]
         self._homes = dict.fromkeys(self._survivors, store)
         for each in further:
             self._add_worker(each)
@@ -93,6 +98,9 @@ class Recovery:
         definitions, now_ms = self._survivors[CATALOG_GROUP], int(time.time() * 1000)
         steps = [changes.register(own.address if own else "", self._formation.directory_id)]
         steps.append(changes.set_draining(self.node, False))
+        for vhost, component, name in self.links_to_pause:
+            value = decode_document(catalog.vhosts[vhost].parameters[component, name])
+            steps.append(changes.put_parameter(vhost, component, name, value, paused=True))
         token = secrets.randbits(64)
         for sequence, change in enumerate([*steps, *map(changes.remove_node, self.left_behind)]):
             proposal = changes.proposal(self.node, token, sequence, change)

@@ -1,3 +1,4 @@
+from tests.broker.management.client import Api
 from tests.end_to_end.copies import copy_while_running, twin_of
 from tests.end_to_end.orders import (
     bodies,
@@ -90,11 +91,14 @@ def test_nodes_that_come_back_with_old_data_never_become_a_majority(start_cluste
 def test_a_recovered_copy_of_a_running_node_leaves_the_live_cluster_alone(start_cluster):
     cluster = start_cluster()
     declare(cluster[0], "orders")
+    shovel = {"src-uri": cluster[0].url, "src-queue": "far", "dest-uri": "amqp://", "dest-queue": "near"}
+    Api(cluster[1]).put("/api/parameters/shovel/%2F/in", {"value": shovel})
     publish(cluster[0], "orders", ORDERS)
     with twin_of(cluster[1]) as staging:
         copy_while_running(cluster[1], staging.data_dir)
-        assert recover(staging, "y").returncode == 0
+        assert "shovel 'in' in vhost '/' is paused" in recover(staging, "y").stdout
         staging.start()
+        assert [each["state"] for each in Api(staging).get("/api/shovels")] == ["paused"]
         for node in (cluster[0], cluster[2]):
             wait_for_log(node, "`leveret recover` has made n1 a cluster of its own")
         publish(cluster[0], "orders", [b"live"])

@@ -106,6 +106,7 @@ def test_three_workers_are_one_node_that_outlives_each_of_them_and_any_change_of
     restart_with(node, 1)
     wait_until(lambda: len(node.processes) == 2 and not (node.data_dir / "workers/2").exists())
     assert_whole(node)
+    assert "empty its data directory" not in node.log
     restart_with(node, 2)
     wait_until(lambda: [each.get("queue_leaders") for each in workers_of(node)] == [3, 3])
     node.kill()
@@ -176,6 +177,22 @@ def test_a_start_on_the_wrong_directory_with_fewer_workers_loses_nothing(start_n
     node.start()
     wait_until(lambda: len(workers_of(cluster[0], "n2")) == 1, 60)
     wait_until(lambda: [queue["messages"] for queue in api.get("/api/queues")] == [len(ORDERS)] * len(QUEUES))
+    assert_whole(cluster[0])
+
+
+@pytest.mark.slow
+def test_a_start_on_the_wrong_directory_with_more_workers_changes_no_number(start_nodes):
+    cluster = start_nodes(1, 1, 1)
+    node = cluster[2]
+    fill(node)
+    node.kill()
+    own, node.data_dir, node.workers = node.data_dir, node.data_dir.with_name("wrong"), 2
+    node.start()
+    node.kill()
+    node.data_dir, node.workers = own, ""
+    node.start()
+    wait_until(lambda: len(workers_of(cluster[0], "n2")) == 1, 60)
+    wait_until(lambda: [each.get("messages") for each in Api(node).get("/api/queues")] == [len(ORDERS)] * len(QUEUES))
     assert_whole(cluster[0])
 
 

@@ -53,11 +53,15 @@ def settle_count(data_dir: Path, asked: int | None, memory_limit: int) -> int:
         if count > (kept or 1):
             _check_affordable(count, memory_limit)
         if count != kept and (count > 1 or file.parent.exists()):
-            make_folder(file.parent)
-            write_atomically(file, b"%d\n" % count)
+            keep_count(data_dir, count)
     except OSError as error:
         raise DirectoryError(f"cannot use {file} ({error.strerror}): check its owner, and the disk's room") from None
     return count
+
+
+def keep_count(data_dir: Path, count: int) -> None:
+    make_folder(data_dir / WORKERS_FOLDER)
+    write_atomically(data_dir / WORKERS_FOLDER / COUNT_FILE, b"%d\n" % count)
 
 
 def _check_affordable(count: int, memory_limit: int) -> None:

@@ -86,6 +86,8 @@ class Worker:
         own = node.catalog.nodes.get(self.name)
         wanted = range(self.count) if own and not own.leaving else ()
         indexes = {*wanted, *map(worker_index, node.catalog.workers_of(self.name))} - {0}
+        if indexes and not self.is_supervised:  # Or the next start would take the folders for the number wanted.
+            folders.keep_count(self._settings.data_dir, self.count)
         for index in indexes:
             if self.board.slots[index].stage == Stage.ABSENT:
                 make_folder(folders.folder_of(self._settings.data_dir, index))
