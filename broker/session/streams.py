@@ -10,7 +10,7 @@ from typing import Final, cast
 from leveret.broker.catalog import changes
 from leveret.broker.catalog.access import Action, Kind
 from leveret.broker.catalog.consuming import ConsumeOptions, StreamStart
-from leveret.broker.catalog.keys import KEYS, STREAM
+from leveret.broker.catalog.keys import STREAM
 from leveret.broker.catalog.model import Queue, User, VHost
 from leveret.broker.catalog.refusals import check_name, invalid, missing, resource
 from leveret.broker.catalog.topology import TYPE_ARGUMENT
@@ -154,11 +154,8 @@ def _check_new_name(name: str) -> None:
 
 
 def stream_arguments(settings: Mapping[str, object]) -> Table:
-    """The settings are named as in a policy. As in RabbitMQ, those that no stream has are ignored."""
-    known = {
-        f"x-{key}": _as_number(value) for key, value in settings.items() if key in KEYS and STREAM in KEYS[key].types
-    }
-    return cast(Table, known) | {TYPE_ARGUMENT: STREAM}
+    """The settings are named as in a policy. They are then judged as any queue's arguments are."""
+    return cast(Table, {f"x-{key}": _as_number(value) for key, value in settings.items()}) | {TYPE_ARGUMENT: STREAM}
 
 
 def declare_super_stream(

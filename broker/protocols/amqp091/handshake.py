@@ -33,7 +33,7 @@ def greeting(cluster_name: str, cluster_id: str, is_certified: bool) -> m.Connec
         "cluster_id": cluster_id,  # Federation finds loops by it, as many clusters have the same name.
         "cluster_name": cluster_name,
         "copyright": "The Leveret maintainers",
-        "information": "A clustered AMQP 0-9-1 message broker",
+        "information": "A clustered message broker",
         "platform": f"Python {platform.python_version()}",
         "product": "Leveret",
         "version": VERSION,
