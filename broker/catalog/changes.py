@@ -61,6 +61,17 @@ def _table(arguments: Table | None) -> bytes:
     return encode_table(arguments) if arguments else b""
 
 
+def _int64(name: str, value: int) -> int:
+    """Protobuf's own refusal names no field."""
+    if not -(1 << 63) <= value < 1 << 63:
+        raise invalid(f"{name}: {value} has too many digits")
+    return value
+
+
+def _limits(name: str, limits: Mapping[str, int]) -> pb.Limits:
+    return pb.Limits(name=name, limits={key: _int64(key, value) for key, value in limits.items()})
+
+
 def _tags(tags: Iterable[str] | None) -> pb.Tags | None:
     return None if tags is None else pb.Tags(tags=tags)
 
@@ -298,7 +309,7 @@ def delete_vhost(name: str) -> Change:
 @_builder
 def set_vhost_limits(vhost: str, limits: Mapping[str, int]) -> Change:
     """A negative value lifts a limit. Limits that are not named stay."""
-    return Change(set_vhost_limits=pb.Limits(name=vhost, limits=limits))
+    return Change(set_vhost_limits=_limits(vhost, limits))
 
 
 @_builder
@@ -322,7 +333,7 @@ def end_session(user: str, session_id: str, expires_at: int, now: int) -> Change
 @_builder
 def set_user_limits(user: str, limits: Mapping[str, int]) -> Change:
     """A negative value lifts a limit. Limits that are not named stay."""
-    return Change(set_user_limits=pb.Limits(name=user, limits=limits))
+    return Change(set_user_limits=_limits(user, limits))
 
 
 @_builder
@@ -364,7 +375,7 @@ def put_policy(
         operator=operator,
         pattern=pattern,
         apply_to=apply_to,
-        priority=priority,
+        priority=_int64("priority", priority),
         definition_json=encode_document(definition),
     )
     return Change(put_policy=record)

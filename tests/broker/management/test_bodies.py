@@ -23,6 +23,14 @@ def test_half_a_character_is_a_bad_request_wherever_it_stands(api, vhost):
     assert Api(api.node, None).status("POST", "/api/login", {"username": HALF, "password": ""}) == 400
 
 
+def test_a_number_that_is_too_long_is_refused_by_name(api, vhost):
+    policy = {"pattern": "q", "definition": {"max-length": 1}, "priority": -(10**30)}
+    assert api.request("PUT", path("policies", vhost, "p"), policy).json["reason"].startswith("priority: ")
+    limit = path("vhost-limits", vhost, "max-queues")
+    assert api.request("PUT", limit, {"value": 2**63}).json["reason"].startswith("max-queues: ")
+    api.put(limit, {"value": 2**63 - 1})
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_body_may_be_long_but_not_have_countless_values(encoding):
     long = {"payload": '",[{\\' * BODY_TOKENS_MAX + "\N{GRINNING FACE}", "few": [0] * 100}
