@@ -17,6 +17,10 @@ def pytest_addoption(parser):
     parser.addoption("--firefox", action="store_true", help="drive firefox-esr in place of chromium")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "main: one of the console's main jobs, which are also tested in Firefox")
+
+
 @contextmanager
 def firefox():
     """Over WebDriver BiDi, which needs neither a driver nor Playwright's own build."""

@@ -13,6 +13,7 @@ COMMON_PAGES += ["Find a message", "Deleted queues", "Audit trail", "Limits"]
 MONITORING_PAGES = ["Cluster", "MQTT sessions", "Links"]
 
 
+@pytest.mark.main
 def test_a_new_user_sees_their_vhost_and_leaves_no_password_behind(console, api, name):
     page, shop = console.page, f"{name}/shop"
     console.visit("vhosts")

@@ -1,6 +1,7 @@
 """Changing queues in place, and limits."""
 
 import pika
+import pytest
 from playwright.sync_api import expect
 
 from tests.broker.management.client import holds, path
@@ -40,6 +41,7 @@ def test_a_held_key_leads_to_its_message(console, vhost, channel):
     expect(console.page.locator(".preview").first).to_have_text("first")
 
 
+@pytest.mark.main
 def test_limits_are_set_and_their_use_is_shown(console, api, vhost, channel):
     page = console.page
     fill(channel, "q", 1)

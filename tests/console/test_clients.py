@@ -3,6 +3,7 @@
 import re
 from contextlib import ExitStack, closing
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.broker.management.client import path
@@ -14,6 +15,7 @@ from tests.broker.protocols.stream.wire_client import OK, StreamClient
 from tests.support import wait_until
 
 
+@pytest.mark.main
 def test_each_protocol_is_listed_with_its_sessions_and_readers(console, api, shared_cluster, vhost, channel):
     page, node = console.page, shared_cluster[2]
     with ExitStack() as stack:
@@ -42,7 +44,11 @@ def test_each_protocol_is_listed_with_its_sessions_and_readers(console, api, sha
         console.follow("log")
         expect(console.card("Stream protocol publishers")).to_contain_text("till")
 
+        page.route("**/api/nodes?figures=false", lambda route: route.fulfill(json=[{"name": "n2", "running": False}]))
         console.visit("mqtt", query=f"?vhost={vhost}")
+        expect(console.cells("State")).to_have_text(["On n2, which is down"])
+        page.unroute_all()
+        console.poll()
         console.follow("On n2")
         expect(console.cells("Protocol")).to_have_text(["MQTT 3-1-1"])
 

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from benchmarks.chromium import log_in
@@ -12,6 +13,7 @@ SET_HIDDEN = """hidden => {
 }"""
 
 
+@pytest.mark.main
 def test_nodes_die_and_return(start_cluster, open_console):
     cluster = start_cluster()
     with connect(cluster[2]) as connection:
@@ -49,6 +51,7 @@ def test_nodes_die_and_return(start_cluster, open_console):
     expect(safety).to_contain_text("This node has no majority")
     expect(console.card("Longest queues")).to_have_text("Longest queues2 queues have no figures, and may be longer.")
     expect(console.card("Backlog, streams included").locator("dd")).to_have_text(["\N{EN DASH}"] * 2)
+    expect(console.card("Message rates").locator("dd")).to_have_text(["\N{EN DASH}"] * 4)
     assert not console.errors
 
     cluster[0].kill()

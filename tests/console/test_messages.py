@@ -2,6 +2,7 @@ import json
 import re
 
 import pika
+import pytest
 from playwright.sync_api import expect
 
 from tests.broker.management.client import holds, path
@@ -15,6 +16,7 @@ def bodies(api, vhost, queue):
     return [message["payload"] for message in api.get(path("queues", vhost, queue, "messages"))["items"]]
 
 
+@pytest.mark.main
 def test_a_message_goes_through_an_exchange_and_a_queue_that_were_made_here(console, api, vhost):
     page = console.page
     console.visit("queues")
@@ -52,6 +54,7 @@ def test_a_message_goes_through_an_exchange_and_a_queue_that_were_made_here(cons
     assert api.get(path("exchanges", vhost, "shop", "bindings", "source")) == []
 
 
+@pytest.mark.main
 def test_dead_letters_show_their_history_and_are_redriven(console, api, vhost, channel):
     channel.queue_declare("dead", durable=True)
     channel.queue_declare("jobs", durable=True, arguments=QUORUM | DEAD_LETTERS)
@@ -78,6 +81,7 @@ def test_dead_letters_show_their_history_and_are_redriven(console, api, vhost, c
     assert (bodies(api, vhost, "jobs"), bodies(api, vhost, "dead")) == (["two", "one"], ["three"])
 
 
+@pytest.mark.main
 def test_markup_and_odd_bytes_stay_text(console, vhost, channel):
     page = console.page
     channel.queue_declare(MARKUP, durable=True)

@@ -34,8 +34,10 @@ def cuttable_cluster(tmp_path):
 def test_a_one_way_partition_is_named_from_either_side(cuttable_cluster, open_console):
     cluster, cut = cuttable_cluster
     Api(cluster[0]).put(path("vhost-limits", "/", "max-connections"), {"value": 9})
+    Api(cluster[0]).put(path("vhost-limits", "/", "max-bytes"), {"value": 99})
     between, beside = open_console(cluster[0]), open_console(cluster[1])
-    with connect(cluster[2]):
+    with connect(cluster[2]), connect(cluster[1]) as near:
+        near.channel()
         for console in between, beside:
             log_in(console.page)
             expect(console.card("Is my data safe?")).to_contain_text("Your data is safe")
@@ -46,12 +48,18 @@ def test_a_one_way_partition_is_named_from_either_side(cuttable_cluster, open_co
         expect(between.card("Is my data safe?")).to_contain_text("less to spare")
         beside.visit("connections")
         expect(beside.main).to_contain_text("n2 did not answer")
-        beside.visit("limits")
-        expect(beside.cells("Used")).to_have_text(["\N{EN DASH} of 9"])
+        beside.cells("Client").get_by_role("link").click()
+        expect(beside.cells("Channel")).to_have_count(1)
+        expect(beside.main).not_to_contain_text("did not answer")
+        for place in ("exchanges",), ("exchanges", "/", "amq.topic"):
+            beside.visit(*place)
+            expect(beside.main).to_contain_text("n2 did not answer. What is published there is not counted")
+        beside.visit("limits", query="?sort=limit&reverse=true")
+        expect(beside.cells("Used")).to_have_text(["≥ 1 of 9", "\N{EN DASH} of 99 B"])
         cut()
         expect(between.card("Is my data safe?")).to_contain_text("Your data is safe")
         beside.poll()
-        expect(beside.cells("Used")).to_have_text(["1 of 9"])
+        expect(beside.cells("Used")).to_have_text(["2 of 9", "0 B of 99 B"])
 
 
 def test_five_nodes_in_zones_lose_a_leader_during_a_redrive_and_then_remove_it(tmp_path, open_console):

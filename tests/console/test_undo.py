@@ -1,6 +1,7 @@
 """Taking back deletes and purges, and finding out who did what, and where a message went."""
 
 import pika
+import pytest
 from playwright.sync_api import expect
 
 from tests.broker.management.client import path
@@ -8,6 +9,7 @@ from tests.broker.management.test_impact import DEAD_LETTERS, fill, items
 from tests.support import wait_until
 
 
+@pytest.mark.main
 def test_a_purge_and_a_delete_are_undone_at_once_and_are_in_the_queues_trail(console, api, vhost, channel):
     fill(channel, "q", 3)
     console.visit("queues", vhost, "q")
@@ -66,6 +68,7 @@ def test_undo_offers_another_name_and_never_an_older_queue(console, api, vhost, 
     assert api.get(path("deleted-queues", vhost)) == []
 
 
+@pytest.mark.main
 def test_a_message_is_found_with_what_happened_to_it(console, api, vhost, channel):
     page, wanted = console.page, "order/<b>7"
     fill(channel, "dead", 30)

@@ -30,11 +30,15 @@ async def exchange_flows(context: Context, only: Key | None) -> list[tuple[Key, 
     return [(key, tuple(flows[key]), rates.get(key, (0, 0))) for key in ([only] if only else flows) if key in flows]
 
 
-async def _describer(call: Call, exchanges: list[Placed], only: Key | None = None) -> Callable[[Placed], View]:
+async def _describer(
+    call: Call, exchanges: list[Placed], only: Key | None = None
+) -> tuple[Callable[[Placed], View], list[str]]:
+    """Also gives the nodes whose traffic is missing."""
     holding = {each: vhost.queues[each.holding_queue] for vhost, each in exchanges if each.holding_queue is not None}
     census = await take_census(call.context, holding.values()) if holding else None
     flows: dict[Key, list[tuple[Numbers, Numbers]]] = {}
-    for answer in (await call.context.ask(exchange_flows, only)).values():
+    answers = await call.context.ask(exchange_flows, only)
+    for answer in answers.values():
         for key, counts, rates in answer:
             flows.setdefault(key, []).append((counts, rates))
 
@@ -55,20 +59,21 @@ async def _describer(call: Call, exchanges: list[Placed], only: Key | None = Non
             view["problem"] = figures.problem or None
         return view
 
-    return describe
+    return describe, call.context.silent_nodes(answers)
 
 
 @routes("GET", "/api/exchanges", "/api/exchanges/{vhost}", tag=Tag.MANAGEMENT)
 async def list_exchanges(call: Call) -> object:
     exchanges = [(vhost, each) for vhost in call.vhosts for _, each in sorted(vhost.router.exchanges.items())]
-    return await list_items(call, exchanges, await _describer(call, exchanges), {"name": lambda each: each[1].name})
+    describe, silent = await _describer(call, exchanges)
+    return await list_items(call, exchanges, describe, {"name": lambda each: each[1].name}, unreachable_nodes=silent)
 
 
 @routes("GET", EXCHANGE, tag=Tag.MANAGEMENT)
 async def show_exchange(call: Call) -> object:
     vhost, exchange = placed = call.vhost, call.exchange()
-    describe = await _describer(call, [placed], (vhost.name, exchange.name))
-    return columns(call)(describe(placed))
+    describe, silent = await _describer(call, [placed], (vhost.name, exchange.name))
+    return columns(call)(describe(placed) | {"unreachable_nodes": silent})
 
 
 @routes("PUT", EXCHANGE, tag=Tag.MANAGEMENT)

@@ -91,7 +91,7 @@ const channelColumns = (who) => [
   rateColumn("Deliver", "deliver_get"),
 ];
 
-const clientSearch = () => search("Search by client name, user or address", "search");
+const clientSearch = () => search("Search by name, user or address", "search");
 
 function listPage(title, controls, content) {
   return [heading(title), listCard(controls, content)];
@@ -151,7 +151,10 @@ export function connectionPage(name) {
       ),
       card(
         "Channels",
-        pagedTable(watchPage(`${target}/channels`), channelColumns([]), { none: "It has no channel open." }),
+        pagedTable(watchPage(`${target}/channels`), channelColumns([]), {
+          none: "It has no channel open.",
+          missing: null,
+        }),
       ),
     ]),
   ];

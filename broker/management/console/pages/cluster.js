@@ -82,7 +82,7 @@ function nodeCard(node, duties, hasMajority) {
   const running = () => ({
     Leads: gauge(`${count(node.queue_leaders)} of the ${count(held)} it holds`, node.queue_leaders / held),
     Memory: gauge(`${bytes(node.mem_used)} of ${bytes(node.mem_limit)}`, node.mem_used / node.mem_limit),
-    "Disk free": [bytes(node.disk_free), quiet(`, alarm at ${bytes(node.disk_free_limit)}`)],
+    "Disk free": [bytes(node.disk_free), h("small.below", `Alarm at ${bytes(node.disk_free_limit)}`)],
     Connections: count(node.connections),
     "Up for": duration(node.uptime && node.uptime / 1000),
   });
@@ -96,7 +96,7 @@ function nodeCard(node, duties, hasMajority) {
     ),
     facts({
       ...(node.running ? running() : { Holds: plural(held, "replica") }),
-      "Replica lag": `${count(lag)} log ${lag === 1 ? "entry" : "entries"}`,
+      "Replica lag": lag == null ? count(lag) : `${count(lag)} log ${lag === 1 ? "entry" : "entries"}`,
       Address: node.address || null,
     }),
     node.running && node.workers?.length > 1 && table(WORKER_COLUMNS, node.workers, { key: ({ index }) => index }),

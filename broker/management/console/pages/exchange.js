@@ -11,7 +11,7 @@ import { messageBrowser } from "../parts/browser.js";
 import { askToDestroy } from "../parts/dialog.js";
 import { input, jsonObject, valuesOf } from "../parts/forms.js";
 import { askToPublish } from "../parts/publish.js";
-import { pagedTable, watchPage } from "../parts/table.js";
+import { pagedTable, silence, watchPage } from "../parts/table.js";
 import {
   button,
   callout,
@@ -28,7 +28,7 @@ import {
   pairs,
   queueLink,
 } from "../parts/widgets.js";
-import { DELAYED, exchangeFlags } from "./exchanges.js";
+import { DELAYED, exchangeFlags, UNCOUNTED } from "./exchanges.js";
 
 const SOURCES_MAX = 50;
 
@@ -47,14 +47,16 @@ export function exchangePage(vhost, name = "") {
       const inbound = watch(`${target}/bindings/destination?page=1&page_size=${SOURCES_MAX}`);
       const trial = watchTrial(target);
       const picture = loaded(outbound, (to) => loaded(inbound, (from) => diagram(exchange, from, to, trial?.data)));
+      const dropped = exchange.messages_delayed === null ? null : exchange.messages_dropped;
       return [
+        silence(exchange, UNCOUNTED),
         exchange.problem && callout("warning", `Some messages could not be passed on when due: ${exchange.problem}.`),
         figures({
           In: rate(rateOf(exchange, "publish_in")),
           Out: rate(rateOf(exchange, "publish_out")),
           Bindings: count(outbound.data?.total_count),
           Delayed: exchange.type === DELAYED ? count(exchange.messages_delayed) : null,
-          Dropped: exchange.type === DELAYED ? count(exchange.messages_dropped) : null,
+          Dropped: exchange.type === DELAYED ? count(dropped) : null,
         }),
         card("Where would this routing key go?", [
           trialForm(),

@@ -19,6 +19,7 @@ import {
 import { button, chip, exchangeLink, heading, quiet } from "../parts/widgets.js";
 
 export const DELAYED = "x-delayed-message";
+export const UNCOUNTED = "What is published there is not counted.";
 const TYPES = {
   direct: ["Direct", "To the bindings whose key equals the message's."],
   topic: ["Topic", "To the bindings whose pattern, such as order.*.eu, matches the key."],
@@ -53,7 +54,10 @@ export function exchangesPage() {
     h(
       "section.card",
       toolbar(search("Search exchanges"), vhostFilter(vhosts)),
-      pagedTable(watchPage(inChosenVhost("exchanges")), COLUMNS, { none: "You have no permission in any vhost." }),
+      pagedTable(watchPage(inChosenVhost("exchanges")), COLUMNS, {
+        none: "You have no permission in any vhost.",
+        missing: UNCOUNTED,
+      }),
     ),
   ];
 }

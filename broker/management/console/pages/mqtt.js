@@ -40,6 +40,8 @@ export function mqttPage() {
 
 function state({ client_id, node }) {
   if (!node) return status("note", "Away");
+  const isDown = watch("nodes?figures=false").data?.some(({ name, running }) => name === node && !running);
+  if (isDown) return status("warning", `On ${node}, which is down`); // Until the cluster gives that node up.
   return status("good", link(withQuery("connections", { search: client_id }), `On ${node}`));
 }
 

@@ -202,7 +202,7 @@ function heldKeys(queue) {
 function readers({ stored_offsets }) {
   const columns = [
     column("Name", ({ name }) => name),
-    column("Offset", ({ offset }) => count(offset), "number"),
+    column("Next offset", ({ offset }) => count(offset), "number"),
     column("Behind", ({ lag }) => count(lag), "number"),
   ];
   return table(columns, stored_offsets, {});

@@ -61,7 +61,7 @@ export function usersPage() {
           .join(", ") ??
         (permissions && quiet("none")),
     ),
-    column("Limits", ({ limits }) => limitsInWords(limits), "wide"),
+    column("Limits", ({ limits }) => limitsInWords(limits), "folds"),
   ];
   return [
     heading("Users", { actions: button("New user", () => askForUser(), "primary") }),

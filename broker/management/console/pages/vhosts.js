@@ -34,7 +34,7 @@ export function vhostsPage() {
     column("Name", title, "", "name"),
     column("Users", users, "wide"),
     column("Default type", ({ default_queue_type: type }) => (type === NO_TYPE ? quiet("none") : type), "wide"),
-    column("Limits", (vhost) => limitsInWords(limitsOf(vhost)), "wide"),
+    column("Limits", (vhost) => limitsInWords(limitsOf(vhost)), "folds"),
     column("Messages", (vhost) => atLeast(vhost.messages, vhost.queues_without_figures), "number", "messages"),
     column("Actions", buttons, "buttons"),
   ];

@@ -11,6 +11,8 @@ const LEVELS = { messages_ready: "Ready", messages_unacknowledged: "Unacked" };
 
 let pointedAt = null; // A time. All charts share it, so that they can be read against each other.
 
+const knownRate = (value, isPartial) => rate(isPartial && !value ? null : value);
+
 /** A queue does not know whether its publishers asked for confirms. */
 export function historyCharts(source, levelsTitle, { withConfirms = false } = {}) {
   const rates = { ...RATES, confirm: withConfirms && RATES.confirm };
@@ -18,11 +20,11 @@ export function historyCharts(source, levelsTitle, { withConfirms = false } = {}
     "div.columns",
     card(
       "Message rates",
-      loaded(source, (history) => chart(history, rates, rate)),
+      loaded(source, (history) => chart(history, rates, knownRate)),
     ),
     card(
       levelsTitle,
-      loaded(source, (history) => chart(history, LEVELS, atLeast, history.queues_without_figures)),
+      loaded(source, (history) => chart(history, LEVELS, atLeast)),
     ),
   );
 }
@@ -38,9 +40,8 @@ function pointAt(time) {
   redraw();
 }
 
-/** `uncounted` gives, for each sample, how many queues it lacks. */
-function chart(history, labels, format, uncounted = []) {
-  const { timestamps, interval } = history;
+function chart(history, labels, format) {
+  const { timestamps, interval, queues_without_figures: uncounted = [] } = history; // How many each sample lacks.
   const names = Object.keys(labels).filter((name) => labels[name]);
   const end = timestamps.at(-1) ?? Date.now();
   const top = ceiling(Math.max(0, ...names.flatMap((name) => history[name])));

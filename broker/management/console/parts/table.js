@@ -73,8 +73,9 @@ export function pageOf(all) {
   };
 }
 
+/** `missing` is null for a list that other nodes add nothing to. */
 export const silence = ({ unreachable_nodes: silent = [] }, missing = "Any clients there are missing here.") =>
-  silent.length > 0 && callout("warning", `${list(silent)} did not answer. ${missing}`);
+  silent.length > 0 && missing && callout("warning", `${list(silent)} did not answer. ${missing}`);
 
 export function pagedTable(source, columns, { key, none, missing }) {
   return loaded(source, (page) => {
