@@ -55,6 +55,7 @@ console-test: $(INSTALLED)  ## Test the web console in the chromium and the fire
 	@command -v chromium >/dev/null || { echo "Install Chromium first (on Debian: apt-get install chromium)"; exit 1; }
 	$(BIN)/pip install --quiet --disable-pip-version-check $(call requirements,console-test)
 	$(BIN)/pytest -q -n 2 tests/console
+	$(BIN)/pytest -q -n 2 tests/console --firefox -m main
 
 amqp10-test: $(INSTALLED) $(AMQP10_CLIENTS)  ## Test AMQP 1.0 with RabbitMQ's client, Qpid Proton and rhea; needs a C compiler and npm
 	cd tests/compatibility/amqp10/rhea && npm install --no-package-lock --no-audit --no-fund --ignore-scripts

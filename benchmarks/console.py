@@ -41,6 +41,9 @@ AMQP_LISTS: Final = (
     "queues?name=q000001",
     "queues/%2F/q000000",
     "exchanges",
+    "exchanges/%2F/amq.default",
+    "policies",
+    "users",
     "connections",
     "connections?sort=messages_unacknowledged&reverse=true",
     "connections?search=client-1",
@@ -102,7 +105,7 @@ def connected(cluster: Cluster, count: int, start: Callable[[range], Process], c
     processes = [start(range(count)[first : first + SHARE_DEVICES]) for first in range(0, count, SHARE_DEVICES)]
     try:
         wait_until(lambda: total() >= count or not all(each.is_alive() for each in processes), f"{count} {counted}")
-        if total() < count:
+        if not all(each.is_alive() for each in processes):
             raise click.ClickException("some clients could not connect")
         time.sleep(6)  # Until the statistics have seen the last change.
         yield
@@ -166,7 +169,8 @@ def main(queues: int, connections: int) -> None:
     names = [f"q{n:06}" for n in range(queues)]
     with tempfile.TemporaryDirectory() as root, Cluster(Path(root), listeners=["mqtt"]) as cluster:
         declared = [{"name": name, "arguments": {"x-queue-type": "quorum"}} for name in names]
-        api(cluster, "definitions/%2F", {"queues": declared})
+        policy = {"name": "all", "pattern": "", "definition": {"max-length": 1000}}
+        api(cluster, "definitions/%2F", {"queues": declared, "policies": [policy]})
         with connected(cluster, connections, partial(amqp_clients, cluster, names), "consumers"):
             click.echo(f"{queues} queues and {connections} AMQP connections")
             slow = time_lists(cluster, [each.format(last_page=max(1, connections // 50)) for each in AMQP_LISTS])
