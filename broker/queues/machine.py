@@ -200,7 +200,7 @@ class BatchMachine(ABC):
             self.backups.release(backup)
         else:
             pinned = chain(self._own_pinned(), self.pages.pinned())
-            self.backups.hold(backup, until_ms, self._state().SerializeToString(), pinned, self._own_pinned_bytes())
+            self.backups.hold(backup, until_ms, self._state().SerializeToString(), pinned, contents.bytes)
         return contents
 
     def _perform(self, node: str, command: Command) -> Reply:
@@ -366,7 +366,8 @@ class BatchMachine(ABC):
     def _own_deadline_ms(self) -> int: ...
 
     @abstractmethod
-    def _own_pinned_bytes(self) -> int: ...
+    def _own_pinned_bytes(self) -> int:
+        """An estimate, which may differ between replicas and so must not enter the state."""
 
     @abstractmethod
     def _own_pinned(self) -> Iterable[IndexRange]: ...

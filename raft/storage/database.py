@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 # address space for a map the size of their volume.
 MAP_SPARE_BYTES = 8 << 30
 LOCK_FILE_BYTES: Final = 16 << 10  # More than LMDB wants.
-FULL_BYTES: Final = 1 << 20  # LMDB reports a write that was cut short as an I/O error. With less free, this is why.
+# LMDB reports a write that was cut short as an I/O error. With less free, this is why: ext4 stops megabytes early.
+FULL_BYTES: Final = 32 << 20
 PUNCH_SECONDS: Final = 0.25  # At a time, since commits wait.
 WARM_BYTES: Final = 4 << 20  # Several reads' worth for one consumer or follower.
 STDERR: Final = 2
