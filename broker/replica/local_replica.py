@@ -9,7 +9,8 @@ from leveret.broker.internode.answer import Answer
 from leveret.broker.internode.kinds import DELIVER, PROPOSE
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.queues.consumers import ConsumerKey
-from leveret.broker.queues.machine import BatchMachine
+from leveret.broker.queues.machine import BatchMachine, Session
+from leveret.broker.queues.outcome import Outcome
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import NEVER, BatchCache
 from leveret.broker.queues.stream import StreamMachine
@@ -55,6 +56,7 @@ class LocalReplica:
         self._messenger = messenger
         self._listener = listener
         self._clients: dict[str, None] = {}  # The nodes to tell when the leadership ends.
+        self._told: dict[str, tuple[int, int]] = {}  # By node, the session and sequence up to which it has outcomes.
         self._to_feed: dict[ConsumerKey, None] = {}
         self._timer: TimerHandle | None = None
         self._timer_due_ms = NEVER
@@ -98,6 +100,7 @@ class LocalReplica:
         return self.group.propose(b"".join(pieces))
 
     def node_changed(self, node: str) -> None:
+        self._told.pop(node, None)
         self._drop_feeds(lambda feed: feed.node == node)
 
     def _drop_feeds(self, is_dropped: Callable[[Feed], bool]) -> None:
@@ -112,6 +115,7 @@ class LocalReplica:
         self._messenger.active_groups[self.group.id] = None
         self.is_leading, self._heeded_settings = False, None
         self.commit_seconds, self._timed = 0.0, None
+        self._told.clear()
         self._tick_index = 0  # That entry may be overruled, and the log be shorter when this replica leads again.
         if leadership := self.group.leadership:
             # The settings are not known until the log has been replayed, so the machine decides whether this matters.
@@ -171,7 +175,7 @@ class LocalReplica:
         unflushed = leadership.committed_unflushed
         for node, wants_flush in list(machine.to_answer.items()):
             if session := machine.sessions.get(node):
-                answer = Answer(session.id, session.sequence, unflushed, session.outcomes)
+                answer = Answer(session.id, session.sequence, unflushed, self._new_outcomes(node, session))
                 if self._messenger.may_deliver(node, self.group.touch):
                     self._enclose(answer, node)
                 if node == self._messenger.name:
@@ -181,6 +185,15 @@ class LocalReplica:
                 if unflushed and wants_flush and not self.group.log.volatile:
                     flushed = PeerMessage(kind=PeerMessage.FLUSHED, session=session.id, sequence=session.sequence)
                     self._messenger.host.when_durable(partial(self._send, node, flushed))
+
+    def _new_outcomes(self, node: str, session: Session) -> list[Outcome]:
+        """Nothing is lost within a link, so each is sent once on it, however many batches are under way."""
+        outcomes = session.outcomes
+        if not outcomes:
+            return outcomes
+        told_session, told = self._told.get(node, (0, 0))
+        self._told[node] = session.id, session.sequence
+        return [each for each in outcomes if each.sequence > told] if told_session == session.id else outcomes
 
     def _enclose(self, answer: Answer, node: str) -> None:
         """Adds what the node's commands have fetched."""

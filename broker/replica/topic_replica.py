@@ -66,6 +66,7 @@ class TopicReplica(LocalReplica):
         self.group.touch()
 
     def node_changed(self, node: str) -> None:
+        super().node_changed(node)
         self._fed.pop(node, None)
 
     def leader_changed(self) -> None:

@@ -8,11 +8,13 @@ import pytest
 from leveret.broker.catalog import changes
 from leveret.broker.management.definitions.batches import Batches
 from leveret.broker.message.errors import BrokerError
+from leveret.broker.queues.outcome import Outcome
 from leveret.broker.replica.catalog_replica import PROPOSALS_MAX
 from leveret.broker.schema.queue_pb2 import Command
 from leveret.raft.core import progress
 from leveret.raft.core.progress import Phase
 from tests.simulator import health
+from tests.simulator.script import Script
 from tests.simulator.world import Cluster
 
 QUEUES = 400
@@ -88,3 +90,17 @@ def test_idle_queues_probe_a_returning_node_a_few_at_a_time_and_a_busy_one_at_on
         cluster.run_until(lambda: groups[-1] in probed())
         assert len(probed()) <= 41
         cluster.run_until(lambda: len(probed()) == QUEUES)
+
+
+def test_a_reply_is_sent_once_however_many_commands_are_under_way():
+    with Script(0).running({}) as script:
+        script.add_machines("n0", "n1", "n2")
+        script.await_whole()
+        script.declare("q", {"x-queue-leader-locator": "client-local"})
+        queue_client, replies = script.queue_client("n1", "q"), []
+        with patch.object(Outcome, "decode", wraps=Outcome.decode) as decode:
+            for _ in range(50):
+                queue_client.command(Command(purge=True), replies.append)
+                script.clock.run_for(0.0002)
+            script.run_until(lambda: len(replies) == 50)
+        assert decode.call_count == queue_client.sequence > 5
