@@ -29,9 +29,15 @@ def test_a_damaged_replica_is_not_online_and_a_waiting_node_is_live(start_cluste
     declare(n0, "orders")
     publish(n0, "orders", ORDERS)
     n2.kill()  # So that the damaged replica's vote is needed, and it is not replaced.
-    publish(n0, "orders", bodies(1))
-    status = path("queues", "quorum", "/", "orders", "status")  # Only damage below its snapshot leaves it a vote.
-    wait_until(lambda: len({row["Last Applied"] for row in Api(n0).get(status) if "Last Applied" in row}) == 1)
+    # It keeps its vote only if the damaged block is wholly below its snapshot. So much is worth one when it stops.
+    publish(n0, "orders", bodies(1, 50_000))
+
+    def both_have_applied_all():
+        rows = Api(n0).get(path("queues", "quorum", "/", "orders", "status"))
+        applied = [row["Last Applied"] for row in rows if "Last Applied" in row]
+        return len(applied) == 2 and applied[0] == applied[1]
+
+    wait_until(both_have_applied_all)
     spoil_one_entry(n1)
     wait_until(lambda: Api(n0, None).status("GET", "/ready") == 503)
     assert Api(n0, None).status("GET", "/live") == 200
