@@ -14,7 +14,7 @@ logger = logging.getLogger(__name__)
 
 # What a start may have to move from the journal to the table. A smaller volume has a shorter journal.
 RESERVE_BYTES_MAX: Final = 256 << 20
-RESERVE_SHARE: Final = 1 / 16
+RESERVE_SHARE: Final = 1 / 8  # Twice what makes a store congested, as one more message may come on top.
 AMPLE_BYTES: Final = 8 << 30  # With this much free, the reserve is not made yet.
 STEP_BYTES: Final = 4 << 20
 LEFT_FREE_BYTES: Final = 2 * STEP_BYTES  # By growing, so that it does not take back at once what it has just given.

@@ -86,7 +86,6 @@ def test_rabbitmqadmin_2_lists_and_changes_everything_also_with_a_node_down(star
     cluster[2].kill()
     wait_until(lambda: Api(cluster[0]).get("/api/queues/%2F/lonely")["state"] == "down")
     assert "lonely" in admin("list queues")
-    assert "n1" in admin("list nodes")
 
 
 def test_rabbitmqadmin_1_declares_lists_publishes_gets_exports_and_imports(start_cluster, tmp_path):

@@ -38,7 +38,7 @@ class BackupWorkload(Workload):
         node = process.node
         while not self.is_draining:
             await self.idle()
-            self._backups.append(backup := len(self._backups) + 1)
+            self._backups.append(backup := 1 + self.rng.getrandbits(48))  # A release reaches every queue.
             with suppress(BrokerError):
                 await self._back_up(node, backup)
             self._step(backup, BackupStep.RELEASE)
