@@ -233,7 +233,7 @@ def _levels(directory: DataDirectory, settings: Settings) -> Levels:
 def _open_store(directory: DataDirectory, settings: Settings, worker: Worker) -> tuple[FileDisk, Store]:
     def attempt() -> tuple[FileDisk, Store]:
         try:
-            disk = directory.disk(asyncio.get_running_loop(), _disk_failed)
+            disk = directory.disk(asyncio.get_running_loop(), _disk_failed, worker.count)
             return disk, Store(disk, store_limits(settings, worker.count))
         except OSError as error:
             raise StartError(f"cannot use the data in {directory.path} ({error}): {DISK_ADVICE}") from None

@@ -23,6 +23,8 @@ from leveret.broker.schema.catalog_pb2 import Change
 from leveret.broker.schema.queue_pb2 import Command, Reply
 from leveret.broker.session.channel import Channel
 
+# RabbitMQ's tutorial sends it, and RabbitMQ ignores it. Refusing it would stop programs, and obeying it drop messages.
+TUTORIAL_SETTING: Final = "MaxLengthBytes"
 PARTITIONS_MAX: Final = 1000
 ORDER_ARGUMENT: Final = "x-stream-partition-order"
 _NO_PROPERTIES: Final = bytes(2)
@@ -155,7 +157,8 @@ def _check_new_name(name: str) -> None:
 
 def stream_arguments(settings: Mapping[str, object]) -> Table:
     """The settings are named as in a policy. They are then judged as any queue's arguments are."""
-    return cast(Table, {f"x-{key}": _as_number(value) for key, value in settings.items()}) | {TYPE_ARGUMENT: STREAM}
+    arguments = {f"x-{key}": _as_number(value) for key, value in settings.items() if key != TUTORIAL_SETTING}
+    return cast(Table, arguments) | {TYPE_ARGUMENT: STREAM}
 
 
 def declare_super_stream(

@@ -58,10 +58,10 @@ class DataDirectory:
             ) from error
         return directory
 
-    def disk(self, loop: AbstractEventLoop, on_failure: Callable[[BaseException], None]) -> FileDisk:
+    def disk(self, loop: AbstractEventLoop, on_failure: Callable[[BaseException], None], stores: int = 1) -> FileDisk:
         """Raises DamageError for unreadable files. After an I/O error it calls `on_failure`, and completes nothing."""
         self._close_disk()
-        self._disk = FileDisk(self.path / STORE_FOLDER, loop, on_failure)
+        self._disk = FileDisk(self.path / STORE_FOLDER, loop, on_failure, stores=stores)
         return self._disk
 
     def fingerprint(self) -> bytes:

@@ -55,6 +55,7 @@ class FileDisk:
         loop: AbstractEventLoop,
         on_failure: Callable[[BaseException], None],
         compaction: Compaction = DEFAULT_COMPACTION,
+        stores: int = 1,
     ) -> None:
         self._loop = loop
         self._on_failure = on_failure
@@ -65,7 +66,7 @@ class FileDisk:
         self._is_awaited = self._is_committing = False
         self._folder = folder
         make_folder(folder)
-        self._reserve = Reserve(folder / "reserve")
+        self._reserve = Reserve(folder / "reserve", stores)
         self._journal = [JournalFile(folder / f"journal-{file}") for file in (0, 1)]
         try:
             self._database = self._with_room(partial(Database, folder, self._fail))

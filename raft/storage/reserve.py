@@ -27,8 +27,10 @@ def is_full(error: BaseException) -> bool:
 class Reserve:
     """It gives a little at a time, since whatever filled the disk would take the rest. For any thread."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, stores: int) -> None:
+        """So many stores share the volume, each with a reserve of its own."""
         self._path = path
+        self._share = RESERVE_SHARE / stores
         self._lock = Lock()
         self._descriptor: int | None = os.open(path, os.O_RDWR) if path.exists() else None
         self._size = path.stat().st_size if path.exists() else 0
@@ -45,7 +47,7 @@ class Reserve:
 
     def growth_bytes(self) -> int:
         volume = shutil.disk_usage(self._path.parent)
-        missing = min(RESERVE_BYTES_MAX, int(volume.total * RESERVE_SHARE)) - self._size
+        missing = min(RESERVE_BYTES_MAX, int(volume.total * self._share)) - self._size
         growth = min(missing, volume.free - LEFT_FREE_BYTES)
         return growth if volume.free < AMPLE_BYTES and growth >= min(missing, STEP_BYTES) > 0 else 0
 

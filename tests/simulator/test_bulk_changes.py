@@ -104,3 +104,16 @@ def test_a_reply_is_sent_once_however_many_commands_are_under_way():
                 script.clock.run_for(0.0002)
             script.run_until(lambda: len(replies) == 50)
         assert decode.call_count == queue_client.sequence > 5
+
+
+def test_a_refusal_that_was_lost_with_its_link_is_sent_again():
+    with Script(0).running({}) as script:
+        script.add_machines("n0", "n1", "n2")
+        script.await_whole()
+        script.declare(
+            "q", {"x-queue-leader-locator": "client-local", "x-max-length": 1, "x-overflow": "reject-publish"}
+        )
+        assert script.publish("n1", "q", b"first") is None
+        script.network.block([("n0", "n1")])
+        script.node("n2").loop.call_later(2, script.network.unblock, [("n0", "n1")])
+        assert script.publish("n1", "q", b"second") == [0]

@@ -268,6 +268,7 @@ def test_metadata_names_the_leader_and_a_deletion_is_announced(client, connect, 
     other = connect(1)
     assert [other.create("s"), other.create("s", max_age="1D"), other.create("amq.s")] == [EXISTS, INVALID, INVALID]
     assert other.create("t", max_lenght_bytes="1000") == other.create("t", message_ttl="1000") == INVALID
+    assert other.create("tutorial", MaxLengthBytes="5000000000") == OK
     other.send(frame(15, bytes(4) + array([string("s"), string("none")])))
     answer = other.expect(0x800F)
     brokers = [string("127.0.0.1") + node.listeners["stream"].number.to_bytes(4) for node in shared_cluster.nodes]
