@@ -66,8 +66,8 @@ def confined(tmp_path, monkeypatch):
         if node in groups:
             (groups[node] / "cgroup.procs").write_text(str(node.process.pid))
 
-    def start(volumes=(1024 * MIB,), memory=512 * MIB, file_system="ext4"):
-        cluster = Cluster(tmp_path, len(volumes))
+    def start(volumes=(1024 * MIB,), memory=512 * MIB, file_system="ext4", options=()):
+        cluster = Cluster(tmp_path, len(volumes), options=options)
         for node, size in zip(cluster.nodes, volumes, strict=True):
             stack.enter_context(mounted(tmp_path / node.name, size, file_system))
             node.data_dir = tmp_path / node.name / "data"

@@ -74,9 +74,8 @@ def test_a_node_on_a_full_disk_starts_and_can_be_purged(confined, file_system):
     assert client.confirmed("kept", b"again", delivery_mode=2)
 
 
-def test_the_workers_of_a_node_share_one_reserve(confined, monkeypatch):
-    monkeypatch.setenv("LEVERET_WORKERS", "4")
-    (node,) = confined(memory=None).nodes
+def test_the_workers_of_a_node_share_one_reserve(confined):
+    (node,) = confined(memory=None, options=["--workers", "4"]).nodes
     wait_until(lambda: sum(file.stat().st_size > 0 for file in node.data_dir.rglob("reserve")) == 4)
     assert sum(file.stat().st_size for file in node.data_dir.rglob("reserve")) <= 128 * MIB
 
