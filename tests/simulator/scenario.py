@@ -2,6 +2,7 @@
 
 from leveret.raft.levels import FIRST_LEVEL
 from tests.simulator import health, thresholds
+from tests.simulator.budgets import Budgets
 from tests.simulator.churn_workload import ChurnWorkload
 from tests.simulator.faults import Faults
 from tests.simulator.forwarding_workload import ForwardingWorkload
@@ -62,7 +63,7 @@ def simulate(seed, echo=False, plots=None, workloads=WORKLOADS, workers=1):
     cluster.trace.message(f"plot: {plot.__name__}")
     limits = thresholds.choose(cluster.rng) | (thresholds.ENTRY_BY_ENTRY if plot is Faults.coups else {})
     try:
-        with cluster.running(limits):
+        with cluster.running(limits), Budgets(cluster).watching():
             _play(cluster, plot, workloads)
     except Exception as error:
         raise Failure(seed, f"at {cluster.clock.now:.3f} s, {type(error).__name__}: {error}", workers) from error

@@ -4,12 +4,16 @@ from unittest.mock import patch
 
 import pytest
 
+from leveret.broker.budget.budget import Budget
 from leveret.broker.catalog import changes
 from leveret.broker.client.queue_clients import QueueClients
 from leveret.broker.cluster.upgrader import Upgrader
 from leveret.broker.queues.forwarding_numbers import ForwardingNumbers
 from leveret.broker.queues.machine import BatchMachine
+from leveret.broker.replica.catalog_replica import CatalogReplica
+from leveret.broker.replica.change_spread import ChangeSpread
 from leveret.broker.replica.local_replica import LocalReplica
+from leveret.raft.catch_up_gate import CatchUpGate
 from leveret.raft.core import raft_log
 from leveret.raft.core.leadership import Leadership
 from leveret.raft.core.replica import Replica
@@ -21,10 +25,19 @@ from leveret.raft.rollback.census import Census
 from leveret.raft.rollback.guard import RollbackGuard
 from leveret.raft.rollback.memory import Memory
 from leveret.raft.twins import Twins
+from tests.broker.cluster import test_leases as lease_stories
 from tests.simulator import test_directories as stories
 from tests.simulator.faults import Faults
 from tests.simulator.scenario import SEEDS, Failure, choose_plot, simulate
 from tests.simulator.world import Cluster
+
+
+def nothing(*_):
+    pass
+
+
+def always(*_):
+    return True
 
 
 def replicas_confirm_before_the_flush():
@@ -102,6 +115,47 @@ def a_queue_is_given_up_for_good():
     return [patch.object(changes, "give_up_queue", changes.renew_queue)]
 
 
+def publishes_go_to_a_full_disk():
+    take = Budget.disks_take
+    return [patch.object(Budget, "disks_take", lambda budget, is_forwarded: not is_forwarded or take(budget, True))]
+
+
+def dead_letters_go_to_a_full_disk():
+    take = Budget.disks_take
+    return [patch.object(Budget, "disks_take", lambda budget, is_forwarded: is_forwarded or take(budget, False))]
+
+
+def a_replica_catches_up_on_a_full_disk():
+    return [patch.object(CatchUpGate, "admits", always)]
+
+
+def _without_limit(purpose):
+    begin = Budget.__init__
+
+    def begin_without_limit(budget, loop):
+        begin(budget, loop)
+        pool = getattr(budget, purpose)
+        pool._fits = pool.has_room = always
+
+    return [patch.object(Budget, "__init__", begin_without_limit)]
+
+
+def batches_are_sent_without_a_budget():
+    return _without_limit("in_flight")
+
+
+def deliveries_are_kept_without_a_budget():
+    return _without_limit("deliveries")
+
+
+def forwards_are_read_without_a_budget():
+    return _without_limit("forwarding")
+
+
+def a_change_is_answered_before_it_has_spread():
+    return [patch.object(ChangeSpread, "seconds_left", lambda *_: 0)]
+
+
 LOST_COMMIT = "a leader lacks a committed entry", "a committed entry changed", "a committed entry was overruled"
 APART = "logs that share an entry differ", "a replica voted twice", "two leaders", "stuck"
 BUGS = {
@@ -122,6 +176,13 @@ BUGS = {
     a_twin_may_link: ("a twin took the link",),
     a_queue_is_given_up_for_good: ("a confirmed message was lost",),
     a_restart_forgets_the_vote: ("a replica forgot its vote", "a replica voted twice", "two leaders"),
+    publishes_go_to_a_full_disk: ("messages were sent to a full disk",),
+    dead_letters_go_to_a_full_disk: ("messages were sent to a full disk",),
+    a_replica_catches_up_on_a_full_disk: ("a replica caught up on a full disk",),
+    batches_are_sent_without_a_budget: ("too much is in flight",),
+    deliveries_are_kept_without_a_budget: ("too much waits for consumers",),
+    forwards_are_read_without_a_budget: ("too much is being forwarded",),
+    a_change_is_answered_before_it_has_spread: ("a node trusts a catalog that lacks an answered change",),
 }
 # Only seeds with this plot can find these, so the others are spared, and more are searched.
 NEEDED_PLOTS = dict.fromkeys(
@@ -139,6 +200,10 @@ NEEDED_PLOTS |= dict.fromkeys(
     ],
     Faults.mishaps,
 )
+NEEDED_PLOTS |= dict.fromkeys(
+    [publishes_go_to_a_full_disk, dead_letters_go_to_a_full_disk, a_replica_catches_up_on_a_full_disk],
+    Faults.full_disks,
+)
 
 
 @pytest.mark.parametrize("bug", BUGS, ids=lambda bug: bug.__name__)
@@ -152,14 +217,6 @@ def test_the_simulator_catches(bug, request):
                 simulate(seed)
     assert any(complaint in caught.value.cause for complaint in BUGS[bug]), caught.value
     assert f"--seed {seed}" in str(caught.value)
-
-
-def nothing(*_):
-    pass
-
-
-def always(*_):
-    return True
 
 
 # For what the random faults leave out: a defence, what takes its place, and the story that must then fail.
@@ -182,3 +239,9 @@ def test_a_story_fails_without(defence):
     *patched, story = defence
     with patch.object(*patched), stories.three_nodes(seed=0) as cluster, pytest.raises(AssertionError):
         story(cluster)
+
+
+def test_a_story_fails_if_a_lease_never_ends(script):
+    endless = property(lambda replica: replica._lease_until > 0)
+    with patch.object(CatalogReplica, "is_current", endless), pytest.raises(AssertionError):
+        lease_stories.test_a_new_leader_waits_out_the_leases_of_the_one_before(script)
