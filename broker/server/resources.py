@@ -3,8 +3,9 @@
 import gc
 import shutil
 from asyncio import AbstractEventLoop
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Final
+from typing import Final, NoReturn
 
 import psutil
 
@@ -47,8 +48,16 @@ TRIM_GROWTH_BYTES: Final = 16 << 20  # Less does not count as growth.
 
 class ResourceWatch:
     def __init__(
-        self, alarms: Alarms, disk: FileDisk, store: Store, settings: Settings, loop: AbstractEventLoop, worker: Worker
+        self,
+        alarms: Alarms,
+        disk: FileDisk,
+        store: Store,
+        settings: Settings,
+        loop: AbstractEventLoop,
+        worker: Worker,
+        on_failure: Callable[[OSError], NoReturn],
     ) -> None:
+        self._on_failure = on_failure
         self._worker = worker
         self._alarms = alarms
         self._disk = disk
@@ -70,10 +79,13 @@ class ResourceWatch:
         self._look()
 
     def _look(self) -> None:
-        self._disk.keep_reserve()
-        reading = self._read()
-        if self._is_trim_due(reading):
-            reading = self._trim()
+        try:
+            self._disk.keep_reserve()
+            reading = self._read()
+            if self._is_trim_due(reading):
+                reading = self._trim()
+        except OSError as error:
+            self._on_failure(error)
         self._alarms.measured(reading)
         raised = self._alarms.local
         if raised and self._loop.time() >= self._relief_at:

@@ -56,6 +56,7 @@ logger = logging.getLogger(__name__)
 HAND_OVER_SECONDS: Final = 5.0
 WAITING_NOTICE_SECONDS: Final = 3.0
 DISK_ADVICE: Final = "make room on the disk or replace it, then start the node again"
+GONE_ADVICE: Final = "put it back, or give its new place as --data-dir, then start the node again"
 
 
 class StartError(Exception):
@@ -136,7 +137,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         stack.callback(directory.close)
         levels = _levels(directory, settings)
         disk, store = _open_store(directory, settings, worker)
-        stack.callback(store.close)
+        stack.callback(_close_store, store)
         transport = await open_transport(settings, store, worker)
         if transport:
             stack.push_async_callback(transport.stop)
@@ -155,7 +156,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         if tokens and tokens.issuer:
             stack.callback(node.background.start(tokens.issuer.follow()).cancel)
         frontend = Frontend(sessions, logins, settings.heartbeat, not settings.tls_no_cert_login)
-        stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop, worker).close)
+        stack.callback(ResourceWatch(node.alarms, disk, store, settings, loop, worker, _disk_failed).close)
         stack.callback(FateFile(directory.path, node.fates, node.alarms.reading.mem_limit // worker.count, loop).close)
         ports = Ports(settings, tls.context if tls else None, stack, worker)
         messaging = await ports.take_messaging(frontend) if worker.takes_clients else []
@@ -228,6 +229,13 @@ def _levels(directory: DataDirectory, settings: Settings) -> Levels:
             "lowered: raise --max-feature-level, or leave it out"
         )
     return Levels(settings.max_feature_level, directory.level, record)
+
+
+def _close_store(store: Store) -> None:
+    try:
+        store.close()
+    except OSError as error:
+        _disk_failed(error)
 
 
 def _open_store(directory: DataDirectory, settings: Settings, worker: Worker) -> tuple[FileDisk, Store]:
@@ -324,7 +332,10 @@ def _is_twin(objection: str) -> NoReturn:
 
 
 def _disk_failed(error: BaseException) -> NoReturn:
-    logger.critical("Stopping, as the disk failed (%s): %s", error, DISK_ADVICE)
+    if isinstance(error, FileNotFoundError):
+        logger.critical("Stopping, as %s was moved, deleted or unmounted: %s", error.filename, GONE_ADVICE)
+    else:
+        logger.critical("Stopping, as the disk failed (%s): %s", error, DISK_ADVICE)
     os._exit(FATAL_STATUS)
 
 

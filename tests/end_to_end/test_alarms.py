@@ -76,7 +76,7 @@ def fill(node, queue, short_node):
     return confirmed
 
 
-def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_drained_it(start_cluster, small_disk):
+def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_drained_it(small_disk, start_cluster):
     volume, is_mounted = small_disk
     cluster = start_cluster(0)
     small, other, _ = (cluster.add_node() for _ in range(3))
@@ -91,7 +91,8 @@ def test_a_disk_that_fills_blocks_publishers_everywhere_until_consumers_have_dra
         return view["disk_free"] - view["disk_free_limit"]
 
     for _ in range(2):  # The second time, the room is inside the database's file.
-        wait_until(lambda: spare_bytes() > 40 * MIB)  # The alarm clears before all that was consumed is freed.
+        # The limit, the journal and the reserve leave just under 40 MiB of an empty volume.
+        wait_until(lambda: spare_bytes() > 32 * MIB)  # The alarm clears before all that was consumed is freed.
         confirmed = fill(other, "orders", small)
         assert confirmed >= 10  # Each is stored twice for a while, and may count double in `disk_room`.
         publisher = Publisher(other)
@@ -184,9 +185,9 @@ def test_what_a_checkpoint_has_yet_to_write_is_not_free_space(tmp_path, monkeypa
         alarms = SimpleNamespace(local=frozenset(), measured=readings.append)
         settings = SimpleNamespace(name="n0", data_dir=tmp_path, memory_limit=1.0, disk_free_limit=96 * MIB)
         worker = Worker(settings, 0, 1, new_board())
-        ResourceWatch(alarms, disk, store, settings, loop, worker).close()
+        ResourceWatch(alarms, disk, store, settings, loop, worker, pytest.fail).close()
         store.put("pending", bytes(10 * MIB))
-        ResourceWatch(alarms, disk, store, settings, loop, worker).close()
+        ResourceWatch(alarms, disk, store, settings, loop, worker, pytest.fail).close()
     assert [reading.disk_free // MIB for reading in readings] == [100, 90]
     assert [shortages(reading, frozenset()) for reading in readings] == [set(), {DISK}]
 

@@ -72,6 +72,17 @@ def test_another_nodes_directory_gets_one_line_whether_or_not_that_node_runs(uns
     assert "start with --name n0" in failed_start(intruder)
 
 
+def test_a_directory_that_is_moved_under_its_node_gets_one_line_and_loses_nothing(start_cluster):
+    (node,) = start_cluster(1).nodes
+    declare(node, "orders")
+    publish(node, "orders", [b"kept"])
+    node.data_dir = node.data_dir.rename(node.data_dir.with_name("moved"))
+    wait_until(lambda: not node.is_running)
+    assert node.process.returncode == 1 and "was moved, deleted or unmounted: put it back" in node.log
+    node.start()
+    assert contents(node, "orders") == [b"kept"]
+
+
 @pytest.mark.parametrize("secret", ["", "too short"])
 def test_a_missing_or_weak_secret_gets_one_line(unstarted, secret):
     unstarted[0].env["LEVERET_CLUSTER_SECRET"] = secret
