@@ -3,7 +3,7 @@
 import secrets
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pika
 import pytest
@@ -164,13 +164,22 @@ def test_an_imported_hash_works_and_replaces_a_remembered_password(tenant):
         tenant.connect()
 
 
-def send_login(node, user, password, source="127.0.0.1"):
-    """Returns the socket, on which the verdict is still to come."""
+def greeted(node, source="127.0.0.1"):
     client = socket.create_connection(("127.0.0.1", node.amqp.number), timeout=60, source_address=(source, 0))
     client.sendall(PROTOCOL_HEADER)
     assert client.recv(1 << 16)
-    client.sendall(m.method_frame(0, m.ConnectionStartOk({}, "PLAIN", f"\0{user}\0{password}".encode(), "en_US")))
-    return closing(client)
+    return client
+
+
+def login_frame(user, password):
+    return m.method_frame(0, m.ConnectionStartOk({}, "PLAIN", f"\0{user}\0{password}".encode(), "en_US"))
+
+
+def send_login(node, user, password, source="127.0.0.1"):
+    """Returns the socket, on which the verdict is still to come."""
+    client = greeted(node, source)
+    client.sendall(login_frame(user, password))
+    return client
 
 
 def test_parallel_guesses_do_not_lock_out_the_right_password(tenant):
@@ -181,6 +190,19 @@ def test_parallel_guesses_do_not_lock_out_the_right_password(tenant):
         elsewhere = stack.enter_context(send_login(node, tenant.name, tenant.password, source="127.0.0.2"))
         assert elsewhere.recv(1) and same_source.recv(1)
         assert not any(guess.recv(1) for guess in guesses)
+
+
+def test_a_crowd_from_one_address_gets_in_after_a_restart(start_cluster):
+    node = start_cluster(1)[0]
+    Api(node).put("/api/users/app", {"password": "right", "tags": ""})
+    node.restart()
+    with ExitStack() as stack:
+        crowd = [stack.enter_context(greeted(node)) for _ in range(500)]
+        node.pause()  # So that all ask before the first has its verdict.
+        for client in crowd:
+            client.sendall(login_frame("app", "right"))
+        node.resume()
+        assert sum(bool(client.recv(1)) for client in crowd) == len(crowd)
 
 
 def test_no_secret_reaches_the_log(start_cluster):

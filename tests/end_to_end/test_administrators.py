@@ -1,9 +1,18 @@
 """Sessions end for good, and somebody can always administer."""
 
+import json
+
 from tests.broker.management.client import Api, rabbitmq_hash
 from tests.broker.management.test_browsers import browser, log_in
 from tests.end_to_end.orders import leveret
 from tests.support import wait_until
+
+
+def test_definitions_that_bring_an_administrator_leave_no_guest(start_cluster, tmp_path):
+    file = tmp_path / "definitions.json"
+    file.write_text(json.dumps({"users": [{"name": "ops", "password": "pw", "tags": "administrator"}]}))
+    node = start_cluster(1, options=["--definitions", str(file)])[0]
+    assert [user["name"] for user in Api(node, "ops", "pw").get("/api/users")] == ["ops"]
 
 
 def test_an_ended_session_survives_neither_a_restart_nor_an_older_export(start_cluster):

@@ -140,6 +140,7 @@ def test_many_due_messages_for_a_queue_that_is_down_hold_up_no_others(start_clus
     cluster[2].kill()
     for body in numbered(count):
         channel.basic_publish("later", "away", body, delayed(1))
+    view_once(cluster[1], "exchanges", "later", messages_delayed=count)
     channel.basic_publish("later", "near", b"passes", delayed(1))
     assert bodies(cluster[0], "near", 1) == [b"passes"]
     cluster[2].start()

@@ -220,3 +220,15 @@ def test_a_dead_node_that_a_queue_needs_is_removed_only_by_force(start_cluster):
     assert b"no other node" in Api(n1).request("DELETE", path("nodes", "n1")).data
     n1.restart()
     assert contents(n1, "pair") == bodies(3)
+
+
+def test_a_rebalance_evens_the_leaders_after_a_node_was_replaced(start_cluster):
+    cluster = start_cluster()
+    n0, n1, n2 = cluster.nodes
+    kill(n2, noticed_by=n0)
+    Api(n0).delete(path("nodes", n2.name))
+    join(cluster, n1)
+    for number in range(54):
+        declare(n0, f"q{number}")
+    Api(n0).post(BALANCE)
+    assert [node["leaders"] for node in settled(n0).values()] == [18] * 3

@@ -72,6 +72,14 @@ def test_another_nodes_directory_gets_one_line_whether_or_not_that_node_runs(uns
     assert "start with --name n0" in failed_start(intruder)
 
 
+def test_a_new_volume_may_hold_what_its_storage_server_put_there(start_cluster):
+    node = start_cluster(0).add_node()
+    (node.data_dir / ".snapshot").mkdir(parents=True)
+    node.start()
+    declare(node, "orders")
+    assert contents(node, "orders") == []
+
+
 def test_a_directory_that_is_moved_under_its_node_gets_one_line_and_loses_nothing(start_cluster):
     (node,) = start_cluster(1).nodes
     declare(node, "orders")

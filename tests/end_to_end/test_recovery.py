@@ -91,14 +91,11 @@ def test_nodes_that_come_back_with_old_data_never_become_a_majority(start_cluste
 def test_a_recovered_copy_of_a_running_node_leaves_the_live_cluster_alone(start_cluster):
     cluster = start_cluster()
     declare(cluster[0], "orders")
-    shovel = {"src-uri": cluster[0].url, "src-queue": "far", "dest-uri": "amqp://", "dest-queue": "near"}
-    Api(cluster[1]).put("/api/parameters/shovel/%2F/in", {"value": shovel})
     publish(cluster[0], "orders", ORDERS)
     with twin_of(cluster[1]) as staging:
         copy_while_running(cluster[1], staging.data_dir)
-        assert "shovel 'in' in vhost '/' is paused" in recover(staging, "y").stdout
+        assert recover(staging, "y").returncode == 0
         staging.start()
-        assert [each["state"] for each in Api(staging).get("/api/shovels")] == ["paused"]
         for node in (cluster[0], cluster[2]):
             wait_for_log(node, "`leveret recover` has made n1 a cluster of its own")
         publish(cluster[0], "orders", [b"live"])
@@ -109,6 +106,18 @@ def test_a_recovered_copy_of_a_running_node_leaves_the_live_cluster_alone(start_
         cluster[2].wait_until_ready()
         assert contents(cluster[2], "orders") == [*ORDERS, b"live"]
         assert b"live" not in contents(staging, "orders")
+
+
+def test_a_recovered_copy_pauses_a_shovel_that_would_drain_the_live_cluster(start_cluster):
+    cluster = start_cluster()
+    shovel = {"src-uri": cluster[0].url, "src-queue": "far", "dest-uri": "amqp://", "dest-queue": "near"}
+    Api(cluster[1]).put("/api/parameters/shovel/%2F/in", {"value": shovel})
+    with twin_of(cluster[1]) as staging:
+        declare(cluster[1], "orders")
+        copy_while_running(cluster[1], staging.data_dir)
+        assert "shovel 'in' in vhost '/' is paused" in recover(staging, "y").stdout
+        staging.start()
+        assert [each["state"] for each in Api(staging).get("/api/shovels")] == ["paused"]
 
 
 def test_a_directory_without_a_node_is_refused_and_left_alone(tmp_path):

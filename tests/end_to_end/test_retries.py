@@ -2,6 +2,8 @@ import time
 
 import pytest
 
+from leveret.broker.protocols.amqp091.codec import methods as m
+from tests.broker.protocols.amqp091.wire_client import WireClient
 from tests.support import CLASSIC, QUORUM, connect, receive
 
 
@@ -44,6 +46,20 @@ def test_the_type_says_which_returns_wait_and_others_pass_them(shared_cluster, n
     channel.basic_reject(rejected)
     channel.basic_nack(nacked)
     assert list(iter(lambda: channel.basic_get(name, auto_ack=True)[2], None)) == [*left, b"fresh"]
+
+
+@pytest.mark.slow
+def test_a_fresh_message_passes_tens_of_thousands_that_wait(start_cluster):
+    client, count = WireClient(start_cluster(1)[0]).open(), 102_000
+    client.declare("work", QUORUM | {"x-delayed-retry-type": "all", "x-delayed-retry-min": 600_000})
+    client.consume("work", prefetch=1000)
+    for _ in range(count // 1000):
+        client.fill("work", 1000)
+        tags = [message.tag for message in client.take(1000)]
+        # Every other one, as neighbours would wait as one run.
+        client.write(*map(m.BasicAck, tags[::2]), *(m.BasicReject(tag, True) for tag in tags[1::2]))
+    client.publish("work", b"fresh")
+    assert client.message().body == b"fresh"
 
 
 def test_a_wait_and_its_count_outlive_the_leader(start_cluster):

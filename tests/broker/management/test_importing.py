@@ -232,3 +232,10 @@ def test_a_large_vhost_loses_no_queue_while_it_is_protected_and_goes_whole_after
     root.delete(vhost + "/deletion/protection")
     root.delete(vhost)
     assert root.status("GET", vhost) == 404
+
+
+def test_more_queues_than_the_default_limit_are_refused_whole(start_cluster):
+    api = Api(start_cluster(1)[0])
+    reply = api.request("POST", "/api/definitions/%2F", {"queues": [{"name": f"q{n}"} for n in range(80_000)]})
+    assert reply.status == 400 and "queue limit" in reply.json["reason"]
+    assert api.get("/api/queues") == []

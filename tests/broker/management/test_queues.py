@@ -261,3 +261,17 @@ def test_a_binding_is_found_again_at_its_location(api, vhost):
         holds(api.get(location), routing_key=body.get("routing_key", ""), arguments=body.get("arguments", {}))
         assert [api.status("DELETE", location) for _ in range(2)] == [204, 404]
     assert api.status("POST", path("bindings", vhost, "e", "absent", "q", "q"), {}) == 404
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "cause"),
+    [
+        ("queues", {"arguments": QUORUM | {"x-delivery-limit": "5"}}, "x-delivery-limit"),
+        ("queues", {"arguments": QUORUM | {"x-delayed-retry-type": "all"}}, "it needs x-delayed-retry-min"),
+        ("policies", {"pattern": "", "definition": {"max-age": "1h", "max-length": 5}}, "would do nothing"),
+    ],
+)
+def test_what_would_do_nothing_is_refused(api, vhost, kind, body, cause):
+    reply = api.request("PUT", path(kind, vhost, "idle"), body)
+    assert reply.status == 400 and cause in reply.json["reason"]
+    assert api.get(path(kind, vhost)) == []

@@ -108,3 +108,16 @@ def test_a_replica_does_not_fill_its_disk_to_catch_up(confined):
     wait_until_refilled(small, "orders")
     assert client.confirmed("orders", b"again", delivery_mode=2)
     assert_all_run(cluster)
+
+
+def test_the_disk_shrinks_after_a_drain_though_much_stays_live(confined):
+    (node,) = confined(volumes=[4096 * MIB]).nodes
+    client, body = client_of(node), bytes(4 * MIB)
+    queues = [client.declare(name) for name in ("stays", "goes")]
+    for queue in queues * 140:
+        assert client.confirmed(queue, body)
+    for _ in range(140):
+        assert client.get("goes")
+    database = node.data_dir / "store" / "data.mdb"
+    wait_until(lambda: database.stat().st_blocks * 512 < 700 * MIB, seconds=120)
+    assert client.ready("stays") == 140

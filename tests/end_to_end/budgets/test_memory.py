@@ -25,9 +25,10 @@ def test_one_large_message_goes_to_hundreds_of_queues(confined):
     assert_all_run(cluster)
 
 
-def test_many_clients_publish_large_messages_at_once(confined):
+@pytest.mark.parametrize("entrances", [1, 3])
+def test_many_clients_publish_large_messages_at_once(confined, entrances):
     cluster = confined(volumes=[2048 * MIB] * 3)
-    clients = [client_of(cluster[n % 3]) for n in range(60)]
+    clients = [client_of(cluster[n % entrances]) for n in range(60)]
     queues = [clients[0].declare(f"orders-{n}") for n in range(6)]
     body = bytes(8 * MIB)
     with ThreadPoolExecutor(len(clients)) as threads:
