@@ -1,3 +1,4 @@
+import resource
 import shutil
 import signal
 import uuid
@@ -15,6 +16,7 @@ collect_ignore = [
     "upgrade",
 ]  # They need other programs, and have make targets of their own.
 LISTENERS = ("mqtt", "mqtt-ws", "stomp", "stomp-ws", "stream")
+SOCKETS = 13_000
 
 # A shell's background job ignores Ctrl-C, and would pass that on to the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -59,3 +61,13 @@ def script():
         script.add_machines("n0", "n1", "n2")
         script.await_whole()
         yield script
+
+
+@pytest.fixture
+def many_sockets():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard < SOCKETS:
+        pytest.skip(f"needs {SOCKETS} open files")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, SOCKETS), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

@@ -192,12 +192,14 @@ def test_parallel_guesses_do_not_lock_out_the_right_password(tenant):
         assert not any(guess.recv(1) for guess in guesses)
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("many_sockets")
 def test_a_crowd_from_one_address_gets_in_after_a_restart(start_cluster):
     node = start_cluster(1)[0]
     Api(node).put("/api/users/app", {"password": "right", "tags": ""})
     node.restart()
     with ExitStack() as stack:
-        crowd = [stack.enter_context(greeted(node)) for _ in range(500)]
+        crowd = [stack.enter_context(greeted(node)) for _ in range(5000)]
         node.pause()  # So that all ask before the first has its verdict.
         for client in crowd:
             client.sendall(login_frame("app", "right"))

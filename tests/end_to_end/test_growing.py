@@ -227,8 +227,8 @@ def test_a_rebalance_evens_the_leaders_after_a_node_was_replaced(start_cluster):
     n0, n1, n2 = cluster.nodes
     kill(n2, noticed_by=n0)
     Api(n0).delete(path("nodes", n2.name))
-    join(cluster, n1)
     for number in range(54):
         declare(n0, f"q{number}")
+    join(cluster, n1)
     Api(n0).post(BALANCE)
     assert [node["leaders"] for node in settled(n0).values()] == [18] * 3

@@ -1,7 +1,6 @@
 """Nodes as a container would run them: each under a memory limit of the kernel's, on a small volume of its own."""
 
 import os
-import resource
 import subprocess
 import uuid
 from contextlib import ExitStack, contextmanager
@@ -14,7 +13,6 @@ from leveret.testing.cluster import Cluster, Node
 from tests.support import assert_no_internal_errors
 
 MIB = 1 << 20
-SOCKETS = 13_000
 CGROUPS = Path("/sys/fs/cgroup")
 
 
@@ -79,13 +77,3 @@ def confined(tmp_path, monkeypatch):
     monkeypatch.setattr(Node, "_launch", launch_confined)
     with ExitStack() as stack:
         yield start
-
-
-@pytest.fixture
-def many_sockets():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard < SOCKETS:
-        pytest.skip(f"needs {SOCKETS} open files")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, SOCKETS), hard))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
