@@ -138,13 +138,11 @@ def test_many_due_messages_for_a_queue_that_is_down_hold_up_no_others(start_clus
     for queue in ("away", "near"):
         channel.queue_bind(queue, "later", queue)
     cluster[2].kill()
-    for number, body in enumerate(numbered(count)):
-        channel.basic_publish("later", "away", body, delayed(1 + number % 2))  # Equal delays would wait as one run.
-    view_once(cluster[1], "exchanges", "later", messages_delayed=count)
-    channel.basic_publish("later", "near", b"passes", delayed(1))
-    assert bodies(cluster[0], "near", 1) == [b"passes"]
+    for body in numbered(count):
+        for queue in ("away", "near"):  # In turn, as neighbours would wait as one run.
+            channel.basic_publish("later", queue, body, delayed(1))
+    assert bodies(cluster[0], "near", count) == numbered(count)
     cluster[2].start()
     view_once(cluster[1], "exchanges", "later", messages_delayed=0)
-    arrived = [int(body) for body in bodies(cluster[2], "away", count)]
-    assert sorted(arrived, key=lambda number: number % 2) == [*range(0, count, 2), *range(1, count, 2)]
+    assert bodies(cluster[2], "away", count) == numbered(count)
     assert channel.basic_get("away")[0] is None
