@@ -80,6 +80,7 @@ class ResourceWatch:
 
     def _look(self) -> None:
         try:
+            self._disk.check_in_place()
             self._disk.keep_reserve()
             reading = self._read()
             if self._is_trim_due(reading):

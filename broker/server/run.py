@@ -56,7 +56,7 @@ logger = logging.getLogger(__name__)
 HAND_OVER_SECONDS: Final = 5.0
 WAITING_NOTICE_SECONDS: Final = 3.0
 DISK_ADVICE: Final = "make room on the disk or replace it, then start the node again"
-GONE_ADVICE: Final = "put it back, or give its new place as --data-dir, then start the node again"
+GONE_ADVICE: Final = "the one that was there has all that was confirmed, so put it back or give it as --data-dir"
 
 
 class StartError(Exception):
@@ -333,7 +333,9 @@ def _is_twin(objection: str) -> NoReturn:
 
 def _disk_failed(error: BaseException) -> NoReturn:
     if isinstance(error, FileNotFoundError):
-        logger.critical("Stopping, as %s was moved, deleted or unmounted: %s", error.filename, GONE_ADVICE)
+        logger.critical(
+            "Stopping, as the data directory was moved, replaced or deleted under the node: %s", GONE_ADVICE
+        )
     else:
         logger.critical("Stopping, as the disk failed (%s): %s", error, DISK_ADVICE)
     os._exit(FATAL_STATUS)

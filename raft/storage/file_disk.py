@@ -92,6 +92,11 @@ class FileDisk:
         if self.reusable_bytes() >= GIVE_BACK_BYTES_MIN:
             self._committer.submit(job)
 
+    def check_in_place(self) -> None:
+        """Raises FileNotFoundError if the store was moved, replaced or deleted. Call it regularly."""
+        for file in self._journal:
+            file.check_in_place()
+
     def keep_reserve(self) -> None:
         """Call it regularly."""
         if self._reserve.growth_bytes():

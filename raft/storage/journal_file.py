@@ -67,6 +67,11 @@ class JournalFile:
     def trim(self) -> None:
         self._resize(FIRST_SIZE_BYTES)
 
+    def check_in_place(self) -> None:
+        """Writes would go on to a file that no start will read."""
+        if self._descriptor is not None and not os.path.samestat(os.fstat(self._descriptor), self.path.stat()):
+            raise FileNotFoundError(errno.ENOENT, "Another file has taken its place", str(self.path))
+
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)

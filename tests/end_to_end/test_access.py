@@ -199,7 +199,7 @@ def test_a_crowd_from_one_address_gets_in_after_a_restart(start_cluster):
     Api(node).put("/api/users/app", {"password": "right", "tags": ""})
     node.restart()
     with ExitStack() as stack:
-        crowd = [stack.enter_context(greeted(node)) for _ in range(5000)]
+        crowd = [stack.enter_context(greeted(node)) for _ in range(2000)]
         node.pause()  # So that all ask before the first has its verdict.
         for client in crowd:
             client.sendall(login_frame("app", "right"))

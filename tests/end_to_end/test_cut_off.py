@@ -30,7 +30,8 @@ def test_nor_does_it_confirm_into_its_own_queue_that_the_others_deleted(start_cl
     Api(cluster[0]).delete(path("queues", "/", "orders"))
     client.publish("orders", b"order", mandatory=True)
     cluster[2].resume()
-    assert not isinstance(client.receive(), m.BasicAck)
+    answer = client.receive()
+    assert isinstance(getattr(answer, "method", answer), m.BasicReturn | m.BasicNack)
 
 
 @pytest.mark.slow

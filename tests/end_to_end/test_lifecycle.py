@@ -1,4 +1,5 @@
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -80,13 +81,27 @@ def test_a_new_volume_may_hold_what_its_storage_server_put_there(start_cluster):
     assert contents(node, "orders") == []
 
 
-def test_a_directory_that_is_moved_under_its_node_gets_one_line_and_loses_nothing(start_cluster):
-    (node,) = start_cluster(1).nodes
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("is_replaced", [False, True], ids=["moved", "replaced"])
+def test_a_directory_that_is_taken_from_under_its_node_stops_it_and_can_be_put_back(
+    start_cluster, workers, is_replaced
+):
+    (node,) = start_cluster(1, env={"LEVERET_WORKERS": str(workers)}).nodes
+    moved, copy = node.data_dir.with_name("moved"), node.data_dir.with_name("copy")
     declare(node, "orders")
+    shutil.copytree(node.data_dir, copy)
     publish(node, "orders", [b"kept"])
-    node.data_dir = node.data_dir.rename(node.data_dir.with_name("moved"))
-    wait_until(lambda: not node.is_running)
-    assert node.process.returncode == 1 and "was moved, deleted or unmounted: put it back" in node.log
+    node.pause()
+    node.data_dir.rename(moved)
+    if is_replaced:
+        copy.rename(node.data_dir)
+    node.resume()
+    assert node.process.wait(60) == 1
+    assert 1 <= node.log.count("the data directory was moved, replaced or deleted") <= workers
+    if is_replaced:
+        node.data_dir.rename(copy)
+    assert not node.data_dir.exists()
+    moved.rename(node.data_dir)
     node.start()
     assert contents(node, "orders") == [b"kept"]
 

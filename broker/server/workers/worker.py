@@ -14,6 +14,7 @@ from leveret.broker.server.settings import Settings
 from leveret.broker.server.workers import folders
 from leveret.broker.server.workers.board import Board, Slot, Stage
 from leveret.raft.names import worker_index, worker_name
+from leveret.raft.storage.directory import STORE_FOLDER
 from leveret.raft.storage.files import make_folder
 
 logger = logging.getLogger(__name__)
@@ -83,6 +84,8 @@ class Worker:
 
     def _make_folders(self, node: Node) -> bool:
         """For each worker that is wanted, or that the cluster counts on. Says whether there is any."""
+        if not (self.folder / STORE_FOLDER).is_dir():
+            return False  # The directory was moved, and a new one would be in the way of putting it back.
         own = node.catalog.nodes.get(self.name)
         wanted = range(self.count) if own and not own.leaving else ()
         indexes = {*wanted, *map(worker_index, node.catalog.workers_of(self.name))} - {0}
