@@ -64,7 +64,7 @@ class Application(Protocol):
     def heartbeat_mark(self) -> int: ...
 
     def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None:
-        """The peer gave this mark after it had received the heartbeat that was sent to it then."""
+        """The peer gave this mark after it had received the heartbeat that was sent to it then, and in this term."""
 
 
 class Host(GroupHost):
@@ -446,9 +446,15 @@ class Host(GroupHost):
         logger.log(logging.INFO if self.retiring else logging.WARNING, "Lost %s: %s", node, reason)
         self._link_changed(node)
 
-    def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None:
+    def roster_term(self) -> int:
+        roster = self._replicas.get(self.roster_group)
+        return roster.replica.term if roster else 0
+
+    def heartbeat_echoed(self, node: str, sent_at: float, mark: int, term: int) -> None:
         self.twins.heartbeat_echoed(node, sent_at)
-        self._application.heartbeat_echoed(node, sent_at, mark)
+        # A heartbeat can outrun the news of an election. Across one, it says nothing about who leads.
+        if term in (0, self.roster_term()):
+            self._application.heartbeat_echoed(node, sent_at, mark)
 
     def _link_changed(self, node: str) -> None:
         for group in list(self._replicas.values()):

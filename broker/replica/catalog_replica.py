@@ -245,7 +245,7 @@ class CatalogReplica:
         if not (self.group and self._is_leading):
             return 0
         self._spread.announce_lapsed(self.group.replica.term, self.machine.nodes)
-        return self.group.raft_log.commit
+        return self.group.raft_log.commit if self.is_current else 0
 
     def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None:
         self._echoes[node] = sent_at
@@ -282,6 +282,7 @@ class CatalogReplica:
         if not self._is_leading and self.group.is_authoritative:
             self._is_leading = True
             self._spread.began_leading()
+            self._renew_lease()
             for peer in self._messenger.host.linked.values():
                 peer.heartbeat(wants_reply=True)
         while self._to_tell:

@@ -22,7 +22,9 @@ class PeerListener(Protocol):
 
     def heartbeat_mark(self) -> int: ...
 
-    def heartbeat_echoed(self, node: str, sent_at: float, mark: int) -> None: ...
+    def roster_term(self) -> int: ...
+
+    def heartbeat_echoed(self, node: str, sent_at: float, mark: int, term: int) -> None: ...
 
     def take_up_level(self, level: int) -> None: ...
 
@@ -63,6 +65,7 @@ class Peer:
             sent_at=listener.now(),
             echo=self._latest_heartbeat,
             mark=listener.heartbeat_mark(),
+            term=listener.roster_term(),
             wants_reply=wants_reply,
             level=listener.levels.in_force,
         )
@@ -113,7 +116,7 @@ class Peer:
             self._listener.take_up_level(received.level)
             self._listener.levels.on_change()
         if received.echo:
-            self._listener.heartbeat_echoed(self.name, received.echo, received.mark)
+            self._listener.heartbeat_echoed(self.name, received.echo, received.mark, received.term)
         if received.wants_reply:
             self.heartbeat()
 

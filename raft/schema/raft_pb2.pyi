@@ -94,18 +94,20 @@ class Contents(_message.Message):
     def __init__(self, part_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Heartbeat(_message.Message):
-    __slots__ = ("sent_at", "echo", "mark", "wants_reply", "level")
+    __slots__ = ("sent_at", "echo", "mark", "wants_reply", "level", "term")
     SENT_AT_FIELD_NUMBER: _ClassVar[int]
     ECHO_FIELD_NUMBER: _ClassVar[int]
     MARK_FIELD_NUMBER: _ClassVar[int]
     WANTS_REPLY_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
     sent_at: float
     echo: float
     mark: int
     wants_reply: bool
     level: int
-    def __init__(self, sent_at: _Optional[float] = ..., echo: _Optional[float] = ..., mark: _Optional[int] = ..., wants_reply: _Optional[bool] = ..., level: _Optional[int] = ...) -> None: ...
+    term: int
+    def __init__(self, sent_at: _Optional[float] = ..., echo: _Optional[float] = ..., mark: _Optional[int] = ..., wants_reply: _Optional[bool] = ..., level: _Optional[int] = ..., term: _Optional[int] = ...) -> None: ...
 
 class Greeting(_message.Message):
     __slots__ = ("directory_id", "listed_nodes", "founding", "replaced_clusters", "process", "twins", "supported_level", "level")

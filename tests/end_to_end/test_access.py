@@ -164,10 +164,9 @@ def test_an_imported_hash_works_and_replaces_a_remembered_password(tenant):
         tenant.connect()
 
 
-def greeted(node, source="127.0.0.1"):
+def send_header(node, source="127.0.0.1"):
     client = socket.create_connection(("127.0.0.1", node.amqp.number), timeout=60, source_address=(source, 0))
     client.sendall(PROTOCOL_HEADER)
-    assert client.recv(1 << 16)
     return client
 
 
@@ -177,7 +176,8 @@ def login_frame(user, password):
 
 def send_login(node, user, password, source="127.0.0.1"):
     """Returns the socket, on which the verdict is still to come."""
-    client = greeted(node, source)
+    client = send_header(node, source)
+    assert client.recv(1 << 16)
     client.sendall(login_frame(user, password))
     return client
 
@@ -199,7 +199,8 @@ def test_a_crowd_from_one_address_gets_in_after_a_restart(start_cluster):
     Api(node).put("/api/users/app", {"password": "right", "tags": ""})
     node.restart()
     with ExitStack() as stack:
-        crowd = [stack.enter_context(greeted(node)) for _ in range(2000)]
+        crowd = [stack.enter_context(send_header(node)) for _ in range(5000)]
+        assert all(client.recv(1 << 16) for client in crowd)
         node.pause()  # So that all ask before the first has its verdict.
         for client in crowd:
             client.sendall(login_frame("app", "right"))

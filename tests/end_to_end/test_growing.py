@@ -222,6 +222,7 @@ def test_a_dead_node_that_a_queue_needs_is_removed_only_by_force(start_cluster):
     assert contents(n1, "pair") == bodies(3)
 
 
+@pytest.mark.slow
 def test_a_rebalance_evens_the_leaders_after_a_node_was_replaced(start_cluster):
     cluster = start_cluster()
     n0, n1, n2 = cluster.nodes

@@ -6,7 +6,8 @@ from leveret.broker.catalog import changes
 from leveret.broker.message.batch import Burst
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.replica.change_spread import LEASE_SECONDS
-from tests.simulator.script import CLASSIC
+from tests.simulator.network import End
+from tests.simulator.script import CLASSIC, Script
 from tests.simulator.session_workload import Client, open_session
 
 
@@ -72,3 +73,39 @@ def test_a_minority_confirms_nothing_into_a_queue_that_the_others_have_deleted(s
     script.node("n0").loop.call_soon(client.channel.publish, [Burst.of_one("", "work", b"\0\0", b"order")])
     script.clock.run_for(5)
     assert not client.answers
+
+
+@pytest.mark.parametrize("size", [3, 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_leader_that_slept_through_its_overthrow_gets_and_gives_no_lease(seed, size, monkeypatch):
+    with Script(seed).running({}) as script:
+        script.add_machines(*(f"n{number}" for number in range(size)))
+        script.await_whole()
+        sleepers, awake = roles(script)[: size // 2], roles(script)[-1]
+        for name in sleepers:
+            script.node(name).loop.pause(10)
+        # They hear late that their other links have ended, so the leader never finds itself without a majority.
+        unheard = [
+            (name, sleeper) for name in script.machines if name not in (*sleepers, awake) for sleeper in sleepers
+        ]
+        script.network.block(unheard)
+        wakes_at = script.clock.now + 10
+        assert script.call(awake, script.node(awake).catalog_replica.change(changes.put_vhost("new")))
+        script.clock.run_for(wakes_at - script.clock.now)
+        let_heartbeats_outrun_frames(script, monkeypatch)
+        script.clock.after(2, lambda: script.network.unblock(unheard))
+
+        nodes = [script.node(name) for name in sleepers]
+        script.run_until(lambda: all(node.catalog_replica.is_current for node in nodes) or is_misled(nodes))
+        assert not is_misled(nodes)
+
+
+def is_misled(nodes):
+    return any(node.catalog_replica.is_current and "new" not in node.catalog.vhosts for node in nodes)
+
+
+def let_heartbeats_outrun_frames(script, monkeypatch):
+    arrive = End.frame_arrived
+    monkeypatch.setattr(
+        End, "frame_arrived", lambda end, frame: script.clock.after(0.2, end.own.loop.call_soon, arrive, end, frame)
+    )
