@@ -4,6 +4,7 @@ import secrets
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import cycle
 
 import pika
 import pytest
@@ -195,15 +196,16 @@ def test_parallel_guesses_do_not_lock_out_the_right_password(tenant):
 @pytest.mark.slow
 @pytest.mark.usefixtures("many_sockets")
 def test_a_crowd_from_one_address_gets_in_after_a_restart(start_cluster):
-    node = start_cluster(1)[0]
-    Api(node).put("/api/users/app", {"password": "right", "tags": ""})
+    node, users = start_cluster(1)[0], [f"app-{number}" for number in range(10)]
+    for user in users:
+        Api(node).put(path("users", user), {"password": "right", "tags": ""})
     node.restart()
     with ExitStack() as stack:
         crowd = [stack.enter_context(send_header(node)) for _ in range(5000)]
         assert all(client.recv(1 << 16) for client in crowd)
         node.pause()  # So that all ask before the first has its verdict.
-        for client in crowd:
-            client.sendall(login_frame("app", "right"))
+        for client, user in zip(crowd, cycle(users)):
+            client.sendall(login_frame(user, "right"))
         node.resume()
         assert sum(bool(client.recv(1)) for client in crowd) == len(crowd)
 

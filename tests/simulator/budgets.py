@@ -63,7 +63,8 @@ class Budgets:
         node = self._node(subscription.queue_client.messenger.name)
         if messages.size and not self._is_reserved:
             subscribers = [each for client in node.queue_clients.by_id.values() for each in client.subscribers.values()]
-            held = sum(delivery.messages.size for each in subscribers for delivery in each.inbox)
+            inboxes = [each.inbox for each in subscribers if isinstance(each, Subscription)]
+            held = sum(delivery.messages.size for inbox in inboxes for delivery in inbox)
             limit = OVERDRAFT * node.messenger.budget.deliveries.limit
             require(held <= limit, "too much waits for consumers", node.name, held)
 
