@@ -12,6 +12,7 @@ from leveret.broker.management import guard
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.encoding import convert, encode, parse
 from leveret.broker.management.listing import View
+from leveret.broker.management.pacing import unavailable
 from leveret.broker.management.sessions import SESSION_SECONDS
 from leveret.broker.management.table import Routes
 
@@ -39,8 +40,11 @@ async def show_identity(call: Call) -> object:
 @routes("GET", "/api/login", tag=Tag.ANYONE)
 async def show_login(call: Call) -> object:
     """Being logged out is no error here, so a page can ask before it shows its form."""
-    user = await guard.user_of_cookie(call.context, call.request)
-    return {"user": _identity(user) if user and call.context.has_joined and Tag.MANAGEMENT.admits(user) else None}
+    context = call.context
+    if not context.has_joined and context.sessions.cookie_name in call.request.cookies:
+        raise unavailable(context.hindrance or "")  # It cannot tell yet, and "nobody" would end a console's session.
+    user = await guard.user_of_cookie(context, call.request)
+    return {"user": _identity(user) if user and Tag.MANAGEMENT.admits(user) else None}
 
 
 @routes("POST", "/api/login", tag=Tag.ANYONE, needs_majority=False)

@@ -1,10 +1,12 @@
 """Sessions, and what keeps other sites from using them."""
 
 import socket
+from contextlib import suppress
 
 import pytest
 
 from tests.broker.management.client import Api, path
+from tests.support import wait_until
 
 
 def log_in(node, name, password):
@@ -136,3 +138,21 @@ def test_a_stranger_who_never_finishes_a_login_is_told_so(api):
     with socket.create_connection(("127.0.0.1", api.node.http.number), timeout=60) as raw:
         raw.sendall(b"POST /api/login HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: 99\r\n\r\n{")
         assert b" 408 " in raw.recv(100)
+
+
+def test_a_node_that_is_starting_does_not_call_a_session_ended(start_cluster):
+    cluster = start_cluster(2)
+    session = browser(cluster[0], log_in(cluster[0], "guest", "guest"))
+    cluster.kill()
+    cluster[0].start(wait=False)
+
+    def ask():
+        with suppress(ConnectionError):
+            return session.request("GET", "/api/login")
+
+    reply = wait_until(ask)
+    assert reply.status == 503 and "is starting" in reply.json["reason"]
+    assert Api(cluster[0], None).get("/api/login") == {"user": None}
+    cluster[1].start()
+    cluster[0].wait_until_ready()
+    assert session.get("/api/login")["user"]["name"] == "guest"
