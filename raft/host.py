@@ -192,6 +192,8 @@ class Host(GroupHost):
         if group and isinstance(damage, DivergenceError) and (group.replica.is_voter or group_id == self.roster_group):
             self.rollback_guard.diverged(self.describe(group_id))
             return
+        if group and group.leader:  # It may await an answer that is lost with this replica. So it asks again.
+            self.send(group.leader, Message(kind=Message.ABSENT, group=group_id))
         self._close(group_id)
         if group and not isinstance(group, DamagedVoter) and group.replica.needs_votes:
             with suppress(DamageError):  # The damage may be in what a damaged voter needs too.

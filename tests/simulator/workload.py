@@ -113,7 +113,7 @@ class Workload:
 
     async def publisher(self, process):
         """Ends with a publish after the faults have stopped, which shows that every node makes progress."""
-        identity, is_last = object(), False
+        identity, is_last = object(), self.is_over  # Its node may have begun to serve only after the last consumer.
         self.busy[identity] = process
         while not is_last:
             await self.idle(pace=1.5)

@@ -3,7 +3,9 @@
 import pytest
 
 from leveret.raft.core.members import Member, Members
+from leveret.raft.core.replica import Replica
 from leveret.raft.entry import COMMAND, DamageError
+from leveret.raft.message import Message
 from leveret.raft.parts import Packed, pack
 from leveret.raft.storage import records
 from tests.simulator.world import World
@@ -388,6 +390,32 @@ def test_a_damaged_replica_behind_the_log_takes_a_snapshot_and_votes_while_a_wip
     world.machines[wiped].start()
 
     await_repair(world, damaged, old_id)
+    world.await_words(FOUNDERS, [b"two"])
+
+
+@pytest.mark.parametrize("kind", [Message.APPEND, Message.SNAPSHOT], ids=["probe", "snapshot"])
+def test_a_replica_that_meets_damage_before_it_answers_its_leader_is_asked_again(world, monkeypatch, kind):
+    leader, damaged, _ = roles(world)
+    old_id, receive, met = world.group(damaged).replica.id, Replica.receive, []
+    world.machines[damaged].stop(cleanly=True)
+    world.write(leader, b"clear", b"two")
+    world.clock.run_for(3)
+
+    def receive_and_meet_damage(replica, node, message, parts):
+        receive(replica, node, message, parts)
+        owes_reply = replica._owed_reply is not None
+        if (replica.id, message.group, message.kind) == (old_id, GROUP, kind) and owes_reply and not met:
+            met.append(message)
+            raise DamageError("rot")
+
+    if kind == Message.APPEND:  # It catches up first, so that the next probe finds it level.
+        world.machines[damaged].start()
+        world.await_words([damaged], [b"two"])
+        world.machines[damaged].stop(cleanly=True)
+    monkeypatch.setattr(Replica, "receive", receive_and_meet_damage)
+    world.machines[damaged].start()
+    await_repair(world, damaged, old_id)
+    assert met
     world.await_words(FOUNDERS, [b"two"])
 
 
