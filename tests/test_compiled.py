@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import threading
 import tomllib
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from mypy import build, nodes, types
 from mypy.main import process_options
 from mypy.server.subexpr import get_subexpressions
 
+from tests.raft.storage.test_files import Node, entry
 from tests.simulator import thresholds
 from tests.simulator.scenario import simulate
 
@@ -128,3 +130,46 @@ def test_nothing_is_awaited_while_an_exception_is_handled(planted):
         for node in ast.walk(handler)
         if isinstance(node, ast.Await)
     ] == ["planted:13"]
+
+
+def test_compiled_code_on_the_disks_threads_replaces_no_object(tmp_path):
+    """It frees an attribute's old value before it stores the new one, and freeing a map lets other threads run."""
+    called = set()
+    threading.setprofile(lambda frame, *_: called.add((Path(frame.f_code.co_filename), frame.f_code.co_name)))
+    try:
+        node = Node(tmp_path)
+        log = node.start().create(1)
+    finally:
+        threading.setprofile(None)
+    log.append(1, [entry(1, size=20 << 20)])
+    node.sync()
+    node.checkpoint()
+    node.checkpoint()
+    log.warm(1, lambda: None)
+    node.store.close()
+    node.disk.close()
+    assert {"fill", "shrink", "trim", "commit", "warm"} <= {name for _, name in called}
+    compiled = {path.resolve() for path in MODULES}
+    assert {(path.stem, name) for path, name in called if path.resolve() in compiled} == {
+        ("histogram", "add"),
+        ("records", "_value"),
+    }
+
+
+SHRINKING = """
+import sys, threading
+from leveret.raft.storage.page_buffer import PageBuffer
+
+sys.setswitchinterval(1e-6)
+buffer, answers = PageBuffer(), {False}
+thread = threading.Thread(target=lambda: [buffer.shrink() for _ in range(20_000)])
+thread.start()
+while thread.is_alive():
+    answers.add(buffer.has_grown)
+print(answers)
+"""
+
+
+@needs_compiled
+def test_the_loop_may_look_at_the_journals_buffer_while_its_thread_replaces_it():
+    assert run_compiled("-c", SHRINKING) == "{False}\n"
