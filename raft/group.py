@@ -210,6 +210,10 @@ class Group(Driver):
     def pinned(self) -> list[IndexRange]:
         return merged(self._machine.pinned())
 
+    @property
+    def state_bytes(self) -> int:
+        return self._snapshot_bytes + self._machine.pinned_bytes
+
     def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
         snapshot = self.raft_log.describe(self.applied, self._machine.snapshot(), self.applied)
         return snapshot, self.pinned()

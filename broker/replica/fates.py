@@ -45,9 +45,11 @@ class FateLog:
     def departed(self, replica: LocalReplica) -> None:
         machine = replica.machine
         departures, machine.departures = machine.departures, []
+        if leadership := replica.group.leadership:
+            leadership.send_every_entry()  # A snapshot would tell a follower nothing of these.
         if queue := self._catalog.queue_of_group(replica.group.id):
             # Followers apply at leisure, and may not get to it before a queue that is going is erased.
-            is_alone = replica.group.leadership is not None and (machine.deleted or replica.group.members.majority < 2)
+            is_alone = leadership is not None and (machine.deleted or replica.group.members.majority < 2)
             for departure in departures:
                 self._read(queue, replica, departure, is_alone)
 

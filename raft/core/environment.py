@@ -17,6 +17,7 @@ from leveret.raft.schema import raft_pb2 as pb
 class Environment(ABC):
     name: str
     random: Random
+    now: Callable[[], float]
     linked: dict[str, Any]  # The peers with an open link. Within one link no message is lost or reordered.
 
     @property
@@ -75,6 +76,11 @@ class Driver(ABC):
     @abstractmethod
     def refused(self) -> None:
         """A voter has turned down the replica's pre-vote."""
+
+    @property
+    @abstractmethod
+    def state_bytes(self) -> int:
+        """About the size of what `capture` would give."""
 
     @abstractmethod
     def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:

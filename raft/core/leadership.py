@@ -7,6 +7,7 @@ from math import inf
 from typing import Final
 
 from leveret.raft.core.environment import Driver, Environment
+from leveret.raft.core.holdback import Holdback
 from leveret.raft.core.members import Member, Members
 from leveret.raft.core.messages import WANTS_SNAPSHOT, split_entries
 from leveret.raft.core.progress import Phase, Progress, Transfer
@@ -41,6 +42,7 @@ class Leadership:
         self._flushing_index = raft_log.commit
         self._timer_seconds = inf
         self._ended = False
+        self._holdback = Holdback()
         self._by_speed: list[Progress] = []  # The followers that last completed a majority come first.
         self._voters: list[Progress | None] = []  # None stands for this replica.
         self._follow_members()
@@ -72,6 +74,7 @@ class Leadership:
 
     def append(self, kind: int, data: bytes, tail: bytes = b"") -> None:
         self._raft_log.append([Entry(self.term, self._node.wall_time_ms(), kind, data, tail)])
+        self._holdback.written_bytes += len(data) + len(tail)
         self._driver.touch()
 
     def end(self, successor: str | None) -> None:
@@ -99,13 +102,21 @@ class Leadership:
                 self._node.when_relieved(self._relieved)
             elif self._commits_unflushed:
                 self._commit_unflushed()
-        needed = len(self.followers) if everyone else raft_log.members.majority - 1
+        needed = raft_log.members.majority - 1
+        holds_back = everyone and self._holdback.goes_on(
+            self._node.now(), raft_log.commit, raft_log.last_index, self._driver.state_bytes
+        )
         for follower in self._by_speed:
             if follower.phase is Phase.STREAMING:
                 if follower.next <= raft_log.last_index:
-                    if needed > 0 or follower.is_watched:
+                    if (
+                        needed > 0
+                        or follower.is_watched
+                        or (everyone and not (holds_back and self._can_wait(follower)))
+                    ):
                         self._stream_to(follower)
                     else:
+                        follower.is_held_back |= everyone
                         self._driver.touch_soon()
                 elif follower.told_commit < raft_log.commit:
                     if follower.is_watched:
@@ -119,6 +130,14 @@ class Leadership:
                 is_idle = raft_log.commit == raft_log.last_index
                 if not is_idle or self._node.window(follower.node).take_probe(self._driver.touch):
                     self._probe(follower)
+
+    def send_every_entry(self) -> None:
+        """For some seconds, no follower is held back."""
+        self._holdback.suspend(self._node.now())
+
+    def _can_wait(self, follower: Progress) -> bool:
+        is_voter = self._raft_log.members.by_node[follower.node].voter
+        return is_voter and self._can_refill and not follower.is_damaged_voter and self.is_caught_up(follower)
 
     def timeout(self) -> None:
         self._timer_seconds = inf
@@ -153,6 +172,8 @@ class Leadership:
 
     def _stream_to(self, follower: Progress) -> None:
         raft_log = self._raft_log
+        if follower.is_held_back:
+            follower.is_held_back, follower.caught_up_at = False, raft_log.commit
         while follower.next <= raft_log.last_index and follower.has_room(self._driver.touch):
             if follower.next <= raft_log.base_index:
                 self._begin_transfer(follower)
@@ -226,7 +247,7 @@ class Leadership:
             if follower.transfer:
                 after = min(after, follower.transfer.snapshot.index)
                 pinned += follower.transfer.unsent
-            elif follower.phase in (Phase.STREAMING, Phase.PROBED):
+            elif follower.phase in (Phase.STREAMING, Phase.PROBED) and not follower.is_held_back:
                 after = min(after, follower.next - 1)
         return after, pinned
 
@@ -415,6 +436,7 @@ class Leadership:
     def ready_successor(self, node: str) -> bool:
         """Sends the node the rest of the log, and says whether it will then have all of it."""
         follower = self.followers.get(node)
+        self.send_every_entry()
         if (
             follower is None
             or follower.is_damaged_voter

@@ -72,6 +72,7 @@ class Progress:
         "caught_up_at",
         "commit",
         "is_damaged_voter",
+        "is_held_back",
         "is_watched",
         "match",
         "next",
@@ -95,8 +96,9 @@ class Progress:
         self.told_commit = 0
         self.is_watched = False  # Someone reads its state, so it gets entries and commits at once.
         self.is_damaged_voter = False
+        self.is_held_back = False  # No log is kept for it meanwhile.
         self.snapshot_offered_at = 0  # Its replies up to this index are from before it had the last one it asked for.
-        self.caught_up_at = 0  # A learner that matches this far becomes a voter.
+        self.caught_up_at = 0  # Once it matches this far, a learner becomes a voter, and a voter may be held back.
         self.transfer: Transfer | None = None
         self._window = window
         self._in_flight: list[tuple[int, int]] = []
@@ -104,7 +106,7 @@ class Progress:
 
     def enter(self, phase: Phase) -> None:
         self.phase = phase
-        self.transfer = None
+        self.transfer, self.is_held_back = None, False
         self._in_flight.clear()
         self._window.release(self._in_flight_bytes)
         self._in_flight_bytes = 0

@@ -10,6 +10,8 @@ CHOICES = {
     "leveret.raft.core.raft_log.READ_BYTES_MAX": (1, 1, 300),
     "leveret.raft.core.progress.GROUP_WINDOW_BYTES": (1, 1500),
     "leveret.raft.core.progress.PEER_WINDOW_BYTES": (2000,),
+    "leveret.raft.core.holdback.HOLD_BYTES_MIN": (0, 0, 1000),
+    "leveret.raft.core.holdback.HOLD_GAIN": (0, 0),
     "leveret.raft.group.COMPACTION_BYTES_MIN": (1, 1500),
     "leveret.raft.group.COMPACTION_GAIN": (0, 1),
     "leveret.raft.group.CHEAP_SNAPSHOT_BYTES": (0,),
