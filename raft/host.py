@@ -35,7 +35,9 @@ from leveret.raft.twins import Twins
 logger = logging.getLogger(__name__)
 
 SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower that no majority is waiting for.
+SPARE_APPEND_STEPS_MAX: Final = 16
 UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
+UNWATCHED_APPLY_STEPS_MAX: Final = 10
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS = 15  # Of waiting for one flush, after which healthy peers had better lead.
 START_TIMEOUT_SECONDS: Final = 0.2
@@ -105,8 +107,10 @@ class Host(GroupHost):
         self._scrub = Scrub(loop, self.groups, self.repair)
         self._timers = GroupTimers(loop, self._replicas, self._time_out)
         self._windows: defaultdict[str, Window] = defaultdict(Window)
-        self._spare_appends = Postponed(loop, SPARE_APPEND_SECONDS)
-        self._unwatched_applies = Postponed(loop, UNWATCHED_APPLY_SECONDS)
+        self._spare_appends = Postponed[Group](loop, SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX, _advance_everyone)
+        self._unwatched_applies = Postponed[Group](
+            loop, UNWATCHED_APPLY_SECONDS, UNWATCHED_APPLY_STEPS_MAX, _advance_everyone
+        )
         self._grown: dict[Group, None] = {}
         self._filling: list[Group] = []  # Those that do not count towards a majority yet.
         self._ticks = self._stalled_ticks = self._flushes_seen = 0
@@ -344,8 +348,8 @@ class Host(GroupHost):
 
     def _compact(self) -> None:
         # What is sent and applied by now may never need to reach the table.
-        self._spare_appends.run()
-        self._unwatched_applies.run()
+        self._spare_appends.run_all()
+        self._unwatched_applies.run_all()
         grown, self._grown = self._grown, {}
         for group in grown:
             self._guarded(group, partial(self._compact_group, group))
@@ -449,7 +453,7 @@ class Host(GroupHost):
         self._link_changed(node)
 
     def roster_term(self) -> int:
-        roster = self._replicas.get(self.roster_group)
+        roster = self.groups.get(self.roster_group) or self.damaged_voters.get(self.roster_group)
         return roster.replica.term if roster else 0
 
     def heartbeat_echoed(self, node: str, sent_at: float, mark: int, term: int) -> None:
@@ -507,3 +511,7 @@ class Host(GroupHost):
         assert self.formation.founding is not None
         for peer in self.linked.values():
             peer.send(Message(kind=Message.FORMED), [self.formation.founding.SerializeToString()])
+
+
+def _advance_everyone(group: Group) -> None:
+    group.advance(everyone=True)

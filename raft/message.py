@@ -38,6 +38,7 @@ class Message:
     FRAGMENT: Final = 16
     FORMED: Final = 17
     PRE_VOTE_REFUSED: Final = 18
+    RECEIVED: Final = 19
     TIMELINES: Final = 30
     ASK_ROSTER: Final = 31
     ROSTER: Final = 32

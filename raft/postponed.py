@@ -1,22 +1,44 @@
-"""Work on groups that no client waits for, gathered so that each turn does more of it."""
+"""Work that no client waits for, put off so that more of it is done at a time."""
 
 from asyncio import AbstractEventLoop
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Generic, TypeVar
 
-from leveret.raft.group import Group
+T = TypeVar("T")
+
+ITEMS_PER_STEP = 8
 
 
-class Postponed:
-    def __init__(self, loop: AbstractEventLoop, seconds: float) -> None:
+class Postponed(Generic[T]):
+    """An item costs the same however much it has gathered. So the more there are, the longer each waits."""
+
+    def __init__(self, loop: AbstractEventLoop, step_seconds: float, steps_max: int, act: Callable[[T], None]) -> None:
         self._loop = loop
-        self._seconds = seconds
-        self._groups: dict[Group, None] = {}
+        self._step_seconds = step_seconds
+        self._steps_max = steps_max
+        self._act = act
+        self._waiting: OrderedDict[T, None] = OrderedDict()
+        self._per_step = 0  # Zero while no step is due.
 
-    def add(self, group: Group) -> None:
-        if not self._groups:
-            self._loop.call_later(self._seconds, self.run)
-        self._groups[group] = None
+    def add(self, item: T) -> None:
+        self._waiting[item] = None
+        if not self._per_step:
+            self._per_step = ITEMS_PER_STEP
+            self._loop.call_later(self._step_seconds, self._step)
 
-    def run(self) -> None:
-        groups, self._groups = self._groups, {}
-        for group in groups:
-            group.advance(everyone=True)
+    def run_all(self) -> None:
+        self._run(len(self._waiting))
+
+    def _step(self) -> None:
+        self._per_step = max(self._per_step, -(-len(self._waiting) // self._steps_max))
+        if len(self._waiting) > self._per_step:
+            self._loop.call_later(self._step_seconds, self._step)
+            self._run(self._per_step)
+        else:
+            self._per_step = 0
+            self.run_all()
+
+    def _run(self, count: int) -> None:
+        for item in [self._waiting.popitem(last=False)[0] for _ in range(count)]:
+            self._act(item)

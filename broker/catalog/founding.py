@@ -60,8 +60,6 @@ class Founding:
                     return self._choose(queue, change.node, down)
             case "undelete_queue" if record := state.deleted_empty.get(change.undelete_queue.id):
                 return self._choose(redraft(state, record, change.undelete_queue.name), change.node, down)
-            case "undelete_queue" if record := state.deleted_empty.get(change.undelete_queue.id):
-                return self._choose(redraft(state, record, change.undelete_queue.name), change.node, down)
             case "open_topic_log":
                 return self._choose(_hidden_queue(), "", down)
             case "declare_exchange" if change.declare_exchange.type == DELAYED:

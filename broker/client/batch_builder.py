@@ -60,6 +60,7 @@ class BatchBuilder:
         "_section",
         "chunks",
         "count",
+        "has_waited",
         "immediate",
         "is_forwarded",
         "is_held",
@@ -78,6 +79,7 @@ class BatchBuilder:
         self.immediate = self.wants_flush = self.is_forwarded = False
         self.is_shared = False  # Some of its messages go to other queues too.
         self.is_held = False  # It has had to wait for the disks, and so has only messages.
+        self.has_waited = False  # For more than its acks.
         self.weight = 0.0  # The work that it brings, in bytes.
         self.settles: list[int] = []
         self.on_applied: list[Callable[[], None]] = []

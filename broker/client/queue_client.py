@@ -122,7 +122,7 @@ class QueueClient:
             builder = self._open_builder()
         elif builder is None:
             builder = self._builder = BatchBuilder()
-            self.messenger.ack_timer.add(self.queue.id, self._stop_waiting)
+            self.messenger.acks.add(self._stop_waiting)
         builder.add_settle(consumer, settlement, first, last)
 
     def command(self, command: Command, on_reply: OnReply | None = None) -> None:
@@ -171,8 +171,13 @@ class QueueClient:
         return builder
 
     def _stop_waiting(self) -> None:
-        if self._builder:
+        """Sent at once, an ack that has only just come would make the next publish wait for its round."""
+        builder = self._builder
+        if builder and builder.has_waited:
             self._open_builder()
+        elif builder:
+            builder.has_waited = True
+            self.messenger.acks.add(self._stop_waiting)
 
     def _send_if_due(self) -> None:
         """Batches wait for the round before them. Rounds cost far more than messages, so all then arrive sooner."""

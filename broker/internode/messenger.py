@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import call
+from typing import Final
 
 from leveret.broker.budget.budget import Budget
 from leveret.broker.budget.pool import Pool, Wake
-from leveret.broker.internode.ack_timer import AckTimer
 from leveret.broker.internode.kinds import PROPOSAL
 from leveret.broker.internode.tails import Tails
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.host import Host
+from leveret.raft.postponed import Postponed
+
+ACK_SECONDS: Final = 0.005  # An ack that no consumer is waiting on waits twice for a batch to join.
+ACK_STEPS_MAX: Final = 10
 
 Receiver = Callable[[str, int, PeerMessage, Sequence[bytes]], None]
 
@@ -22,7 +27,7 @@ class Messenger:
         self.loop = host.loop
         self.turn = host.turn
         self.budget = Budget(host.loop)
-        self.ack_timer = AckTimer(host.loop)
+        self.acks: Postponed[Callable[[], None]] = Postponed(host.loop, ACK_SECONDS, ACK_STEPS_MAX, call)
         self.tails = Tails(host.turn)
         self.active_groups: dict[int, None] = {}  # Groups that have been in use since the statistics last looked.
         self.awaited: dict[int, None] = {}  # Queues that a queue client may be waiting for.

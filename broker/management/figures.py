@@ -59,8 +59,7 @@ def measure(replica: LocalReplica, own_name: str) -> Figures | None:
         figures.leader = own_name
         figures.commit_seconds = replica.commit_seconds
         followers = group.leadership.followers.values()
-        figures.lags = {each.node: raft_log.commit - each.match for each in followers if each.match < raft_log.commit}
-        figures.lags = figures.lags or None
+        figures.lags = {each.node: lag for each in followers if (lag := group.leadership.lag_of(each))} or None
         figures.keys = machine.repeats.keys.count
         figures.memory += machine.repeats.keys.memory_bytes
         if isinstance(machine, QueueMachine):

@@ -173,7 +173,8 @@ class Leadership:
     def _stream_to(self, follower: Progress) -> None:
         raft_log = self._raft_log
         if follower.is_held_back:
-            follower.is_held_back, follower.caught_up_at = False, raft_log.commit
+            follower.is_held_back = False
+            follower.caught_up_at = follower.held_back_until = raft_log.commit
         while follower.next <= raft_log.last_index and follower.has_room(self._driver.touch):
             if follower.next <= raft_log.base_index:
                 self._begin_transfer(follower)
@@ -412,6 +413,14 @@ class Leadership:
             and damaged_voter in reached
             and all(members.by_node[each.node].voter and self.is_caught_up(each) for each in reached)
             and members.excluding(damaged_voter.node).is_majority_with([each.node for each in reached])
+        )
+
+    def lag_of(self, follower: Progress) -> int:
+        """The committed entries that it lacks, other than those that it was spared a moment ago."""
+        return (
+            0
+            if follower.is_held_back
+            else max(0, self._raft_log.commit - max(follower.match, follower.held_back_until))
         )
 
     @staticmethod

@@ -71,6 +71,7 @@ class Progress:
         "_window",
         "caught_up_at",
         "commit",
+        "held_back_until",
         "is_damaged_voter",
         "is_held_back",
         "is_watched",
@@ -97,6 +98,7 @@ class Progress:
         self.is_watched = False  # Someone reads its state, so it gets entries and commits at once.
         self.is_damaged_voter = False
         self.is_held_back = False  # No log is kept for it meanwhile.
+        self.held_back_until = 0  # The commit when that last ended, unless it has failed to keep up since.
         self.snapshot_offered_at = 0  # Its replies up to this index are from before it had the last one it asked for.
         self.caught_up_at = 0  # Once it matches this far, a learner becomes a voter, and a voter may be held back.
         self.transfer: Transfer | None = None
@@ -107,6 +109,8 @@ class Progress:
     def enter(self, phase: Phase) -> None:
         self.phase = phase
         self.transfer, self.is_held_back = None, False
+        if phase is not Phase.STREAMING and phase is not Phase.INSTALLING:
+            self.held_back_until = 0
         self._in_flight.clear()
         self._window.release(self._in_flight_bytes)
         self._in_flight_bytes = 0

@@ -14,6 +14,7 @@ from leveret.raft.schema.raft_pb2 import Contents
 
 PART_OVERHEAD_BYTES: Final = 8  # Its size, and its share of the table of counts.
 REPEATED_BYTES_MIN = 2048  # From level 2, a part this large is in a frame once, however many messages have it.
+LARGE_FRAME_BYTES = 128 << 10  # Beside so much, the cost of a frame is small.
 FRAGMENT_BYTES = FRAME_BYTES_MAX - 1024
 
 
@@ -32,6 +33,14 @@ class Outbox:
         self._places: dict[int, int] = {}  # Of the large parts, by identity.
         self._repeats: list[int] = []  # The place of each part that is left empty, and of its original.
         self._on_sent: list[Callable[[], None]] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self._counts or self._lanes)
+
+    @property
+    def is_large(self) -> bool:
+        return bool(self._lanes) or FRAME_BYTES_MAX - self._room >= LARGE_FRAME_BYTES
 
     def add(self, message: Message, bulk: Sequence[Part]) -> None:
         group, size = message.group, 0

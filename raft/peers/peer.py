@@ -6,6 +6,7 @@ from typing import Final, Protocol
 from leveret.raft.levels import FIRST_LEVEL, Levels
 from leveret.raft.message import Message
 from leveret.raft.peers.outbox import Inbox, Outbox
+from leveret.raft.peers.pacing import Pacing
 from leveret.raft.peers.transport import Link
 from leveret.raft.schema.raft_pb2 import Greeting, Heartbeat
 from leveret.raft.turn import Turn
@@ -17,6 +18,7 @@ class PeerListener(Protocol):
     turn: Turn
     levels: Levels
     link_timeout: float
+    retiring: bool
 
     def now(self) -> float: ...
 
@@ -43,6 +45,7 @@ class Peer:
         self._listener = listener
         self._outbox = Outbox(listener.levels)
         self._inbox = Inbox()
+        self._pacing = Pacing()
         self._open = True
         self._is_waking = False
         self._latest_heartbeat = 0.0
@@ -52,9 +55,7 @@ class Peer:
     def send(self, message: Message, parts: Sequence[bytes] = ()) -> None:
         if self._open:
             self._outbox.add(message, parts)
-            if not self._is_waking:
-                self._is_waking = True
-                self._listener.turn.output.add(self._wake)
+            self._wake_soon()
 
     def when_sent(self, group: int, callback: Callable[[], None]) -> None:
         self._outbox.when_sent(group, callback)
@@ -86,10 +87,28 @@ class Peer:
         self._link.close()
         self._end(reason)
 
+    def _wake_soon(self) -> None:
+        if not self._is_waking:
+            self._is_waking = True
+            self._listener.turn.output.add(self._wake)
+
     def _wake(self) -> None:
         self._is_waking = False
-        if self._open:
+        if self._open and self._is_frame_due:
             self._link.wake()
+
+    @property
+    def _is_frame_due(self) -> bool:
+        outbox, listener = self._outbox, self._listener
+        if self._owes_acknowledgement:
+            return True
+        return not outbox.is_empty and (
+            outbox.is_large or not self._pacing.must_wait(listener.now()) or listener.retiring
+        )
+
+    @property
+    def _owes_acknowledgement(self) -> bool:
+        return self._pacing.owes_acknowledgement and self._listener.levels.in_force >= 2
 
     def _end(self, reason: str) -> None:
         self._open = False
@@ -98,12 +117,28 @@ class Peer:
     # Called by the transport
 
     def take_frame(self) -> bytes | None:
-        return self._outbox.take_frame()
+        if not self._is_frame_due:
+            return None
+        pacing, outbox = self._pacing, self._outbox
+        if not outbox.is_empty:
+            pacing.frame_sent(self._listener.now())
+        if pacing.unanswered and self._listener.levels.in_force >= 2:
+            outbox.add(Message(Message.RECEIVED, index=pacing.received, flag=outbox.is_empty), ())
+            pacing.unanswered = 0
+        return outbox.take_frame()
 
     def frame_received(self, frame: bytes) -> None:
+        is_bare = False  # It only acknowledges, and is not acknowledged in turn.
         for message, parts in self._inbox.messages_in(frame):
-            if self._open:
+            if message.kind == Message.RECEIVED:
+                self._pacing.acknowledged(message.index, self._listener.now())
+                is_bare = message.flag
+            elif self._open:
                 self._listener.message_received(self.name, message, parts)
+        if not is_bare:
+            self._pacing.frame_received()
+        if self._owes_acknowledgement or not self._outbox.is_empty:
+            self._wake_soon()
 
     def heartbeat_received(self, heartbeat: bytes) -> None:
         received = Heartbeat.FromString(heartbeat)

@@ -30,6 +30,7 @@ class Message(_message.Message):
         FRAGMENT: _ClassVar[Message.Kind]
         FORMED: _ClassVar[Message.Kind]
         PRE_VOTE_REFUSED: _ClassVar[Message.Kind]
+        RECEIVED: _ClassVar[Message.Kind]
         TIMELINES: _ClassVar[Message.Kind]
         ASK_ROSTER: _ClassVar[Message.Kind]
         ROSTER: _ClassVar[Message.Kind]
@@ -54,6 +55,7 @@ class Message(_message.Message):
     FRAGMENT: Message.Kind
     FORMED: Message.Kind
     PRE_VOTE_REFUSED: Message.Kind
+    RECEIVED: Message.Kind
     TIMELINES: Message.Kind
     ASK_ROSTER: Message.Kind
     ROSTER: Message.Kind
