@@ -204,7 +204,7 @@ class Checker:
 
     def check(self, bodies: list[bytes]) -> None:
         flow, tally, now, latencies = self._flow, self._tally, time.perf_counter_ns(), []
-        size, tail, queues, ordered = flow.size, self._filler, flow.queues, flow.ordered
+        size, tail, queues, ordered, wanted = flow.size, self._filler, flow.queues, flow.ordered, flow.wanted
         for body in bodies:
             if len(body) != size or not body.endswith(tail):
                 tally.altered += 1
@@ -219,7 +219,8 @@ class Checker:
             if ordered and sequence < latest[sequence % queues]:
                 tally.reordered += 1
             seen[sequence], latest[sequence % queues] = 1, sequence
-            latencies.append(now - sent_at)
+            if wanted is None or wanted(sequence % flow.variants):  # RabbitMQ filters only whole chunks.
+                latencies.append(now - sent_at)
         tally.done += len(latencies)
         if not flow.backlog:
             tally.latency.add(latencies)

@@ -7,6 +7,7 @@ from leveret.broker.catalog.model import Queue, Source, VHost
 from leveret.broker.catalog.policies import Policy, choose
 from leveret.broker.message.tables import to_bytes
 from leveret.broker.schema.settings_pb2 import Settings
+from leveret.broker.schema.sharing import shared
 from leveret.raft.levels import FIRST_LEVEL
 
 DEFAULT_REPLICAS: Final = 3  # The fewest that survive the loss of one.
@@ -101,7 +102,7 @@ def _settings(queue: Queue, values: dict[str, Any]) -> Settings:
                 settings.deduplication_size, settings.deduplication_keeps_ttl = DEDUPLICATION_KEYS_MAX, True
     _set_dead_lettering(settings, values)
     _set_retry(settings, values)
-    return settings
+    return shared(settings)
 
 
 def _replicas(queue: Queue, values: dict[str, Any]) -> int:

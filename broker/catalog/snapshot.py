@@ -14,6 +14,7 @@ from leveret.broker.catalog.topology import exchange_from
 from leveret.broker.message.tables import decode_table, encode_table, to_bytes, to_text
 from leveret.broker.routing.exchange import Binding
 from leveret.broker.schema import catalog_pb2 as pb
+from leveret.broker.schema.sharing import shared
 from leveret.raft.levels import FIRST_LEVEL, check_supported
 
 Kept = TypeVar("Kept", Queue, VHost)
@@ -196,12 +197,12 @@ def load_queue(record: pb.Snapshot.Queue, vhost: VHost, level: int) -> Queue:
         delays_for=record.delays_for if record.HasField("delays_for") else None,
         founders=tuple(Founder(founder.node, founder.directory_id) for founder in record.founders),
         layout=_load_layout(record.layout),
+        founding_settings=shared(record.founding_settings),
         settings_version=record.settings_version,
         revivals=record.revivals,
         deletion=copy(record.deletion) if record.HasField("deletion") else None,
         level=level,
     )
-    queue.founding_settings.CopyFrom(record.founding_settings)
     resolve(queue, *policies_for(queue, vhost))
     return queue
 

@@ -27,7 +27,6 @@ WAIT_SECONDS: Final = 1.0  # What was done is answered after this long, even if 
 ROUTINE_SECONDS: Final = 0.1  # Anyone can cause a refused login, and must not keep the catalog busy with it.
 UNSENT_MAX: Final = 500  # Routine events, and as many others.
 DOWN_SECONDS: Final = 2.0
-WATCH_SECONDS: Final = 0.5
 INTERNAL_USER: Final = "rmq-internal"  # As RabbitMQ calls itself.
 
 _PORT_ON: Final = re.compile(r":\d+ -> .*")  # A client that tries again has another port.
@@ -170,9 +169,8 @@ class Audit:
             self.note(event("alarm.set" if is_set else "alarm.cleared", "", self._messenger.name, source=resource))
 
     def watch_nodes(self) -> None:
-        """The catalog's leader records that a node is out of its reach, or back."""
+        """The catalog's leader records that a node is out of its reach, or back. Call it regularly."""
         messenger, catalog, group = self._messenger, self._catalog.machine, self._catalog.group
-        messenger.loop.call_later(WATCH_SECONDS, self.watch_nodes)
         self._send_when_due()  # What happened before this node had joined, or before the cluster was upgraded.
         if group and group.is_authoritative and catalog.level >= 2 and (self._watched is None or self._watched.done()):
             for name in catalog.node_names:

@@ -47,6 +47,10 @@ class Balancer:
         wanted = min(queue.settings.replicas, len(self._catalog.machine.node_names))
         self._needs_plan |= len(queue.layout.assigned_nodes) != wanted
 
+    def tick(self) -> None:
+        if not self._timer:
+            self._step()
+
     def step_soon(self) -> None:
         self._timer = self._timer or self._messenger.loop.call_later(STEP_SECONDS, self._step)
 

@@ -91,6 +91,7 @@ class Node:
         self.consumer_ids = count(1)
         self.exclusive_queues = ExclusiveQueues(self.name, self.queue_clients, self.catalog_replica)
         self.access_watchers: list[Callable[[], None]] = []
+        self.tickers: list[Callable[[], None]] = []  # They share one timer, as an idle node pays for each waking.
         self.on_stream_deleted: Callable[[], None] | None = None
         self.removed = self.roster.removed
         self.displaced: Future[None] = host.loop.create_future()  # The catalog ignores this process, which must end.
@@ -176,10 +177,12 @@ class Node:
             if queue_client := self.queue_clients.by_id.get(queue_id):
                 queue_client.check_timeouts(now)
         self.replica_manager.tick()
-        self.balancer.step_soon()
+        self.balancer.tick()
         if self.queue_clients.boot:
             self.losses.tick()
             self.reclaimer.tick(self.host.wall_time_ms())
+        for ticker in self.tickers:
+            ticker()
 
     def _describe(self, group_id: int) -> str:
         queue = self.catalog.queue_of_group(group_id)

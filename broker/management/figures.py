@@ -87,9 +87,9 @@ def _count_queue(figures: Figures, machine: QueueMachine) -> None:
     figures.active_consumer = machine.consumers.active.key if machine.consumers.active else None
     pieces = (piece for each in machine.consumers.by_key.values() for piece in each.unsettled.pieces)
     figures.unacked_bytes = sum(run.size * (last - first + 1) // len(run.offsets) for first, last, _, run in pieces)
-    undelivered = machine.outgoing.undelivered
-    figures.deferred, figures.problem = machine.outgoing.deferred_count, undelivered.problem
-    figures.undelivered, figures.undelivered_ms = undelivered.dropped, undelivered.dropped_ms
+    outgoing = machine.outgoing
+    figures.deferred, figures.problem = outgoing.deferred_count, outgoing.problem
+    figures.undelivered, figures.undelivered_ms = outgoing.dropped, outgoing.dropped_ms
     runs = sum(ledger.piece_count for ledger in machine.ledgers) + sum(len(heap.slots) for heap in machine.heaps)
     runs += machine.keyed.key_count if machine.keyed else 0
     figures.memory += RUN_BYTES * (runs + sum(1 for _ in machine.backlog.items_from(0)))

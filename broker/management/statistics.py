@@ -142,7 +142,9 @@ class Statistics:
                 logger.exception("Could not sample the statistics")
 
     async def _sample(self, slot: int, seconds: float) -> None:
-        self._node.messenger.active_groups |= self._active  # A replica without a leader changes in silence.
+        # A replica without a leader changes in silence.
+        leaderless = [key for key in self._active if key in self.figures and not self.figures[key].leader]
+        self._node.messenger.active_groups |= dict.fromkeys(leaderless)
         await self.refresh()
         async for some in slices(list(self._active)):
             for queue_id in some:

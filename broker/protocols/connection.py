@@ -12,12 +12,13 @@ from leveret.broker.budget.arrivals import READ_BYTES
 from leveret.broker.catalog.events import as_label
 from leveret.broker.catalog.model import User
 from leveret.broker.catalog.refusals import refused
+from leveret.broker.cluster.node import TICK_SECONDS
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.tables import Table
 from leveret.broker.protocols.client_socket import ClientSocket
 from leveret.broker.protocols.proxy import ends_of, is_loopback
 from leveret.broker.schema.history_pb2 import Actor
-from leveret.broker.session.session import TICK_SECONDS, Session, Sessions
+from leveret.broker.session.session import Session, Sessions
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from leveret.broker.auth.logins import Logins
 from leveret.broker.protocols.connection import Connection
-from leveret.broker.session.session import TICK_SECONDS, Sessions
+from leveret.broker.session.session import Sessions
 
 
 class Frontend:
@@ -16,7 +16,7 @@ class Frontend:
         self.cert_login = cert_login
         self.connections: dict[Connection, None] = {}
         self.ticking: dict[Connection, None] = {}
-        self.node.loop.call_later(TICK_SECONDS, self._tick)
+        self.node.tickers.append(self._tick)
 
     async def close_all(self, reason: str, seconds: float) -> None:
         """Gives publishes under way a moment to be confirmed first."""
@@ -29,6 +29,5 @@ class Frontend:
         await self.sessions.queues_idle(deadline + seconds)
 
     def _tick(self) -> None:
-        self.node.loop.call_later(TICK_SECONDS, self._tick)
         for connection in list(self.ticking):
             connection.tick()

@@ -16,6 +16,7 @@ from leveret.broker.schema.history_pb2 import Actor, Fate
 from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
+from leveret.broker.schema.sharing import shared
 from leveret.broker.schema.undo_pb2 import Remains
 from leveret.raft.entry import TERM_START, WITH_FOLLOWERS, Entry
 from leveret.raft.levels import FIRST_LEVEL, UnsupportedError, check_supported
@@ -207,7 +208,7 @@ class BatchMachine(ABC):
         kind = command.WhichOneof("kind") or ""
         if kind == "configure":
             if command.configure.version > self.settings_version:
-                settings = Settings.FromString(command.configure.settings.SerializeToString())
+                settings = shared(command.configure.settings)
                 check_supported(settings.level)
                 self.settings_version = command.configure.version
                 if settings.level > self.level:
@@ -299,8 +300,7 @@ class BatchMachine(ABC):
     def _load(self, state: QueueState) -> None:
         check_supported(state.settings.level)
         self.level = state.settings.level or FIRST_LEVEL
-        # Copied, since any part of a parsed message keeps the whole of it in memory.
-        self.settings = Settings.FromString(state.settings.SerializeToString())
+        self.settings = shared(state.settings)
         self.settings_version = state.settings_version
         self.now_ms = state.now_ms
         self.index = state.index

@@ -8,7 +8,7 @@ from leveret.broker.queues.outgoing import Outgoing
 from leveret.broker.queues.run import Run
 from leveret.broker.schema.history_pb2 import Fate
 from leveret.broker.schema.queue_pb2 import Command, Move, MoveStep, Place, Reply
-from leveret.broker.schema.queue_state_pb2 import MOVED
+from leveret.broker.schema.queue_state_pb2 import MOVED, QueueState
 
 MOVE_COMMANDS: Final = frozenset({"begin_move", "move_step", "cancel_move", "report_move", "remove"})
 
@@ -35,9 +35,18 @@ class Moves:
     """
 
     def __init__(self, source: Source, saved: Move) -> None:
-        self.move = Move.FromString(saved.SerializeToString())
+        self._move = Move.FromString(saved.SerializeToString()) if saved.id else None  # Even an empty one is large.
         self.is_searching = bool(saved.id) and not saved.searched
         self._source = source
+
+    @property
+    def move(self) -> Move:
+        """Without an id, if there has been none."""
+        return self._move or Move()
+
+    def save(self, state: QueueState) -> None:
+        if self._move:
+            state.move.CopyFrom(self._move)
 
     def perform(self, kind: str, command: Command) -> Reply:
         move = self.move
@@ -65,7 +74,7 @@ class Moves:
 
     def _begin(self, request: Move) -> None:
         source = self._source
-        self.move = move = Move.FromString(request.SerializeToString())
+        self._move = move = Move.FromString(request.SerializeToString())
         move.id, move.began_ms, move.total = source.index, source.now_ms, source.movable_count
         if move.selection.places:
             move.place.CopyFrom(move.selection.places[0])

@@ -51,13 +51,24 @@ class Settled:
 class Outgoing:
     """Each has a number, by which targets know a repeat. One that must wait for a target is deferred, and keeps it."""
 
-    __slots__ = ("_batch_cache", "_pages", "deferred", "deferred_count", "ledger", "numbers", "undelivered")
+    __slots__ = (
+        "_batch_cache",
+        "_pages",
+        "deferred",
+        "deferred_count",
+        "dropped",
+        "dropped_ms",
+        "ledger",
+        "numbers",
+        "problem",
+    )
 
     def __init__(self, state: QueueState, pages: Pages, batch_cache: BatchCache) -> None:
         self.ledger: Ledger[Run] = decode_ledger(state.outgoing, state.packed_outgoing, state.next_outgoing)
         self.deferred: dict[int, RunHeap] = {}  # By the id of the target: single messages, by their deferral keys.
         self.deferred_count = 0  # A message counts once for each target.
-        self.undelivered = Undelivered.FromString(state.undelivered.SerializeToString())
+        undelivered = state.undelivered
+        self.dropped, self.dropped_ms, self.problem = undelivered.dropped, undelivered.dropped_ms, undelivered.problem
         self.numbers = ForwardingNumbers(state.forwarding_numbers[:])
         self._pages = pages
         self._batch_cache = batch_cache
@@ -97,10 +108,10 @@ class Outgoing:
         if self.deferred:
             self._tidy()
         if settled.lost:
-            self.undelivered.dropped += settled.lost
-            self.undelivered.dropped_ms = now_ms
+            self.dropped += settled.lost
+            self.dropped_ms = now_ms
         if forwarding.problem:
-            self.undelivered.problem = forwarding.problem
+            self.problem = forwarding.problem
         return settled
 
     def _take(self, ends: Sequence[int]) -> list[Run]:
@@ -156,8 +167,10 @@ class Outgoing:
     def save(self, state: QueueState, may_pack: bool) -> None:
         runs, state.packed_outgoing = encode_ledger(self.ledger, may_pack)
         state.outgoing.extend(runs)
-        if self.undelivered.ByteSize():
-            state.undelivered.CopyFrom(self.undelivered)
+        if self.dropped or self.problem:
+            state.undelivered.CopyFrom(
+                Undelivered(dropped=self.dropped, dropped_ms=self.dropped_ms, problem=self.problem)
+            )
         state.next_outgoing = self.ledger.next
         state.forwarding_numbers.extend(self.numbers.encode())
         for target, heap in self.deferred.items():

@@ -605,8 +605,7 @@ class QueueMachine(BatchMachine):
         state.last_used_ms = self._last_used_ms
         state.redelivered_before = self._dealer.redelivered_before
         state.dropped = self.dropped
-        if self.moves.move.id:
-            state.move.CopyFrom(self.moves.move)
+        self.moves.save(state)
 
     def _load(self, state: QueueState) -> None:
         super()._load(state)

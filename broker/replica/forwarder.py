@@ -228,7 +228,7 @@ class Forwarder:
             self._deferring_index = index
 
     def report(self, retried: Retried, problem: str) -> int:
-        is_news = problem not in ("", self._machine.outgoing.undelivered.problem)
+        is_news = problem not in ("", self._machine.outgoing.problem)
         return self._propose(Forwarding(retried=retried, problem=problem)) if retried.keys or is_news else 0
 
     def _propose(self, forwarding: Forwarding) -> int:

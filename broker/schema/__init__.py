@@ -1,1 +1,1 @@
-"""Generated from proto/broker/schema by `make proto`."""
+"""The protobuf messages. `make proto` generates their modules."""

@@ -40,7 +40,7 @@ LOOK_SECONDS_MIN: Final = 0.02
 LOOK_SECONDS_MAX: Final = 0.5
 RELIEF_SECONDS: Final = 5.0  # A full collection stalls the node, so it is not tried at every look.
 TRIM_SECONDS: Final = 20.0  # Between trims of the heap: nothing shows how much of it has been freed.
-GROWN_TRIM_SECONDS: Final = 5.0  # If it has grown since the last.
+GROWN_TRIM_SECONDS: Final = 5.0  # If it has grown since the last, or the node has just fallen quiet.
 REUSABLE_TRIM_SECONDS: Final = 1.0  # While the interpreter's free memory is left out, as a trim measures that anew.
 URGENT_TRIM_SECONDS: Final = 0.1  # If one could spare an alarm.
 TRIM_GROWTH_BYTES: Final = 16 << 20  # Less does not count as growth.
@@ -69,6 +69,7 @@ class ResourceWatch:
         self._memory_ceiling = _memory_ceiling(self._memory_limit)
         self._memory_used = self._memory_reusable = self._trimmed_to = 0
         self._relief_at = self._trimmed_at = 0.0
+        self._flushes_at_look = self._flushes_at_trim = 0
         self._look()
 
     def close(self) -> None:
@@ -87,6 +88,7 @@ class ResourceWatch:
                 reading = self._trim()
         except OSError as error:
             self._on_failure(error)
+        self._flushes_at_look = self._store.flushes
         self._alarms.measured(reading)
         raised = self._alarms.local
         if raised and self._loop.time() >= self._relief_at:
@@ -126,11 +128,12 @@ class ResourceWatch:
         )
 
     def _is_trim_due(self, reading: Reading) -> bool:
+        has_fallen_quiet = self._flushes_at_trim < self._flushes_at_look == self._store.flushes
         if reading.mem_used > reading.mem_limit and MEMORY not in self._alarms.local:
             seconds = URGENT_TRIM_SECONDS
         elif reading.mem_reusable:
             seconds = REUSABLE_TRIM_SECONDS
-        elif reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES:
+        elif has_fallen_quiet or reading.mem_used > self._trimmed_to + TRIM_GROWTH_BYTES:
             seconds = GROWN_TRIM_SECONDS
         else:
             seconds = TRIM_SECONDS
@@ -138,6 +141,7 @@ class ResourceWatch:
 
     def _trim(self) -> Reading:
         trim_heap()
+        self._flushes_at_trim = self._store.flushes
         held = sum(slot.memory_used + slot.memory_reusable for slot in self._worker.board.used)
         is_near_limit = held > self._memory_limit * (1 - CLEARING_SHARE)
         self._memory_reusable = reusable_heap_bytes() if is_near_limit else 0

@@ -187,7 +187,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
             management.has_joined = True
             await control.open()
             management.links.start()
-            node.audit.watch_nodes()
+            node.tickers.append(node.audit.watch_nodes)
             listening = ", ".join(map(str, messaging + http)) or "no listeners"
             if worker.is_first:
                 logger.info("Node %s is ready: %s, data in %s", node.name, listening, settings.data_dir)

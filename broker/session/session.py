@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Final
 
 from leveret.broker.catalog.model import User
 from leveret.broker.client.queue_client import LEADER_TIMEOUT_SECONDS
@@ -19,8 +18,6 @@ from leveret.broker.session.limits import CHANNELS, Limits
 from leveret.broker.session.operations import let_dead_letters_leave
 from leveret.broker.session.replies import Replies
 from leveret.broker.session.tenants import Tenants
-
-TICK_SECONDS: Final = 0.5
 
 
 class Session:
@@ -184,7 +181,7 @@ class Sessions:
         self._consumer_timeout_ms = consumer_timeout_ms
         node.access_watchers.append(self._recheck_access)
         node.alarms.watchers.append(self._set_alarm)
-        node.loop.call_later(TICK_SECONDS, self._tick)
+        node.tickers.append(self._tick)
 
     async def open(self, user: User, vhost: str, flow: Flow) -> Session:
         """The caller must finish or abort it."""
@@ -244,7 +241,6 @@ class Sessions:
                 session.set_blocked(None)
 
     def _tick(self) -> None:
-        self.node.loop.call_later(TICK_SECONDS, self._tick)
         for session in list(self.ticking):
             session.tick()
 

@@ -6,11 +6,11 @@ from typing import Final
 from leveret.broker.catalog.consuming import StreamStart
 from leveret.broker.catalog.refusals import invalid
 from leveret.broker.client.chunk_subscription import GroupSubscription
+from leveret.broker.cluster.node import TICK_SECONDS
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.protocols.client_socket import ClientSocket
 from leveret.broker.protocols.stream.wire import Key, frame, u8, u32
 from leveret.broker.schema.cluster_pb2 import PeerMessage
-from leveret.broker.session.session import TICK_SECONDS
 from leveret.broker.session.streams import Streams
 
 ANSWER_SECONDS: Final = 60  # While a client owes an answer, nobody in its group reads.

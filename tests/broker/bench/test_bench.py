@@ -67,3 +67,10 @@ def test_repeats_reordering_and_changes_are_counted():
     bodies[-1] = bodies[-1][:-1] + bytes([bodies[-1][-1] ^ 1])
     channel.on_messages([(tag, False, b"", body) for tag, body in enumerate(bodies, 1)])
     assert (tally.done, tally.duplicated, tally.reordered, tally.altered) == (3, 1, 1, 1)
+
+
+def test_what_a_filter_should_have_left_out_is_not_counted():
+    channel, tally = Silent(), Tally()
+    Consumer(Flow(size=32, wanted=lambda variant: variant % 10 == 0), channel, [bytearray()], tally)
+    channel.on_messages([(n + 1, False, b"", STAMP.pack(0, n, 0) + filler(32)) for n in range(100)])
+    assert tally.done == 10

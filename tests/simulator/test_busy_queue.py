@@ -1,0 +1,106 @@
+"""A queue whose consumer keeps up, and what its followers are sent."""
+
+import itertools
+from collections import Counter
+
+import pytest
+
+from leveret.broker.client.batch_builder import MessageMetadata
+from leveret.broker.client.subscription import QueueSubscription
+from leveret.broker.message.batch import MessageBatch
+from leveret.broker.message.properties import Properties, encode_properties, encode_route
+from leveret.broker.schema.queue_pb2 import ACK, REJECT
+from leveret.raft.core.holdback import HOLD_SECONDS_MAX
+from tests.simulator.script import Script
+
+BODY_BYTES, INTERVAL_SECONDS = 8192, 0.002
+
+
+class Traffic:
+    """A publisher and a consumer on n0, which leads."""
+
+    def __init__(self, script):
+        self.script, self.client = script, script.queue_client("n0", "q")
+        self.group = script.leader(self.client.queue.id)
+        self.published, self.confirmed_at, self.received = 0, [], Counter()
+        self.is_on, self.settlement = True, ACK
+        self.subscription = QueueSubscription(self.client, 1, 100)
+        self.subscription.on_delivery = self._consume
+        script.call("n0", self.subscription.start())
+        script.network._on_frame = lambda _, target, frame: self.received.update({target: len(frame)})
+        self._publish()
+        script.run_until(self.held_back)
+
+    def held_back(self):
+        return next((node for node, each in self.group.leadership.followers.items() if each.is_held_back), None)
+
+    def _publish(self):
+        if self.is_on:
+            self.script.node("n0").loop.call_later(INTERVAL_SECONDS, self._publish)
+            self.published += 1
+            properties = encode_properties(Properties(message_id=f"m{self.published}"))
+            message = MessageBatch((encode_route("", "q"), properties, bytes(BODY_BYTES)))
+            self.client.publish(message, MessageMetadata(True), self)
+
+    def answered(self, refused):
+        assert not refused
+        self.confirmed_at.append(self.script.clock.now)
+
+    def _consume(self):
+        while self.subscription.inbox and self.settlement is not None:
+            delivery = self.subscription.take(100)
+            self.subscription.settle(self.settlement, delivery.first, delivery.first + delivery.count - 1)
+
+
+@pytest.fixture
+def traffic():
+    with Script(0).running({}) as script:
+        script.network.latency = 0.0005
+        script.add_machines("n0", "n1", "n2")
+        script.await_whole()
+        script.declare("q", {"x-queue-leader-locator": "client-local"})
+        yield Traffic(script)
+
+
+def test_the_follower_that_no_majority_needs_is_spared_most_bytes_and_ends_with_the_same_state(traffic):
+    script, leadership = traffic.script, traffic.group.leadership
+    script.clock.run_for(3)
+    assert max(map(leadership.lag_of, leadership.followers.values())) < 50
+    assert traffic.received["n1"] + traffic.received["n2"] < 1.5 * traffic.published * BODY_BYTES
+    traffic.is_on = False
+    script.clock.run_for(HOLD_SECONDS_MAX + 0.1)
+    assert {each.match for each in leadership.followers.values()} == {traffic.group.raft_log.last_index}
+    script.clock.run_for(2)
+    assert len({replica.service.machine.snapshot() for replica in script.replicas(traffic.group.id).values()}) == 1
+
+
+def test_a_growing_backlog_goes_to_both_followers_at_once(traffic):
+    traffic.settlement = None
+    traffic.script.clock.run_for(HOLD_SECONDS_MAX + 0.1)
+    for _ in range(20):
+        commit = traffic.group.raft_log.commit
+        traffic.script.clock.run_for(0.05)
+        assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
+
+
+def test_confirms_hardly_pause_when_the_other_follower_freezes(traffic):
+    [other] = {"n1", "n2"} - {traffic.held_back()}
+    traffic.script.node(other).loop.pause(5)
+    del traffic.confirmed_at[:-1]
+    traffic.script.clock.run_for(0.5)
+    times = [*traffic.confirmed_at, traffic.script.clock.now]
+    assert max(late - early for early, late in itertools.pairwise(times)) < 0.2
+
+
+def test_a_follower_that_was_held_back_can_be_handed_the_leadership(traffic):
+    successor = traffic.held_back()
+    traffic.script.run_until(lambda: traffic.group.hand_over_to(successor), 0.5)
+    traffic.script.run_until(lambda: traffic.client.leader == successor, 0.5)
+
+
+def test_nobody_is_held_back_while_messages_leave_other_than_by_an_ack(traffic):
+    traffic.settlement = REJECT
+    traffic.script.clock.run_for(0.1)
+    for _ in range(50):
+        traffic.script.clock.run_for(0.02)
+        assert not traffic.held_back()
