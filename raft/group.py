@@ -89,7 +89,7 @@ class Group(Driver):
         self._kept_for_transfer = False  # The log holds entries that only a snapshot on its way needs.
         self._log_bytes = ENTRY_WEIGHT_BYTES * (snapshot.index - snapshot.base_index)  # From the base to `applied`.
         self._snapshot_bytes = len(stored)
-        self._wants_snapshot = self._is_touched = False
+        self._wants_snapshot = self._is_touched = self._is_applying = False
         self.service = serve(self)
         self._machine = self.service.machine
         if snapshot.state:
@@ -178,7 +178,7 @@ class Group(Driver):
             return
         try:
             self.replica.advance(everyone)
-            if not (everyone or self.replica.is_watched or self.replica.leadership):
+            if not (everyone or self._is_applying or self.replica.is_watched or self.replica.leadership):
                 self._host.apply_later(self)
                 return
             if self.applied < self.raft_log.commit:
@@ -202,7 +202,8 @@ class Group(Driver):
             self._log_bytes += entry.size + ENTRY_WEIGHT_BYTES
             self._machine.apply(self.applied, entry)
         self._host.note_growth(self)
-        if self.applied < commit:
+        self._is_applying = self.applied < commit  # Once it has begun, even a follower goes on at each turn.
+        if self._is_applying:
             self.touch()
 
     # Snapshots

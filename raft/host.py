@@ -36,6 +36,7 @@ logger = logging.getLogger(__name__)
 
 SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower that no majority is waiting for.
 SPARE_APPEND_STEPS_MAX: Final = 16
+SILENT_STEPS_MAX: Final = 3  # Without an answer from a peer, after which its groups may need their other followers.
 UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
 UNWATCHED_APPLY_STEPS_MAX: Final = 10
 CHECKPOINT_TICKS: Final = 3
@@ -107,7 +108,9 @@ class Host(GroupHost):
         self._scrub = Scrub(loop, self.groups, self.repair)
         self._timers = GroupTimers(loop, self._replicas, self._time_out)
         self._windows: defaultdict[str, Window] = defaultdict(Window)
-        self._spare_appends = Postponed[Group](loop, SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX, _advance_everyone)
+        self._spare_appends = Postponed[Group](
+            loop, SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX, _advance_everyone, self._has_silent_peer
+        )
         self._unwatched_applies = Postponed[Group](
             loop, UNWATCHED_APPLY_SECONDS, UNWATCHED_APPLY_STEPS_MAX, _advance_everyone
         )
@@ -332,6 +335,11 @@ class Host(GroupHost):
 
     def advance_soon(self, group: Group) -> None:
         self._spare_appends.add(group)
+
+    def _has_silent_peer(self) -> bool:
+        for window in self._windows.values():
+            window.silent_steps += window.used > 0
+        return any(window.silent_steps > SILENT_STEPS_MAX for window in self._windows.values())
 
     def apply_later(self, group: Group) -> None:
         self._unwatched_applies.add(group)

@@ -13,11 +13,20 @@ ITEMS_PER_STEP = 8
 class Postponed(Generic[T]):
     """An item costs the same however much it has gathered. So the more there are, the longer each waits."""
 
-    def __init__(self, loop: AbstractEventLoop, step_seconds: float, steps_max: int, act: Callable[[T], None]) -> None:
+    def __init__(
+        self,
+        loop: AbstractEventLoop,
+        step_seconds: float,
+        steps_max: int,
+        act: Callable[[T], None],
+        is_urgent: Callable[[], bool] = bool,
+    ) -> None:
+        """`is_urgent` is asked at each step."""
         self._loop = loop
         self._step_seconds = step_seconds
         self._steps_max = steps_max
         self._act = act
+        self._is_urgent = is_urgent
         self._waiting: OrderedDict[T, None] = OrderedDict()
         self._per_step = 0  # Zero while no step is due.
 
@@ -32,7 +41,7 @@ class Postponed(Generic[T]):
 
     def _step(self) -> None:
         self._per_step = max(self._per_step, -(-len(self._waiting) // self._steps_max))
-        if len(self._waiting) > self._per_step:
+        if not self._is_urgent() and len(self._waiting) > self._per_step:
             self._loop.call_later(self._step_seconds, self._step)
             self._run(self._per_step)
         else:

@@ -45,11 +45,13 @@ class FateLog:
     def departed(self, replica: LocalReplica) -> None:
         machine = replica.machine
         departures, machine.departures = machine.departures, []
+        is_alone = False
         if leadership := replica.group.leadership:
             leadership.send_every_entry()  # A snapshot would tell a follower nothing of these.
-        if queue := self._catalog.queue_of_group(replica.group.id):
+            is_missed = any(follower.is_held_back for follower in leadership.followers.values())
             # Followers apply at leisure, and may not get to it before a queue that is going is erased.
-            is_alone = leadership is not None and (machine.deleted or replica.group.members.majority < 2)
+            is_alone = is_missed or machine.deleted or replica.group.members.majority < 2
+        if queue := self._catalog.queue_of_group(replica.group.id):
             for departure in departures:
                 self._read(queue, replica, departure, is_alone)
 

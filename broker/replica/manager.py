@@ -27,6 +27,7 @@ from leveret.broker.schema.undo_pb2 import Remains
 from leveret.broker.topics.machine import TopicMachine
 
 EXCLUSIVE_TIMEOUT_SECONDS: Final = 3.0  # After this, an unreachable node's exclusive queues are deleted.
+ASKER_SECONDS: Final = 0.5  # For the node that deleted a queue to tell the catalog, before the leader does.
 BATCH_CACHES_MAX: Final = 16
 REVIEWS_MAX = 256  # In one turn.
 
@@ -86,9 +87,23 @@ class ReplicaManager:
             self._deleting[queue_id] = machine.settings.revivals
             queue = self._catalog.machine.queue_of_group(queue_id)
             if queue is not None and not machine.settings.is_deleted:
-                deletion = _as_asked(changes.delete_queue(queue_id), machine)
-                now_ms = self._messenger.host.wall_time_ms()
-                self._catalog.submit(changes.undoably(deletion, queue, machine.remains() or Remains(), now_ms))
+                self._report_deletion(queue, machine)
+
+    def _report_deletion(self, queue: Queue, machine: BatchMachine) -> None:
+        """If the catalog's news outran the queue's answer, the asker could not tell how many messages went."""
+        asker_reports = machine.deleted_by is not None and not queue.settings.HasField("dead_letter_exchange")
+        deletion, revivals = _as_asked(changes.delete_queue(queue.id), machine), queue.revivals
+        change = changes.undoably(deletion, queue, machine.remains() or Remains(), self._messenger.host.wall_time_ms())
+
+        def report() -> None:
+            present = self._catalog.machine.queue_of_group(queue.id)
+            if present is not None and present.revivals == revivals and present.deletion is None:
+                self._catalog.submit(change)
+
+        if asker_reports:
+            self._messenger.loop.call_later(ASKER_SECONDS, report)
+        else:
+            self._catalog.submit(change)
 
     def departed(self, replica: LocalReplica) -> None:
         self.fates.departed(replica)

@@ -19,10 +19,11 @@ IDLE_PROBES_MAX = 1000
 class Window:
     """The bytes that all groups have in flight to one peer, and the probes that idle ones may still send it."""
 
-    __slots__ = ("_probes", "_waiting_probes", "used", "waiting")
+    __slots__ = ("_probes", "_waiting_probes", "silent_steps", "used", "waiting")
 
     def __init__(self) -> None:
         self.used = 0
+        self.silent_steps = 0  # Counted by whoever asks. An answer sets it back.
         self.waiting: dict[Callable[[], None], None] = {}
         self._probes = 0
         self._waiting_probes: dict[Callable[[], None], None] = {}
@@ -42,6 +43,7 @@ class Window:
 
     def release(self, size: int) -> None:
         self.used -= size
+        self.silent_steps = 0
         if self.waiting and self.used < PEER_WINDOW_BYTES:
             waiting, self.waiting = self.waiting, {}
             for wake in waiting:

@@ -10,6 +10,7 @@ from typing import Final
 UNACKNOWLEDGED_MAX: Final = 2
 SLACK_SECONDS: Final = 0.001  # A frame is overdue this long after the shortest round trip.
 TIMED_FRAMES_MAX: Final = 256
+SAMPLES: Final = 100  # The shortest of so many round trips replaces a shorter one, as a route may change.
 
 
 class Pacing:
@@ -21,6 +22,8 @@ class Pacing:
         self._sent = 0
         self._sent_at: deque[float] = deque(maxlen=TIMED_FRAMES_MAX)  # Of those that are not acknowledged.
         self._round_trip = inf  # The shortest. None is known of a peer that does not acknowledge.
+        self._sampled = 0  # The number of a frame that had no queue ahead of it, until it is acknowledged.
+        self._samples: list[float] = []
 
     @property
     def owes_acknowledgement(self) -> bool:
@@ -33,6 +36,8 @@ class Pacing:
 
     def frame_sent(self, now: float) -> None:
         self._sent += 1
+        if not self._sampled and len(self._sent_at) < UNACKNOWLEDGED_MAX:
+            self._sampled = self._sent
         self._sent_at.append(now)
 
     def frame_received(self) -> None:
@@ -41,4 +46,10 @@ class Pacing:
 
     def acknowledged(self, count: int, now: float) -> None:
         while len(self._sent_at) > self._sent - count:
-            self._round_trip = min(self._round_trip, now - self._sent_at.popleft())
+            seconds = now - self._sent_at.popleft()
+            self._round_trip = min(self._round_trip, seconds)
+            if 0 < self._sampled <= self._sent - len(self._sent_at):
+                self._sampled = 0
+                self._samples.append(seconds)
+        if len(self._samples) >= SAMPLES:
+            self._round_trip, self._samples = min(self._samples), []

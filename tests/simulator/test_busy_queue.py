@@ -5,11 +5,12 @@ from collections import Counter
 
 import pytest
 
+from leveret.broker.catalog import changes
 from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
-from leveret.broker.schema.queue_pb2 import ACK, REJECT
+from leveret.broker.schema.queue_pb2 import ACK, REJECT, Command
 from leveret.raft.core.holdback import HOLD_SECONDS_MAX
 from tests.simulator.script import Script
 
@@ -83,7 +84,25 @@ def test_a_growing_backlog_goes_to_both_followers_at_once(traffic):
         assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
 
 
-def test_confirms_hardly_pause_when_the_other_follower_freezes(traffic):
+def keep_queues_busy(script, count):
+    node, leading = script.node("n0"), {"x-queue-leader-locator": "client-local"}
+    declarations = [changes.declare_queue("/", f"q{n}", arguments=leading, node="n0") for n in range(count)]
+    node.catalog_replica.submit(changes.import_all(declarations))
+    script.clock.run_for(0.3)
+
+    def stir():
+        node.loop.call_later(0.05, stir)
+        for number in range(count):
+            script.queue_client("n0", f"q{number}").command(Command(inspect=True))
+
+    stir()
+    script.clock.run_for(0.4)
+
+
+@pytest.mark.parametrize("other_queues", [0, 140])
+def test_confirms_hardly_pause_when_the_other_follower_freezes(traffic, other_queues):
+    keep_queues_busy(traffic.script, other_queues)
+    traffic.script.run_until(traffic.held_back)
     [other] = {"n1", "n2"} - {traffic.held_back()}
     traffic.script.node(other).loop.pause(5)
     del traffic.confirmed_at[:-1]
@@ -96,6 +115,22 @@ def test_a_follower_that_was_held_back_can_be_handed_the_leadership(traffic):
     successor = traffic.held_back()
     traffic.script.run_until(lambda: traffic.group.hand_over_to(successor), 0.5)
     traffic.script.run_until(lambda: traffic.client.leader == successor, 0.5)
+
+
+def test_the_fate_that_ends_a_hold_reaches_every_node(traffic):
+    script = traffic.script
+    script.run_until(
+        lambda: (
+            traffic.group.raft_log.base_index > min(each.match for each in traffic.group.leadership.followers.values())
+        )
+    )
+    first, traffic.settlement = traffic.subscription.position, None
+    script.clock.run_for(0.01)
+    traffic.subscription.take(1)
+    traffic.subscription.settle(REJECT, first, first)
+    traffic.is_on = False
+    script.clock.run_for(2)
+    assert all(script.node(name).fates.log.size for name in script.machines)
 
 
 def test_nobody_is_held_back_while_messages_leave_other_than_by_an_ack(traffic):

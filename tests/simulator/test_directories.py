@@ -176,6 +176,7 @@ def test_a_publish_to_a_queue_that_went_back_with_its_node_is_answered(story):
     copy = story.copy("n0")
     story.restart("n0")  # So that the term after the restore is one that the publisher knows.
     story.await_whole()
+    story.run_until(lambda: story.queue_client("n1", "lone").leader)
     story.send("n1", "lone", b"forgotten", b"forgotten too")
     story.stop("n0")
     restore(story.machines["n0"], copy, in_place=False)

@@ -30,7 +30,8 @@ def test_the_api_stays_truthful_as_nodes_freeze_die_and_return(start_cluster):
         assert [node["running"] for node in api.get(f"/api/nodes{query}")] == [True, True, False]
     assert api.get("/api/attention")["unreachable_nodes"] == ["n2"]
     wait_until(lambda: api.get("/api/queues")[1]["state"] == "running")
-    holds(api.get(safe), messages=1, online=["n0", "n1"], concerns=["replica_missing"])
+    holds(view := api.get(safe), messages=1, online=["n0", "n1"])
+    assert {*view["concerns"]} - {"growing_without_consumer"} == {"replica_missing"}  # That shows once it is sampled.
     api.post("/api/exchanges/%2F/amq.default/publish", message)
     assert api.get(safe)["replica_lag"]["n2"] > 0
     overview = api.get("/api/overview")

@@ -8,6 +8,7 @@ import pytest
 from leveret.raft.levels import Levels
 from leveret.raft.message import Message
 from leveret.raft.peers.outbox import LARGE_FRAME_BYTES
+from leveret.raft.peers.pacing import SAMPLES
 from leveret.raft.peers.peer import Peer
 from leveret.raft.schema.raft_pb2 import Greeting
 
@@ -96,3 +97,14 @@ def test_requests_and_replies_need_no_frames_besides_even_after_a_burst():
         receiver.send(1)
         sender.read(receiver)
         assert not sender.on_the_way
+
+
+def test_a_link_that_has_got_longer_is_soon_taken_for_a_long_one():
+    clock, sender, receiver = linked()
+    for _ in range(2 * SAMPLES):
+        send_slowly(clock, sender, 2)
+        clock.now += 0.05
+        receiver.read(sender)
+        sender.read(receiver)
+    send_slowly(clock, sender, 20)
+    assert len(sender.on_the_way) == 20
