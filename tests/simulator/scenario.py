@@ -39,6 +39,7 @@ WORKLOADS = {
 SEEDS = 200  # In an ordinary run of the tests.
 FAULT_SECONDS = 3.0
 RECOVERY_SECONDS_MAX = 25  # Less than any client's patience, so that giving up cannot hide a hang.
+FORWARDING_PERIODS_MAX = 4  # Under shrunk limits, dead letters may travel one at a time, and take several such waits.
 QUIET_SECONDS = 1.0
 
 
@@ -71,7 +72,11 @@ def simulate(seed, echo=False, plots=None, workloads=WORKLOADS, workers=1):
 
 
 def _await(cluster, obstacle):
-    cleared = cluster.clock.run_until(lambda: not obstacle(), RECOVERY_SECONDS_MAX)
+    for _ in range(FORWARDING_PERIODS_MAX):
+        deaths = cluster.events["death"]
+        cleared = cluster.clock.run_until(lambda: not obstacle(), RECOVERY_SECONDS_MAX)
+        if cleared or cluster.events["death"] == deaths:
+            break
     require(cleared, "stuck", obstacle())
 
 
