@@ -80,6 +80,14 @@ class SharedPort:
             for each in tries:
                 each.add_done_callback(self._tries.discard)
             await (asyncio.wait(tries, timeout=self._interval) if is_hopeful else asyncio.sleep(self._interval))
+            await self._let_tries_end()
+
+    async def _let_tries_end(self) -> None:
+        """Handshakes that are slow for want of processor time must not bring on more, or no link would last."""
+        waited = 0
+        while waited < len(self._tries) - (len(self.workers) - 1):
+            waited += 1
+            await asyncio.sleep(self._interval)
 
     async def _try(self) -> None:
         async with AsyncExitStack() as connection:
