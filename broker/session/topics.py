@@ -43,6 +43,7 @@ class Attachment:
         self.connection = session.owner.boot << CONNECTION_BITS | session.owner.connection
         self.index = 0  # Of the entry that gave it the session.
         self.filters: dict[bytes, tuple[int, int]] = {}  # The options and the identifier of each.
+        self.queue_client = feed.queue_client
         self._session = session
         self._feed = feed
         self._client_id = session.client_id = client_id
@@ -69,7 +70,7 @@ class Attachment:
         request.may_take_others = session.node.access.permits(
             session.user, session.vhost.name, "configure", "queue", self.queue_name(1)
         )
-        self._feed.queue_client.command(self._command(pb.TopicCommand(attach=request)), replied)
+        self.queue_client.command(self._command(pb.TopicCommand(attach=request)), replied)
 
     def listen(self, receiver: Receiver) -> None:
         self._feed.add(self.connection, receiver)
@@ -79,7 +80,7 @@ class Attachment:
         if not self._is_detached:
             self._is_detached = True
             self._feed.remove(self.connection)
-            self._feed.queue_client.command(self._command(pb.TopicCommand(detach=request)))
+            self.queue_client.command(self._command(pb.TopicCommand(detach=request)))
 
     def _command(self, command: pb.TopicCommand) -> Command:
         command.connection = self.connection
@@ -90,7 +91,7 @@ class Attachment:
             if isinstance(reply, Reply) and not reply.refusal:
                 at_once()
 
-        if (await self._feed.queue_client.ask(self._command(command), replied)).refusal:
+        if (await self.queue_client.ask(self._command(command), replied)).refusal:
             raise BrokerError(ErrorKind.UNAVAILABLE, "the session has gone to another connection")
 
     # Permissions
@@ -138,7 +139,7 @@ class Attachment:
         for each in forbidden:
             del self.filters[each]
         if forbidden:
-            self._feed.queue_client.command(self._command(_unsubscribing(forbidden)))
+            self.queue_client.command(self._command(_unsubscribing(forbidden)))
         return bool(forbidden)
 
     # Subscribing
@@ -160,7 +161,7 @@ class Attachment:
         self._feed.ask(self.connection, position, size)
 
     def settle(self, first: int, last: int) -> None:
-        self._feed.queue_client.settle(self.connection, ACK, first, last, urgent=False)
+        self.queue_client.settle(self.connection, ACK, first, last, urgent=False)
 
     def record(self, handshakes: pb.Handshakes, then: Callable[[], None]) -> None:
         """`then` is called once any node would know of them, and never if this connection has lost its session."""
@@ -169,7 +170,7 @@ class Attachment:
             if isinstance(reply, Reply) and not reply.refusal:
                 then()
 
-        self._feed.queue_client.command(self._command(pb.TopicCommand(handshakes=handshakes)), replied)
+        self.queue_client.command(self._command(pb.TopicCommand(handshakes=handshakes)), replied)
 
 
 def _unsubscribing(filters: list[bytes]) -> pb.TopicCommand:

@@ -55,6 +55,8 @@ class MqttChannel:
         writer = PublishWriter(version, attachment.filters, properties)
         self.delivering = Delivering(parent, self._channel.context, self._socket, attachment, writer, window)
         session.on_access_changed = self._recheck_access
+        # So that a client which has seen the socket close may go to another node, and find its acks there.
+        self._channel.consumers.deliveries.touch(attachment.queue_client)
 
     def resume(self, resumption: Resumption) -> None:
         self.delivering.resume(resumption, is_suspect=self._attachment.drop_forbidden())

@@ -1,8 +1,11 @@
+import select
 import socket
 from contextlib import ExitStack, closing
 
+import pytest
+
 from tests.broker.management.client import Api
-from tests.broker.protocols.mqtt.wire_client import DAY, MqttClient
+from tests.broker.protocols.mqtt.wire_client import DAY, MqttClient, packet
 from tests.support import wait_until
 
 
@@ -42,3 +45,23 @@ def test_sessions_wills_and_retained_messages_outlive_their_node_a_drain_and_a_r
         assert (again, after.body) == (before._replace(duplicate=True), b"after")
         device.subscribe({"+": 0})
         assert device.bodies(1) == [b"before"]
+
+
+@pytest.mark.slow
+def test_a_disconnect_is_closed_only_once_the_other_nodes_could_know_of_it(start_cluster):
+    cluster = start_cluster(listeners=["mqtt"], options=["--workers=1", "--peer-timeout=10"])
+    port = cluster[0].listeners["mqtt"].number
+    with closing(MqttClient(port)) as device, closing(MqttClient(port)) as other:
+        device.connect("device", False, SessionExpiryInterval=DAY)
+        other.connect("other")
+        for node in cluster.nodes[1:]:
+            node.pause()
+        device.send(packet(0xE0, b""))
+        for _ in range(20):  # Each is a turn of the node.
+            other.send(packet(0xC0, b""))
+            other.expect(0xD0)
+        is_closed = bool(select.select([device.socket], [], [], 0)[0])
+        for node in cluster.nodes[1:]:
+            node.resume()
+        assert not is_closed
+        assert device.read() is None
