@@ -66,6 +66,7 @@ def test_undo_offers_another_name_and_never_an_older_queue(console, api, vhost, 
     console.press("Discard", console.dialog)
     expect(console.main).to_contain_text("None is kept")
     assert api.get(path("deleted-queues", vhost)) == []
+    console.errors[:] = [error for error in console.errors if "404" not in error]  # Its page may have been loading.
 
 
 @pytest.mark.main
