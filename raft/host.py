@@ -137,6 +137,7 @@ class Host(GroupHost):
     def stop(self) -> None:
         """Leaves little to replay. The store may be closed next, and nothing here runs again."""
         self._compact()
+        self.rollback_guard.join_flush()
         self.linked.clear()
         for group in self._replicas.values():
             group.is_open = False
@@ -317,6 +318,8 @@ class Host(GroupHost):
             self.when_durable(partial(peer.send, message))
 
     def when_durable(self, callback: Callable[[], None]) -> None:
+        if self.rollback_guard.awaits_flush:
+            self.rollback_guard.join_flush()
         self.store.when_durable(callback)
         self._flush_soon()
 

@@ -27,7 +27,9 @@ logger = logging.getLogger(__name__)
 
 STANDING_KEY: Final = "standing"
 FLOORS_KEY: Final = "floors"
-STEP_SECONDS: Final = 0.1  # A busy node steps this often, so its peers can tell a copy that is this old.
+# A busy node steps within these two times together, so its peers can tell a copy that is this old.
+STEP_SECONDS: Final = 0.08
+SHARED_FLUSH_SECONDS: Final = 0.02  # Timelines wait so long for another's flush. One of their own would delay the next.
 ASK_TICKS: Final = 5
 SETTLED_TICKS: Final = 5  # A node that has had a majority this long did not just start beside the other old ones.
 TWO_HISTORIES: Final = "Nothing is erased: see 'Two histories' in docs/recovery.md"
@@ -61,7 +63,7 @@ class RollbackGuard:
         self._put_off: dict[tuple[str, int], None] = {}  # The leaders and groups that got no answer during a hold.
         self._awaits_first_word = False
         self._ticks = self._ticks_with_majority = 0
-        self._is_stepping = self._owes_step = self._has_just_stepped = False
+        self._is_stepping = self._owes_step = self._is_step_due = self._has_just_stepped = False
         host.formation.on_replaced = self._met_survivor
 
     def start(self) -> None:
@@ -111,14 +113,31 @@ class RollbackGuard:
             self._owes_step = True
 
     def _step_regularly(self) -> None:
-        self._is_stepping = True
+        self._is_stepping, self._is_step_due = True, False
         self._host.loop.call_later(STEP_SECONDS, self._step_if_owed)
         self._step()
 
     def _step_if_owed(self) -> None:
-        self._is_stepping = False
-        if self._owes_step:
+        self._is_stepping = self._is_step_due = self._owes_step
+        if self._is_step_due:
+            self._flush_in_time()
+
+    def _flush_in_time(self) -> None:
+        self._host.loop.call_later(SHARED_FLUSH_SECONDS, self._flush_if_waiting)
+
+    def _flush_if_waiting(self) -> None:
+        if self.awaits_flush:
+            self._host.when_durable(_nothing)
+
+    @property
+    def awaits_flush(self) -> bool:
+        return self._is_step_due or self._memory.is_unsaved
+
+    def join_flush(self) -> None:
+        """Called as a flush is asked for, if it `awaits_flush`."""
+        if self._is_step_due:
             self._step_regularly()
+        self._memory.save()
 
     def _step(self) -> None:
         self._owes_step = False
@@ -194,8 +213,9 @@ class RollbackGuard:
             self._forks[peer.name] = self._greetings[peer.name].process, objection
             peer.close("it holds a different history")
             return
-        self._host.when_durable(_nothing)
+        self._flush_in_time()
         if has_gone_back:
+            self._memory.save()
             self._doubt(f"This data directory is older than {peer.name} remembers it")
         if has_gone_back or self._greetings[peer.name].HasField("founding"):  # A new node has nothing to tell.
             self._heard_from_peer(peer.name)
