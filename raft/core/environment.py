@@ -83,6 +83,10 @@ class Driver(ABC):
         """About the size of what `capture` would give."""
 
     @abstractmethod
+    def pinned(self) -> list[IndexRange]:
+        """The entries that the applied state refers to."""
+
+    @abstractmethod
     def capture(self) -> tuple[pb.Snapshot, list[IndexRange]]:
         """The applied state, and the entries that it refers to."""
 

@@ -104,7 +104,7 @@ class Leadership:
                 self._commit_unflushed()
         needed = raft_log.members.majority - 1
         holds_back = everyone and self._holdback.goes_on(
-            self._node.now(), raft_log.commit, raft_log.last_index, self._driver.state_bytes
+            self._node.now(), raft_log.commit, raft_log.last_index, self._driver
         )
         for follower in self._by_speed:
             if follower.phase is Phase.STREAMING:

@@ -11,7 +11,7 @@ from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
 from leveret.broker.schema.queue_pb2 import ACK, REJECT, Command
-from leveret.raft.core.holdback import HOLD_SECONDS_MAX
+from leveret.raft.core.holdback import HOLD_SECONDS_MAX, PINNED_SECONDS_MAX
 from tests.simulator.script import Script
 
 BODY_BYTES, INTERVAL_SECONDS = 8192, 0.002
@@ -84,6 +84,19 @@ def test_a_growing_backlog_goes_to_both_followers_at_once(traffic):
         assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
 
 
+@pytest.mark.parametrize("seconds_into_hold", [0, 0.1, 0.2])
+def test_a_message_that_stays_unacked_soon_reaches_both_followers(traffic, seconds_into_hold):
+    script, subscription = traffic.script, traffic.subscription
+    script.run_until(lambda: not traffic.held_back())
+    script.clock.run_for(seconds_into_hold)
+    traffic.settlement = None
+    script.run_until(lambda: subscription.inbox)
+    subscription.take(1)
+    traffic.settlement, commit = ACK, traffic.group.raft_log.commit
+    script.clock.run_for(PINNED_SECONDS_MAX + 0.06)
+    assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
+
+
 def keep_queues_busy(script, count):
     node, leading = script.node("n0"), {"x-queue-leader-locator": "client-local"}
     declarations = [changes.declare_queue("/", f"q{n}", arguments=leading, node="n0") for n in range(count)]
@@ -125,7 +138,7 @@ def test_the_fate_that_ends_a_hold_reaches_every_node(traffic):
         )
     )
     first, traffic.settlement = traffic.subscription.position, None
-    script.clock.run_for(0.01)
+    script.run_until(lambda: traffic.subscription.inbox)
     traffic.subscription.take(1)
     traffic.subscription.settle(REJECT, first, first)
     traffic.is_on = False
