@@ -2,16 +2,15 @@
 
 from typing import Final
 
-from librt.strings import BytesWriter, read_u64_le, write_u64_le
+from librt.strings import BytesWriter, write_u64_le
 from mypy_extensions import mypyc_attr
 
+from leveret.raft.parts import COMPACT, wide_number, wide_numbers
 from leveret.raft.schema import raft_pb2 as pb
 
-# The compact form is this byte, with which no protobuf begins, then a byte each for the kind and the flag, and then
-# numbers of eight bytes: the group and, unless the message only wraps its parts, the other fields in their order.
-COMPACT: Final = 0
+# The compact form has a byte each for COMPACT, the kind and the flag, and then numbers of eight bytes: the group and,
+# unless the message only wraps its parts, the other fields in their order.
 _NUMBERS_AT: Final = 3
-_NUMBER_BYTES: Final = 8
 _FIELDS: Final = 10
 
 
@@ -118,9 +117,7 @@ class Message:
             message.hint = _number(data, 7)
             message.staged = _number(data, 8)
             message.staged_for = _number(data, 9)
-            count = (len(data) - _NUMBERS_AT) // _NUMBER_BYTES
-            if count > _FIELDS:
-                message.entries = [_number(data, place) for place in range(_FIELDS, count)]
+            message.entries = wide_numbers(data, _NUMBERS_AT, _FIELDS) or None
         return message
 
     def _as_protobuf(self) -> pb.Message:
@@ -142,7 +139,7 @@ class Message:
 
 
 def _number(data: bytes, place: int) -> int:
-    return read_u64_le(data, _NUMBERS_AT + _NUMBER_BYTES * place)
+    return wide_number(data, _NUMBERS_AT, place)
 
 
 def _from_protobuf(parsed: pb.Message) -> Message:

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Final
 
-from librt.strings import BytesWriter, read_u32_le, write_u32_le
+from librt.strings import BytesWriter, read_u32_le, read_u64_le, write_u32_le, write_u64_le
 
 Part = bytes | memoryview
 
 NUMBER_BYTES: Final = 4
+WIDE_NUMBER_BYTES: Final = 8
+COMPACT: Final = 0  # No protobuf begins with this byte, so it marks what stands in for one from feature level 2.
 
 
 def pack(parts: Sequence[Part], tail_count: int = 0) -> bytes:
@@ -82,3 +84,22 @@ def total_size(parts: Sequence[bytes]) -> int:
     for part in parts:
         size += len(part)
     return size
+
+
+def pack_numbers(lead: bytes, numbers: list[int]) -> bytes:
+    """`lead`, and then each in eight bytes. That is several times quicker to make and to read than a protobuf."""
+    writer = BytesWriter()
+    writer.write(lead)
+    for number in numbers:
+        write_u64_le(writer, number)
+    return writer.getvalue()
+
+
+def wide_number(data: bytes, start: int, place: int) -> int:
+    """Of those from `pack_numbers`, whose lead ends at `start`."""
+    return read_u64_le(data, start + WIDE_NUMBER_BYTES * place)
+
+
+def wide_numbers(data: bytes, start: int, first: int) -> list[int]:
+    """All from that place on."""
+    return [read_u64_le(data, at) for at in range(start + WIDE_NUMBER_BYTES * first, len(data), WIDE_NUMBER_BYTES)]

@@ -14,6 +14,7 @@ from leveret.broker.message.errors import BrokerError
 from leveret.broker.message.properties import header_value, message_id_of
 from leveret.broker.message.tables import encode_table
 from leveret.broker.queues.outcome import Outcome
+from leveret.broker.queues.preamble import PLAIN, Preamble
 from leveret.broker.queues.stored import StoredBatch
 from leveret.broker.schema.queue_pb2 import Batch, Command, Forwarded, Reply
 from leveret.raft.parts import pack, pack_pair
@@ -88,7 +89,7 @@ class BatchBuilder:
         self._section: StoredBatch | None = None  # Or one section of a backup.
         self._parts = [b""]
         self._receipts: list[tuple[Receipt, int, int]] = []
-        self._header = Batch()
+        self._header = PLAIN
         self._on_replies: list[OnReply | None] = []
         self._forwarded: list[Forwarded] = []
         self._columns: dict[str, list[int | bytes]] = {}
@@ -161,7 +162,12 @@ class BatchBuilder:
     def add_command(self, on_reply: OnReply | None) -> Command:
         self.weight = inf  # A command is never kept waiting.
         self._on_replies.append(on_reply)
-        return self._header.commands.add()
+        return self._own_header().commands.add()
+
+    def _own_header(self) -> Batch:
+        if self._header is PLAIN:
+            self._header = Batch()
+        return self._header
 
     @property
     def stored_bytes(self) -> int:
@@ -177,28 +183,26 @@ class BatchBuilder:
         rest._on_replies, self._on_replies = self._on_replies, rest._on_replies
         return rest
 
-    def seal(self, node: str, session: int, sequence: int, answered: int, tails: Tails | None) -> None:
-        header = self._header
-        header.node, header.session, header.sequence, header.answered = node, session, sequence, answered
-        header.wants_flush = self.wants_flush
-        if self.settles:
-            header.settles.extend(self.settles)
+    def seal(self, node: str, session: int, sequence: int, answered: int, level: int, tails: Tails) -> None:
         if self._forwarded:
-            header.forwarded.extend(self._forwarded)
+            self._own_header().forwarded.extend(self._forwarded)
         if self.immediate:
-            header.immediate = True
+            self._own_header().immediate = True
         for name, column in self._columns.items():
             self._fill(name, type(column[0])(), ())
-            getattr(header, name).extend(column)
+            getattr(self._own_header(), name).extend(column)
         if self._section is not None:
-            header.MergeFrom(self._section.header)
+            self._own_header().MergeFrom(self._section.header)
+        elif self.chunks is not None:
+            self._own_header().chunks.CopyFrom(self.chunks.header())
+        header = Preamble(node, session, sequence, answered, self.wants_flush, self.settles).encode(self._header, level)
+        if self._section is not None:
             self.pieces, self._section = [self._section.with_header(header)], None
-        elif self.chunks is None:
-            self._parts[0] = header.SerializeToString()
-            self.pieces = tails.split(self._parts, self.size, self.is_shared) if tails else [pack(self._parts)]
+        elif self.chunks is not None:
+            self.pieces = [pack_pair(header, self.chunks.pieces)]
         else:
-            header.chunks.CopyFrom(self.chunks.header())
-            self.pieces = [pack_pair(header.SerializeToString(), self.chunks.pieces)]
+            self._parts[0] = header
+            self.pieces = tails.split(self._parts, self.size, self.is_shared) if level >= 2 else [pack(self._parts)]
         self.sequence, self._parts, self.chunks = sequence, [], None
 
     def applied(self, outcome: Outcome | None) -> None:

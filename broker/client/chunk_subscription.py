@@ -78,10 +78,10 @@ class GroupSubscription(ChunkSubscription):
         request.role, request.wants_chunks = self.role, self.is_reading
         return request
 
-    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        if not message.role:
-            super().receive(node, message, parts)
-        elif (node, message.generation) == (self._source_node, self._generation):
+    def receive(self, node: str, message: PeerMessage) -> None:
+        if message.kind != PeerMessage.ROLE:
+            super().receive(node, message)
+        elif self._is_fed_by(node, message.generation):
             self.queue_client.messenger.turn.gather.add(self.on_role)
             self._ask_again(message.role, is_reading=False)
 

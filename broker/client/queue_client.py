@@ -1,17 +1,20 @@
 """A node's line to one queue, wherever its leader is."""
 
+from abc import abstractmethod
 from asyncio import Future, TimerHandle
 from collections import deque
-from collections.abc import Sequence
 from functools import partial
-from typing import Final, Protocol
+from typing import Final
+
+from mypy_extensions import trait
 
 from leveret.broker.catalog.model import Queue
 from leveret.broker.client.batch_builder import BatchBuilder, MessageMetadata, OnReply, Receipt
 from leveret.broker.internode.answer import FORGOTTEN, Answer
 from leveret.broker.internode.counters import Traffic
+from leveret.broker.internode.delivery_batch import DeliveryBatch
 from leveret.broker.internode.futures import resolve
-from leveret.broker.internode.kinds import ANSWER, DELIVER, PROPOSAL
+from leveret.broker.internode.kinds import PROPOSAL
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.chunks import Chunk
@@ -37,15 +40,23 @@ LEADER_TIMEOUT_SECONDS: Final = 30.0
 SESSION_BITS: Final = 24  # A session id is the node's boot number, followed by a counter this wide.
 
 
-class Subscriber(Protocol):
+@trait
+class Subscriber:
+    @abstractmethod
     def reattach(self) -> None:
         """Where deliveries come from may have changed."""
 
-    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None: ...
+    @abstractmethod
+    def delivered(self, node: str, deliveries: DeliveryBatch) -> None: ...
+
+    @abstractmethod
+    def receive(self, node: str, message: PeerMessage) -> None:
+        """Any other news of its feed."""
 
     def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
         """The message for its basic.get has come with the answer."""
 
+    @abstractmethod
     def lost(self, error: BrokerError) -> None: ...
 
 
@@ -195,17 +206,18 @@ class QueueClient:
 
     def _send_unsent(self) -> bool:
         """False if the rest has to wait for the budget."""
-        unsent = self._unsent
+        unsent, messenger = self._unsent, self.messenger
         while unsent and self.leader:
             builder = unsent[0]
             if builder.count and not self._budget.disks_take(builder.is_forwarded):
                 self._hold(unsent.popleft())
             elif not builder.count or self._take_budget(builder.stored_bytes):
                 self.sequence += 1
-                tails = self.messenger.tails if self.messenger.host.levels.in_force >= 2 else None
-                builder.seal(self.messenger.name, self.session, self.sequence, self._answered, tails)
+                builder.seal(
+                    messenger.name, self.session, self.sequence, self._answered, messenger.level, messenger.tails
+                )
                 self._unanswered.append(unsent.popleft())
-                self.messenger.awaited[self.queue.id] = None
+                messenger.awaited[self.queue.id] = None
                 self._propose(self.leader, builder)
             else:
                 return False
@@ -261,13 +273,11 @@ class QueueClient:
 
     # Receiving
 
-    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
+    def receive(self, node: str, message: PeerMessage) -> None:
         kind = message.kind
-        if kind == ANSWER:
-            self.answered(Answer.decode(message, parts))
-        elif kind == DELIVER or kind == PeerMessage.CANCELLED:
+        if kind == PeerMessage.CANCELLED or kind == PeerMessage.ROLE:
             if subscriber := self.subscribers.get(message.consumer):
-                subscriber.receive(node, message, parts)
+                subscriber.receive(node, message)
         elif kind == PeerMessage.FLUSHED:
             if message.session == self.session:
                 self._confirm_flushed(message.sequence)

@@ -4,7 +4,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Final
 
-from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.client.queue_client import QueueClient, Subscriber
+from leveret.broker.internode.delivery_batch import DeliveryBatch
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.queues.ledger import Ledger
@@ -31,7 +32,7 @@ class Delivery:
         self.messages = messages
 
 
-class Subscription:
+class Subscription(Subscriber):
     """Call `start`, then `take` whenever `on_delivery` was called and the client can be written to.
 
     The inbox is part of the node's budget. What that has no room for is dropped, and fed again when it has.
@@ -149,30 +150,30 @@ class Subscription:
         message.consumer, message.generation = self.id, self._generation
         self.queue_client.messenger.send(node, self.queue_client.queue.id, message)
 
-    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        if message.generation != self._generation or node != self._source_node:
+    def _is_fed_by(self, node: str, generation: int) -> bool:
+        return generation == self._generation and node == self._source_node
+
+    def receive(self, node: str, message: PeerMessage) -> None:
+        if self._is_fed_by(node, message.generation):
+            detail = f"{self.queue_client.queue.subject} cancelled this node's consumers"
+            self.lost(BrokerError(ErrorKind.NOT_FOUND, detail))
+
+    def delivered(self, node: str, deliveries: DeliveryBatch) -> None:
+        if not self._is_fed_by(node, deliveries.generation):
             return
-        if message.kind == PeerMessage.CANCELLED:
-            self.lost(
-                BrokerError(ErrorKind.NOT_FOUND, f"{self.queue_client.queue.subject} cancelled this node's consumers")
-            )
-            return
-        messages = MessageBatch(parts)
+        messages = deliveries.messages
         if not self._admit(messages.size):
             self._suspend(messages.size)
             return
-        self._fill_inbox(message.runs[:], messages)
+        self._fill_inbox(deliveries.runs, messages)
         self.on_delivery()
 
     def _fill_inbox(self, runs: list[int], messages: MessageBatch) -> None:
         start = 0
         for at in range(0, len(runs), 4):
-            first, count, acquired, failed = runs[at : at + 4]
-            self.inbox.append(Delivery(first, acquired, failed, messages.slice(start, start + count)))
-            start += count
-
-    def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
-        """Only for a `Get`."""
+            end = start + runs[at + 1]
+            self.inbox.append(Delivery(runs[at], runs[at + 2], runs[at + 3], messages.slice(start, end)))
+            start = end
 
     def take(self, most: int) -> Delivery:
         """From the inbox, which must not be empty."""
@@ -390,10 +391,10 @@ class StreamSubscription(Subscription):
         super()._stop_feed()
         self._passed = 0
 
-    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        super().receive(node, message, parts)
-        if message.position and (node, message.generation) == (self._source_node, self._generation):
-            self._passed = message.position
+    def delivered(self, node: str, deliveries: DeliveryBatch) -> None:
+        super().delivered(node, deliveries)
+        if deliveries.passed and self._is_fed_by(node, deliveries.generation):
+            self._passed = deliveries.passed
             self._pass_unwanted()
 
     def take(self, most: int) -> Delivery:

@@ -1,9 +1,9 @@
 """A node's end of a topic log: one feed for all its connections to that vhost."""
 
-from collections.abc import Sequence
 from typing import Final, Protocol
 
-from leveret.broker.client.queue_client import QueueClient
+from leveret.broker.client.queue_client import QueueClient, Subscriber
+from leveret.broker.internode.delivery_batch import DeliveryBatch
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.schema.cluster_pb2 import PeerMessage
@@ -38,7 +38,7 @@ class Receiver(Protocol):
     def lost(self, error: BrokerError) -> None: ...
 
 
-class TopicFeed:
+class TopicFeed(Subscriber):
     def __init__(self, queue_client: QueueClient) -> None:
         self.queue_client = queue_client
         self._receivers: dict[int, Receiver] = {}
@@ -79,10 +79,7 @@ class TopicFeed:
             self._attachment = self.queue_client.attachment
             self._send(PeerMessage(kind=PeerMessage.FEED))
 
-    def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        if message.kind == PeerMessage.DELIVER:
-            self._hand_out(message.runs[:], MessageBatch(parts))
-            return
+    def receive(self, node: str, message: PeerMessage) -> None:
         displaced = message.runs[:]
         if message.index:  # Then it names those that do have their sessions.
             self._listed, self._listed_index = set(displaced), message.index
@@ -91,7 +88,8 @@ class TopicFeed:
             if receiver := self._receivers.pop(connection, None):
                 receiver.displaced()
 
-    def _hand_out(self, runs: list[int], messages: MessageBatch) -> None:
+    def delivered(self, node: str, deliveries: DeliveryBatch) -> None:
+        runs, messages = deliveries.runs, deliveries.messages
         stretches, start, orders_at = list[Stretch](), 0, 1 + 2 * runs[0]
         for at in range(1, orders_at, 2):
             stretches.append(Stretch(messages.slice(start, start + runs[at]), runs[at + 1]))
@@ -102,9 +100,6 @@ class TopicFeed:
                 receiver.fed(runs[at + 1], stretches[runs[at + 2]], runs[at + 3])
             elif receiver is not None:
                 receiver.passing(stretches[runs[at + 2]], runs[at + 3])
-
-    def got(self, acquired: int, failed: int, message: MessageBatch) -> None:
-        raise AssertionError("a topic log has no get")
 
     def lost(self, error: BrokerError) -> None:
         receivers, self._receivers = self._receivers, {}

@@ -22,9 +22,12 @@ from leveret.broker.cluster.reclaimer import Reclaimer
 from leveret.broker.cluster.roster import Roster
 from leveret.broker.cluster.upgrader import Upgrader
 from leveret.broker.cluster.view import ClusterView
+from leveret.broker.internode.answer import Answer
 from leveret.broker.internode.counters import Counters
+from leveret.broker.internode.delivery_batch import DeliveryBatch
 from leveret.broker.internode.futures import Background, resolve
-from leveret.broker.internode.messenger import Messenger
+from leveret.broker.internode.kinds import PROPOSAL
+from leveret.broker.internode.messenger import Messenger, Recipient
 from leveret.broker.internode.rpc import RPC_LANE, Rpc
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.queues.machine import founding_state
@@ -52,7 +55,7 @@ class RemovedError(Exception):
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)  # The simulator watches what it serves.
-class Node:
+class Node(Recipient):
     def __init__(
         self, host: Host, address: str, disconnect_seconds: float = 10, zone: str | None = None, workers: int = 1
     ) -> None:
@@ -65,7 +68,7 @@ class Node:
         self.turn = host.turn
         self.background = Background(host.loop)
         self.counters = Counters()
-        self.messenger = Messenger(host, self._receive)
+        self.messenger = Messenger(host, self)
         self.rpc = Rpc(self.messenger, self.background)
         self.alarms = Alarms(self.messenger, self.rpc)
         self.catalog_replica = CatalogReplica(self.messenger, self, self._catalog_advanced)
@@ -245,18 +248,29 @@ class Node:
     def message_received(self, node: str, group_id: int, parts: list[bytes]) -> None:
         self.messenger.received(node, group_id, parts)
 
-    def _receive(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes]) -> None:
+    # Called by the messenger
+
+    def receive(self, node: str, group_id: int, message: PeerMessage, parts: Sequence[bytes]) -> None:
         if group_id == CATALOG_GROUP:
             self.catalog_replica.receive(node, message, parts)
         elif group_id == RPC_LANE:
             self.rpc.receive(node, message, parts)
-        elif message.kind >= PeerMessage.LEADING:
+        elif message is not PROPOSAL and message.kind >= PeerMessage.LEADING:
             if queue_client := self.queue_clients.by_id.get(group_id):
-                queue_client.receive(node, message, parts)
+                queue_client.receive(node, message)
         elif replica := self.replica_manager.replicas.get(group_id):
             replica.receive(node, message, parts)
         elif message.kind in (PeerMessage.PROPOSE, PeerMessage.FEED):
             self.messenger.send(node, group_id, PeerMessage(kind=PeerMessage.NOT_LEADING))
+
+    def receive_answer(self, group_id: int, answer: Answer) -> None:
+        if queue_client := self.queue_clients.by_id.get(group_id):
+            queue_client.answered(answer)
+
+    def receive_deliveries(self, node: str, group_id: int, deliveries: DeliveryBatch) -> None:
+        queue_client = self.queue_clients.by_id.get(group_id)
+        if queue_client and (subscriber := queue_client.subscribers.get(deliveries.consumer)):
+            subscriber.delivered(node, deliveries)
 
     # Called by the catalog
 

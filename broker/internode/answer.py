@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Final
 
-from leveret.broker.internode.kinds import ANSWER
+from leveret.broker.internode.kinds import ANSWER, COMPACT_ANSWER, LEAD_BYTES
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.schema.cluster_pb2 import PeerMessage
+from leveret.raft.parts import pack_numbers, wide_number
 
 FORGOTTEN: Final = 0  # In place of a sequence: the queue has lost batches that it had answered.
 
@@ -22,8 +23,10 @@ class Answer:
         self.got: list[int] = []  # Consumer, times acquired and times failed of each basic.get that it serves,
         self.messages = MessageBatch()  # and their messages.
 
-    def encode(self) -> PeerMessage:
+    def encode(self, level: int) -> bytes:
         """The messages travel beside it."""
+        if level >= 2 and not (self.outcomes or self.got):
+            return pack_numbers(COMPACT_ANSWER, [self.session, self.sequence, int(self.unflushed)])
         message = PeerMessage(kind=ANSWER, session=self.session, sequence=self.sequence)
         if self.unflushed:
             message.unflushed = True
@@ -31,10 +34,15 @@ class Answer:
             message.outcomes.extend([outcome.encode() for outcome in self.outcomes])
         if self.got:
             message.got.extend(self.got)
-        return message
+        return message.SerializeToString()
 
     @staticmethod
-    def decode(message: PeerMessage, parts: Sequence[bytes]) -> "Answer":
+    def from_numbers(data: bytes) -> "Answer":
+        session, sequence = wide_number(data, LEAD_BYTES, 0), wide_number(data, LEAD_BYTES, 1)
+        return Answer(session, sequence, wide_number(data, LEAD_BYTES, 2) != 0, [])
+
+    @staticmethod
+    def from_protobuf(message: PeerMessage, parts: Sequence[bytes]) -> "Answer":
         answer = Answer(message.session, message.sequence, message.unflushed, [])
         if outcomes := message.outcomes:
             answer.outcomes = [Outcome.decode(outcome) for outcome in outcomes[:]]

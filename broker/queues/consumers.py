@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 from leveret.broker.queues.ledger import Ledger
 from leveret.broker.queues.run import Run, decode_ledger, encode_ledger
-from leveret.broker.schema.queue_state_pb2 import ConsumerState, QueueState
+from leveret.broker.schema.queue_state_pb2 import QueueState
 from leveret.broker.schema.settings_pb2 import Settings
 
 ConsumerKey = tuple[str, int]  # Its node, and the id that the node gave it.
@@ -27,10 +27,11 @@ class Consumer:
 
 
 class Consumers:
-    __slots__ = ("active", "by_key", "count", "lines", "settings")
+    __slots__ = ("_has_single_active", "active", "by_key", "count", "lines", "settings")
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self._has_single_active = settings.single_active_consumer  # Slow to read, for each settlement.
         self.by_key: dict[ConsumerKey, Consumer] = {}
         self.count = 0  # Of those not cancelled.
         self.active: Consumer | None = None  # Under single active consumer.
@@ -42,7 +43,7 @@ class Consumers:
 
     def admits(self, exclusive: bool) -> bool:
         if exclusive:
-            return not self.count and not self.settings.single_active_consumer
+            return not self.count and not self._has_single_active
         return self.count != 1 or not any(each.exclusive and not each.cancelled for each in self.by_key.values())
 
     def add(self, consumer: Consumer) -> None:
@@ -56,8 +57,8 @@ class Consumers:
         self.review(consumer)
 
     def configure(self, settings: Settings) -> None:
-        self.settings = settings
-        if not settings.single_active_consumer:
+        self.settings, self._has_single_active = settings, settings.single_active_consumer
+        if not self._has_single_active:
             self.active = None
         for consumer in list(self.by_key.values()):
             self.review(consumer)
@@ -66,7 +67,7 @@ class Consumers:
         """Follows any change to a consumer."""
         if consumer.cancelled and not consumer.unsettled.count:
             self.by_key.pop(consumer.key, None)
-        if self.settings.single_active_consumer:
+        if self._has_single_active:
             self._choose_active()
         else:
             self._place(consumer, not consumer.cancelled)
@@ -105,7 +106,7 @@ class Consumers:
         places = {consumer: place for line in self.lines.values() for place, consumer in enumerate(line)}
         for consumer in self.by_key.values():
             unsettled, packed = encode_ledger(consumer.unsettled, may_pack)
-            saved = ConsumerState(
+            state.consumers.add(
                 node=consumer.key[0],
                 id=consumer.key[1],
                 prefetch=consumer.prefetch,
@@ -118,7 +119,6 @@ class Consumers:
                 packed_unsettled=packed,
                 place_in_line=places.get(consumer),
             )
-            state.consumers.append(saved)
 
     def load(self, state: QueueState) -> None:
         for saved in state.consumers:

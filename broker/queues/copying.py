@@ -149,7 +149,7 @@ class StreamCopier(Copier):
                 header.chunks.CopyFrom(batch.header.chunks)
                 header.chunks.ClearField("numberings")
             offset, size = at.offset + len(taken), size + batch.stored_bytes
-            sections.append(Section(batch.with_header(header), len(taken), (at.index + 1, offset)))
+            sections.append(Section(batch.with_header(header.SerializeToString()), len(taken), (at.index + 1, offset)))
         self.cursor, self.is_over = (stop_index, offset), offset >= self._machine.next_offset
         return sections
 

@@ -22,10 +22,13 @@ class Dealer:
     def deal(self, ready: ReadyMessages, head: Run) -> None:
         """Deals the first run round the consumers of the highest priority, one message each in turn."""
         lines = self._consumers.lines
-        line = lines[max(lines)]
+        line = lines[0] if len(lines) == 1 and 0 in lines else lines[max(lines)]
         takers = [next(iter(line))] if len(line) == 1 or head.count == 1 else list(islice(line, head.count))
         hands = len(takers)
-        run = ready.take(hands * min([taker.credit for taker in takers]))
+        credit = takers[0].credit
+        for taker in takers:
+            credit = min(credit, taker.credit)
+        run = ready.take(hands * credit)
         if hands == 1:
             self.give(takers[0], run)
         else:

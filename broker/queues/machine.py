@@ -9,11 +9,12 @@ from leveret.broker.queues.backups import Backups
 from leveret.broker.queues.departures import Departure
 from leveret.broker.queues.outcome import Outcome
 from leveret.broker.queues.pages import Pages
+from leveret.broker.queues.preamble import Preamble
 from leveret.broker.queues.repeats import Repeats, forwarded_offsets
 from leveret.broker.queues.stored import BatchCache, StoredBatch
 from leveret.broker.schema.backup_pb2 import BackupStep
 from leveret.broker.schema.history_pb2 import Actor, Fate
-from leveret.broker.schema.queue_pb2 import Batch, Command, Reply
+from leveret.broker.schema.queue_pb2 import Command, Reply
 from leveret.broker.schema.queue_state_pb2 import QueueState, SessionState
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.broker.schema.sharing import shared
@@ -63,23 +64,23 @@ class BatchMachine(ABC):
 
     def apply(self, index: int, entry: Entry) -> None:
         batch = self.batch_cache.put(index, entry)
-        header = batch.header
+        preamble = batch.preamble
         self.index = index
         self.now_ms = entry.time_ms
         if self.repeats.keys.count:
             self.repeats.keys.forget(self.settings, self.now_ms)
         if self.backups.deadline_ms <= self.now_ms:
             self.backups.lapse(self.now_ms)
-        node, session = header.node, None
+        node, session = preamble.node, None
         evicted: Sequence[int] = ()
         if node:
-            session = self._admit(node, header)
+            session = self._admit(node, preamble)
             if session is None:
                 self._take(batch, ())
                 self._end(batch)
                 return
-            if settles := header.settles:
-                evicted = self._settle(node, settles[:])
+            if preamble.settles:
+                evicted = self._settle(node, preamble.settles)
         elif entry.kind == TERM_START:
             self._term_began(alone=entry.data != WITH_FOLLOWERS)
         refused: Sequence[int] = ()
@@ -87,39 +88,37 @@ class BatchMachine(ABC):
             self._take_section(batch)
         elif batch.count:
             refused = self._enqueue(batch)
-        commands = header.commands
-        replies = [self._perform(node, command) for command in commands[:]] if commands else ()
+        replies = () if batch.is_plain else [self._perform(node, command) for command in batch.header.commands[:]]
         if session and (refused or replies or evicted):
             session.outcomes.append(Outcome(session.sequence, refused, replies, evicted))
         self._end(batch)
 
-    def _admit(self, node: str, header: Batch) -> Session | None:
+    def _admit(self, node: str, preamble: Preamble) -> Session | None:
         """The queue client's session, unless the batch is a repeat or follows a gap."""
-        session, sequence = self.sessions.get(node), header.sequence
-        if session is None or header.session != session.id:
-            if session and header.session < session.id:
+        session, sequence = self.sessions.get(node), preamble.sequence
+        if session is None or preamble.session != session.id:
+            if session and preamble.session < session.id:
                 return None
             if sequence != 1:
-                self._note_gap(node, header, 0)
+                self._note_gap(node, preamble, 0)
                 return None
             self._evict(node)
-            session = self.sessions[node] = Session(header.session)
+            session = self.sessions[node] = Session(preamble.session)
         if sequence > session.sequence + 1:
-            self._note_gap(node, header, session.sequence)
+            self._note_gap(node, preamble, session.sequence)
             return None
-        self.to_answer[node] = header.wants_flush or self.to_answer.get(node, False)
+        self.to_answer[node] = preamble.wants_flush or self.to_answer.get(node, False)
         if sequence <= session.sequence:
             return None
         session.sequence = sequence
         if session.outcomes:
-            answered: int = header.answered
-            session.outcomes = [outcome for outcome in session.outcomes if outcome.sequence > answered]
+            session.outcomes = [outcome for outcome in session.outcomes if outcome.sequence > preamble.answered]
         return session
 
-    def _note_gap(self, node: str, header: Batch, sequence: int) -> None:
+    def _note_gap(self, node: str, preamble: Preamble, sequence: int) -> None:
         """The queue client fills a gap by itself, unless it has had the answers to what is missing."""
-        if header.answered > sequence:
-            self.forgotten[node] = header.session
+        if preamble.answered > sequence:
+            self.forgotten[node] = preamble.session
 
     def _enqueue(self, batch: StoredBatch) -> Sequence[int]:
         """Returns the offsets that are refused. A repeat shares the fate of its first copy, and is not stored."""
@@ -129,7 +128,7 @@ class BatchMachine(ABC):
         if self.deleted and (header.forwarded or not self.is_frozen):
             self._take(batch, ())
             return forwarded_offsets(header)  # Their sources can keep them.
-        if not header.forwarded and not header.deduplication_keys:
+        if batch.is_plain or not (header.forwarded or header.deduplication_keys):
             return self._offer(batch, offered)[1]
         firsts = self.repeats.first_copies(header, batch.count, self.settings, self.now_ms)
         if firsts != list(offered):

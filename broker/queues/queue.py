@@ -71,6 +71,9 @@ class QueueMachine(BatchMachine):
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
         header, limits = batch.header, self._limits
+        if batch.is_plain and not limits.rejects:
+            self._take(batch, offsets)
+            return offsets, ()
         # A move is refused where a publish would push the oldest out.
         moved = {*forwarded_offsets(header, (pb.Forwarded.MOVED,))} if limits.drops_head and self.level >= 2 else None
         refused: Sequence[int] = ()
@@ -202,9 +205,9 @@ class QueueMachine(BatchMachine):
     def _settle(self, node: str, settles: list[int]) -> Sequence[int]:
         evicted: list[int] = []
         for at in range(0, len(settles), 4):
-            consumer_id, settlement, first, last = settles[at : at + 4]
+            consumer_id = settles[at]
             if consumer := self.consumers.by_key.get((node, consumer_id)):
-                self._release(consumer, settlement, first, last)
+                self._release(consumer, settles[at + 1], settles[at + 2], settles[at + 3])
                 self.consumers.review(consumer)
             elif self.level >= 2:
                 evicted.append(consumer_id)
@@ -212,11 +215,12 @@ class QueueMachine(BatchMachine):
 
     def _release(self, consumer: Consumer, settlement: int, first: int = 0, last: int = NEVER) -> None:
         pieces = consumer.unsettled.take(first, last)
-        if settlement == pb.ACK and self.annotations.by_place:
-            self.annotations.forget([run for _, run in runs_in(pieces)])
         if settlement != pb.ACK:
             self._give_back(pieces, settlement)
-        elif self.keyed is not None:
+            return
+        if self.annotations.by_place:
+            self.annotations.forget([run for _, run in runs_in(pieces)])
+        if self.keyed is not None:
             for low, high, base, run in pieces:
                 self.keyed.release(run.index, run.offsets[low - base : high - base + 1])
 
@@ -560,7 +564,7 @@ class QueueMachine(BatchMachine):
             return self.purges.deadline_ms
         if self._can_deal or self._limits.must_drop(self.backlog) or (self.keyed is not None and self.keyed.has_work):
             return 0
-        return min(self._expiry_ms, self._unused_until_ms, self._retry_ms, self.purges.deadline_ms)
+        return min(min(self._expiry_ms, self._unused_until_ms), min(self._retry_ms, self.purges.deadline_ms))
 
     @property
     def ledgers(self) -> list[Ledger[Run]]:

@@ -17,7 +17,7 @@ from leveret.broker.schema.queue_pb2 import Batch
 from leveret.broker.schema.queue_state_pb2 import DELIVERY_LIMIT, Reason
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.entry import COMMAND, Entry
-from leveret.raft.parts import NUMBER_BYTES, Packed
+from leveret.raft.parts import COMPACT, NUMBER_BYTES, Packed
 
 NUMBER_MAX: Final = NEVER // 2  # For times, offsets and counts, to which more is added.
 _FIELDS: Final = frozenset({"restored", "priorities", "ttls_ms", "hidden_keys", "chunks"})
@@ -48,6 +48,7 @@ def open_section(data: bytes, kind: str, shapes: Shapes) -> StoredBatch:
         _require(NUMBER_BYTES * int.from_bytes(data[:NUMBER_BYTES], "little") < len(data))
         sizes = Packed(data).sizes
         _require(NUMBER_BYTES * (len(sizes) + 1) + sum(sizes) == len(data))
+        _require(Packed(data).part(0)[0] != COMPACT)  # Only a queue client writes a preamble.
         batch = parse_entry(Entry(0, 0, COMMAND, data))
         if batch.header.restored.WhichOneof("kind") != kind:
             raise BrokerError(ErrorKind.PRECONDITION_FAILED, "the backup is of another kind of queue")

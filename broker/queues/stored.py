@@ -6,7 +6,7 @@ from typing import Final
 from leveret.broker.message.amqp10.envelope import Enveloper
 from leveret.broker.message.batch import BODY, PARTS_PER_MESSAGE, PROPERTIES, ROUTE, Message, MessageBatch
 from leveret.broker.message.chunks import properties_for, unpack
-from leveret.broker.schema.queue_pb2 import Batch
+from leveret.broker.queues.preamble import PLAIN, decode_header
 from leveret.raft.entry import COMMAND, Entry
 from leveret.raft.parts import Packed, is_pair, pack
 from leveret.raft.storage.disk import WARM_RECORDS_MAX
@@ -28,15 +28,27 @@ def _place(offset: int, part: int) -> int:
 class StoredBatch:
     """A message is known by its entry's index and its offset within the entry."""
 
-    __slots__ = ("_packed", "body_sizes", "count", "header", "is_restored", "read_bytes", "stored_bytes", "time_ms")
+    __slots__ = (
+        "_packed",
+        "body_sizes",
+        "count",
+        "header",
+        "is_plain",
+        "is_restored",
+        "preamble",
+        "read_bytes",
+        "stored_bytes",
+        "time_ms",
+    )
 
     def __init__(self, entry: Entry) -> None:
         self.time_ms = entry.time_ms
         self.stored_bytes = entry.size
         self.read_bytes = self.stored_bytes  # What it comes to, once it is decompressed.
         self._packed = packed = Packed(entry.head, entry.tail) if entry.kind == COMMAND else Packed(_EMPTY_BATCH)
-        self.header = Batch.FromString(packed.part(0))
-        self.is_restored = self.header.HasField("restored")
+        self.preamble, self.header = decode_header(packed.part(0))
+        self.is_plain = self.header is PLAIN  # Then it need not be asked for its fields, which is slow.
+        self.is_restored = not self.is_plain and self.header.HasField("restored")
         if self.is_restored:
             self.time_ms = self.header.restored.time_ms or entry.time_ms
         self.body_sizes = [
@@ -44,9 +56,9 @@ class StoredBatch:
         ]
         self.count = len(self.body_sizes)
 
-    def with_header(self, header: Batch) -> bytes:
+    def with_header(self, header: bytes) -> bytes:
         """The data of an entry with the same messages."""
-        return self._packed.with_first_part(header.SerializeToString())
+        return self._packed.with_first_part(header)
 
     def size_of(self, offsets: Sequence[int]) -> int:
         size = 0
@@ -80,7 +92,7 @@ class StoredBatch:
 
     def by_priority(self, offsets: Sequence[int], highest: int, default: int) -> dict[int, Sequence[int]]:
         """By rank, which is relative to the default: if that changes, plain messages must still keep their order."""
-        if not highest or not self.header.priorities:
+        if self.is_plain or not highest or not self.header.priorities:
             return {DEFAULT_RANK: offsets}
         priorities, groups = self.header.priorities[:], dict[int, list[int]]()
         for offset in offsets:
@@ -90,7 +102,7 @@ class StoredBatch:
 
     def deadlines_of(self, offsets: Sequence[int], queue_ttl_ms: int | None) -> list[int]:
         latest = NEVER if queue_ttl_ms is None else self.time_ms + queue_ttl_ms
-        if not self.header.ttls_ms:
+        if self.is_plain or not self.header.ttls_ms:
             return [latest] * len(offsets)
         ttls, base = self.header.ttls_ms[:], self.time_ms - 1
         return [min(base + ttls[offset], latest) if ttls[offset] else latest for offset in offsets]
@@ -100,7 +112,7 @@ class StoredBatch:
         return [offset for offset, deadline in zip(offsets, deadlines, strict=True) if deadline > time_ms]
 
     def earliest_deadline(self, offsets: Sequence[int], queue_ttl_ms: int | None) -> int:
-        if self.header.ttls_ms:
+        if not self.is_plain and self.header.ttls_ms:
             return min(self.deadlines_of(offsets, queue_ttl_ms))
         return NEVER if queue_ttl_ms is None else self.time_ms + queue_ttl_ms
 

@@ -125,8 +125,8 @@ class FateLog:
             following = [name for name in peers if name > own] + [name for name in peers if name < own]
             for name in following[:COPIES]:
                 if messenger.may_deliver(peers[name], _nothing):
-                    call = PeerMessage(kind=PeerMessage.CALL, topic=TOPIC)
-                    messenger.deliver(peers[name], RPC_LANE, call, MessageBatch((encoded,)))
+                    call = PeerMessage(kind=PeerMessage.CALL, topic=TOPIC).SerializeToString()
+                    messenger.send_counted(peers[name], RPC_LANE, call, MessageBatch((encoded,)))
 
     def receive(self, parts: Sequence[bytes]) -> Sequence[bytes]:
         self.add_encoded(parts[0])

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from leveret.broker.internode.answer import Answer
-from leveret.broker.message.batch import MessageBatch
+from leveret.broker.internode.delivery_batch import DeliveryBatch
 from leveret.broker.message.properties import with_int_header
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import StoredBatch
 from leveret.broker.queues.stream import Cursor, StreamMachine
-from leveret.broker.replica.entry_chunks import EntryChunks, ServedChunk, filter_value_of
+from leveret.broker.replica.entry_chunks import EntryChunks, filter_value_of
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 
 logger = logging.getLogger(__name__)
@@ -43,30 +43,6 @@ class Feed:
 
     def wants(self, filter_value: bytes | None) -> bool:
         return self.request.match_unfiltered if filter_value is None else filter_value in self.filter_values
-
-
-class DeliveryBatch:
-    __slots__ = ("is_all", "messages", "passed", "read_bytes", "runs")
-
-    def __init__(self) -> None:
-        self.runs: list[int] = []
-        self.messages = MessageBatch()
-        self.read_bytes = 0  # Of a stream, with what a filter left out.
-        self.is_all = True
-        self.passed = 0  # If a filter left out the last messages, the offset after them.
-
-    def add(self, first: int, acquired: int, failed: int, messages: MessageBatch) -> None:
-        runs, count = self.runs, messages.count
-        if runs and runs[-4] + runs[-3] == first and runs[-2] == acquired and runs[-1] == failed:
-            runs[-3] += count
-        else:
-            runs += first, count, acquired, failed
-        self.messages.extend(messages)
-
-    def add_chunk(self, chunk: ServedChunk, last_batch_offset: int) -> None:
-        """It travels as one message, whose parts are those of a delivery in the stream protocol."""
-        self.runs += chunk.first, chunk.count, 0, 0
-        self.messages.append(last_batch_offset.to_bytes(8, "big"), chunk.header, chunk.carrier)
 
 
 def queue_deliveries(feed: Feed, machine: QueueMachine) -> DeliveryBatch | None:
@@ -180,7 +156,8 @@ class StreamReading:
                 while first < stop and not feed.wants(values[stop - 1 - base]):
                     stop -= 1
             if first < stop:
-                deliveries.add_chunk(chunk.between(first, stop), last_batch_offset)
+                served = chunk.between(first, stop)
+                deliveries.add_chunk(served.first, served.count, last_batch_offset, served.header, served.carrier)
             deliveries.passed = 0 if first < stop == end else end
 
     @staticmethod

@@ -1,12 +1,16 @@
 """One replica of a queue, as the nodes that use it see it."""
 
+from abc import abstractmethod
 from asyncio import TimerHandle
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Final, Protocol
+from typing import Final
+
+from mypy_extensions import trait
 
 from leveret.broker.internode.answer import Answer
-from leveret.broker.internode.kinds import DELIVER, PROPOSE
+from leveret.broker.internode.delivery_batch import DeliveryBatch
+from leveret.broker.internode.kinds import PROPOSAL, PROPOSE
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.queues.consumers import ConsumerKey
 from leveret.broker.queues.machine import BatchMachine, Session
@@ -14,7 +18,7 @@ from leveret.broker.queues.outcome import Outcome
 from leveret.broker.queues.queue import QueueMachine
 from leveret.broker.queues.stored import NEVER, BatchCache
 from leveret.broker.queues.stream import StreamMachine
-from leveret.broker.replica.feeds import DeliveryBatch, Feed, StreamReading, enclose_got, queue_deliveries
+from leveret.broker.replica.feeds import Feed, StreamReading, enclose_got, queue_deliveries
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.broker.schema.queue_pb2 import Batch, Command
 from leveret.broker.schema.settings_pb2 import Settings
@@ -27,19 +31,23 @@ TICK_SECONDS_MIN: Final = 0.01  # Deadlines closer together than this share an e
 TICK_SECONDS_MAX: Final = 10.0  # The clock is read again this often, in case it was set.
 
 
-class ReplicaListener(Protocol):
+@trait
+class ReplicaListener:
     """What the node does for its replicas."""
 
+    @abstractmethod
     def became_leader(self, replica: "LocalReplica") -> None: ...
 
+    @abstractmethod
     def advanced(self, replica: "LocalReplica") -> None: ...
 
+    @abstractmethod
     def departed(self, replica: "LocalReplica") -> None: ...
 
-    def answer_own_client(self, group_id: int, answer: Answer) -> None: ...
-
+    @abstractmethod
     def replica_changed(self, group_id: int) -> None: ...
 
+    @abstractmethod
     def cache_in_use(self, batch_cache: BatchCache) -> None: ...
 
 
@@ -68,7 +76,7 @@ class LocalReplica:
         self.group.propose(pack([Batch(commands=commands).SerializeToString()]))
 
     def receive(self, node: str, message: PeerMessage, parts: Sequence[bytes]) -> None:
-        kind = message.kind
+        kind = PROPOSE if message is PROPOSAL else message.kind
         if kind == PROPOSE:
             if self._append(parts):
                 self._clients[node] = None
@@ -95,7 +103,7 @@ class LocalReplica:
                 del self.feeds[key]
 
     def _append(self, pieces: Sequence[bytes]) -> bool:
-        if len(pieces) > 1 and self._messenger.host.levels.in_force >= 2:  # The proposer may have got there first.
+        if len(pieces) > 1 and self._messenger.level >= 2:  # The proposer may have got there first.
             return self.group.propose(pieces[0], pieces[1])
         return self.group.propose(b"".join(pieces))
 
@@ -178,10 +186,7 @@ class LocalReplica:
                 answer = Answer(session.id, session.sequence, unflushed, self._new_outcomes(node, session))
                 if self._messenger.may_deliver(node, self.group.touch):
                     self._enclose(answer, node)
-                if node == self._messenger.name:
-                    self._listener.answer_own_client(self.group.id, answer)
-                else:
-                    self._messenger.deliver(node, self.group.id, answer.encode(), answer.messages)
+                self._messenger.answer(node, self.group.id, answer)
                 if unflushed and wants_flush and not self.group.log.volatile:
                     flushed = PeerMessage(kind=PeerMessage.FLUSHED, session=session.id, sequence=session.sequence)
                     self._messenger.host.when_durable(partial(self._send, node, flushed))
@@ -231,10 +236,8 @@ class LocalReplica:
             room -= deliveries.read_bytes or deliveries.messages.size
             if deliveries.runs or deliveries.passed:
                 feed.credit_bytes -= deliveries.messages.size
-                message = PeerMessage(kind=DELIVER, consumer=key[1], generation=feed.generation, runs=deliveries.runs)
-                if deliveries.passed:
-                    message.position = deliveries.passed
-                self._messenger.deliver(feed.node, self.group.id, message, deliveries.messages)
+                deliveries.consumer, deliveries.generation = feed.consumer, feed.generation
+                self._messenger.deliver(feed.node, self.group.id, deliveries)
             if not deliveries.is_all and feed.credit_bytes > 0:
                 self._feed_soon(key)
 
@@ -316,7 +319,9 @@ class StreamReplica(LocalReplica):
         if not role:
             return None
         if role != request.role:
-            news = PeerMessage(kind=DELIVER, consumer=request.consumer, generation=request.generation, role=role)
+            news = PeerMessage(
+                kind=PeerMessage.ROLE, consumer=request.consumer, generation=request.generation, role=role
+            )
             self._send(feed.node, news)
         return self._read(feed) if role == request.role and request.wants_chunks else DeliveryBatch()
 

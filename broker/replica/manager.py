@@ -18,7 +18,7 @@ from leveret.broker.replica.catalog_replica import CatalogReplica
 from leveret.broker.replica.fates import FateLog
 from leveret.broker.replica.forwarder import Forwarder
 from leveret.broker.replica.housekeeping import Housekeeper, needs_housekeeping
-from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, QueueReplica
+from leveret.broker.replica.local_replica import CRASHED_KEY, LocalReplica, QueueReplica, ReplicaListener
 from leveret.broker.replica.relocator import Relocator
 from leveret.broker.replica.returns import Returns
 from leveret.broker.schema.catalog_pb2 import Change
@@ -32,7 +32,7 @@ BATCH_CACHES_MAX: Final = 16
 REVIEWS_MAX = 256  # In one turn.
 
 
-class ReplicaManager:
+class ReplicaManager(ReplicaListener):
     def __init__(
         self,
         messenger: Messenger,
@@ -109,11 +109,7 @@ class ReplicaManager:
         self.fates.departed(replica)
 
     def _tell_of_forgetting(self, queue_id: int, node: str, session: int) -> None:
-        self._messenger.send(node, queue_id, Answer(session, FORGOTTEN, False, []).encode())
-
-    def answer_own_client(self, group_id: int, answer: Answer) -> None:
-        if queue_client := self._queue_clients.by_id.get(group_id):
-            queue_client.answered(answer)
+        self._messenger.answer(node, queue_id, Answer(session, FORGOTTEN, False, []))
 
     def replica_changed(self, group_id: int) -> None:
         group = self.replicas[group_id].group

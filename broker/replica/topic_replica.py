@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from leveret.broker.client.queue_clients import QueueClients
+from leveret.broker.internode.delivery_batch import DeliveryBatch
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.replica.catalog_replica import CatalogReplica
@@ -132,8 +133,7 @@ class TopicReplica(LocalReplica):
         for node, deliveries in by_node.items():
             if deliveries.orders:
                 runs = [len(deliveries.sizes), *deliveries.stretches, *deliveries.orders]
-                message = PeerMessage(kind=PeerMessage.DELIVER, runs=runs)
-                messenger.deliver(node, self.group.id, message, deliveries.messages)
+                messenger.deliver(node, self.group.id, DeliveryBatch(runs, deliveries.messages))
 
     def _feed_session(self, session: TopicSession, deliveries: _Deliveries) -> int:
         """Answers the connection's one open request, if there is anything for it. Returns the work done."""

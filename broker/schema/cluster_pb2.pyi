@@ -23,6 +23,7 @@ class PeerMessage(_message.Message):
         FLUSHED: _ClassVar[PeerMessage.Kind]
         DELIVER: _ClassVar[PeerMessage.Kind]
         CANCELLED: _ClassVar[PeerMessage.Kind]
+        ROLE: _ClassVar[PeerMessage.Kind]
         APPLIED: _ClassVar[PeerMessage.Kind]
         LEASES_LAPSED: _ClassVar[PeerMessage.Kind]
         CALL: _ClassVar[PeerMessage.Kind]
@@ -38,6 +39,7 @@ class PeerMessage(_message.Message):
     FLUSHED: PeerMessage.Kind
     DELIVER: PeerMessage.Kind
     CANCELLED: PeerMessage.Kind
+    ROLE: PeerMessage.Kind
     APPLIED: PeerMessage.Kind
     LEASES_LAPSED: PeerMessage.Kind
     CALL: PeerMessage.Kind

@@ -59,12 +59,12 @@ class TopicMachine(BatchMachine):
     # Messages
 
     def _offer(self, batch: StoredBatch, offsets: Sequence[int]) -> tuple[Sequence[int], Sequence[int]]:
-        header = batch.header
-        if not header.node:  # Copies, which a command relocates blocks to.
+        node = batch.preamble.node
+        if not node:  # Copies, which a command relocates blocks to.
             return (), ()
         self.dealer.now_ms = self.now_ms
         deadlines = batch.deadlines_of(offsets, None) if offsets else []
-        connections, refused = self.by_node.get(header.node, {}), list[int]()
+        connections, refused = self.by_node.get(node, {}), list[int]()
         start, route, is_foreign = 0, b"", False
         for place in range(len(offsets) + 1):
             is_end = place == len(offsets)

@@ -18,12 +18,13 @@ class Member(NamedTuple):
 class Members:
     """At most one member a worker. Never changed in place."""
 
-    __slots__ = ("by_node", "majority", "voters")
+    __slots__ = ("_encoded", "by_node", "majority", "voters")
 
     def __init__(self, members: Iterable[Member] = ()) -> None:
         self.by_node = {member.node: member for member in members}
         self.voters = [member.node for member in self.by_node.values() if member.voter]
         self.majority = len(self.voters) // 2 + 1
+        self._encoded = b""  # Kept, since each snapshot has it.
         if len(self.voters) == 3 and len({node_of(voter) for voter in self.voters}) == 2:
             self.majority = 3  # A replica is moving between two workers, whose node must not be a majority alone.
 
@@ -41,7 +42,10 @@ class Members:
         return Members(member for member in self.by_node.values() if member.node != node)
 
     def encode(self) -> pb.Membership:
-        return pb.Membership(members=[pb.Member(**member._asdict()) for member in self.by_node.values()])
+        if not self._encoded:
+            members = [pb.Member(**member._asdict()) for member in self.by_node.values()]
+            self._encoded = pb.Membership(members=members).SerializeToString()
+        return pb.Membership.FromString(self._encoded)
 
     @classmethod
     def decode(cls, membership: pb.Membership) -> Self:

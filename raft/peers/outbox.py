@@ -7,8 +7,8 @@ from typing import Final
 from librt.strings import BytesWriter, read_u32_le, write_u32_le
 
 from leveret.raft.levels import Levels
-from leveret.raft.message import COMPACT, Message
-from leveret.raft.parts import NUMBER_BYTES, Packed, Part, pack
+from leveret.raft.message import Message
+from leveret.raft.parts import COMPACT, NUMBER_BYTES, Packed, Part, pack
 from leveret.raft.peers.transport import FRAME_BYTES_MAX
 from leveret.raft.schema.raft_pb2 import Contents
 

@@ -40,9 +40,9 @@ class Pacing:
             self._sampled = self._sent
         self._sent_at.append(now)
 
-    def frame_received(self) -> None:
+    def frame_received(self, is_acknowledged: bool = True) -> None:
         self.received += 1
-        self.unanswered += 1
+        self.unanswered += is_acknowledged
 
     def acknowledged(self, count: int, now: float) -> None:
         while len(self._sent_at) > self._sent - count:

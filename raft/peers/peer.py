@@ -19,8 +19,7 @@ class PeerListener(Protocol):
     levels: Levels
     link_timeout: float
     retiring: bool
-
-    def now(self) -> float: ...
+    now: Callable[[], float]
 
     def heartbeat_mark(self) -> int: ...
 
@@ -43,6 +42,9 @@ class Peer:
         self.level = greeting.level or FIRST_LEVEL
         self._link = link
         self._listener = listener
+        # The listener's, which compiled code would look up by name for each message.
+        self._turn, self._levels, self._now = listener.turn, listener.levels, listener.now
+        self._message_received = listener.message_received
         self._outbox = Outbox(listener.levels)
         self._inbox = Inbox()
         self._pacing = Pacing()
@@ -90,7 +92,7 @@ class Peer:
     def _wake_soon(self) -> None:
         if not self._is_waking:
             self._is_waking = True
-            self._listener.turn.output.add(self._wake)
+            self._turn.output.add(self._wake)
 
     def _wake(self) -> None:
         self._is_waking = False
@@ -99,16 +101,12 @@ class Peer:
 
     @property
     def _is_frame_due(self) -> bool:
-        outbox, listener = self._outbox, self._listener
-        if self._owes_acknowledgement:
+        if self._pacing.owes_acknowledgement:
             return True
+        outbox = self._outbox
         return not outbox.is_empty and (
-            outbox.is_large or not self._pacing.must_wait(listener.now()) or listener.retiring
+            outbox.is_large or not self._pacing.must_wait(self._now()) or self._listener.retiring
         )
-
-    @property
-    def _owes_acknowledgement(self) -> bool:
-        return self._pacing.owes_acknowledgement and self._listener.levels.in_force >= 2
 
     def _end(self, reason: str) -> None:
         self._open = False
@@ -121,8 +119,8 @@ class Peer:
             return None
         pacing, outbox = self._pacing, self._outbox
         if not outbox.is_empty:
-            pacing.frame_sent(self._listener.now())
-        if pacing.unanswered and self._listener.levels.in_force >= 2:
+            pacing.frame_sent(self._now())
+        if pacing.unanswered:
             outbox.add(Message(Message.RECEIVED, index=pacing.received, flag=outbox.is_empty), ())
             pacing.unanswered = 0
         return outbox.take_frame()
@@ -131,13 +129,13 @@ class Peer:
         is_bare = False  # It only acknowledges, and is not acknowledged in turn.
         for message, parts in self._inbox.messages_in(frame):
             if message.kind == Message.RECEIVED:
-                self._pacing.acknowledged(message.index, self._listener.now())
+                self._pacing.acknowledged(message.index, self._now())
                 is_bare = message.flag
             elif self._open:
-                self._listener.message_received(self.name, message, parts)
+                self._message_received(self.name, message, parts)
         if not is_bare:
-            self._pacing.frame_received()
-        if self._owes_acknowledgement or not self._outbox.is_empty:
+            self._pacing.frame_received(is_acknowledged=self._levels.in_force >= 2)
+        if self._pacing.owes_acknowledgement or not self._outbox.is_empty:
             self._wake_soon()
 
     def heartbeat_received(self, heartbeat: bytes) -> None:
@@ -149,7 +147,7 @@ class Peer:
         if received.level > self.level:
             self.level = received.level
             self._listener.take_up_level(received.level)
-            self._listener.levels.on_change()
+            self._levels.on_change()
         if received.echo:
             self._listener.heartbeat_echoed(self.name, received.echo, received.mark, received.term)
         if received.wants_reply:

@@ -9,6 +9,7 @@ from leveret.broker.catalog import changes
 from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.queue_client import ROUND_WEIGHT_BYTES
 from leveret.broker.client.subscription import Get, QueueSubscription, StreamSubscription
+from leveret.broker.internode.answer import Answer
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.properties import encode_route
@@ -53,10 +54,8 @@ def test_a_sender_notices_that_a_restarted_queue_has_forgotten_its_answers(scrip
     script.restart("n0")
     script.await_whole()
     session = script.state("work").sessions["n1"]
-    replayed = PeerMessage(
-        kind=PeerMessage.ANSWER, session=session.id, sequence=session.sequence
-    )  # If the link is up in time.
-    script.queue_client("n1", "work").receive("n0", replayed, ())
+    replayed = Answer(session.id, session.sequence, False, [])  # If the link is up in time.
+    script.queue_client("n1", "work").answered(replayed)
     script.publish("n1", "work", b"in doubt")
     assert script.publish("n1", "work", b"next") is None
 
@@ -405,7 +404,7 @@ def test_few_queues_keep_a_batch_between_turns_and_none_once_it_is_idle(script, 
 def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, monkeypatch):
     script.declare("work")
     script.publish("n0", "work", b"tea")
-    receive, arrivals = Get.receive, []
+    receive, arrivals = Get.delivered, []
 
     def receive_and_lose_the_leader(get, *message):
         receive(get, *message)
@@ -415,7 +414,7 @@ def test_a_get_outlasts_a_change_of_leader_just_as_its_message_arrives(script, m
             script.leader(get.queue_client.queue.id).replica.hand_over("n2")
 
     monkeypatch.setattr("leveret.broker.replica.local_replica.enclose_got", lambda *_: None)
-    monkeypatch.setattr(Get, "receive", receive_and_lose_the_leader)
+    monkeypatch.setattr(Get, "delivered", receive_and_lose_the_leader)
 
     assert script.get("n1", "work")[1].messages.body() == b"tea"
     assert arrivals == [True, True]
