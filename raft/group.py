@@ -83,7 +83,8 @@ class Group(Driver):
         self.replica = Replica(group_id, self.raft_log, host, self)
         self.applied = self.snapshot_index = snapshot.index
         self.deadline: float | None = None
-        self.elects_first = False  # Set by the application, for a group that the others depend on.
+        self.is_urgent = False  # Set by the application, for a group that the others and every node depend on.
+        self._announced = 0  # For such a one, the commit that its followers have been sent.
         self.is_open = True
         self._host = host
         self._kept_for_transfer = False  # The log holds entries that only a snapshot on its way needs.
@@ -182,12 +183,22 @@ class Group(Driver):
                 self._host.apply_later(self)
                 return
             if self.applied < self.raft_log.commit:
+                if self._lets_followers_start():
+                    return
                 self._apply()
             self.service.advanced()
         except DamageError as damage:
             self._host.repair(self.id, damage)
         except UnsupportedError as unknown:
             self._host.halt(self.id, unknown)
+
+    def _lets_followers_start(self) -> bool:
+        """Puts applying off for a turn, in which the news of the commit leaves. All nodes then apply side by side."""
+        if not self.is_urgent or self._announced > self.applied or not (self.leadership and self.leadership.followers):
+            return False
+        self._announced = self.raft_log.commit
+        self.touch()
+        return True
 
     def close(self) -> None:
         self.is_open = False

@@ -39,6 +39,7 @@ SPARE_APPEND_STEPS_MAX: Final = 16
 SILENT_STEPS_MAX: Final = 3  # Without an answer from a peer, after which its groups may need their other followers.
 UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
 UNWATCHED_APPLY_STEPS_MAX: Final = 10
+UNAWAITED_WRITE_SECONDS: Final = 0.02  # How long it waits to share a flush. One of its own would delay the next.
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS = 15  # Of waiting for one flush, after which healthy peers had better lead.
 START_TIMEOUT_SECONDS: Final = 0.2
@@ -91,7 +92,8 @@ class Host(GroupHost):
         self.random = random
         self.levels = levels or Levels()
         self.turn = Turn(loop)
-        self._flush = store.flush  # Bound once, since every message asks for it.
+        self._flush = self._end_turn  # Bound once, since every message asks for it.
+        self._has_flush_timer = False
         self.formation = Formation(name, listed_nodes, store, random)
         self.groups: dict[int, Group] = {}
         self.linked: dict[str, Peer] = {}
@@ -137,7 +139,6 @@ class Host(GroupHost):
     def stop(self) -> None:
         """Leaves little to replay. The store may be closed next, and nothing here runs again."""
         self._compact()
-        self.rollback_guard.join_flush()
         self.linked.clear()
         for group in self._replicas.values():
             group.is_open = False
@@ -193,7 +194,7 @@ class Host(GroupHost):
         self.halted.discard(group_id)
         self.store.erase(group_id)
         self.store.discard_set_aside(group_id)
-        self._flush_soon()
+        self.flush_soon()
 
     def repair(self, group_id: int, damage: DamageError) -> None:
         group = self._replicas.get(group_id)
@@ -238,7 +239,7 @@ class Host(GroupHost):
         self.join(group_id)
 
     def _open(self, group_id: int, log: Log) -> Group | None:
-        self._flush_soon()
+        self.flush_soon()
         try:
             group = self.groups[group_id] = Group(group_id, log, self, self._application.serve)
         except DamageError as damage:
@@ -262,7 +263,7 @@ class Host(GroupHost):
             if not self.rollback_guard.on_hold:
                 self._set_floor(group)
                 group.replica.start(RETRY_SECONDS)
-        self._flush_soon()
+        self.flush_soon()
 
     def _time_out(self, group: Group) -> None:
         if not self.rollback_guard.on_hold:
@@ -289,7 +290,7 @@ class Host(GroupHost):
                 action()
         except DamageError as damage:
             self.repair(group.id, damage)
-        self._flush_soon()
+        self.flush_soon()
 
     # What groups need
 
@@ -318,10 +319,9 @@ class Host(GroupHost):
             self.when_durable(partial(peer.send, message))
 
     def when_durable(self, callback: Callable[[], None]) -> None:
-        if self.rollback_guard.awaits_flush:
-            self.rollback_guard.join_flush()
+        self.rollback_guard.step_if_due()
         self.store.when_durable(callback)
-        self._flush_soon()
+        self.flush_soon()
 
     @property
     def congested(self) -> bool:
@@ -350,12 +350,22 @@ class Host(GroupHost):
     def note_growth(self, group: Group) -> None:
         self._grown[group] = None
         if group.log.volatile:  # It asks for no flush, which is where the store weighs what it holds.
-            self._flush_soon()
+            self.flush_soon()
         elif group.leadership:
             self.rollback_guard.note_promise()
 
-    def _flush_soon(self) -> None:
+    def flush_soon(self) -> None:
         self.turn.flush.add(self._flush)
+
+    def _end_turn(self) -> None:
+        self.store.flush(only_if_awaited=True)
+        if self.store.has_unsent and not self._has_flush_timer:
+            self._has_flush_timer = True
+            self.loop.call_later(UNAWAITED_WRITE_SECONDS, self._flush_unawaited)
+
+    def _flush_unawaited(self) -> None:
+        self._has_flush_timer = False
+        self.turn.flush.add(self.store.flush)
 
     def _compact(self) -> None:
         # What is sent and applied by now may never need to reach the table.
@@ -495,7 +505,7 @@ class Host(GroupHost):
                 self.repair(group_id, damage)
             except UnsupportedError as unknown:
                 self.halt(group_id, unknown)
-            self._flush_soon()
+            self.flush_soon()
         elif kind == Message.FORMED:
             self._adopt(pb.Membership.FromString(parts[0]))
         elif kind == Message.APPEND and group_id not in self.halted and self._application.expects(group_id):
@@ -516,7 +526,7 @@ class Host(GroupHost):
             logger.info("Part of cluster %s", self.formation.cluster_id)
             self._announce_founding()
             self._application.formed(Members.decode(founding))
-            self._flush_soon()
+            self.flush_soon()
 
     def _announce_founding(self) -> None:
         assert self.formation.founding is not None

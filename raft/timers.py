@@ -56,7 +56,7 @@ class GroupTimers:
         while deadlines and deadlines[0][0] <= now + RESOLUTION_SECONDS:
             timer = heapq.heappop(deadlines)
             if group := self._owner_of(timer):
-                (candidates if group.replica.needs_votes and not group.elects_first else overdue).append(timer)
+                (candidates if group.replica.needs_votes and not group.is_urgent else overdue).append(timer)
         while campaigns and next(iter(campaigns.values())) < now - CAMPAIGN_SECONDS_MAX:
             campaigns.popitem(last=False)
         fired = 0

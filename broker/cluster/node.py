@@ -201,7 +201,7 @@ class Node(Recipient):
 
     def serve(self, group: Group) -> Service:
         if group.id == CATALOG_GROUP:
-            self.catalog_replica.group, group.elects_first = group, True
+            self.catalog_replica.group, group.is_urgent = group, True
             return self.catalog_replica
         if not group.raft_log.last_index:
             self.losses.survey_soon()

@@ -29,7 +29,7 @@ STANDING_KEY: Final = "standing"
 FLOORS_KEY: Final = "floors"
 # A busy node steps within these two times together, so its peers can tell a copy that is this old.
 STEP_SECONDS: Final = 0.08
-SHARED_FLUSH_SECONDS: Final = 0.02  # Timelines wait so long for another's flush. One of their own would delay the next.
+SHARED_FLUSH_SECONDS: Final = 0.02
 ASK_TICKS: Final = 5
 SETTLED_TICKS: Final = 5  # A node that has had a majority this long did not just start beside the other old ones.
 TWO_HISTORIES: Final = "Nothing is erased: see 'Two histories' in docs/recovery.md"
@@ -39,6 +39,8 @@ class GuardHost(CensusHost, Protocol):
     random: Random
     turn: Turn
     formation: Formation
+
+    def flush_soon(self) -> None: ...
 
     def hold_changed(self) -> None: ...
 
@@ -114,30 +116,18 @@ class RollbackGuard:
 
     def _step_regularly(self) -> None:
         self._is_stepping, self._is_step_due = True, False
-        self._host.loop.call_later(STEP_SECONDS, self._step_if_owed)
+        self._host.loop.call_later(STEP_SECONDS, self._end_period)
         self._step()
 
-    def _step_if_owed(self) -> None:
+    def _end_period(self) -> None:
         self._is_stepping = self._is_step_due = self._owes_step
         if self._is_step_due:
-            self._flush_in_time()
+            self._host.loop.call_later(SHARED_FLUSH_SECONDS, self.step_if_due)
 
-    def _flush_in_time(self) -> None:
-        self._host.loop.call_later(SHARED_FLUSH_SECONDS, self._flush_if_waiting)
-
-    def _flush_if_waiting(self) -> None:
-        if self.awaits_flush:
-            self._host.when_durable(_nothing)
-
-    @property
-    def awaits_flush(self) -> bool:
-        return self._is_step_due or self._memory.is_unsaved
-
-    def join_flush(self) -> None:
-        """Called as a flush is asked for, if it `awaits_flush`."""
+    def step_if_due(self) -> None:
+        """Called whenever a flush is asked for, since one of the step's own would delay the next."""
         if self._is_step_due:
             self._step_regularly()
-        self._memory.save()
 
     def _step(self) -> None:
         self._owes_step = False
@@ -213,9 +203,8 @@ class RollbackGuard:
             self._forks[peer.name] = self._greetings[peer.name].process, objection
             peer.close("it holds a different history")
             return
-        self._flush_in_time()
+        self._host.flush_soon()
         if has_gone_back:
-            self._memory.save()
             self._doubt(f"This data directory is older than {peer.name} remembers it")
         if has_gone_back or self._greetings[peer.name].HasField("founding"):  # A new node has nothing to tell.
             self._heard_from_peer(peer.name)

@@ -25,7 +25,6 @@ class Memory:
         self._flushed = self._records[directory_id]  # No peer may learn of a step that a power cut could take back.
         self._untold: dict[int, None] = {}
         self._is_in_run = False
-        self.is_unsaved = False
 
     def step(self) -> pb.Timeline:
         """Moves this directory on. The result goes to `flushed` once it is."""
@@ -33,7 +32,6 @@ class Memory:
         own = own.with_step() if self._is_in_run else own.with_new_run(self._random.getrandbits(64))
         self._is_in_run = True
         self._note({self._directory_id: own})
-        self.save()
         return self._records[self._directory_id]
 
     def flushed(self, own: pb.Timeline) -> bytes:
@@ -68,12 +66,7 @@ class Memory:
             self._timelines[directory] = timeline
             self._records[directory] = timeline.encode(directory)
             self._untold[directory] = None
-        self.is_unsaved = True
-
-    def save(self) -> None:
-        if self.is_unsaved:
-            self.is_unsaved = False
-            self._store.put(TIMELINES_KEY, pb.Timelines(timelines=self._records.values()).SerializeToString())
+        self._store.put(TIMELINES_KEY, pb.Timelines(timelines=self._records.values()).SerializeToString())
 
     def _report(self, directories: Iterable[int]) -> bytes:
         others = [self._records[directory] for directory in directories if directory != self._directory_id]

@@ -114,6 +114,10 @@ class Journal:
         self._ready_bytes = self._sent_bytes = self._durable_bytes = self.added_bytes
 
     @property
+    def has_unsent(self) -> bool:
+        return self.ready != self._sent
+
+    @property
     def unwritten_bytes(self) -> int:
         return self.added_bytes - self._durable_bytes
 

@@ -76,6 +76,11 @@ class Store:
         return self._journal.ready != self._journal.durable
 
     @property
+    def has_unsent(self) -> bool:
+        """Whether the disk has yet to be given the writes of a turn that has ended."""
+        return self._journal.has_unsent
+
+    @property
     def pending_bytes(self) -> int:
         """About how much has yet to reach the table, the commit under way included."""
         return self._shared.changed_bytes + (self._commit.size if self._commit else 0)
@@ -141,7 +146,7 @@ class Store:
         """For a congested store. Calls back once, however often it is asked, when the commit under way has ended."""
         self._commit_waiters[callback] = None
 
-    def flush(self) -> None:
+    def flush(self, only_if_awaited: bool = False) -> None:
         """Ends a turn: a crash keeps all of its writes or none. Writes made by callbacks belong to the next turn."""
         if self._closed:
             return
@@ -151,6 +156,7 @@ class Store:
         journal = self._journal
         if journal.sequence != journal.ready:
             journal.end_turn()
+        if journal.has_unsent and (journal.waiters or not only_if_awaited):
             self._write_journal()
         if self._checkpoint_wanted or self._is_due:
             self._start_checkpoint(ending_turn=True)
