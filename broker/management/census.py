@@ -10,6 +10,7 @@ from leveret.broker.catalog.placement import critical_zones
 from leveret.broker.management.context import Context
 from leveret.broker.management.figures import LAG_ENTRIES_MAX, Figures
 from leveret.broker.management.lost_queues import Lost
+from leveret.broker.management.pacing import mapped
 from leveret.broker.management.rates import Numbers, added
 from leveret.broker.management.table import Routes
 from leveret.broker.management.trends import Growth
@@ -57,18 +58,17 @@ async def queue_report(context: Context, queue_ids: list[int] | None) -> Report:
     def chosen(table: Mapping[Any, T]) -> dict[int, T]:
         return dict(table) if queue_ids is None else {key: table[key] for key in queue_ids if key in table}
 
-    def led(table: Mapping[Any, T]) -> dict[int, T]:
-        return {key: value for key, value in chosen(table).items() if key in statistics.figures}
-
+    measured = list(chosen(statistics.figures))
+    growths = await mapped(statistics.trends.growth, measured)
     return Report(
         {context.node.name, *context.node.view.linked},
         chosen(statistics.figures),
         chosen(statistics.counts),
         chosen(statistics.queue_traffic.rates),
-        led(statistics.queue_levels.rates),
+        {key: rates for key, rates in chosen(statistics.queue_levels.rates).items() if key in statistics.figures},
         chosen(statistics.readers),
         context.node.view.not_voting(queue_ids),
-        led(statistics.trends.growth),
+        {key: growth for key, growth in zip(measured, growths, strict=True) if growth},
         chosen(statistics.lost_queues.by_id),
     )
 

@@ -149,7 +149,7 @@ class Statistics:
         async for some in slices(list(self._active)):
             for queue_id in some:
                 self._sample_queue(queue_id, slot, seconds)
-        await mapped(lambda queue_id: self.trends.judge(queue_id, slot), self.trends.changing)
+        self.trends.end_slot(slot)
         self.lost_queues.review(self._node.view.wall_time_ms())
         self._forget_deleted_queues()
         await self._sample_clients(seconds)

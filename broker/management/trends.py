@@ -1,6 +1,6 @@
 """How backlogs have moved over the last minutes. Every replica keeps track, so a new leader knows the past."""
 
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Final, NamedTuple
 
 from leveret.broker.management.figures import LAG_ENTRIES_MAX
@@ -35,29 +35,35 @@ def levels_of(replica: LocalReplica) -> Numbers | None:
 
 
 class Trends:
-    """A queue that has not changed within the window takes no room."""
+    """A queue that has not changed within the window takes no room, and one that nobody asks about no time."""
 
     def __init__(self) -> None:
-        self.growth: dict[int, Growth] = {}
-        self._changes: dict[int, list[tuple[int, float]]] = {}  # Slots and levels, after the one that it began from.
+        # Slots and levels, after the one that it began from. The queue that changed last comes last.
+        self._changes: dict[int, list[tuple[int, float]]] = {}
+        self._slot = 0
+        self._judged: dict[int, Growth] = {}  # In this slot.
 
     def record(self, queue_id: int, slot: int, before: float, ready: float) -> None:
         if ready != before:
-            self._changes.setdefault(queue_id, [(slot - 1, before)]).append((slot, ready))
+            changes = self._changes[queue_id] = self._changes.pop(queue_id, [(slot - 1, before)])
+            changes.append((slot, ready))
+            _trim(changes, slot)
 
-    @property
-    def changing(self) -> list[int]:
-        return list(self._changes)
-
-    def judge(self, queue_id: int, slot: int) -> None:
-        changes = self._changes[queue_id]
-        while len(changes) > 1 and changes[1][0] <= slot - WINDOW_SLOTS:
-            del changes[0]
-        if len(changes) > 1:
-            self.growth[queue_id] = _growth(changes, slot)
-        else:
+    def end_slot(self, slot: int) -> None:
+        self._slot, self._judged = slot, {}
+        for queue_id in list(takewhile(lambda key: self._changes[key][-1][0] <= slot - WINDOW_SLOTS, self._changes)):
             del self._changes[queue_id]
-            self.growth.pop(queue_id, None)
+
+    def growth(self, queue_id: int) -> Growth | None:
+        if queue_id not in self._judged and (changes := self._changes.get(queue_id)):
+            _trim(changes, self._slot)
+            self._judged[queue_id] = _growth(changes, max(self._slot, changes[-1][0]))
+        return self._judged.get(queue_id)
+
+
+def _trim(changes: list[tuple[int, float]], slot: int) -> None:
+    while changes[1][0] <= slot - WINDOW_SLOTS:
+        del changes[0]
 
 
 def _growth(changes: list[tuple[int, float]], slot: int) -> Growth:

@@ -40,7 +40,7 @@ async def serve_requests(directory: Path, catalog: CatalogReplica) -> None:
     request, complaint = directory / REQUEST_FILE, ""
     while True:
         try:
-            await _grant(User.FromString(await asyncio.to_thread(request.read_bytes)), catalog)
+            await _grant(User.FromString(request.read_bytes()), catalog)
             request.unlink()
         except FileNotFoundError:
             complaint = ""

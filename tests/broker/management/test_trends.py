@@ -10,9 +10,8 @@ def judged(levels):
     trends, verdicts = Trends(), []
     for slot, (before, level) in enumerate(zip([0, *levels], levels, strict=False)):
         trends.record(7, slot, before, level)
-        for queue_id in trends.changing:
-            trends.judge(queue_id, slot)
-        verdicts.append(trends.growth.get(7))
+        trends.end_slot(slot)
+        verdicts.append(trends.growth(7))
     return verdicts
 
 
