@@ -73,6 +73,8 @@ class Catalog(State):
         self.index = index
         outcome = self._attempt(proposal)
         happened = [] if isinstance(outcome, BrokerError) else self._audit(proposal, entry.time_ms)
+        for queue in self.news.deleted:
+            queue.deleted_messages = proposal.change.messages
         self._tell_news()
         if happened:
             self.on_events(proposal, happened)

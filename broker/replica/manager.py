@@ -90,7 +90,7 @@ class ReplicaManager(ReplicaListener):
                 self._report_deletion(queue, machine)
 
     def _report_deletion(self, queue: Queue, machine: BatchMachine) -> None:
-        """If the catalog's news outran the queue's answer, the asker could not tell how many messages went."""
+        """Usually the node that asked does, and a second change would be wasted."""
         asker_reports = machine.deleted_by is not None and not queue.settings.HasField("dead_letter_exchange")
         deletion, revivals = _as_asked(changes.delete_queue(queue.id), machine), queue.revivals
         change = changes.undoably(deletion, queue, machine.remains() or Remains(), self._messenger.host.wall_time_ms())
