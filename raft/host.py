@@ -2,9 +2,8 @@
 
 import logging
 from asyncio import AbstractEventLoop
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from random import Random
 from typing import Final, Protocol
@@ -12,22 +11,20 @@ from typing import Final, Protocol
 from leveret.raft.catch_up_gate import CatchUpGate
 from leveret.raft.core.members import Members
 from leveret.raft.core.progress import Window
-from leveret.raft.core.replica import RETRY_SECONDS
-from leveret.raft.damaged_voter import DamagedVoter
-from leveret.raft.entry import DamageError, DivergenceError
+from leveret.raft.entry import DamageError
 from leveret.raft.formation import Formation, new_replica_id
-from leveret.raft.group import Group, GroupHost, Service
+from leveret.raft.group import Group, Service
 from leveret.raft.levels import Levels, UnsupportedError
 from leveret.raft.message import Message
 from leveret.raft.names import is_first_worker
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
 from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, Link, Transport
 from leveret.raft.postponed import Postponed
+from leveret.raft.replica_set import ReplicaHost, ReplicaSet
 from leveret.raft.rollback.census import LANE
 from leveret.raft.rollback.guard import RollbackGuard
 from leveret.raft.schema import raft_pb2 as pb
-from leveret.raft.scrub import Scrub
-from leveret.raft.storage.store import Log, Store
+from leveret.raft.storage.store import Store
 from leveret.raft.timers import GroupTimers
 from leveret.raft.turn import Turn
 from leveret.raft.twins import Twins
@@ -42,8 +39,6 @@ UNWATCHED_APPLY_STEPS_MAX: Final = 10
 UNAWAITED_WRITE_SECONDS: Final = 0.02  # How long it waits to share a flush. One of its own would delay the next.
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS = 15  # Of waiting for one flush, after which healthy peers had better lead.
-START_TIMEOUT_SECONDS: Final = 0.2
-NAMES_LOGGED_MAX: Final = 5  # In one line.
 
 
 class Application(Protocol):
@@ -71,7 +66,7 @@ class Application(Protocol):
         """The peer gave this mark after it had received the heartbeat that was sent to it then, and in this term."""
 
 
-class Host(GroupHost):
+class Host(ReplicaHost):
     def __init__(
         self,
         name: str,
@@ -95,7 +90,6 @@ class Host(GroupHost):
         self._flush = self._end_turn  # Bound once, since every message asks for it.
         self._has_flush_timer = False
         self.formation = Formation(name, listed_nodes, store, random)
-        self.groups: dict[int, Group] = {}
         self.linked: dict[str, Peer] = {}
         self.link_timeout = LINK_TIMEOUT_SECONDS
         self.retiring = False  # Set by the application to shed leaderships and seek no new ones.
@@ -104,11 +98,6 @@ class Host(GroupHost):
         self.now = loop.time
         self.catch_up = CatchUpGate(loop.time)
         self._wall_time = wall_time
-        self.damaged_voters: dict[int, DamagedVoter] = {}  # They serve nothing, and are not among `groups`.
-        self._replicas = ChainMap[int, Group](self.groups, self.damaged_voters)  # type: ignore[arg-type]
-        self.halted: set[int] = set()  # The groups whose replicas here wait for a newer release.
-        self._scrub = Scrub(loop, self.groups, self.repair)
-        self._timers = GroupTimers(loop, self._replicas, self._time_out)
         self._windows: defaultdict[str, Window] = defaultdict(Window)
         self._spare_appends = Postponed[Group](
             loop, SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX, _advance_everyone, self._has_silent_peer
@@ -117,11 +106,13 @@ class Host(GroupHost):
             loop, UNWATCHED_APPLY_SECONDS, UNWATCHED_APPLY_STEPS_MAX, _advance_everyone
         )
         self._grown: dict[Group, None] = {}
-        self._filling: list[Group] = []  # Those that do not count towards a majority yet.
         self._ticks = self._stalled_ticks = self._flushes_seen = 0
         self.roster_group = 0
         self.twins = Twins(name, new_replica_id(random))
         self.rollback_guard = RollbackGuard(self, fingerprint)
+        self.replica_set = ReplicaSet(self, store, self.rollback_guard, loop)
+        self.groups = self.replica_set.groups
+        self._timers = GroupTimers(loop, self.replica_set.all, self._time_out)
 
     def start(self, application: Application) -> None:
         self._application = application
@@ -140,157 +131,33 @@ class Host(GroupHost):
         """Leaves little to replay. The store may be closed next, and nothing here runs again."""
         self._compact()
         self.linked.clear()
-        for group in self._replicas.values():
-            group.is_open = False
-        self.groups.clear()
-        self.damaged_voters.clear()
+        self.replica_set.abandon_all()
 
     # Groups
 
     @property
     def replicas(self) -> Mapping[int, Group]:
-        return self._replicas
+        return self.replica_set.all
 
-    def resume(self, group_id: int) -> None:
-        """Opens the stored replica of a group, if there is one. Until then the node counts as absent from it."""
-        if group_id in self._replicas or group_id in self.halted:
-            return
-        if log := self.store.logs.get(group_id):
-            if group := self._open(group_id, log):
-                group.replica.start(START_TIMEOUT_SECONDS)
-                self._scrub.add(group_id)
-                if group_id == self.roster_group and group.members.voters != [self.name]:
-                    self.rollback_guard.await_first_word()
-        elif group_id in self.store.set_aside_groups:
-            self._replace_damaged(group_id, "it failed a check at start")
-
-    def found(self, group_id: int, founders: Members, state: bytes, *, volatile: bool, promptly: bool) -> None:
-        """Creates this node's replica of a new group. Each founder may do so once, all from the same state.
-
-        `promptly` says that the group is new to everyone, so that the first founder can lead without an election.
-        """
-        first = founders.by_node[founders.voters[0]]
-        log = self.store.create(group_id, volatile=volatile)
-        log.save_vote(pb.Vote(replica=self.formation.directory_id, term=1, voted_for=first.node).SerializeToString())
-        snapshot = pb.Snapshot(index=1, term=1, base_index=1, base_term=1, membership=founders.encode(), state=state)
-        log.save_snapshot(snapshot.SerializeToString(), 1, [], journaled=True)
-        if group := self._open(group_id, log):
-            peer = self.linked.get(first.node)
-            is_new = not self.rollback_guard.on_hold and group_id not in self.rollback_guard.floors
-            if promptly and is_new and (first.node == self.name or (peer and peer.directory_id == first.replica)):
-                group.replica.start_as_founder()
-            else:
-                group.replica.start(0)
-
-    def join(self, group_id: int) -> None:
-        """Creates an empty replica, which a leader will fill, or tell that it is not wanted."""
-        log = self.store.create(group_id)
-        log.save_vote(pb.Vote(replica=new_replica_id(self.random)).SerializeToString())
-        if group := self._open(group_id, log):
-            group.replica.start(0)
+    def serve(self, group: Group) -> Service:
+        return self._application.serve(group)
 
     def erase(self, group_id: int) -> None:
-        self._close(group_id)
-        self.halted.discard(group_id)
-        self.store.erase(group_id)
-        self.store.discard_set_aside(group_id)
-        self.flush_soon()
+        self.replica_set.erase(group_id)
 
     def repair(self, group_id: int, damage: DamageError) -> None:
-        group = self._replicas.get(group_id)
-        if group and isinstance(damage, DivergenceError) and (group.replica.is_voter or group_id == self.roster_group):
-            self.rollback_guard.diverged(self.describe(group_id))
-            return
-        if group and group.leader:  # It may await an answer that is lost with this replica. So it asks again.
-            self.send(group.leader, Message(kind=Message.ABSENT, group=group_id))
-        self._close(group_id)
-        if group and not isinstance(group, DamagedVoter) and group.replica.needs_votes:
-            with suppress(DamageError):  # The damage may be in what a damaged voter needs too.
-                self.damaged_voters[group_id] = DamagedVoter(group_id, group.log, self, str(damage))
-                self._set_floor(self.damaged_voters[group_id])
-                self.damaged_voters[group_id].replica.start(0)
-                subject = self.describe(group_id)
-                logger.error("The replica of %s is damaged. It only votes, until its peers can do without", subject)
-                return
-        self.store.set_aside(group_id)
-        self._replace_damaged(group_id, str(damage))
+        self.replica_set.repair(group_id, damage)
 
     def halt(self, group_id: int, unknown: UnsupportedError) -> None:
-        """Takes a replica out of use, and leaves its log for a release that can apply it."""
-        self._close(group_id)
-        self.halted.add(group_id)
-        subject = self.describe(group_id)
-        logger.error("Stopped the replica of %s at %s, which this release does not know: upgrade it", subject, unknown)
-
-    def _close(self, group_id: int) -> Group | None:
-        if group := self.groups.pop(group_id, None) or self.damaged_voters.pop(group_id, None):
-            group.close()
-        return group
-
-    def _review_damaged_voter(self, damaged_voter: DamagedVoter) -> None:
-        if damaged_voter.may_go:
-            self.repair(damaged_voter.id, DamageError(damaged_voter.damage))
-        else:
-            damaged_voter.hand_over()
-
-    def _replace_damaged(self, group_id: int, reason: str) -> None:
-        subject = self.describe(group_id)
-        logger.error("Set aside the damaged replica of %s (%s). Peers that hold it will refill it", subject, reason)
-        self.join(group_id)
-
-    def _open(self, group_id: int, log: Log) -> Group | None:
-        self.flush_soon()
-        try:
-            group = self.groups[group_id] = Group(group_id, log, self, self._application.serve)
-        except DamageError as damage:
-            self.repair(group_id, damage)
-            return None
-        except UnsupportedError as unknown:
-            self.halt(group_id, unknown)
-            return None
-        if not group.replica.is_voter and self.may_vote(group_id, self.name):
-            self._filling.append(group)
-        self._set_floor(group)
-        return group
-
-    def _set_floor(self, group: Group) -> None:
-        if floor := self.rollback_guard.floors.get(group.id):
-            group.replica.keep_to(floor)
+        self.replica_set.halt(group_id, unknown)
 
     def hold_changed(self) -> None:
-        for group in list(self._replicas.values()):
-            group.replica.withdraw()
-            if not self.rollback_guard.on_hold:
-                self._set_floor(group)
-                group.replica.start(RETRY_SECONDS)
+        self.replica_set.withdraw_all()
         self.flush_soon()
 
     def _time_out(self, group: Group) -> None:
         if not self.rollback_guard.on_hold:
-            self._guarded(group, group.replica.timeout)
-
-    def is_filled(self, group: Group) -> bool:
-        if self.may_vote(group.id, self.name):
-            return group.replica.is_voter
-        return group.leader is not None and self.name in group.members.by_node
-
-    def _report_filled(self) -> None:
-        waiting, self._filling, filled = self._filling, [], list[Group]()
-        for group in waiting:
-            if group.is_open:
-                (filled if group.replica.is_voter and group.raft_log.members_committed else self._filling).append(group)
-        if filled:
-            names = ", ".join(self.describe(group.id) for group in filled[:NAMES_LOGGED_MAX])
-            more = f" and {len(filled) - NAMES_LOGGED_MAX} more" if len(filled) > NAMES_LOGGED_MAX else ""
-            logger.info("Copied from the peers: %s%s (%d under way)", names, more, len(self._filling))
-
-    def _guarded(self, group: Group, action: Callable[[], object]) -> None:
-        try:
-            if group.is_open:
-                action()
-        except DamageError as damage:
-            self.repair(group.id, damage)
-        self.flush_soon()
+            self.replica_set.guarded(group, group.replica.timeout)
 
     # What groups need
 
@@ -361,11 +228,14 @@ class Host(GroupHost):
         self.store.flush(only_if_awaited=True)
         if self.store.has_unsent and not self._has_flush_timer:
             self._has_flush_timer = True
-            self.loop.call_later(UNAWAITED_WRITE_SECONDS, self._flush_unawaited)
+            self.loop.call_later(UNAWAITED_WRITE_SECONDS, self._flush_unawaited, self.store.flushes)
 
-    def _flush_unawaited(self) -> None:
+    def _flush_unawaited(self, flushes_before: int) -> None:
         self._has_flush_timer = False
-        self.turn.flush.add(self.store.flush)
+        if self.store.flushes == flushes_before:
+            self.turn.flush.add(self.store.flush)
+        elif self.store.has_unsent:  # These are newer, or came while that flush was under way.
+            self.flush_soon()
 
     def _compact(self) -> None:
         # What is sent and applied by now may never need to reach the table.
@@ -373,12 +243,12 @@ class Host(GroupHost):
         self._unwatched_applies.run_all()
         grown, self._grown = self._grown, {}
         for group in grown:
-            self._guarded(group, partial(self._compact_group, group))
+            self.replica_set.guarded(group, partial(self._compact_group, group))
 
     def _compact_group(self, group: Group) -> None:
         if group.compact():
             self._grown[group] = None
-        if group.id in self.store.set_aside_groups and self.is_filled(group):
+        if group.id in self.store.set_aside_groups and self.replica_set.is_filled(group):
             self.store.discard_set_aside(group.id)
 
     def _tick(self) -> None:
@@ -391,9 +261,7 @@ class Host(GroupHost):
         self.rollback_guard.tick()
         if self._ticks % CHECKPOINT_TICKS == 0:
             self.store.checkpoint()
-            self._report_filled()
-            for damaged_voter in list(self.damaged_voters.values()):
-                self._guarded(damaged_voter, partial(self._review_damaged_voter, damaged_voter))
+            self.replica_set.review()
         stalled = self.store.writing and self.store.flushes == self._flushes_seen
         self._stalled_ticks, self._flushes_seen = self._stalled_ticks + 1 if stalled else 0, self.store.flushes
         if self._stalled_ticks == STALLED_TICKS:
@@ -412,7 +280,7 @@ class Host(GroupHost):
         """Hands over what can be now, and says how many groups that others could lead are still led here."""
         led = self.leaderships_to_shed()
         for group in led:
-            self._guarded(group, group.hand_over)
+            self.replica_set.guarded(group, group.hand_over)
         return sum(group.leadership is not None for group in led)
 
     # Peers
@@ -474,7 +342,7 @@ class Host(GroupHost):
         self._link_changed(node)
 
     def roster_term(self) -> int:
-        roster = self.groups.get(self.roster_group) or self.damaged_voters.get(self.roster_group)
+        roster = self.replica_set.get(self.roster_group)
         return roster.replica.term if roster else 0
 
     def heartbeat_echoed(self, node: str, sent_at: float, mark: int, term: int) -> None:
@@ -484,7 +352,7 @@ class Host(GroupHost):
             self._application.heartbeat_echoed(node, sent_at, mark)
 
     def _link_changed(self, node: str) -> None:
-        for group in list(self._replicas.values()):
+        for group in list(self.replica_set.all.values()):
             group.replica.link_changed(node)
         self._application.peer_changed(node)
 
@@ -498,7 +366,7 @@ class Host(GroupHost):
             self.rollback_guard.receive(node, message, parts)
         elif not self.catch_up.admits(node, message, parts):
             self.send(node, Message(kind=Message.ABSENT, group=group_id))
-        elif group := self.groups.get(group_id) or self.damaged_voters.get(group_id):
+        elif group := self.replica_set.get(group_id):
             try:
                 group.replica.receive(node, message, parts)
             except DamageError as damage:
@@ -508,8 +376,8 @@ class Host(GroupHost):
             self.flush_soon()
         elif kind == Message.FORMED:
             self._adopt(pb.Membership.FromString(parts[0]))
-        elif kind == Message.APPEND and group_id not in self.halted and self._application.expects(group_id):
-            self.join(group_id)
+        elif kind == Message.APPEND and group_id not in self.replica_set.halted and self._application.expects(group_id):
+            self.replica_set.join(group_id)
             self.message_received(node, message, parts)
         elif kind in (Message.APPEND, Message.SNAPSHOT_ENTRIES, Message.SNAPSHOT):
             self.send(node, Message(kind=Message.ABSENT, group=group_id))

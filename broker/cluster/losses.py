@@ -51,7 +51,7 @@ class Losses:
 
     def tick(self) -> None:
         """A node that is down may hold any queue, so a survey waits until each is back or has been removed."""
-        nodes, damaged_voters = self._catalog.machine.nodes, set(self._messenger.host.damaged_voters)
+        nodes, damaged_voters = self._catalog.machine.nodes, set(self._messenger.host.replica_set.damaged_voters)
         self._is_due |= damaged_voters != self._damaged_voters
         self._damaged_voters = damaged_voters
         if (
@@ -128,7 +128,7 @@ class Losses:
 
     def _holding(self, queue_id: int) -> Holding:
         store = self._messenger.host.store
-        if queue_id in self._messenger.host.damaged_voters:
+        if queue_id in self._messenger.host.replica_set.damaged_voters:
             return Holding.DAMAGED
         if (log := store.logs.get(queue_id)) and log.last_index:
             return Holding.REPLICA

@@ -115,7 +115,7 @@ class Node(Recipient):
             raise RemovedError(removed(self.name).detail)
         self.host.describe = self._describe
         self.host.start(self)
-        self.host.resume(CATALOG_GROUP)
+        self.host.replica_set.resume(CATALOG_GROUP)
         self.loop.call_later(TICK_SECONDS, self._tick)
         outcome = await self._register()
         while self.catalog_replica.is_displaced:  # By a late registration of the process before this one.
@@ -127,7 +127,7 @@ class Node(Recipient):
         self.roster.registered()
         for group_id in sorted(self.host.store.logs.keys() | self.host.store.set_aside_groups):
             if group_id in self.catalog.given_up:
-                self.host.resume(group_id)
+                self.host.replica_set.resume(group_id)
             elif group_id != CATALOG_GROUP and self.catalog.placed_queue(group_id) is None:
                 self.host.erase(group_id)
         self.replica_manager.review_all()
@@ -196,7 +196,7 @@ class Node(Recipient):
     def formed(self, founders: Members) -> None:
         if founders.is_voter(self.name, self.host.formation.directory_id):
             self.upgrader.take_up_common_level(founders.by_node)
-            self.host.found(CATALOG_GROUP, founders, b"", volatile=False, promptly=False)
+            self.host.replica_set.found(CATALOG_GROUP, founders, b"", volatile=False, promptly=False)
         self.catalog_replica.resend()
 
     def serve(self, group: Group) -> Service:
@@ -301,9 +301,9 @@ class Node(Recipient):
             founders = Members(Member(*founder) for founder in queue.founders)
             state = founding_state(queue.founding_settings)
             is_news = bool(self.queue_clients.boot) and self.catalog_replica.is_current
-            self.host.found(queue.id, founders, state, volatile=not queue.durable, promptly=is_news)
+            self.host.replica_set.found(queue.id, founders, state, volatile=not queue.durable, promptly=is_news)
         else:
-            self.host.resume(queue.id)
+            self.host.replica_set.resume(queue.id)
         self.exclusive_queues.created(queue)
         self.balancer.queue_changed(queue)
 

@@ -26,7 +26,7 @@ class ClusterView:
         groups = self.groups
         chosen = groups if queue_ids is None else groups.keys() & queue_ids
         filling = [queue_id for queue_id in chosen if not groups[queue_id].replica.is_voter]
-        return frozenset([*filling, *self._host.damaged_voters, *self._host.halted])
+        return frozenset([*filling, *self._host.replica_set.damaged_voters, *self._host.replica_set.halted])
 
     @property
     def linked(self) -> list[str]:

@@ -118,6 +118,11 @@ class Journal:
         return self.ready != self._sent
 
     @property
+    def is_awaited(self) -> bool:
+        """Whether somebody waits for what has not been sent."""
+        return bool(self.waiters) and self.waiters[-1][0] > self._sent
+
+    @property
     def unwritten_bytes(self) -> int:
         return self.added_bytes - self._durable_bytes
 

@@ -156,7 +156,9 @@ class Store:
         journal = self._journal
         if journal.sequence != journal.ready:
             journal.end_turn()
-        if journal.has_unsent and (journal.waiters or not only_if_awaited):
+        if journal.has_unsent:
+            if not only_if_awaited:
+                self.when_durable(_nothing)
             self._write_journal()
         if self._checkpoint_wanted or self._is_due:
             self._start_checkpoint(ending_turn=True)
@@ -223,7 +225,7 @@ class Store:
             del self._shared.changed[log.slot]  # The table never heard of it.
 
     def _write_journal(self) -> None:
-        if not self.congested:
+        if self._journal.is_awaited and not self.congested:
             self._shared.changed_bytes += self._journal.write()  # Padding fills the journal too.
 
     def _journal_written(self) -> None:

@@ -16,8 +16,8 @@ from leveret.broker.catalog.catalog import Catalog
 from leveret.broker.schema.catalog_pb2 import Snapshot
 from leveret.broker.schema.queue_state_pb2 import QueueState
 from leveret.raft.entry import COMMAND, Entry
-from leveret.raft.host import Host
 from leveret.raft.levels import FIRST_LEVEL
+from leveret.raft.replica_set import ReplicaSet
 from tests.broker.catalog.driver import Recorder
 from tests.broker.catalog.test_catalog import random_proposal
 from tests.simulator import faults, scenario, thresholds
@@ -58,7 +58,7 @@ def test_random_changes_to_the_catalog():
 
 def test_the_logs_of_simulated_clusters(monkeypatch):
     founded, applied, logs = {}, {}, []
-    found, apply = Host.found, WatchedReplica.apply
+    found, apply = ReplicaSet.found, WatchedReplica.apply
 
     def note_founding(host, group_id, founders, state, **options):
         founded[group_id] = state
@@ -72,7 +72,7 @@ def test_the_logs_of_simulated_clusters(monkeypatch):
         if not steps or index > len(steps) + 1 or steps[index - 2][1] != fields_of(entry):
             steps[index - 2 :] = [(index, fields_of(entry), machine.snapshot())]
 
-    monkeypatch.setattr(Host, "found", note_founding)
+    monkeypatch.setattr(ReplicaSet, "found", note_founding)
     monkeypatch.setattr(WatchedReplica, "apply", note_step)
     monkeypatch.setattr(faults.Faults, "upgrade", lambda *_: False)
     monkeypatch.setattr(thresholds, "choose", lambda _: {})  # Some limits are part of what an entry does.

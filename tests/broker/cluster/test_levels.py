@@ -97,12 +97,12 @@ NEWER_SETTINGS = Configure(settings=Settings(level=LATEST_LEVEL + 1), version=1 
 @pytest.mark.parametrize("kind", ["quorum", "stream"])
 def test_a_replica_stops_at_an_unknown_command_and_keeps_its_log(script, monkeypatch, kind, command):
     said = []
-    monkeypatch.setattr("leveret.raft.host.logger.error", lambda line, *parts: said.append(line % parts))
+    monkeypatch.setattr("leveret.raft.replica_set.logger.error", lambda line, *parts: said.append(line % parts))
     script.declare("work", {"x-queue-type": kind})
     script.declare("other")
     queue_id = script.queue("n0", "work").id
     script.leader(queue_id).service.propose(command)
-    script.run_until(lambda: queue_id in script.node("n0").host.halted)
+    script.run_until(lambda: queue_id in script.node("n0").host.replica_set.halted)
     script.clock.run_for(3)
 
     assert "queue 'work'" in said[0] and "this release does not know: upgrade it" in said[0]
@@ -116,7 +116,7 @@ def test_a_replica_stops_at_an_unknown_command_and_keeps_its_log(script, monkeyp
 def test_a_node_stops_trusting_its_catalog_at_an_unknown_change(script, change):
     leader = script.node(script.leader(CATALOG_GROUP).leader)
     outcome = leader.catalog_replica.submit(change)
-    script.run_until(lambda: CATALOG_GROUP in leader.host.halted)
+    script.run_until(lambda: CATALOG_GROUP in leader.host.replica_set.halted)
     script.clock.run_for(3)
     assert not outcome.done() and not leader.catalog_replica.is_current
     assert leader.catalog.level == LATEST_LEVEL

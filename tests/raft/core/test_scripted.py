@@ -47,7 +47,7 @@ class Journal:
     def formed(self, founders):
         if founders.is_voter(self.host.name, self.host.formation.directory_id):
             voters = Members(Member(*founders.by_node[name]) for name in FOUNDERS)
-            self.host.found(GROUP, voters, self.snapshot(), volatile=False, promptly=False)
+            self.host.replica_set.found(GROUP, voters, self.snapshot(), volatile=False, promptly=False)
 
     def serve(self, group):
         self._log, self._indexes = group.log, []
@@ -71,7 +71,7 @@ class Journals(World):
 
     def launch(self, process):
         process.host.start(process.node)
-        process.host.resume(GROUP)
+        process.host.replica_set.resume(GROUP)
 
     def settled_leader(self, among=None):
         def find():
@@ -352,7 +352,7 @@ def test_rot_that_nobody_reads_is_found_at_a_start_and_otherwise_in_time(world, 
         machine.stop()
         machine.start()
     else:
-        machine.process.host._scrub._add_all()
+        machine.process.host.replica_set._scrub._add_all()
 
     await_repair(world, follower, old_id)
     world.await_words(FOUNDERS, [b"one"])
@@ -385,7 +385,7 @@ def test_a_damaged_replica_behind_the_log_takes_a_snapshot_and_votes_while_a_wip
     world.clock.run_for(2)
     heal = world.cut(damaged, [leader, wiped])
     world.machines[damaged].start()
-    world.run_until(lambda: world.machines[damaged].process.host.damaged_voters)
+    world.run_until(lambda: world.machines[damaged].process.host.replica_set.damaged_voters)
     heal()
     world.machines[wiped].start()
 
@@ -431,7 +431,7 @@ def test_a_damaged_voter_that_waits_keeps_only_what_the_state_refers_to(world, m
     world.write(leader, b"clear", b"two")
     world.await_words([leader], [b"two"])
     world.clock.run_for(2)
-    assert GROUP in machine.process.host.damaged_voters
+    assert GROUP in machine.process.host.replica_set.damaged_voters
     assert machine.disk.stored_bytes() < 20_000
 
     machine.stop()
