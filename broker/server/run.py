@@ -7,7 +7,7 @@ import secrets
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -56,7 +56,8 @@ logger = logging.getLogger(__name__)
 HAND_OVER_SECONDS: Final = 5.0
 WAITING_NOTICE_SECONDS: Final = 3.0
 DISK_ADVICE: Final = "make room on the disk or replace it, then start the node again"
-GONE_ADVICE: Final = "the one that was there has all that was confirmed, so put it back or give it as --data-dir"
+GONE_ADVICE: Final = "if it still exists it has all that was confirmed, so put it back or give it as --data-dir"
+DAMAGE_ADVICE: Final = "start the node again: it then checks its data, and has its peers refill what is damaged"
 
 
 class StartError(Exception):
@@ -137,7 +138,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         stack.callback(directory.close)
         levels = _levels(directory, settings)
         disk, store = _open_store(directory, settings, worker)
-        stack.callback(_close_store, store)
+        stack.callback(_or_stop, store.close)
         transport = await open_transport(settings, store, worker)
         if transport:
             stack.push_async_callback(transport.stop)
@@ -217,23 +218,17 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
 
 
 def _levels(directory: DataDirectory, settings: Settings) -> Levels:
-    def record(level: int) -> None:
-        try:
-            directory.record_level(level)
-        except OSError as error:
-            _disk_failed(error)
-
     if directory.level > settings.max_feature_level:
         raise StartError(
             f"the data in {directory.path} is at feature level {directory.level} already, and a level cannot be "
             "lowered: raise --max-feature-level, or leave it out"
         )
-    return Levels(settings.max_feature_level, directory.level, record)
+    return Levels(settings.max_feature_level, directory.level, partial(_or_stop, directory.record_level))
 
 
-def _close_store(store: Store) -> None:
+def _or_stop(write: Callable[..., None], *arguments: object) -> None:
     try:
-        store.close()
+        write(*arguments)
     except OSError as error:
         _disk_failed(error)
 
@@ -336,6 +331,8 @@ def _disk_failed(error: BaseException) -> NoReturn:
         logger.critical(
             "Stopping, as the data directory was moved, replaced or deleted under the node: %s", GONE_ADVICE
         )
+    elif isinstance(error, DamageError):
+        logger.critical("Stopping, as %s: %s", error, DAMAGE_ADVICE)
     else:
         logger.critical("Stopping, as the disk failed (%s): %s", error, DISK_ADVICE)
     os._exit(FATAL_STATUS)
