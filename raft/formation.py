@@ -95,7 +95,7 @@ def stored_name(store: Store) -> str:
 
 
 def new_replica_id(random: Random) -> int:
-    return random.randrange(1, 1 << 64)
+    return random.randrange(1, 1 << 62)  # Compiled code needs an object for a larger number.
 
 
 def _cluster_id(founding: pb.Membership) -> str:

@@ -9,6 +9,7 @@ from leveret.broker.schema.queue_state_pb2 import ALIVE, PackedRuns, Reason, Run
 
 UNKNOWN_DEADLINE_MS: Final = 1  # Long past, so the next sweep reads the messages and learns the true one.
 UNPACKED_PIECES_MAX = 1024  # Of a ledger in a snapshot.
+SHORT_PIECE_MESSAGES: Final = 16  # Packing lists each offset, which for so few is quicker than a protobuf each.
 MESSAGE_LOG_BYTES: Final = 256  # A guess at the log that a message pins besides its body.
 PACKED_FIELDS: Final = 10  # The offsets follow them.
 
@@ -144,7 +145,10 @@ def unpack_runs(packed: PackedRuns, at: int, most: int) -> tuple[list[tuple[int,
 
 def encode_ledger(ledger: Ledger[Run], may_pack: bool) -> tuple[list[RunState], bytes]:
     """One of the two is empty."""
-    if not may_pack or ledger.piece_count <= UNPACKED_PIECES_MAX:
+    is_worth_it = (
+        ledger.piece_count > UNPACKED_PIECES_MAX or 0 < ledger.count <= SHORT_PIECE_MESSAGES * ledger.piece_count
+    )
+    if not (may_pack and is_worth_it):
         return [run.encode(first) for first, run in runs_in(ledger.pieces)], b""
     values: list[int] = []
     for first, last, base, run in ledger.pieces:

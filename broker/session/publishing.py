@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from leveret.broker.catalog.keys import DURATION_MS_MAX, TOPIC_LOG
 from leveret.broker.catalog.model import Queue
@@ -30,11 +30,17 @@ SLICE_COPIES_MAX = 20_000  # Messages times queues, sent in one go.
 TARGET_BYTES: Final = 8  # What remembering one queue of a route costs.
 
 
-class Routed(NamedTuple):
-    burst: Burst
-    metadata: MessageMetadata
-    targets: Sequence[QueueClient]
-    reply_addresses: Sequence[str]
+class Routed:
+    __slots__ = ("burst", "metadata", "reply_addresses", "targets")
+
+    def __init__(
+        self, burst: Burst, metadata: MessageMetadata, targets: Sequence[QueueClient], reply_addresses: Sequence[str]
+    ) -> None:
+        self.burst, self.metadata, self.targets, self.reply_addresses = burst, metadata, targets, reply_addresses
+
+    def slice(self, start: int, stop: int) -> "Routed":
+        burst = self.burst.holding(self.burst.messages.slice(start, stop))
+        return Routed(burst, self.metadata, self.targets, self.reply_addresses)
 
 
 class Wait:
@@ -84,7 +90,7 @@ class Publisher:
                 while tenant.is_limited and tenants.must_wait(vhost):
                     yield Wait()
                 count = tenant.how_many(messages.count - at, bytes_each)
-                yield routed._replace(burst=routed.burst.holding(messages.slice(at, at + count)))
+                yield routed.slice(at, at + count)
                 at += count
 
     def _send_some(self, routes: Iterator[Routed | Wait], send: Callable[[Routed], object]) -> bool:
@@ -275,8 +281,7 @@ def _sliced(routed: Routed) -> Sequence[Routed]:
     messages, step = routed.burst.messages, max(1, SLICE_COPIES_MAX // (len(routed.targets) or 1))
     if messages.count <= step:
         return (routed,)
-    slices = [messages.slice(at, at + step) for at in range(0, messages.count, step)]
-    return [routed._replace(burst=routed.burst.holding(each)) for each in slices]
+    return [routed.slice(at, at + step) for at in range(0, messages.count, step)]
 
 
 def _send_with_topic_log(session: SessionContext, routed: Routed, publication: Publication) -> None:
