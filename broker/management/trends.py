@@ -50,6 +50,8 @@ class Trends:
             _trim(changes, slot)
 
     def end_slot(self, slot: int) -> None:
+        if slot < self._slot:  # The clock was set back, so what is known has no place in time.
+            self._changes.clear()
         self._slot, self._judged = slot, {}
         for queue_id in list(takewhile(lambda key: self._changes[key][-1][0] <= slot - WINDOW_SLOTS, self._changes)):
             del self._changes[queue_id]
@@ -62,7 +64,7 @@ class Trends:
 
 
 def _trim(changes: list[tuple[int, float]], slot: int) -> None:
-    while changes[1][0] <= slot - WINDOW_SLOTS:
+    while len(changes) > 2 and changes[1][0] <= slot - WINDOW_SLOTS:
         del changes[0]
 
 

@@ -59,3 +59,13 @@ def test_an_outage_invents_no_figures(start_cluster):
     wait_until(lambda: [each["name"] for each in api.get("/api/attention")["lost"]["queues"]] == ["scratch"], 60)
     cluster[1].kill()
     wait_until(lambda: backlog("/api/history")[-1][1] == backlog(queue + "/history")[-1][1] == 1)
+
+
+def test_trends_begin_afresh_when_the_clock_is_set_back():
+    trends = Trends()
+    for slot, queue_id in (1000, 1), (10, 2), (11, 3):
+        trends.record(queue_id, slot, 0, 5)
+        trends.end_slot(slot)
+    assert trends.growth(1) is None and trends.growth(3).last_rose
+    trends.end_slot(11 + WINDOW_SLOTS)
+    assert [trends.growth(queue_id) for queue_id in (1, 2, 3)] == [None] * 3
