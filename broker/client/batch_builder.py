@@ -183,7 +183,7 @@ class BatchBuilder:
         rest._on_replies, self._on_replies = self._on_replies, rest._on_replies
         return rest
 
-    def seal(self, node: str, session: int, sequence: int, answered: int, level: int, tails: Tails) -> None:
+    def seal(self, node: str, session: int, sequence: int, answered: int, level: int, tails: Tails | None) -> None:
         if self._forwarded:
             self._own_header().forwarded.extend(self._forwarded)
         if self.immediate:
@@ -202,7 +202,7 @@ class BatchBuilder:
             self.pieces = [pack_pair(header, self.chunks.pieces)]
         else:
             self._parts[0] = header
-            self.pieces = tails.split(self._parts, self.size, self.is_shared) if level >= 2 else [pack(self._parts)]
+            self.pieces = tails.split(self._parts, self.size, self.is_shared) if tails else [pack(self._parts)]
         self.sequence, self._parts, self.chunks = sequence, [], None
 
     def applied(self, outcome: Outcome | None) -> None:

@@ -213,9 +213,8 @@ class QueueClient:
                 self._hold(unsent.popleft())
             elif not builder.count or self._take_budget(builder.stored_bytes):
                 self.sequence += 1
-                builder.seal(
-                    messenger.name, self.session, self.sequence, self._answered, messenger.level, messenger.tails
-                )
+                tails = messenger.tails if messenger.level >= 2 else None
+                builder.seal(messenger.name, self.session, self.sequence, self._answered, self.queue.level, tails)
                 self._unanswered.append(unsent.popleft())
                 messenger.awaited[self.queue.id] = None
                 self._propose(self.leader, builder)

@@ -6,9 +6,10 @@ from leveret.broker.catalog import changes
 from leveret.broker.message.errors import BrokerError
 from leveret.broker.replica.catalog_replica import CATALOG_GROUP
 from leveret.broker.schema.catalog_pb2 import Change
-from leveret.broker.schema.queue_pb2 import Command, Configure
+from leveret.broker.schema.queue_pb2 import Batch, Command, Configure
 from leveret.broker.schema.settings_pb2 import Settings
 from leveret.raft.levels import FIRST_LEVEL, LATEST_LEVEL
+from leveret.raft.parts import Packed
 from tests.simulator.script import Script
 
 UNKNOWN_FIELD = b"\xf8\xff\x03\x01"  # Number 8191, set to 1.
@@ -120,3 +121,26 @@ def test_a_node_stops_trusting_its_catalog_at_an_unknown_change(script, change):
     script.clock.run_for(3)
     assert not outcome.done() and not leader.catalog_replica.is_current
     assert leader.catalog.level == LATEST_LEVEL
+
+
+def test_a_leader_that_has_yet_to_take_up_the_level_stores_only_what_the_first_release_can_read():
+    with Script(0).running({}) as script:
+        script.release_level, script.disk_seconds, script.network.latency = 1, 0.0005, 0.003
+        script.add_machines("n0", "n1", "n2")
+        script.await_whole()
+        script.declare("work")
+        for name in ("n0", "n1"):
+            script.machines[name].release_level = 2
+            script.restart(name)
+            script.clock.run_for(3)
+        group = script.leader(script.queue("n0", "work").id)
+        [publisher] = {"n0", "n1"} - {group.leader}
+        script.machines["n2"].release_level = 2
+        script.restart("n2")
+        script.network.block([(group.leader, "n2"), ("n2", group.leader)])
+        script.network.ports[publisher].ends[group.leader].heartbeats._busy_until = script.clock.now + 0.4
+        script.run_until(lambda: script.machines[publisher].directory_level == 2)
+        assert script.publish(publisher, "work", b"tea") is None
+        assert script.machines[group.leader].directory_level == 1
+        entry = group.log.entry(group.raft_log.last_index)
+        assert Batch.FromString(Packed(entry.data).part(0)).node == publisher
