@@ -74,7 +74,7 @@ class Catalog(State):
         outcome = self._attempt(proposal)
         happened = [] if isinstance(outcome, BrokerError) else self._audit(proposal, entry.time_ms)
         for queue in self.news.deleted:
-            queue.deleted_messages = proposal.change.messages
+            queue.deleted_by = proposal.change.actor.SerializeToString(), proposal.change.messages
         self._tell_news()
         if happened:
             self.on_events(proposal, happened)

@@ -128,7 +128,7 @@ class Queue:
     level: int = FIRST_LEVEL  # The catalog's feature level. Its own log hears of it with its settings.
     revivals: int = 0  # How often it has been undeleted.
     deletion: Deletion | None = None  # While it is deleted.
-    deleted_messages: int = 0  # What the change that deleted it said was ready. Not state.
+    deleted_by: tuple[bytes, int] | None = None  # The encoded actor, and how many messages were ready. Not state.
 
     # These follow from the above and the vhost's policies. A message or a dict is replaced, never altered.
     settings: Settings = field(default_factory=Settings)

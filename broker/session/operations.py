@@ -133,7 +133,8 @@ async def delete_queue(
         if is_conditional and queue.id in node.catalog.queues_by_id:
             raise
         await _delete(node, queue, Remains(revivals=revivals), changes.delete_queue(queue.id, actor))
-        return queue.deleted_messages  # The catalog's news may have outrun the queue's answer.
+        deleter, messages = queue.deleted_by or (b"", 0)  # The catalog's news may have outrun the queue's answer.
+        return messages if deleter == (actor or Actor()).SerializeToString() and not if_empty else 0
     if reply.refusal not in (Reply.NONE, Reply.GONE):
         raise refusal_error(reply, queue_client)
     await _remove_from_catalog(node, queue, reply.remains, actor, reply.messages)
