@@ -10,7 +10,7 @@ from leveret.raft.core.environment import Driver
 HOLD_SECONDS_MAX: Final = 0.5
 HOLD_BYTES_MIN = 512 << 10  # Written in that time. Less is cheaper to send than to replace.
 HOLD_GAIN = 4  # What is written in that time must also be so many times what a snapshot would bring.
-PINNED_SECONDS_MAX: Final = 0.1  # An entry that is still needed this long after its commit ends the hold.
+PINNED_SECONDS_MAX: Final = 0.1  # A hold ends for an entry that is still needed, and may be this old.
 SAMPLE_SECONDS_MIN: Final = 0.01  # A shorter time tells no rate.
 COMMIT_SECONDS_MAX: Final = 0.05  # If the others take longer, they may have stalled.
 SUSPENSION_SECONDS: Final = 5.0
@@ -18,6 +18,7 @@ SUSPENSION_SECONDS: Final = 5.0
 
 class Holdback:
     __slots__ = (
+        "_asked_at",
         "_awaited_index",
         "_awaited_since",
         "_began",
@@ -31,7 +32,8 @@ class Holdback:
         self.written_bytes = 0  # Since it began.
         self._began = self._suspended_until = self._awaited_since = 0.0
         self._awaited_index = self._first_held = 0
-        self._commits: list[tuple[float, int]] = []  # The time and the commit index when it was last asked.
+        self._asked_at = 0.0
+        self._commits: list[tuple[float, int]] = []  # Each index was reached after its time.
 
     def suspend(self, now: float) -> None:
         self._suspended_until = now + SUSPENSION_SECONDS
@@ -40,7 +42,8 @@ class Holdback:
         """Ask every few milliseconds. A no begins the next hold."""
         if commit >= self._awaited_index:
             self._awaited_index, self._awaited_since = last_index, now
-        seconds = now - self._began
+        self._commits.append((self._asked_at, commit))
+        self._asked_at, seconds = now, now - self._began
         expected_bytes = self.written_bytes * HOLD_SECONDS_MAX / max(seconds, SAMPLE_SECONDS_MIN)
         if (
             now >= self._suspended_until
@@ -50,9 +53,8 @@ class Holdback:
             and expected_bytes >= HOLD_GAIN * driver.state_bytes
             and not self._holds_lasting_entry(now, driver)
         ):
-            self._commits.append((now, commit))
             return True
-        self._began, self.written_bytes, self._first_held = now, 0, last_index + 1
+        self._began, self.written_bytes, self._first_held = now, 0, commit + 1
         self._commits.clear()
         return False
 

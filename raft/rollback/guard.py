@@ -107,7 +107,7 @@ class RollbackGuard:
 
     def note_promise(self, is_vote: bool = False) -> None:
         """Called before something that peers or clients may rely on is flushed. A vote always takes a step."""
-        if not self._is_stepping:
+        if not self._is_stepping or (is_vote and self._is_step_due):
             self._step_regularly()
         elif is_vote and not self._has_just_stepped:
             self._step()

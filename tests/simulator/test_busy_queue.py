@@ -12,6 +12,7 @@ from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
 from leveret.broker.schema.queue_pb2 import ACK, REJECT, Command
 from leveret.raft.core.holdback import HOLD_SECONDS_MAX, PINNED_SECONDS_MAX
+from leveret.raft.host import SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX
 from tests.simulator.script import Script
 
 BODY_BYTES, INTERVAL_SECONDS = 8192, 0.002
@@ -84,7 +85,7 @@ def test_a_growing_backlog_goes_to_both_followers_at_once(traffic):
         assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
 
 
-@pytest.mark.parametrize("seconds_into_hold", [0, 0.1, 0.2])
+@pytest.mark.parametrize("seconds_into_hold", [0, 0.01, 0.03, 0.1, 0.2])
 def test_a_message_that_stays_unacked_soon_reaches_both_followers(traffic, seconds_into_hold):
     script, subscription = traffic.script, traffic.subscription
     script.run_until(lambda: not traffic.held_back())
@@ -95,6 +96,18 @@ def test_a_message_that_stays_unacked_soon_reaches_both_followers(traffic, secon
     traffic.settlement, commit = ACK, traffic.group.raft_log.commit
     script.clock.run_for(PINNED_SECONDS_MAX + 0.06)
     assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
+
+
+def test_among_many_busy_queues_it_does_so_with_their_longer_steps(traffic):
+    script, subscription = traffic.script, traffic.subscription
+    keep_queues_busy(script, 140)
+    for _ in range(5):
+        traffic.settlement = None
+        script.run_until(lambda: subscription.inbox)
+        subscription.take(1)
+        traffic.settlement, commit = ACK, traffic.group.raft_log.commit
+        script.clock.run_for(SPARE_APPEND_SECONDS * SPARE_APPEND_STEPS_MAX + 0.03)
+        assert all(each.match >= commit for each in traffic.group.leadership.followers.values())
 
 
 def keep_queues_busy(script, count):
@@ -115,8 +128,9 @@ def keep_queues_busy(script, count):
 @pytest.mark.parametrize("other_queues", [0, 140])
 def test_confirms_hardly_pause_when_the_other_follower_freezes(traffic, other_queues):
     keep_queues_busy(traffic.script, other_queues)
-    traffic.script.run_until(traffic.held_back)
-    [other] = {"n1", "n2"} - {traffic.held_back()}
+    if not other_queues:
+        traffic.script.run_until(traffic.held_back)
+    other = traffic.group.leadership._by_speed[0].node
     traffic.script.node(other).loop.pause(5)
     del traffic.confirmed_at[:-1]
     traffic.script.clock.run_for(0.5)
