@@ -2,6 +2,7 @@
 
 import os
 from itertools import islice
+from uuid import uuid4
 
 import pika
 
@@ -24,7 +25,7 @@ with pika.BlockingConnection(pika.URLParameters(url)) as connection:
     channel.exchange_declare("later", "x-delayed-message", durable=True, arguments={"x-delayed-type": "direct"})
     channel.queue_bind("jobs", "later", "jobs")
 
-    properties = pika.BasicProperties(message_id="job-1", headers={"x-delay": 100}, delivery_mode=2)
+    properties = pika.BasicProperties(message_id=str(uuid4()), headers={"x-delay": 100}, delivery_mode=2)
     for _ in range(2):
         channel.basic_publish("later", "jobs", b"resize", properties)
 
