@@ -50,3 +50,6 @@ print("redrive:", progress["state"], progress["moved"])
 
 api("PATCH", "baskets", {"type": "quorum"})
 print(api("GET", "baskets")["type"], "queue:", payloads("baskets"))
+
+for name in ("baskets", "baskets.dead"):
+    api("DELETE", name)
