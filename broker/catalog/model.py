@@ -145,6 +145,8 @@ class Queue:
     @property
     def subject(self) -> str:
         """How errors name it."""
+        if self.delays_for is not None:
+            return resource("delayed-message exchange", self.delays_for, self.vhost)
         return resource("queue", self.name, self.vhost)
 
     def locked(self) -> BrokerError:

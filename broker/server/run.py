@@ -192,6 +192,8 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
             listening = ", ".join(map(str, messaging + http)) or "no listeners"
             if worker.is_first:
                 logger.info("Node %s is ready: %s, data in %s", node.name, listening, settings.data_dir)
+                if settings.zone and node.catalog.level < 2:
+                    logger.warning("The zone %a takes effect once the cluster is at feature level 2", settings.zone)
             draining = node.background.start(follow_draining(frontend, messaging))
             ends = [stopping, node.displaced, *[node.removed] * worker.is_first]  # Others are ended by the supervisor.
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)

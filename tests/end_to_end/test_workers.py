@@ -246,3 +246,8 @@ def test_a_containers_cpu_limit_counts(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert available_cores(tmp_path) == 0.5
+
+
+def test_a_node_says_that_its_zone_waits_for_the_feature_level(start_cluster):
+    (node,) = start_cluster(1, options=["--max-feature-level", "1", "--zone", "east"]).nodes
+    wait_until(lambda: "The zone 'east' takes effect once the cluster is at feature level 2" in node.log)

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from leveret.broker.catalog import changes, shovels
 from leveret.broker.catalog.keys import INTEGER_MAX, STREAM
-from leveret.broker.catalog.refusals import invalid
+from leveret.broker.catalog.refusals import invalid, missing
 from leveret.broker.catalog.shovels import MIGRATION, Migration, Name, QueueKind
 from leveret.broker.management.call import Call, Tag
 from leveret.broker.management.listing import View, list_views, show
@@ -68,6 +68,8 @@ async def start_migration(call: Call) -> object:
 
 @routes("DELETE", f"{ONE}/started", tag=Tag.ADMINISTRATOR)
 async def pause_migration(call: Call) -> None:
+    if (MIGRATION, MIGRATION) not in call.vhost.parameters:
+        raise missing(f"migration of vhost '{call.vhost.name}'")
     value = definition(call, MIGRATION, MIGRATION)
     await call.change(changes.put_parameter(call.vhost.name, MIGRATION, MIGRATION, value, paused=True))
 

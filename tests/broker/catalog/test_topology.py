@@ -152,6 +152,7 @@ def test_auto_delete_exchanges_go_one_after_another(driver):
     driver.do(changes.delete_queue(queue.id))
     assert {"outer", "inner", "unused"} & driver.vhost.router.exchanges.keys() == {"unused"}
     assert list(driver.vhost.queues) == ["amq.delayed.unused"]
+    assert driver.vhost.queues["amq.delayed.unused"].subject == "delayed-message exchange 'unused' in vhost '/'"
 
 
 def test_a_delayed_exchange_owns_a_queue_that_clients_and_policies_cannot_touch(driver):

@@ -104,6 +104,7 @@ def test_there_and_back(move, shared_cluster):
         b"0",
     )
     assert not here.api.get("/api/migrations")
+    assert here.api.request("DELETE", "/api/migrations/%2F/started").json["reason"] == "no migration of vhost '/'"
 
     here.publish("log", b"new")
     result = move("--to", "--yes")

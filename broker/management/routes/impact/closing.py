@@ -67,7 +67,7 @@ async def _closing(call: Call, selection: Selection, nodes: Collection[str]) -> 
     deserted = [queue for queue in consumed if census.consumers(queue) <= consumers[queue.id]]
     deleted, idle = [each for each in deserted if each.auto_delete], [each for each in deserted if not each.auto_delete]
     effects = [
-        Effect("note", f"Closes {plural(connections, 'connection')}."),
+        Effect("note", f"Closes {plural(connections, 'connection')}." if connections else "No client is connected."),
         *await destruction(census, exclusive, "exclusive queue"),
         *await destruction(census, deleted, "auto-delete queue"),
         *await exchanges_after(call, exclusive + deleted),
