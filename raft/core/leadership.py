@@ -20,6 +20,7 @@ from leveret.raft.storage.records import pack_ranges
 
 COMMIT_NEWS_SECONDS: Final = 1.0  # How long news of a commit waits for an append to carry it.
 ABSENT_RETRY_SECONDS: Final = 0.1
+HAND_OVER_BYTES_MAX: Final = 16 << 20
 MESSAGE_OVERHEAD_BYTES: Final = 256  # Counted against the window, so that tiny appends fill it too.
 
 
@@ -454,4 +455,17 @@ class Leadership:
         ):
             return False
         self.advance(everyone=True)
-        return self._raft_log.members.by_node[node].voter and follower.next > self._raft_log.last_index
+        if not self._raft_log.members.by_node[node].voter:
+            return False
+        if 0 < follower.match_when_passed_over < follower.match:
+            self._send_the_rest(follower)
+        follower.match_when_passed_over = follower.match
+        return follower.next > self._raft_log.last_index
+
+    def _send_the_rest(self, follower: Progress) -> None:
+        """Past its window, which steady proposals would otherwise keep full for ever."""
+        raft_log = self._raft_log
+        if follower.phase is Phase.STREAMING and raft_log.commit < follower.next <= raft_log.last_index:
+            rest = raft_log.log.entries(follower.next, raft_log.last_index, HAND_OVER_BYTES_MAX)
+            if follower.next + len(rest) > raft_log.last_index:
+                self._send_append(follower, rest)

@@ -78,6 +78,7 @@ class Progress:
         "is_held_back",
         "is_watched",
         "match",
+        "match_when_passed_over",
         "next",
         "node",
         "phase",
@@ -94,6 +95,7 @@ class Progress:
         self.successor_replica: int | None = None  # The replica that answers on that node, if it is another.
         self.phase = Phase.UNKNOWN
         self.match = 0
+        self.match_when_passed_over = 0  # As a successor. If it has come further since, it is not stalled.
         self.next = next_index
         self.commit = 0  # As the follower last reported it.
         self.told_commit = 0

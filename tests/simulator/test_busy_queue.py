@@ -144,6 +144,22 @@ def test_a_follower_that_was_held_back_can_be_handed_the_leadership(traffic):
     traffic.script.run_until(lambda: traffic.client.leader == successor, 0.5)
 
 
+def test_so_can_one_whose_window_is_always_full(traffic, monkeypatch):
+    script, group = traffic.script, traffic.group
+    script.machines["n2"].stop()
+    monkeypatch.setattr("leveret.raft.core.progress.GROUP_WINDOW_BYTES", 1)
+
+    def attempt():
+        script.clock.run_for(0.05)
+        for _ in range(2):  # The first fills the window, if the traffic has not.
+            group.service.service.propose()
+            group.advance()
+        return group.hand_over_to("n1")
+
+    assert any(attempt() for _ in range(4))
+    script.run_until(lambda: traffic.client.leader == "n1", 1)
+
+
 def test_the_fate_that_ends_a_hold_reaches_every_node(traffic):
     script = traffic.script
     script.run_until(
