@@ -44,7 +44,8 @@ def test_an_outage_invents_no_figures(start_cluster):
         history = api.get(target)
         return list(zip(history["messages_ready"], history["queues_without_figures"], strict=True))
 
-    wait_until(lambda: backlog(queue + "/history")[-2:] == [(50, 0)] * 2)
+    # A follower hears of the last commit up to a second later, so its rate may be still only from the third sample.
+    wait_until(lambda: backlog(queue + "/history")[-3:] == [(50, 0)] * 3, 60)
     cluster[2].kill()
     samples = len(backlog(queue + "/history"))
 
