@@ -8,7 +8,7 @@ import pytest
 from leveret.raft.levels import Levels
 from leveret.raft.message import Message
 from leveret.raft.peers.outbox import LARGE_FRAME_BYTES
-from leveret.raft.peers.pacing import SAMPLES
+from leveret.raft.peers.pacing import SAMPLES, UNACKNOWLEDGED_MAX
 from leveret.raft.peers.peer import Peer
 from leveret.raft.schema.raft_pb2 import Greeting
 
@@ -61,7 +61,7 @@ def send_slowly(clock, sender, count, size=10):
 def test_what_a_busy_peer_cannot_take_yet_leaves_as_one_frame():
     clock, sender, receiver = linked()
     send_slowly(clock, sender, 20)
-    assert len(sender.on_the_way) == 2
+    assert len(sender.on_the_way) == UNACKNOWLEDGED_MAX
     receiver.read(sender)
     sender.read(receiver)
     assert len(sender.on_the_way) == 1
@@ -85,7 +85,7 @@ def test_a_stopping_node_gives_up_its_last_frames():
     send_slowly(clock, sender, 20)
     sender.retiring = True
     sender.wake()
-    assert len(sender.on_the_way) == 3
+    assert len(sender.on_the_way) == UNACKNOWLEDGED_MAX + 1
 
 
 def test_requests_and_replies_need_no_frames_besides_even_after_a_burst():
@@ -99,10 +99,21 @@ def test_requests_and_replies_need_no_frames_besides_even_after_a_burst():
         assert not sender.on_the_way
 
 
+def test_an_append_and_the_news_of_its_commit_are_acknowledged_by_the_next_reply():
+    _, leader, follower = linked()
+    for _ in range(3):
+        for _ in range(2):
+            leader.send(1)
+            follower.read(leader)
+        assert not follower.on_the_way
+        follower.send(1)
+        leader.read(follower)
+
+
 def test_a_link_that_has_got_longer_is_soon_taken_for_a_long_one():
     clock, sender, receiver = linked()
     for _ in range(2 * SAMPLES):
-        send_slowly(clock, sender, 2)
+        send_slowly(clock, sender, UNACKNOWLEDGED_MAX)
         clock.now += 0.05
         receiver.read(sender)
         sender.read(receiver)
