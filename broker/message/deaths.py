@@ -5,9 +5,12 @@ from typing import Final, NamedTuple
 
 from leveret.broker.message.properties import (
     DELIVERED_PROPERTIES_BYTES_MAX,
-    decode_properties,
+    EXPIRATION,
+    PRIORITY,
     decode_route,
     encode_route,
+    headers_of,
+    value_of,
     with_headers,
     without_expiration,
 )
@@ -19,6 +22,10 @@ HISTORY_MAX: Final = 256  # Entries of x-death, each of which costs time at ever
 # A dead letter's properties must fit one frame, even with the counts or the offset that a delivery adds.
 LETTER_PROPERTIES_BYTES_MAX: Final = DELIVERED_PROPERTIES_BYTES_MAX - 256
 ESSENTIAL_FIELDS: Final[Sequence[str]] = ("count", "reason", "queue")
+_SUMMARY_HEADERS: Final = [
+    (f"x-first-death-{name}", f"x-last-death-{name}") for name in ("reason", "queue", "exchange")
+]
+_REASON_NAMES: Final[dict[int, str]] = {number: name.lower() for name, number in Reason.items()}
 
 
 class DeadLetter(NamedTuple):
@@ -51,10 +58,9 @@ def keys_in(header: FieldValue) -> list[str]:
 def dead_letter(
     route: bytes, properties: bytes, hidden_keys: bytes, queue: str, settings: Settings, why: Reason, now_ms: int
 ) -> DeadLetter:
-    reason = Reason.Name(why).lower()
+    reason = _REASON_NAMES[why]
     exchange, routing_key = decode_route(route)
-    decoded = decode_properties(properties)
-    headers = decoded.headers or {}
+    headers, priority = headers_of(properties), value_of(properties, PRIORITY)
     keys = [routing_key, *keys_in(headers.get("CC"))]
     death: Table = {
         "count": 1,
@@ -64,15 +70,15 @@ def dead_letter(
         "exchange": exchange,
         "routing-keys": list(keys),
     }
-    if decoded.expiration is not None:
-        death["original-expiration"] = decoded.expiration
+    if (expiration := value_of(properties, EXPIRATION)) is not None:
+        death["original-expiration"] = to_text(expiration)
         properties = without_expiration(properties)
     history = _with_death(headers.get("x-death"), death)
     added: Table = {}
-    for name, value in (("reason", reason), ("queue", queue), ("exchange", exchange)):
-        if f"x-first-death-{name}" not in headers:
-            added[f"x-first-death-{name}"] = value
-        added[f"x-last-death-{name}"] = value
+    for (first, last), value in zip(_SUMMARY_HEADERS, [reason, queue, exchange], strict=True):
+        if first not in headers:
+            added[first] = value
+        added[last] = value
     rekeyed = settings.HasField("dead_letter_routing_key")
     if rekeyed:
         keys, hidden_keys = [to_text(settings.dead_letter_routing_key)], b""
@@ -85,7 +91,7 @@ def dead_letter(
         marked,
         keys + unpack_keys(hidden_keys),
         hidden_keys,
-        decoded.priority,
+        priority[0] if priority else None,
         history,
     )
 

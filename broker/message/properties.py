@@ -7,10 +7,8 @@ The look-ups and edits here expect properties that have been validated, as all f
 every other property and header byte for byte as it was.
 """
 
-import struct
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import fields
-from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
 from librt.strings import read_u16_be, read_u32_be
@@ -53,6 +51,7 @@ TYPE: Final = _FLAGS["type"]
 APP_ID: Final = _FLAGS["app_id"]
 FORMAT_FLAGS: Final = 0b11  # How the body is encoded. No client may set them.
 _NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
+_NUMBERS: Final = DELIVERY_MODE | PRIORITY | TIMESTAMP
 _INT64_BYTES: Final = 8
 _LENGTH_BYTES: Final = 4
 
@@ -80,9 +79,15 @@ def locate(properties: bytes, is_stored: bool = False) -> Spans:
     flags = _flags_of(properties)
     if flags & FORMAT_FLAGS and not is_stored:
         raise BrokerError(ErrorKind.MALFORMED, f"malformed properties: unknown flags in {flags:#06x}")
+    spans: Spans = {}
+    end, flag = _FLAGS_BYTES, CONTENT_TYPE
     try:
-        spans, end = _walk(properties, flags)
-    except (IndexError, struct.error):
+        while flag > FORMAT_FLAGS:
+            if flags & flag:
+                start, end = end + _length_bytes(flag), _end_of(properties, flag, end)
+                spans[flag] = start, end
+            flag >>= 1
+    except IndexError:
         end = -1
     if end != len(properties):
         raise BrokerError(ErrorKind.MALFORMED, "malformed properties: they do not match the content header's size")
@@ -90,44 +95,47 @@ def locate(properties: bytes, is_stored: bool = False) -> Spans:
 
 
 def _flags_of(properties: bytes) -> int:
-    return int.from_bytes(properties[:_FLAGS_BYTES])
+    return read_u16_be(properties, 0) if len(properties) >= _FLAGS_BYTES else 0
 
 
-@lru_cache(maxsize=256)
-def _widths(flags: int) -> tuple[tuple[int, int | None], ...]:
-    return tuple((flag, _NUMBER_WIDTHS.get(flag)) for flag in _FLAGS.values() if flags & flag)
+def _length_bytes(flag: int) -> int:
+    return _LENGTH_BYTES if flag == HEADERS else 0 if flag & _NUMBERS else 1
 
 
-def _walk(properties: bytes, flags: int) -> tuple[Spans, int]:
-    spans = {}
-    end = _FLAGS_BYTES
-    for flag, width in _widths(flags):
-        if width:
-            start = end
-        elif flag == HEADERS:
-            start, width = end + LENGTH.size, LENGTH.unpack_from(properties, end)[0]
-        else:
-            start, width = end + 1, properties[end]
-        end = start + width
-        spans[flag] = start, end
-    return spans, end
+def _end_of(properties: bytes, flag: int, start: int) -> int:
+    if flag == HEADERS:
+        table_bytes: int = read_u32_be(properties, start)
+        return start + _LENGTH_BYTES + table_bytes
+    if flag & _NUMBERS:
+        return start + (_INT64_BYTES if flag == TIMESTAMP else 1)
+    return start + 1 + properties[start]
 
 
-def _value_of(properties: bytes, flag: int) -> bytes | None:
+def _start_of(properties: bytes, flags: int, flag: int) -> int:
+    """Where that property is, or would be, with its length."""
+    at, earlier = _FLAGS_BYTES, CONTENT_TYPE
+    while earlier > flag:
+        if flags & earlier:
+            at = _end_of(properties, earlier, at)
+        earlier >>= 1
+    return at
+
+
+def value_of(properties: bytes, flag: int) -> bytes | None:
     flags = _flags_of(properties)
     if not flags & flag:
         return None
-    start, end = _walk(properties, flags & -flag)[0][flag]  # `-flag` masks this property and those before it.
-    return properties[start:end]
+    start = _start_of(properties, flags, flag)
+    return properties[start + _length_bytes(flag) : _end_of(properties, flag, start)]
 
 
 def _replace(properties: bytes, flag: int, encoded: bytes) -> bytes:
     """Sets one property, or removes it if `encoded` is empty."""
     flags = _flags_of(properties)
-    start = _walk(properties, flags & ~flag & -flag)[1]
-    end = _walk(properties, flags & -flag)[1]
+    start = _start_of(properties, flags, flag)
+    end = _end_of(properties, flag, start) if flags & flag else start
     flags = flags | flag if encoded else flags & ~flag
-    return b"".join((flags.to_bytes(_FLAGS_BYTES), properties[_FLAGS_BYTES:start], encoded, properties[end:]))
+    return b"".join([flags.to_bytes(_FLAGS_BYTES, "big"), properties[_FLAGS_BYTES:start], encoded, properties[end:]])
 
 
 def decode_properties(properties: bytes) -> Properties:
@@ -160,59 +168,27 @@ def encode_properties(properties: Properties) -> bytes:
 
 
 def message_id_of(properties: bytes) -> str | None:
-    value = _value_of(properties, MESSAGE_ID)
+    value = value_of(properties, MESSAGE_ID)
     return None if value is None else to_text(value)
 
 
 def identifier_of(properties: bytes) -> bytes:
     """What people know a message by: its message id, or else its correlation id. Empty if it has neither."""
-    flags: int = read_u16_be(properties, 0)
-    if not flags & (MESSAGE_ID | CORRELATION_ID):
-        return b""
-    at = _FLAGS_BYTES
-    if flags & CONTENT_TYPE:
-        at += 1 + properties[at]
-    if flags & CONTENT_ENCODING:
-        at += 1 + properties[at]
-    if flags & HEADERS:
-        table_bytes: int = read_u32_be(properties, at)
-        at += _LENGTH_BYTES + table_bytes
-    if flags & DELIVERY_MODE:
-        at += 1
-    if flags & PRIORITY:
-        at += 1
-    correlation_at = at
-    if flags & CORRELATION_ID:
-        at += 1 + properties[at]
-    if flags & REPLY_TO:
-        at += 1 + properties[at]
-    if flags & EXPIRATION:
-        at += 1 + properties[at]
-    if not (flags & MESSAGE_ID and properties[at]):
-        if not flags & CORRELATION_ID:
-            return b""
-        at = correlation_at
-    return properties[at + 1 : at + 1 + properties[at]]
+    return value_of(properties, MESSAGE_ID) or value_of(properties, CORRELATION_ID) or b""
 
 
 def headers_of(properties: bytes) -> Table:
-    return decode_table(_value_of(properties, HEADERS) or b"")
+    return decode_table(value_of(properties, HEADERS) or b"")
 
 
 def header_value(properties: bytes, name: str) -> FieldValue:
     """Decodes only the header asked for. None if it is absent or void."""
     wanted = to_bytes(name)
-    flags: int = read_u16_be(properties, 0)
+    flags = _flags_of(properties)
     if not flags & HEADERS or wanted not in properties:
         return None
-    at = _FLAGS_BYTES
-    if flags & CONTENT_TYPE:
-        at += 1 + properties[at]
-    if flags & CONTENT_ENCODING:
-        at += 1 + properties[at]
-    table_bytes: int = read_u32_be(properties, at)
-    at += _LENGTH_BYTES
-    table_end = at + table_bytes
+    start = _start_of(properties, flags, HEADERS)
+    at, table_end = start + _LENGTH_BYTES, _end_of(properties, HEADERS, start)
     while at < table_end:
         tag_at = at + 1 + properties[at]
         end = value_end(properties, tag_at, table_end)
@@ -243,7 +219,7 @@ def with_fields(properties: bytes, table: bytes) -> bytes:
 
 
 def _with_fields(properties: bytes, table: bytes, dropped: Collection[bytes]) -> bytes:
-    old = _value_of(properties, HEADERS) or b""
+    old = value_of(properties, HEADERS) or b""
     new = b"".join([old[start:end] for name, start, _, end in header_fields(old) if name not in dropped])
     new += table
     return properties if new == old else _replace(properties, HEADERS, with_length(new))
@@ -269,7 +245,7 @@ def with_int_header(originals: list[bytes], name: str, values: Iterable[int]) ->
     for properties, value in zip(originals, values, strict=False):
         if properties[:table_at] != old_lead:
             flags = _flags_of(properties)
-            length_at = _walk(properties, flags & ~HEADERS & -HEADERS)[1]
+            length_at = _start_of(properties, flags, HEADERS)
             table_at = length_at + LENGTH.size if flags & HEADERS else length_at
             table_bytes = int.from_bytes(properties[length_at:table_at])
             old_lead = properties[:table_at]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Final, TypeAlias
 
-from librt.strings import read_u32_be
+from librt.strings import BytesWriter, read_u32_be, write_u32_be
 from mypy_extensions import mypyc_attr
 
 from leveret.broker.message.errors import BrokerError, ErrorKind
@@ -49,10 +49,17 @@ def is_short(text: str) -> bool:
 
 
 def short_string(text: str) -> bytes:
+    writer = BytesWriter()
+    _write_short_string(writer, text)
+    return writer.getvalue()
+
+
+def _write_short_string(writer: BytesWriter, text: str) -> None:
     data = to_bytes(text)
     if len(data) > SHORT_STRING_BYTES_MAX:
         raise _unencodable(f"a name of {len(data)} bytes is longer than the limit of {SHORT_STRING_BYTES_MAX}")
-    return len(data).to_bytes(1, "big") + data
+    writer.append(len(data))
+    writer.write(data)
 
 
 def with_length(data: bytes) -> bytes:
@@ -160,13 +167,39 @@ def _unencodable(problem: str) -> BrokerError:
 
 
 def _encode_table(table: Mapping[str, FieldValue], level: int) -> bytes:
-    return b"".join([short_string(name) + _encode_value(value, level) for name, value in table.items()])
+    writer = BytesWriter()
+    for name, value in table.items():
+        _write_short_string(writer, name)
+        _write_value(writer, value, level)
+    return writer.getvalue()
 
 
-def _encode_value(value: FieldValue, level: int) -> bytes:
+def _write_value(writer: BytesWriter, value: FieldValue, level: int) -> None:
+    if isinstance(value, str):
+        _write_sized(writer, STRING, to_bytes(value))
+    elif isinstance(value, bytes):
+        _write_sized(writer, BYTES, value)
+    elif not isinstance(value, (dict, list)):
+        writer.write(_encode_fixed_width(value))
+    elif level >= NESTING_LEVELS_MAX:
+        raise _unencodable(f"nested more than {NESTING_LEVELS_MAX} levels deep")
+    elif isinstance(value, dict):
+        _write_sized(writer, TABLE, _encode_table(value, level + 1))
+    else:
+        items = BytesWriter()
+        for item in value:
+            _write_value(items, item, level + 1)
+        _write_sized(writer, ARRAY, items.getvalue())
+
+
+def _write_sized(writer: BytesWriter, tag: int, data: bytes) -> None:
+    writer.append(tag)
+    write_u32_be(writer, len(data))
+    writer.write(data)
+
+
+def _encode_fixed_width(value: object) -> bytes:
     match value:
-        case str():
-            return b"S" + with_length(to_bytes(value))
         case bool():
             return struct.pack(">c?", b"t", value)
         case Timestamp():
@@ -175,18 +208,10 @@ def _encode_value(value: FieldValue, level: int) -> bytes:
             return struct.pack(">cq", b"l", value)
         case float():
             return struct.pack(">cd", b"d", value)
-        case bytes():
-            return b"x" + with_length(value)
         case None:
             return b"V"
         case Decimal():
             return b"D" + _encode_decimal(value)
-        case dict() | list() if level >= NESTING_LEVELS_MAX:
-            raise _unencodable(f"nested more than {NESTING_LEVELS_MAX} levels deep")
-        case dict():
-            return b"F" + with_length(_encode_table(value, level + 1))
-        case list():
-            return b"A" + with_length(b"".join([_encode_value(item, level + 1) for item in value]))
     raise TypeError(f"a field table cannot hold a {type(value).__name__}")
 
 
