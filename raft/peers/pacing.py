@@ -7,7 +7,9 @@ from collections import deque
 from math import inf
 from typing import Final
 
-UNACKNOWLEDGED_MAX: Final = 3  # With two, a request and its answers would each need a frame that only acknowledges.
+# With two, a request and its answers would each need a frame that only acknowledges. A sender waits at the number at
+# which its peer acknowledges, so another number takes another feature level.
+UNACKNOWLEDGED_MAX: Final = 3
 SLACK_SECONDS: Final = 0.001  # A frame is overdue this long after the shortest round trip.
 TIMED_FRAMES_MAX: Final = 256
 SAMPLES: Final = 100  # The shortest of so many round trips replaces a shorter one, as a route may change.
