@@ -201,14 +201,18 @@ class QueueWorkload(Workload):
             earlier = self._holdings[name, message]
             is_late = self._may_lose_consumers(name) and not any(each.was_first for each in earlier)
             require(is_late or is_resent, "a repeat was not flagged as redelivered", name, message)
-        # A node that is cut off at its removal runs on, though its consumers have rightly been cancelled.
-        directory = last.process.host.formation.directory_id
-        is_removed = any(directory in each.node.catalog.removed_directories for each in self.cluster.processes)
-        if last.process.alive and not (is_removed or is_resent) and not self._may_lose_consumers(name):
+        if self._is_serving(last.process) and not is_resent and not self._may_lose_consumers(name):
             require(last.settlement not in (None, pb.ACK, pb.REJECT), "a needless redelivery", name, message)
             if name == self.name and "retry" in self.features and self.cluster.clocks_are_right:
                 waited = self.cluster.clock.now - last.settled_at + MILLISECOND
                 require(waited >= RETRY_MS / 1000, "a retry came early", message)
+
+    def _is_serving(self, process):
+        """A node that is cut off at its removal runs on, though its consumers have rightly been cancelled."""
+        directory = process.host.formation.directory_id
+        return process.alive and all(
+            directory not in each.node.catalog.removed_directories for each in self.cluster.processes
+        )
 
     def _check_delivery(self, process, subscription, message, delivery, latest):
         require(message.refusals < message.sends, "a refused message was delivered", message)
@@ -219,8 +223,10 @@ class QueueWorkload(Workload):
             self.check_order(latest, message, message.properties.priority)
         if "single active" in self.features and not self._may_lose_consumers(self.name):
             other, active = self._active or (process, subscription)
-            require(active is subscription or not (other.alive and active.is_live), "two consumers are active")
-            self._active = process, subscription
+            if self._is_serving(process):
+                is_rival = active is not subscription and active.is_live and self._is_serving(other)
+                require(not is_rival, "two consumers are active")
+                self._active = process, subscription
 
     def _check_death(self, process, message, properties):
         reason = header_value(properties, "x-first-death-reason")
