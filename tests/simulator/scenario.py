@@ -39,7 +39,7 @@ WORKLOADS = {
 SEEDS = 200  # In an ordinary run of the tests.
 FAULT_SECONDS = 3.0
 RECOVERY_SECONDS_MAX = 25  # Less than any client's patience, so that giving up cannot hide a hang.
-FORWARDING_PERIODS_MAX = 4  # Under shrunk limits, dead letters may travel one at a time, and take several such waits.
+SLOW_PERIODS_MAX = 4  # Under the smallest limits, dead letters and a stream's readers advance a few at a time.
 QUIET_SECONDS = 1.0
 
 
@@ -71,11 +71,15 @@ def simulate(seed, echo=False, plots=None, workloads=WORKLOADS, workers=1):
     return cluster
 
 
+def _progress(cluster):
+    return cluster.events["death"], cluster.events["stream delivery"]
+
+
 def _await(cluster, obstacle):
-    for _ in range(FORWARDING_PERIODS_MAX):
-        deaths = cluster.events["death"]
+    for _ in range(SLOW_PERIODS_MAX):
+        progress = _progress(cluster)
         cleared = cluster.clock.run_until(lambda: not obstacle(), RECOVERY_SECONDS_MAX)
-        if cleared or cluster.events["death"] == deaths:
+        if cleared or _progress(cluster) == progress:
             break
     require(cleared, "stuck", obstacle())
 

@@ -58,6 +58,7 @@ class StreamWorkload(Workload):
 
     def _read(self, reader, is_named):
         expected, delivery = reader.position, reader.take(self.rng.choice((1, 100)))
+        self.cluster.events["stream delivery"] += 1
         require(delivery.first >= expected, "a reader went back", expected, delivery.first)
         if delivery.first > expected:
             require(self._is_trimmed(delivery.first - 1), "a reader skipped", expected, delivery.first)
