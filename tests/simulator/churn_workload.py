@@ -9,6 +9,7 @@ from leveret.broker.message.errors import BrokerError, ErrorKind
 from leveret.broker.message.properties import encode_route
 from leveret.broker.schema import queue_pb2 as pb
 from leveret.broker.session import operations
+from leveret.raft.names import is_first_worker
 from tests.simulator.getting import get_message
 from tests.simulator.loop import require
 from tests.simulator.workload import VHOST, Message, Receipt, Workload
@@ -68,5 +69,7 @@ class ChurnWorkload(Workload):
         for process in self.cluster.serving:
             if node.host.levels.in_force < 2:
                 continue  # At that level, a node that is cut off from this one alone is not waited for.
+            if not is_first_worker(process.name) and process.name not in node.catalog.nodes:
+                continue  # Nor is a worker that has retired, which takes no clients.
             is_stale = process.node.catalog_replica.is_current and queue.id in process.node.catalog.queues_by_id
             require(not is_stale, "a node trusts a catalog that lacks an answered change", process.name)
