@@ -24,7 +24,7 @@ class Readiness:
         if self._waiting is None:
             self._waiting = dict.fromkeys([CATALOG_GROUP, *self._catalog.queues_by_id], now)
         for group_id in list(self._waiting):
-            group = host.groups.get(group_id) or host.replica_set.damaged_voters.get(group_id)
+            group = host.replica_set.get(group_id)
             if not self._is_relied_on(group_id) or self._is_up_to_date(group_id):
                 del self._waiting[group_id]
             elif group and group.leader:

@@ -50,7 +50,6 @@ TIMESTAMP: Final = _FLAGS["timestamp"]
 TYPE: Final = _FLAGS["type"]
 APP_ID: Final = _FLAGS["app_id"]
 FORMAT_FLAGS: Final = 0b11  # How the body is encoded. No client may set them.
-_NUMBER_WIDTHS: Final = {DELIVERY_MODE: 1, PRIORITY: 1, TIMESTAMP: 8}
 _NUMBERS: Final = DELIVERY_MODE | PRIORITY | TIMESTAMP
 _INT64_BYTES: Final = 8
 _LENGTH_BYTES: Final = 4
@@ -102,12 +101,16 @@ def _length_bytes(flag: int) -> int:
     return _LENGTH_BYTES if flag == HEADERS else 0 if flag & _NUMBERS else 1
 
 
+def _number_bytes(flag: int) -> int:
+    return _INT64_BYTES if flag == TIMESTAMP else 1
+
+
 def _end_of(properties: bytes, flag: int, start: int) -> int:
     if flag == HEADERS:
         table_bytes: int = read_u32_be(properties, start)
         return start + _LENGTH_BYTES + table_bytes
     if flag & _NUMBERS:
-        return start + (_INT64_BYTES if flag == TIMESTAMP else 1)
+        return start + _number_bytes(flag)
     return start + 1 + properties[start]
 
 
@@ -143,7 +146,7 @@ def decode_properties(properties: bytes) -> Properties:
     values: dict[str, Any] = {}
     for name, flag in _FLAGS.items():
         if flag in spans:
-            decode = decode_table if flag == HEADERS else int.from_bytes if flag in _NUMBER_WIDTHS else to_text
+            decode = decode_table if flag == HEADERS else int.from_bytes if flag & _NUMBERS else to_text
             values[name] = decode(properties[slice(*spans[flag])])
     return Properties(**values)
 
@@ -158,10 +161,10 @@ def encode_properties(properties: Properties) -> bytes:
         flags |= flag
         if flag == HEADERS:
             pieces.append(with_length(encode_table(value)))
-        elif flag not in _NUMBER_WIDTHS:
+        elif not flag & _NUMBERS:
             pieces.append(short_string(value))
-        elif 0 <= value < 256 ** _NUMBER_WIDTHS[flag]:
-            pieces.append(value.to_bytes(_NUMBER_WIDTHS[flag]))
+        elif 0 <= value < 256 ** _number_bytes(flag):
+            pieces.append(value.to_bytes(_number_bytes(flag)))
         else:
             raise BrokerError(ErrorKind.PRECONDITION_FAILED, f"property {name} is out of range")
     return flags.to_bytes(_FLAGS_BYTES) + b"".join(pieces)
