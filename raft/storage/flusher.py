@@ -18,7 +18,11 @@ from leveret.raft.storage.worker import Worker, call_on_loop
 SEAL_AFTER_SECONDS: Final = 0.02  # Longer than a client's round trip, so that its next write seldom waits for a seal.
 FLUSH_BUCKETS_SECONDS: Final = [0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0]
 QUICK_SECONDS = 0.00025  # About what the way to a thread and back takes.
-SLOW_PENALTY: Final = 10  # After a slow flush on the loop, the thread takes over for so many times as long.
+# A flush also seems slow if it ends while the core is taken, and a thread would wait for that too. So the disk counts
+# as slow only after so many in a row.
+SLOW_FLUSHES_MAX: Final = 8
+STALL_SECONDS = 0.001
+STALL_PENALTY: Final = 10  # After a stall of the loop, the thread takes over for so many times as long.
 
 
 class Flusher:
@@ -38,7 +42,7 @@ class Flusher:
         self._with_room = with_room
         self._deliver = deliver
         self._buffer = PageBuffer()
-        self._was_quick = False
+        self._slow_flushes = SLOW_FLUSHES_MAX  # Since the last quick one.
         self._penalty_ends = 0.0
         self._seal: Seal | None = None
         self._written_at = 0.0
@@ -49,13 +53,13 @@ class Flusher:
         self._seal = seal
         if not self._has_timer:
             self._seal_in(SEAL_AFTER_SECONDS)
-        may_block = may_block and self._was_quick and started >= self._penalty_ends and self.worker.is_idle
-        if not (may_block and self._write_on_loop(write)):
+        is_quick = self._slow_flushes < SLOW_FLUSHES_MAX and started >= self._penalty_ends
+        if not (may_block and is_quick and self.worker.is_idle and self._write_on_loop(write)):
             self.worker.submit(partial(self._flush_on_thread, write, done))
             return False
         seconds = self._note_flush(started)
-        if not self._was_quick:
-            self._penalty_ends = started + SLOW_PENALTY * seconds
+        if seconds > STALL_SECONDS:
+            self._penalty_ends = started + STALL_PENALTY * seconds
         return True
 
     def trim(self, file: int) -> None:
@@ -97,7 +101,7 @@ class Flusher:
     def _note_flush(self, started: float) -> float:
         seconds = perf_counter() - started
         self.times.add(seconds)
-        self._was_quick = seconds <= QUICK_SECONDS
+        self._slow_flushes = 0 if seconds <= QUICK_SECONDS else self._slow_flushes + 1
         return seconds
 
     def _seal_in(self, seconds: float) -> None:

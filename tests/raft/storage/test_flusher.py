@@ -56,8 +56,16 @@ def test_the_loop_writes_only_small_batches_to_a_disk_that_has_been_quick(disk):
     assert disk.write(QUICK, size=1 << 20) == "thread durable"
     assert disk.write(SLOW) == "loop durable"
     assert [disk.write(QUICK) for _ in range(3)] == ["thread durable"] * 3
-    disk.now += flusher.SLOW_PENALTY * SLOW
+    disk.now += flusher.STALL_PENALTY * SLOW
     assert disk.write(QUICK) == "loop durable"
+
+
+def test_the_loop_leaves_the_disk_to_the_thread_only_after_many_flushes_in_a_row_were_a_little_slow(disk):
+    late, most = 2 * flusher.QUICK_SECONDS, flusher.SLOW_FLUSHES_MAX
+    disk.write(QUICK)
+    assert {disk.write(seconds) for seconds in [late, late, QUICK] * most} == {"loop durable"}
+    assert [disk.write(late) for _ in range(2 * most)] == ["loop durable"] * most + ["thread durable"] * most
+    assert [disk.write(QUICK) for _ in range(2)] == ["thread durable", "loop durable"]
 
 
 def test_the_loop_leaves_a_full_disk_to_the_thread_and_nobody_writes_after_an_error(disk):
