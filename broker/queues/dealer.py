@@ -33,10 +33,11 @@ class Dealer:
             self.give(takers[0], run)
         else:
             del takers[run.count :]
-            size_of = self._batch_cache[run.index].size_of
+            batch = self._batch_cache[run.index]
+            dealt = list(run.offsets) if credit == 1 else run.offsets  # A range of one is slow to make and to read.
             for place, taker in enumerate(takers):
-                offsets = run.offsets[place::hands]
-                self.give(taker, run.part(offsets, size_of(offsets)))
+                offsets = dealt[place::hands]
+                self.give(taker, run.part(offsets, batch.size_of(offsets)))
             ahead = run.count % len(takers)
             takers = takers[ahead:] + takers[:ahead]
         for taker in takers:

@@ -72,6 +72,8 @@ class Ledger(Generic[T]):
 
     def take(self, first: int, last: int) -> list[tuple[int, int, int, T]]:
         """Removes and returns what is open from `first` to `last`."""
+        if self.piece_count and self._blocks[0][0][0] == first and self._blocks[0][0][1] == last:
+            return [self._take_oldest()]
         taken: list[tuple[int, int, int, T]] = []
         while first <= last:
             at = self._block_of(first)
@@ -83,6 +85,13 @@ class Ledger(Generic[T]):
             self._balance(at)
             first = following
         return taken
+
+    def _take_oldest(self) -> tuple[int, int, int, T]:
+        piece = self._blocks[0].pop(0)
+        self._balance(0)
+        self.count -= piece[1] - piece[0] + 1
+        self.piece_count -= 1
+        return piece
 
     def _take_from(
         self, block: list[tuple[int, int, int, T]], first: int, last: int, taken: list[tuple[int, int, int, T]]

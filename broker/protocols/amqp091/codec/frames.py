@@ -3,6 +3,8 @@
 import struct
 from typing import Final
 
+from librt.strings import BytesWriter, write_u16_be, write_u32_be
+
 from leveret.broker.message.properties import DELIVERED_PROPERTIES_BYTES_MAX
 
 METHOD: Final = 1
@@ -27,8 +29,14 @@ FRAME_BYTES_MAX: Final = DELIVERED_PROPERTIES_BYTES_MAX  # A content header cann
 
 
 def frame(kind: int, channel: int, payload: bytes) -> bytes:
-    return frame_head(kind, channel, len(payload)) + payload + END_BYTE
+    writer = BytesWriter()
+    write_head(writer, kind, channel, len(payload))
+    writer.write(payload)
+    writer.append(END)
+    return writer.getvalue()
 
 
-def frame_head(kind: int, channel: int, size: int) -> bytes:
-    return (kind << 48 | channel << 32 | size).to_bytes(HEAD_BYTES, "big")
+def write_head(writer: BytesWriter, kind: int, channel: int, size: int) -> None:
+    writer.append(kind)
+    write_u16_be(writer, channel)
+    write_u32_be(writer, size)
