@@ -1,8 +1,10 @@
 """Knows when a change to the catalog has reached every node that still trusts its copy."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
+from math import inf
 from typing import Final
 
+from leveret.broker.catalog.model import Node
 from leveret.broker.internode.messenger import Messenger
 from leveret.broker.schema.cluster_pb2 import PeerMessage
 from leveret.raft.group import Group
@@ -24,10 +26,20 @@ class ChangeSpread:
         self._lapsed_term = 0
         self._told: dict[Peer, list[str]] = {}
         self._leading_since = 0.0
+        self._serving: list[str] = []
+        self._removed_at = -inf  # The last node that may have had clients. It reports nothing more.
+
+    def follow(self, nodes: Mapping[str, Node]) -> None:
+        """Call it whenever the catalog has advanced."""
+        if not all(name in nodes for name in self._serving):
+            self._removed_at = self._messenger.host.now()
+        self._serving = [name for name, node in nodes.items() if not node.leaving]
 
     def seconds_left(self, group: Group | None, nodes: Iterable[str], index: int, waited: float) -> float:
         """How much longer some node may go by a copy without the entry at `index`, unless news comes."""
         messenger = self._messenger
+        if (left := LEASE_SECONDS - max(waited, messenger.host.now() - self._removed_at)) > 0:
+            return left
         lacking = [name for name in nodes if name != messenger.name and self._applied_by.get(name, 0) < index]
         if messenger.host.levels.in_force < 2:  # The leader may not tell, so this node goes by its own links.
             return max([LEASE_SECONDS - max(waited, messenger.seconds_down(name)) for name in lacking], default=0.0)

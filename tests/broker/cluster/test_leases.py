@@ -57,6 +57,14 @@ def test_a_node_that_is_down_delays_nothing_until_it_is_back(script):
     seconds_to_change(script, asker, "new")
 
 
+def test_the_lease_of_a_node_that_was_removed_while_it_ran_is_waited_out_once(script):
+    leader, asker, removed = roles(script)
+    script.network.block([(leader, removed), (asker, removed)])
+    assert script.call(asker, script.node(asker).catalog_replica.change(changes.remove_node(removed)))
+    assert not script.node(removed).catalog_replica.is_current
+    assert seconds_to_change(script, leader, "new") < LEASE_SECONDS / 2
+
+
 @pytest.mark.parametrize("arguments", [CLASSIC, {"x-queue-type": "quorum"}], ids=["own", "replicated"])
 def test_a_minority_confirms_nothing_into_a_queue_that_the_others_have_deleted(script, arguments):
     script.add_machines("n3", "n4")
