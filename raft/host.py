@@ -19,6 +19,7 @@ from leveret.raft.message import Message
 from leveret.raft.names import is_first_worker
 from leveret.raft.peers.peer import TICK_SECONDS, Peer
 from leveret.raft.peers.transport import LINK_TIMEOUT_SECONDS, Link, Transport
+from leveret.raft.polling import Polling
 from leveret.raft.postponed import Postponed
 from leveret.raft.replica_set import ReplicaHost, ReplicaSet
 from leveret.raft.rollback.census import LANE
@@ -34,8 +35,8 @@ logger = logging.getLogger(__name__)
 SPARE_APPEND_SECONDS: Final = 0.016  # How long entries gather for a follower that no majority is waiting for.
 SPARE_APPEND_STEPS_MAX: Final = 16
 SILENT_STEPS_MAX: Final = 3  # Without an answer from a peer, after which its groups may need their other followers.
-UNWATCHED_APPLY_SECONDS: Final = 0.05  # How long commits gather on a follower that nobody reads.
-UNWATCHED_APPLY_STEPS_MAX: Final = 10
+UNWATCHED_APPLY_SECONDS: Final = 0.3  # How long commits gather on a follower that nobody reads.
+UNWATCHED_APPLY_STEPS_MAX: Final = 5
 UNAWAITED_WRITE_SECONDS: Final = 0.02  # How long it waits to share a flush. One of its own would delay the next.
 CHECKPOINT_TICKS: Final = 3
 STALLED_TICKS = 15  # Of waiting for one flush, after which healthy peers had better lead.
@@ -92,6 +93,7 @@ class Host(ReplicaHost):
         self.formation = Formation(name, listed_nodes, store, random)
         self.linked: dict[str, Peer] = {}
         self.link_timeout = LINK_TIMEOUT_SECONDS
+        self.polling: Polling | None = None  # Set by the application, if it has processor time to spare.
         self.retiring = False  # Set by the application to shed leaderships and seek no new ones.
         self.resting: frozenset[str] = frozenset()  # The nodes, perhaps this one too, that are to lead nothing.
         self.describe: Callable[[int], str] = "group {}".format  # The application may know better names.
@@ -178,6 +180,8 @@ class Host(ReplicaHost):
     def send(self, node: str, message: Message, parts: Sequence[bytes] = ()) -> None:
         if peer := self.linked.get(node):
             peer.send(message, parts)
+            if self.polling and parts and message.kind == Message.APPEND:
+                self.polling.entries_sent()
 
     def send_when_durable(self, node: str, message: Message) -> None:
         if peer := self.linked.get(node):
@@ -358,6 +362,8 @@ class Host(ReplicaHost):
 
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None:
         kind, group_id = message.kind, message.group
+        if self.polling and kind == Message.APPENDED:
+            self.polling.answered()
         if self.rollback_guard.early and group_id != LANE and node in self.rollback_guard.early:
             self.rollback_guard.early[node].append((message, parts))
         elif kind == Message.APPLICATION:

@@ -30,6 +30,7 @@ from leveret.broker.server.definitions import DefinitionsError, InitialDefinitio
 from leveret.broker.server.fate_file import FateFile
 from leveret.broker.server.listeners import CLIENT_GRACE_SECONDS, ListenError, Ports, follow_draining
 from leveret.broker.server.logs import configure_logging
+from leveret.broker.server.machine import available_cores
 from leveret.broker.server.oauth import OAuthError, configure_tokens
 from leveret.broker.server.peering import has_peers, open_transport, own_address
 from leveret.broker.server.process import is_compiled, tune_process
@@ -47,6 +48,7 @@ from leveret.raft.formation import IdentityError
 from leveret.raft.host import Host
 from leveret.raft.levels import Levels
 from leveret.raft.peers.grpc_transport import TransportError
+from leveret.raft.polling import Polling
 from leveret.raft.storage.directory import DataDirectory, DirectoryError
 from leveret.raft.storage.file_disk import FileDisk
 from leveret.raft.storage.store import Store
@@ -148,6 +150,8 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         host = Host(worker.name, listed, store, transport, loop, time.time, random, levels, fingerprint)
         host.twins.on_found_out = _is_twin
         host.link_timeout = settings.peer_timeout
+        if available_cores() >= 2 * worker.count:
+            host.polling = Polling(loop, time.monotonic, os.sched_yield)
         address, worker.slot.directory_id = own_address(settings, store, worker), host.formation.directory_id
         node = Node(host, address, settings.disconnected_timeout, settings.zone, worker.count)
         node.catalog_replica.queues_max = queue_limit(settings, worker.count)
