@@ -292,7 +292,7 @@ class CatalogReplica:
             self._settle_skipped(own.sequence)
         self._propose_more()
         self._renew_lease()
-        self._spread.follow(self.machine.nodes)
+        self._spread.follow(self.group, self.machine.nodes)
         self._check_spread()
         self._on_advance()
 

@@ -27,13 +27,18 @@ class ChangeSpread:
         self._told: dict[Peer, list[str]] = {}
         self._leading_since = 0.0
         self._serving: list[str] = []
-        self._removed_at = -inf  # The last node that may have had clients. It reports nothing more.
+        self._removed_at = -inf  # The last node that may have had clients and a lease. It reports nothing more.
 
-    def follow(self, nodes: Mapping[str, Node]) -> None:
+    def follow(self, group: Group, nodes: Mapping[str, Node]) -> None:
         """Call it whenever the catalog has advanced."""
-        if not all(name in nodes for name in self._serving):
+        if not all(name in nodes or self._has_lapsed(group, name) for name in self._serving):
             self._removed_at = self._messenger.host.now()
         self._serving = [name for name, node in nodes.items() if not node.leaving]
+
+    def _has_lapsed(self, group: Group | None, name: str) -> bool:
+        if self._messenger.host.levels.in_force < 2:
+            return self._messenger.seconds_down(name) >= LEASE_SECONDS
+        return group is not None and group.replica.term == self._lapsed_term and name in self._lapsed
 
     def seconds_left(self, group: Group | None, nodes: Iterable[str], index: int, waited: float) -> float:
         """How much longer some node may go by a copy without the entry at `index`, unless news comes."""
@@ -43,8 +48,7 @@ class ChangeSpread:
         lacking = [name for name in nodes if name != messenger.name and self._applied_by.get(name, 0) < index]
         if messenger.host.levels.in_force < 2:  # The leader may not tell, so this node goes by its own links.
             return max([LEASE_SECONDS - max(waited, messenger.seconds_down(name)) for name in lacking], default=0.0)
-        lapsed = self._lapsed if group and group.replica.term == self._lapsed_term else []
-        return LEASE_SECONDS - waited if set(lacking).difference(lapsed) else 0.0
+        return 0.0 if all(self._has_lapsed(group, name) for name in lacking) else LEASE_SECONDS - waited
 
     def report_applied(self, group: Group, proposer: str, index: int) -> None:
         messenger, message = self._messenger, PeerMessage(kind=PeerMessage.APPLIED, index=index)

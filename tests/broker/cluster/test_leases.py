@@ -65,6 +65,16 @@ def test_the_lease_of_a_node_that_was_removed_while_it_ran_is_waited_out_once(sc
     assert seconds_to_change(script, leader, "new") < LEASE_SECONDS / 2
 
 
+def test_removing_a_node_that_has_long_been_down_delays_nothing(script):
+    leader, asker, down = roles(script)
+    script.machines[down].stop()
+    script.clock.run_for(3 * LEASE_SECONDS)
+    began = script.clock.now
+    assert script.call(asker, script.node(asker).catalog_replica.change(changes.remove_node(down)))
+    seconds_to_change(script, leader, "new")
+    assert script.clock.now - began < LEASE_SECONDS / 2
+
+
 @pytest.mark.parametrize("arguments", [CLASSIC, {"x-queue-type": "quorum"}], ids=["own", "replicated"])
 def test_a_minority_confirms_nothing_into_a_queue_that_the_others_have_deleted(script, arguments):
     script.add_machines("n3", "n4")
