@@ -3,7 +3,6 @@
 from itertools import pairwise, takewhile
 from typing import Final, NamedTuple
 
-from leveret.broker.management.figures import LAG_ENTRIES_MAX
 from leveret.broker.management.history import SAMPLE_SECONDS
 from leveret.broker.management.rates import Numbers
 from leveret.broker.queues.queue import QueueMachine
@@ -12,6 +11,7 @@ from leveret.broker.replica.local_replica import LocalReplica
 
 WINDOW_SLOTS: Final = 180 // SAMPLE_SECONDS
 MINUTE_SLOTS: Final = 60 // SAMPLE_SECONDS
+UNAPPLIED_ENTRIES_MAX: Final = 6000  # More than a healthy follower gathers before it applies them.
 
 
 class Growth(NamedTuple):
@@ -23,7 +23,7 @@ class Growth(NamedTuple):
 def levels_of(replica: LocalReplica) -> Numbers | None:
     """All, ready and unacknowledged messages. None from a replica that may be far from the truth."""
     group, machine = replica.group, replica.machine
-    is_close = group.replica.is_voter and group.raft_log.last_index - group.applied <= LAG_ENTRIES_MAX
+    is_close = group.replica.is_voter and group.raft_log.last_index - group.applied <= UNAPPLIED_ENTRIES_MAX
     if not (group.is_authoritative if group.leadership else group.leader and is_close):
         return None
     if isinstance(machine, StreamMachine):
