@@ -12,7 +12,6 @@ CONTENT_HEADER: Final = 2
 CONTENT_BODY: Final = 3
 HEARTBEAT: Final = 8
 END: Final = 0xCE
-END_BYTE: Final = END.to_bytes()
 
 HEAD: Final = struct.Struct(">BHI")
 HEAD_BYTES: Final = 7

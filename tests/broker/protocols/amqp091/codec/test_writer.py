@@ -14,6 +14,7 @@ from leveret.broker.protocols.amqp091.codec.writer import (
     deliver_frames,
     get_ok_frame,
     nack_frame,
+    publish_frames,
 )
 from tests.broker.protocols.amqp091.codec.strategies import quick
 
@@ -68,3 +69,13 @@ def test_the_fixed_frames_are_what_pika_would_write():
 def test_a_get_ok_is_what_pika_would_write(redelivered, left, shown):
     expected = frame.Method(CHANNEL, spec.Basic.GetOk(2**40, redelivered, "shop", "key", shown)).marshal()
     assert get_ok_frame(CHANNEL, 2**40, redelivered, encode_route("shop", "key"), left) == expected
+
+
+@pytest.mark.parametrize("mandatory", [False, True])
+def test_publishes_are_what_pika_would_write(mandatory):
+    parts, expected = [], b""
+    for key, body in zip("aabbca", BODIES, strict=True):
+        parts += [encode_route("shop", key), encode_properties(Properties(message_id=key)), body]
+        expected += frame.Method(CHANNEL, spec.Basic.Publish(0, "shop", key, mandatory)).marshal()
+        expected += content_by_pika(key, body)
+    assert publish_frames(CHANNEL, FRAME_MAX, mandatory, MessageBatch(parts)) == expected
