@@ -151,7 +151,7 @@ async def _serve(settings: Settings, directory: DataDirectory, worker: Worker) -
         host.twins.on_found_out = _is_twin
         host.link_timeout = settings.peer_timeout
         if available_cores() >= 2 * worker.count:
-            host.polling = Polling(loop, time.monotonic, os.sched_yield)
+            host.polling = Polling(loop, time.monotonic, time.thread_time, os.sched_yield)
         address, worker.slot.directory_id = own_address(settings, store, worker), host.formation.directory_id
         node = Node(host, address, settings.disconnected_timeout, settings.zone, worker.count)
         node.catalog_replica.queues_max = queue_limit(settings, worker.count)

@@ -1,6 +1,6 @@
 import pytest
 
-from leveret.raft.polling import PAUSE_SECONDS_MAX, WAIT_SECONDS_MAX, Polling
+from leveret.raft.polling import IDLE_SECONDS_MAX, WAIT_SECONDS_MAX, Polling
 
 TURN_SECONDS = 0.00001
 QUICK = WAIT_SECONDS_MAX / 3
@@ -10,8 +10,8 @@ class Loop:
     """Each turn that it has callbacks for takes the same time. Otherwise it sleeps."""
 
     def __init__(self):
-        self.now, self.yields, self.ready = 0.0, 0, []
-        self.polling = Polling(self, lambda: self.now, self.count_yield)
+        self.now, self.worked, self.yields, self.ready = 0.0, 0.0, 0, []
+        self.polling = Polling(self, lambda: self.now, lambda: self.worked, self.count_yield)
 
     def call_soon(self, callback, *arguments):
         self.ready.append((callback, arguments))
@@ -28,7 +28,8 @@ class Loop:
         awake, self.now = self.now - began, until
         return awake
 
-    def round(self, wait, pause=QUICK):
+    def round(self, wait, pause=IDLE_SECONDS_MAX / 2, work=0):
+        self.now, self.worked = self.now + work, self.worked + work
         self.polling.entries_sent()
         awake = self.seconds_awake(wait)
         self.polling.answered()
@@ -45,10 +46,15 @@ def test_it_polls_until_the_answer_once_a_round_has_been_quick_and_yields_its_co
     assert loop.yields * TURN_SECONDS == about(2 * QUICK)
 
 
-@pytest.mark.parametrize(("wait", "pause"), [(2 * WAIT_SECONDS_MAX, 0), (QUICK, 2 * PAUSE_SECONDS_MAX)])
+@pytest.mark.parametrize(("wait", "pause"), [(2 * WAIT_SECONDS_MAX, 0), (QUICK, 2 * IDLE_SECONDS_MAX)])
 def test_slow_peers_and_light_traffic_cost_nothing(wait, pause):
     loop = Loop()
     assert [loop.round(wait, pause) for _ in range(3)] == [0, 0, 0]
+
+
+def test_work_between_rounds_is_no_pause():
+    loop = Loop()
+    assert [loop.round(QUICK, work=4 * IDLE_SECONDS_MAX) for _ in range(2)] == [0, about(QUICK)]
 
 
 def test_a_follower_that_stops_answering_is_polled_for_once_however_much_more_it_is_sent():
