@@ -27,6 +27,9 @@ CHEAP_SNAPSHOT_BYTES = 16 << 10  # So much of a snapshot's size is left out of t
 FOLLOWER_LAG_BYTES_MAX = 64 << 20  # Further behind than this, a follower gets a snapshot.
 APPLY_ENTRIES_MAX = 1024  # In one turn, so that a long replay does not stall the node.
 APPLY_BYTES_MAX = 16 << 20
+# A follower that nobody reads applies this little in a turn, so that its leader's next entries hardly wait.
+UNWATCHED_ENTRIES_MIN = 8
+UNWATCHED_SHARE: Final = 64  # Or this part of its lag, which therefore stays bounded however long the turns are.
 
 
 class Service(Protocol):
@@ -179,18 +182,25 @@ class Group(Driver):
             return
         try:
             self.replica.advance(everyone)
-            if not (everyone or self._is_applying or self.replica.is_watched or self.replica.leadership):
+            is_unwatched = not (everyone or self.replica.is_watched or self.replica.leadership)
+            if is_unwatched and not self._is_applying:
                 self._host.apply_later(self)
                 return
+            self._is_applying = False
             if self.applied < self.raft_log.commit:
                 if self._lets_followers_start():
                     return
-                self._apply()
+                self._apply(is_unwatched)
             self.service.advanced()
         except DamageError as damage:
             self._host.repair(self.id, damage)
         except UnsupportedError as unknown:
             self._host.halt(self.id, unknown)
+
+    def begin_applying(self) -> None:
+        """Even a follower that nobody reads then goes on at each turn, until it has caught up."""
+        self._is_applying = True
+        self.advance()
 
     def _lets_followers_start(self) -> bool:
         """Puts applying off for a turn, in which the news of the commit leaves. All nodes then apply side by side."""
@@ -206,16 +216,20 @@ class Group(Driver):
         self.deadline = None
         self.service.closed()
 
-    def _apply(self) -> None:
-        commit = self.raft_log.commit
-        for entry in self.log.entries(self.applied + 1, min(commit, self.applied + APPLY_ENTRIES_MAX), APPLY_BYTES_MAX):
+    def _apply(self, is_unwatched: bool) -> None:
+        commit, most = self.raft_log.commit, APPLY_ENTRIES_MAX
+        if is_unwatched:
+            most = min(most, max(UNWATCHED_ENTRIES_MIN, (commit - self.applied) // UNWATCHED_SHARE))
+        for entry in self.log.entries(self.applied + 1, min(commit, self.applied + most), APPLY_BYTES_MAX):
             self.applied += 1
             self._log_bytes += entry.size + ENTRY_WEIGHT_BYTES
             self._machine.apply(self.applied, entry)
         self._host.note_growth(self)
-        self._is_applying = self.applied < commit  # Once it has begun, even a follower goes on at each turn.
-        if self._is_applying:
+        if self.applied < commit:
+            self._is_applying = True
             self.touch()
+            if is_unwatched:
+                self._host.apply_later(self)  # A checkpoint then finds it, and has it apply the rest.
 
     # Snapshots
 

@@ -105,7 +105,7 @@ class Host(ReplicaHost):
             loop, SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX, _advance_everyone, self._has_silent_peer
         )
         self._unwatched_applies = Postponed[Group](
-            loop, UNWATCHED_APPLY_SECONDS, UNWATCHED_APPLY_STEPS_MAX, _advance_everyone
+            loop, UNWATCHED_APPLY_SECONDS, UNWATCHED_APPLY_STEPS_MAX, Group.begin_applying
         )
         self._grown: dict[Group, None] = {}
         self._ticks = self._stalled_ticks = self._flushes_seen = 0
@@ -243,8 +243,9 @@ class Host(ReplicaHost):
 
     def _compact(self) -> None:
         # What is sent and applied by now may never need to reach the table.
-        self._spare_appends.run_all()
-        self._unwatched_applies.run_all()
+        for postponed in (self._spare_appends, self._unwatched_applies):
+            for group in postponed.take_all():
+                _advance_everyone(group)
         grown, self._grown = self._grown, {}
         for group in grown:
             self.replica_set.guarded(group, partial(self._compact_group, group))

@@ -36,18 +36,20 @@ class Postponed(Generic[T]):
             self._per_step = ITEMS_PER_STEP
             self._loop.call_later(self._step_seconds, self._step)
 
-    def run_all(self) -> None:
-        self._run(len(self._waiting))
+    def take_all(self) -> list[T]:
+        """The caller does their work now."""
+        return self._take(len(self._waiting))
 
     def _step(self) -> None:
         self._per_step = max(self._per_step, -(-len(self._waiting) // self._steps_max))
         if not self._is_urgent() and len(self._waiting) > self._per_step:
             self._loop.call_later(self._step_seconds, self._step)
-            self._run(self._per_step)
+            due = self._take(self._per_step)
         else:
             self._per_step = 0
-            self.run_all()
-
-    def _run(self, count: int) -> None:
-        for item in [self._waiting.popitem(last=False)[0] for _ in range(count)]:
+            due = self.take_all()
+        for item in due:
             self._act(item)
+
+    def _take(self, count: int) -> list[T]:
+        return [self._waiting.popitem(last=False)[0] for _ in range(count)]

@@ -8,11 +8,14 @@ import pytest
 from leveret.broker.catalog import changes
 from leveret.broker.client.batch_builder import MessageMetadata
 from leveret.broker.client.subscription import QueueSubscription
+from leveret.broker.management.trends import levels_of
 from leveret.broker.message.batch import MessageBatch
 from leveret.broker.message.properties import Properties, encode_properties, encode_route
 from leveret.broker.schema.queue_pb2 import ACK, REJECT, Command
 from leveret.raft.core.holdback import HOLD_SECONDS_MAX, PINNED_SECONDS_MAX
-from leveret.raft.host import SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX
+from leveret.raft.group import UNWATCHED_ENTRIES_MIN
+from leveret.raft.host import SPARE_APPEND_SECONDS, SPARE_APPEND_STEPS_MAX, UNWATCHED_APPLY_SECONDS
+from leveret.raft.polling import Polling
 from tests.simulator.script import Script
 
 BODY_BYTES, INTERVAL_SECONDS = 8192, 0.002
@@ -74,6 +77,55 @@ def test_the_follower_that_no_majority_needs_is_spared_most_bytes_and_ends_with_
     assert {each.match for each in leadership.followers.values()} == {traffic.group.raft_log.last_index}
     script.clock.run_for(2)
     assert len({replica.service.machine.snapshot() for replica in script.replicas(traffic.group.id).values()}) == 1
+
+
+def follower_behind_by(traffic, entries):
+    """It holds them, and has heard of their commit."""
+    traffic.is_on = False
+    traffic.script.clock.run_for(2)
+    follower = traffic.script.replicas(traffic.group.id)[traffic.group.leadership._by_speed[0].node]
+    store = follower._host.store
+    prepare_checkpoint, store.before_checkpoint = store.before_checkpoint, lambda: None
+    for _ in range(entries):
+        traffic.group.service.service.propose()
+    traffic.script.run_until(lambda: follower.raft_log.commit - follower.applied >= entries)
+    return follower, prepare_checkpoint
+
+
+def test_a_follower_applies_a_few_entries_in_a_turn_and_the_rest_before_a_checkpoint(traffic):
+    follower, prepare_checkpoint = follower_behind_by(traffic, 100)
+    before = follower.applied
+    follower._host._unwatched_applies.take_all()
+    follower.begin_applying()
+    assert follower.applied == before + UNWATCHED_ENTRIES_MIN
+    prepare_checkpoint()
+    assert follower.applied == follower.raft_log.commit
+
+
+def test_it_catches_up_without_a_checkpoint_too(traffic):
+    follower, _ = follower_behind_by(traffic, 100)
+    traffic.script.run_until(lambda: follower.applied == follower.raft_log.commit, UNWATCHED_APPLY_SECONDS + 0.05)
+
+
+def test_a_follower_that_has_yet_to_apply_still_keeps_the_history_of_a_busy_queue(traffic):
+    follower, _ = follower_behind_by(traffic, 2000)
+    assert levels_of(follower.service.service) == (0, 0, 0)
+
+
+def test_a_leader_polls_while_its_entries_are_unanswered_and_not_once_the_queue_is_quiet(traffic, monkeypatch):
+    monkeypatch.setattr("leveret.raft.polling.WAIT_SECONDS_MAX", 0.01)
+    script, node, polls = traffic.script, traffic.script.node("n0"), []
+
+    def busy_clock():
+        return script.clock.now
+
+    node.host.polling = Polling(node.loop, busy_clock, busy_clock, lambda: polls.append(script.clock.now))
+    script.run_until(lambda: polls, 0.5)
+    traffic.is_on = False
+    script.clock.run_for(1)
+    polls.clear()
+    script.clock.run_for(1)
+    assert not polls
 
 
 def test_a_growing_backlog_goes_to_both_followers_at_once(traffic):

@@ -18,6 +18,7 @@ CHOICES = {
     "leveret.raft.group.FOLLOWER_LAG_BYTES_MAX": (0, 3000),
     "leveret.raft.group.APPLY_ENTRIES_MAX": (1, 3),
     "leveret.raft.group.APPLY_BYTES_MAX": (300,),
+    "leveret.raft.group.UNWATCHED_ENTRIES_MIN": (1,),
     "leveret.raft.host.STALLED_TICKS": (3,),
     "leveret.raft.timers.FIRINGS_MAX": (1,),
     "leveret.raft.timers.CAMPAIGNS_MAX": (1,),
