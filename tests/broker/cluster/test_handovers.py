@@ -146,7 +146,7 @@ def test_a_new_consumer_is_not_taken_for_a_get_that_had_its_id_before_a_restart(
     for body in (b"got", b"first", b"second"):
         script.publish("n0", "work", body)
     group = leader_of(script, "work")
-    group._apply = lambda: None  # So that both are applied in one turn, as in a replay.
+    group._apply = lambda is_unwatched: None  # So that both are applied in one turn, as in a replay.
     script.queue_client("n1", "work").command(pb.Command(subscribe=pb.Subscribe(consumer=1, once=True)))
     script.run_until(lambda: group.raft_log.commit == group.applied + 1)
     script.restart("n1")

@@ -306,7 +306,7 @@ def test_the_last_consumer_is_told_of_an_auto_delete_only_once_every_node_knows(
     queue, subscription = script.queue(leader, "work"), QueueSubscription(script.queue_client(leader, "work"), 1, 1)
     script.call(leader, subscription.start())
     catalog_group = script.node(lagging).catalog_replica.group
-    catalog_group._apply = lambda: None
+    catalog_group._apply = lambda is_unwatched: None
     subscription.cancel()
     script.run_until(lambda: queue.id not in script.node(leader).catalog.queues_by_id)
 
