@@ -157,6 +157,9 @@ class Host(ReplicaHost):
         self.replica_set.withdraw_all()
         self.flush_soon()
 
+    def abstention_ended(self) -> None:
+        self.replica_set.end_abstention()
+
     def _time_out(self, group: Group) -> None:
         if not self.rollback_guard.on_hold:
             self.replica_set.guarded(group, group.replica.timeout)

@@ -144,6 +144,13 @@ class ReplicaSet:
                 self._set_floor(group)
                 group.replica.start(RETRY_SECONDS)
 
+    def end_abstention(self) -> None:
+        for group in self.all.values():
+            if group.replica.abstains:
+                group.replica.abstains = False
+                if not group.replica.leader:
+                    group.replica.start(0)
+
     def abandon_all(self) -> None:
         """Tells nobody, as the node is stopping."""
         for group in self.all.values():
@@ -188,6 +195,7 @@ class ReplicaSet:
         return group
 
     def _set_floor(self, group: Group) -> None:
+        group.replica.abstains = self._guard.abstains and group.id != self._host.roster_group
         if floor := self._guard.floors.get(group.id):
             group.replica.keep_to(floor)
 

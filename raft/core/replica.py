@@ -56,6 +56,7 @@ class Replica:
         self.is_catching_up = False  # Its leader has committed entries that it has yet to be sent.
         self.is_damaged_voter = False  # Its state is damaged, so it only votes and appends.
         self.wants_snapshot = False
+        self.abstains = False  # It follows, but neither votes nor stands.
         self._group = group
         self._node = node
         self._driver = driver
@@ -86,7 +87,10 @@ class Replica:
 
     @property
     def _may_stand(self) -> bool:
-        return self.is_voter and (self.raft_log.last_term, self.raft_log.last_index) >= self._least_log_end
+        return self.is_voter and self._may_elect((self.raft_log.last_term, self.raft_log.last_index))
+
+    def _may_elect(self, log_end: tuple[int, int]) -> bool:
+        return not self.abstains and log_end >= self._least_log_end
 
     def keep_to(self, floor: Floor) -> None:
         """For a replica whose disk may have gone back in time. It takes its vote in the floor's term as given."""
@@ -348,7 +352,7 @@ class Replica:
 
     def _is_behind(self, candidate: Message) -> bool:
         log_end = candidate.log_term, candidate.index
-        return log_end < (self.raft_log.last_term, self.raft_log.last_index) or log_end < self._least_log_end
+        return log_end < (self.raft_log.last_term, self.raft_log.last_index) or not self._may_elect(log_end)
 
     def _leaderless_peer(self, node: str, message: Message) -> None:
         if self.leadership:

@@ -119,8 +119,8 @@ def roster_of(host: CensusHost) -> pb.Roster:
 def answer(host: CensusHost, peer: Peer, question: Message) -> None:
     if question.kind == Message.ASK_ROSTER:
         peer.send(Message(kind=Message.ROSTER, group=LANE), [roster_of(host).SerializeToString()])
-    else:
-        _send_floors(host, peer, question.index, list(host.store.logs))
+    else:  # The roster group comes last, so that its floor covers whatever it erases meanwhile.
+        _send_floors(host, peer, question.index, sorted(host.store.logs, key=lambda group: group == host.roster_group))
 
 
 def _send_floors(host: CensusHost, peer: Peer, question: int, groups: list[int]) -> None:

@@ -6,11 +6,13 @@ the doubt. If a copy got by unnoticed and its cluster went on, the nodes of the 
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from random import Random
 from typing import Final, Protocol
 
 from leveret.raft.core.replica import Floor
+from leveret.raft.entry import DamageError
 from leveret.raft.formation import Formation
 from leveret.raft.message import Message
 from leveret.raft.names import node_of
@@ -44,6 +46,8 @@ class GuardHost(CensusHost, Protocol):
 
     def hold_changed(self) -> None: ...
 
+    def abstention_ended(self) -> None: ...
+
     def message_received(self, node: str, message: Message, parts: list[bytes]) -> None: ...
 
 
@@ -68,6 +72,11 @@ class RollbackGuard:
         self._is_stepping = self._owes_step = self._is_step_due = self._has_just_stepped = False
         host.formation.on_replaced = self._met_survivor
 
+    @property
+    def abstains(self) -> bool:
+        """From the other groups' elections: peers set no floor for a group that the roster group had them erase."""
+        return self._standing.abstains
+
     def start(self) -> None:
         standing = self._standing
         if standing.fingerprint != self._fingerprint:
@@ -90,6 +99,10 @@ class RollbackGuard:
         if self._census and (self._ticks % ASK_TICKS == 0 or not self._host.linked):
             self._census.ask()
             self._end_census()
+        if self.abstains and not self.on_hold and self._has_applied_roster_floor():
+            self._standing.abstains = False
+            self._save()
+            self._host.abstention_ended()
         if self._ticks % ASK_TICKS == 0 and (line := self._explain()) != self.waiting_for:
             self.waiting_for = line
             if line:
@@ -277,6 +290,14 @@ class RollbackGuard:
     def _take_floors(self, floors: dict[int, Floor]) -> None:
         self.floors = floors
         self._host.store.put(FLOORS_KEY, census.encode_floors(floors.items()))
+        self._standing.abstains = not self._has_applied_roster_floor()
+
+    def _has_applied_roster_floor(self) -> bool:
+        floor, roster = self.floors.get(self._host.roster_group), self._host.replicas.get(self._host.roster_group)
+        if floor and roster and not roster.replica.is_damaged_voter:
+            with suppress(DamageError):
+                return (roster.raft_log.term_at(roster.applied), roster.applied) >= floor.log_end
+        return floor is None
 
     def _save(self) -> None:
         self._host.store.put(STANDING_KEY, self._standing.SerializeToString())

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from leveret.raft.schema import raft_pb2 as leveret_dot_raft_dot_schema_dot_raft__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"leveret/raft/schema/rollback.proto\x12\x04raft\x1a\x1eleveret/raft/schema/raft.proto\"]\n\x08Timeline\x12\x14\n\x0c\x64irectory_id\x18\x01 \x01(\x06\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0e\n\x06length\x18\x03 \x01(\x04\x12\x0e\n\x06tokens\x18\x04 \x03(\x06\x12\r\n\x05steps\x18\x05 \x03(\x04\".\n\tTimelines\x12!\n\ttimelines\x18\x01 \x03(\x0b\x32\x0e.raft.Timeline\"R\n\x06Roster\x12!\n\x07members\x18\x01 \x01(\x0b\x32\x10.raft.Membership\x12\x11\n\tlast_term\x18\x02 \x01(\x04\x12\x12\n\nlast_index\x18\x03 \x01(\x04\"\x19\n\x06\x46loors\x12\x0f\n\x07numbers\x18\x01 \x03(\x04\"}\n\x08Standing\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\x0c\x12\r\n\x05\x64oubt\x18\x02 \x01(\t\x12\x12\n\nis_trusted\x18\x03 \x01(\x08\x12\x12\n\ndivergence\x18\x04 \x01(\t\x12\x10\n\x08outlived\x18\x05 \x03(\t\x12\x13\n\x0bis_replaced\x18\x06 \x01(\x08\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"leveret/raft/schema/rollback.proto\x12\x04raft\x1a\x1eleveret/raft/schema/raft.proto\"]\n\x08Timeline\x12\x14\n\x0c\x64irectory_id\x18\x01 \x01(\x06\x12\x0c\n\x04node\x18\x02 \x01(\t\x12\x0e\n\x06length\x18\x03 \x01(\x04\x12\x0e\n\x06tokens\x18\x04 \x03(\x06\x12\r\n\x05steps\x18\x05 \x03(\x04\".\n\tTimelines\x12!\n\ttimelines\x18\x01 \x03(\x0b\x32\x0e.raft.Timeline\"R\n\x06Roster\x12!\n\x07members\x18\x01 \x01(\x0b\x32\x10.raft.Membership\x12\x11\n\tlast_term\x18\x02 \x01(\x04\x12\x12\n\nlast_index\x18\x03 \x01(\x04\"\x19\n\x06\x46loors\x12\x0f\n\x07numbers\x18\x01 \x03(\x04\"\x8f\x01\n\x08Standing\x12\x13\n\x0b\x66ingerprint\x18\x01 \x01(\x0c\x12\r\n\x05\x64oubt\x18\x02 \x01(\t\x12\x12\n\nis_trusted\x18\x03 \x01(\x08\x12\x12\n\ndivergence\x18\x04 \x01(\t\x12\x10\n\x08outlived\x18\x05 \x03(\t\x12\x13\n\x0bis_replaced\x18\x06 \x01(\x08\x12\x10\n\x08\x61\x62stains\x18\x07 \x01(\x08\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,6 +40,6 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROSTER']._serialized_end=301
   _globals['_FLOORS']._serialized_start=303
   _globals['_FLOORS']._serialized_end=328
-  _globals['_STANDING']._serialized_start=330
-  _globals['_STANDING']._serialized_end=455
+  _globals['_STANDING']._serialized_start=331
+  _globals['_STANDING']._serialized_end=474
 # @@protoc_insertion_point(module_scope)

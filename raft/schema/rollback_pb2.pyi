@@ -44,17 +44,19 @@ class Floors(_message.Message):
     def __init__(self, numbers: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Standing(_message.Message):
-    __slots__ = ("fingerprint", "doubt", "is_trusted", "divergence", "outlived", "is_replaced")
+    __slots__ = ("fingerprint", "doubt", "is_trusted", "divergence", "outlived", "is_replaced", "abstains")
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     DOUBT_FIELD_NUMBER: _ClassVar[int]
     IS_TRUSTED_FIELD_NUMBER: _ClassVar[int]
     DIVERGENCE_FIELD_NUMBER: _ClassVar[int]
     OUTLIVED_FIELD_NUMBER: _ClassVar[int]
     IS_REPLACED_FIELD_NUMBER: _ClassVar[int]
+    ABSTAINS_FIELD_NUMBER: _ClassVar[int]
     fingerprint: bytes
     doubt: str
     is_trusted: bool
     divergence: str
     outlived: _containers.RepeatedScalarFieldContainer[str]
     is_replaced: bool
-    def __init__(self, fingerprint: _Optional[bytes] = ..., doubt: _Optional[str] = ..., is_trusted: _Optional[bool] = ..., divergence: _Optional[str] = ..., outlived: _Optional[_Iterable[str]] = ..., is_replaced: _Optional[bool] = ...) -> None: ...
+    abstains: bool
+    def __init__(self, fingerprint: _Optional[bytes] = ..., doubt: _Optional[str] = ..., is_trusted: _Optional[bool] = ..., divergence: _Optional[str] = ..., outlived: _Optional[_Iterable[str]] = ..., is_replaced: _Optional[bool] = ..., abstains: _Optional[bool] = ...) -> None: ...

@@ -9,6 +9,7 @@ import pytest
 from leveret.broker.catalog import changes
 from leveret.broker.client.subscription import QueueSubscription
 from leveret.broker.schema import queue_pb2 as pb
+from leveret.broker.session import operations
 from leveret.raft.core.members import Member, Members
 from leveret.raft.formation import Formation
 from leveret.raft.group import Group
@@ -261,6 +262,33 @@ def test_a_restored_replica_does_not_lead_a_queue_that_has_moved(story):
     heal()
     story.run_until(lambda: not health.ailment(story) and queue_id not in story.machines["n0"].process.store.logs)
     assert story.drain("n2", "lone") == [b"paid"]
+
+
+def test_a_restored_replica_elects_no_laggard_in_an_erased_queue(story):
+    story.declare("orders")
+    for name in ("n1", "n2"):
+        compact(story.node(name).catalog_replica.group)  # So that they know of the queue before they have a leader.
+    queue, copy = story.queue("n0", "orders"), story.copy("n1")
+    story.stop("n2")
+    story.call("n0", operations.delete_queue(story.node("n0"), queue, if_empty=True))
+    story.clock.run_for(1)
+    assert queue.id not in story.machines["n0"].process.store.logs
+    story.stop("n1")
+    restore(story.machines["n1"], copy, in_place=False)
+
+    story.network.block(routes := [("n0", "n2"), ("n2", "n0")])
+    story.start("n1", "n2")
+    story.run_until(lambda: story.guard("n1").on_hold)
+    story.clock.run_until(lambda: not story.guard("n1").on_hold, 10, step=0.0001)
+    story.stop("n0")
+    for _ in ("while it runs", "and when it starts"):
+        story.clock.run_for(3)
+        assert story.replicas(queue.id).keys() == {"n1", "n2"}
+        assert story.leader(queue.id) is None
+        story.restart("n1")
+    story.network.unblock(routes)
+    story.start("n0")
+    story.run_until(lambda: not health.ailment(story) and not story.replicas(queue.id))
 
 
 def test_deleting_a_queue_deletes_what_its_earlier_directory_would_return(story):

@@ -228,6 +228,7 @@ DEFENCES = [
     (RollbackGuard, "await_first_word", nothing, stories.test_a_restored_replica_does_not_lead_a_queue_that_has_moved),
     (RollbackGuard, "_met_survivor", nothing, stories.test_nodes_that_were_given_up_do_not_become_a_majority_again),
     (RollbackGuard, "_has_outlived", nothing, stories.test_a_recovered_copy_stops_no_cluster_that_has_its_majority),
+    (RollbackGuard, "abstains", False, stories.test_a_restored_replica_elects_no_laggard_in_an_erased_queue),
     (BatchMachine, "_note_gap", nothing, stories.test_so_is_one_after_a_rollback_too_short_to_be_remembered),
     (QueueClients, "_peer_in_doubt", nothing, stories.test_an_ack_from_before_a_restore_settles_no_later_message),
     (ForwardingNumbers, "begin_term", nothing, stories.test_dead_letters_of_a_queue_that_went_back_pass_for_no_repeats),
