@@ -111,7 +111,7 @@ class Machine:
         )
 
     def start(self):
-        if self.process is None and self.name in self.world.machines:
+        if self.process is None and self.world.machines.get(self.name) is self:  # Its name may have a new owner.
             self.world.trace.message(f"{self.name} starts")
             self.disk.is_quick = self.disk_is_quick
             self.process = Process(self)
