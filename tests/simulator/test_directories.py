@@ -279,7 +279,7 @@ def test_a_restored_replica_elects_no_laggard_in_an_erased_queue(story):
     story.network.block(routes := [("n0", "n2"), ("n2", "n0")])
     story.start("n1", "n2")
     story.run_until(lambda: story.guard("n1").on_hold)
-    story.clock.run_until(lambda: not story.guard("n1").on_hold, 10, step=0.0001)
+    story.run_until(lambda: not story.guard("n1").on_hold)
     story.stop("n0")
     for _ in ("while it runs", "and when it starts"):
         story.clock.run_for(3)
